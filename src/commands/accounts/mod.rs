@@ -1,0 +1,5 @@
+//! Commands about accounts, shares and priorities.
+
+use super::Command;
+
+pub(super) const COMMANDS: &[Command] = &[];

@@ -1,0 +1,5 @@
+//! Commands that run, explain and look after the controller.
+
+use super::Command;
+
+pub(super) const COMMANDS: &[Command] = &[];

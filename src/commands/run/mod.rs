@@ -1,0 +1,5 @@
+//! Commands that run processes: the agent, `srun` and `salloc`.
+
+use super::Command;
+
+pub(super) const COMMANDS: &[Command] = &[];

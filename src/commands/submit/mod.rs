@@ -1,0 +1,5 @@
+//! Commands that submit and cancel jobs.
+
+use super::Command;
+
+pub(super) const COMMANDS: &[Command] = &[];

@@ -1,0 +1,5 @@
+//! `slurm.conf` and its neighbours.
+
+mod settings;
+
+pub use settings::*;

@@ -1,0 +1,1 @@
+//! The controller: its loop, its connections and its queries.

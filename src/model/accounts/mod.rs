@@ -1,0 +1,1 @@
+//! Accounts, users, associations and QOS, and the priorities that follow from them.

@@ -1,0 +1,233 @@
+//! The changes that users and administrators ask for.
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+/// Jobs that match every part that is not empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobFilter {
+    pub jobs: Vec<JobRef>,
+    /// Names, or uids in decimal.
+    pub users: Vec<Name>,
+    /// Names, or gids in decimal.
+    pub groups: Vec<Name>,
+    pub names: Vec<Name>,
+    pub partitions: Vec<Name>,
+    pub accounts: Vec<Name>,
+    pub qos: Vec<Name>,
+    pub reservations: Vec<Name>,
+    pub wckeys: Vec<Name>,
+    pub licenses: Vec<Name>,
+    pub nodes: Vec<Name>,
+    pub states: Vec<JobState>,
+}
+
+impl JobFilter {
+    pub fn accepts(&self, job: &Job) -> bool {
+        (self.states.is_empty() || self.states.contains(&job.state())) && self.accepts_in_any_state(job)
+    }
+
+    pub fn accepts_in_any_state(&self, job: &Job) -> bool {
+        fn shares<'a>(wanted: &[Name], held: impl IntoIterator<Item = &'a Name>) -> bool {
+            wanted.is_empty() || held.into_iter().any(|name| wanted.contains(name))
+        }
+        let is = |wanted: &[Name], name: &Name, id: u32| {
+            wanted.is_empty() || wanted.iter().any(|each| each == name || each.parse() == Ok(id))
+        };
+        let spec = &job.spec;
+        (self.jobs.is_empty() || self.jobs.iter().any(|reference| reference.touches(job)))
+            && is(&self.users, &job.owner.name, job.owner.uid)
+            && is(&self.groups, &job.owner.group, job.owner.gid)
+            && shares(&self.names, [&spec.name])
+            && shares(&self.partitions, job.partitions())
+            && shares(&self.accounts, &job.terms.account)
+            && shares(&self.qos, [&job.terms.qos])
+            && shares(&self.reservations, &spec.reservation)
+            && shares(&self.wckeys, &spec.wckey)
+            && shares(&self.licenses, spec.needs.licenses.iter().map(|(name, _)| name))
+            && shares(&self.nodes, job.run().iter().flat_map(|run| &run.nodes).map(|grant| &grant.node))
+    }
+}
+
+/// A job to be queued.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewJob {
+    pub spec: JobSpec,
+    pub array: Option<NewArray>,
+    pub begin: Option<Timestamp>,
+    pub hold: bool,
+    pub dependency: Dependency,
+    /// `--priority`, for administrators.
+    pub priority: Option<u32>,
+    /// Refuse the job unless it can start at once.
+    pub immediate: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewArray {
+    pub tasks: IndexSet,
+    pub throttle: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobAction {
+    Cancel,
+    Signal(i32, SignalTarget),
+    /// `releasable` is `scontrol uhold`: the owner may release it even if an administrator held it.
+    Hold {
+        releasable: bool,
+    },
+    Release,
+    Requeue(Option<Hold>),
+    Suspend,
+    Resume,
+    /// Ahead of the owner's other waiting jobs.
+    Top,
+    /// All of them or none.
+    Update(Vec<JobEdit>),
+    CancelStep(StepId),
+    /// Writes a message to the job's log.
+    Notify(String),
+    /// From the `srun` or `salloc` that attends the job: it is done, with this exit.
+    Complete(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SignalTarget {
+    /// Every step but the batch script.
+    Steps,
+    /// The batch shell, without its children.
+    BatchShell,
+    /// Every process of the job.
+    Everything,
+    Step(StepId),
+}
+
+/// One `Key=value` of `scontrol update job`. `None` and empty clear the value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobEdit {
+    Name(Name),
+    Comment(Option<Name>),
+    AdminComment(Option<Name>),
+    WcKey(Option<Name>),
+    Partitions(Vec<Name>),
+    Account(Name),
+    Qos(Name),
+    Reservation(Option<Name>),
+    TimeLimit(TimeLimit),
+    TimeLimitBy(Seconds),
+    EndTime(Timestamp),
+    TimeMin(Option<Seconds>),
+    Begin(Timestamp),
+    Deadline(Option<Timestamp>),
+    Nice(i32),
+    /// Zero holds the job.
+    Priority(u32),
+    Dependency(Dependency),
+    Requeue(bool),
+    Throttle(Option<u32>),
+    MailRecipient(Option<Name>),
+    MailEvents(Vec<MailEvent>),
+    WorkDir(Bytes),
+    StdIn(Bytes),
+    StdOut(Bytes),
+    StdErr(Bytes),
+    Nodes(NodeCount),
+    /// `NumCPUs`: as many tasks as that takes.
+    Cpus(u32),
+    Tasks(u32),
+    TasksPerNode(u32),
+    CpusPerTask(u32),
+    MinCpusPerNode(u32),
+    MinTmp(u64),
+    Memory(Memory),
+    /// Replaces the needs that are counted this way.
+    Gres(Per, Vec<GresNeed>),
+    Licenses(Vec<(Name, u32)>),
+    Constraint(Option<Constraint>),
+    Preference(Option<Constraint>),
+    RequiredNodes(Vec<Name>),
+    ExcludedNodes(Vec<Name>),
+    Sharing(Sharing),
+    Contiguous(bool),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeEdit {
+    pub nodes: Vec<Name>,
+    pub state: Option<NodeChange>,
+    pub reason: Option<Name>,
+    /// Keys of a `NodeName` line, with their values as text: `Weight`, `Features`, `Gres`, `Comment`.
+    pub settings: Vec<(Name, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NodeChange {
+    Down,
+    Drain,
+    Undrain,
+    Resume,
+}
+
+/// The settings are keys of a `PartitionName` line, with their values as text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PartitionEdit {
+    Create(Name, Vec<(Name, String)>),
+    Update(Name, Vec<(Name, String)>),
+    Delete(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ReservationEdit {
+    /// Without a name, one is made up.
+    Create(Option<Name>, ReservationSettings),
+    Update(Name, ReservationSettings),
+    Delete(Name),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReservationSettings {
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    pub duration: Option<TimeLimit>,
+    pub duration_by: Option<Seconds>,
+    /// The single name `ALL` is every node of the partition, or of the cluster.
+    pub nodes: Option<ListEdit<Name>>,
+    pub node_count: Option<u32>,
+    pub core_count: Option<u32>,
+    pub licenses: Option<Vec<(Name, u32)>>,
+    pub partition: Option<Name>,
+    pub features: Option<Constraint>,
+    pub users: Option<ListEdit<Name>>,
+    pub accounts: Option<ListEdit<Name>>,
+    pub groups: Option<ListEdit<Name>>,
+    pub flags: Option<ListEdit<ReservationFlag>>,
+    pub comment: Option<Name>,
+}
+
+/// `=`, `+=` or `-=` on a list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ListEdit<T> {
+    Set(Vec<T>),
+    Add(Vec<T>),
+    Remove(Vec<T>),
+}
+
+impl<T: Clone + PartialEq> ListEdit<T> {
+    pub fn apply(&self, list: &mut Vec<T>) {
+        match self {
+            Self::Remove(items) => list.retain(|item| !items.contains(item)),
+            Self::Set(items) | Self::Add(items) => {
+                if matches!(self, Self::Set(_)) {
+                    list.clear();
+                }
+                for item in items {
+                    if !list.contains(item) {
+                        list.push(item.clone());
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The vocabulary that every layer shares, and how it is read and written as text.
+
+mod dependency;
+mod failure;
+mod ids;
+mod index_set;
+mod job;
+mod job_state;
+mod needs;
+mod node;
+mod partition;
+mod reservation;
+mod run;
+mod spec;
+mod step;
+mod time;
+mod tres;
+
+pub mod accounts;
+pub mod codec;
+pub mod edits;
+pub mod link;
+pub mod text;
+
+pub use dependency::*;
+pub use failure::*;
+pub use ids::*;
+pub use index_set::*;
+pub use job::*;
+pub use job_state::*;
+pub use needs::*;
+pub use node::*;
+pub use partition::*;
+pub use reservation::*;
+pub use run::*;
+pub use spec::*;
+pub use step::*;
+pub use time::*;
+pub use tres::*;
+
+/// Property tests run the same cases every time, so that a failure repeats.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,119 @@
+//! Nodes: what they have, and what state they are in.
+
+use serde::{Deserialize, Serialize};
+
+use super::{IndexSet, Name, Timestamp};
+
+/// A node as the configuration describes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeSpec {
+    pub name: Name,
+    pub hostname: Name,
+    pub address: Name,
+    /// Where the agent listens for the streams of steps.
+    pub port: u16,
+    pub cpus: u32,
+    pub boards: u32,
+    /// On all boards together.
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    pub threads_per_core: u32,
+    pub memory_mb: u64,
+    /// `MemSpecLimit`: kept for the system.
+    pub reserved_memory_mb: u64,
+    /// `CoreSpecCount` and `CpuSpecList`: kept for the system.
+    pub reserved_cpus: IndexSet,
+    pub tmp_disk_mb: u64,
+    pub weight: u32,
+    pub features: Vec<Name>,
+    /// One entry for each name and kind, in the order of their devices.
+    pub gres: Vec<GresSpec>,
+    /// Set where `gres.conf` asks for GPUs to be detected on this node.
+    pub detect_gpus: bool,
+    /// A `State=` other than idle or unknown on its line or in `DownNodes`, with the reason.
+    pub initial: Option<(InitialState, Name)>,
+    pub comment: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InitialState {
+    Down,
+    Drain,
+    Future,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GresSpec {
+    pub name: Name,
+    pub kind: Option<Name>,
+    pub count: u64,
+    /// Either `count` of them or none. Shards have none: they are spread evenly over the node's GPUs.
+    pub devices: Vec<Device>,
+    /// `no_consume`: jobs need it to be there and do not use it up.
+    pub inexhaustible: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub files: Vec<Name>,
+    /// The cores nearest to it, numbered by socket then core. Empty if unknown.
+    pub cores: IndexSet,
+    /// The strength of its link to each of the node's devices of the same name; -1 for itself. Empty if unknown.
+    pub links: Vec<i32>,
+}
+
+/// What the controller remembers of a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// Runs nothing.
+    pub down: Option<Notice>,
+    /// Finishes its jobs and takes no more.
+    pub drain: Option<Notice>,
+    /// What its agent last said of it.
+    pub hardware: Option<Hardware>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub cause: NoticeCause,
+    pub reason: Name,
+    pub by: Name,
+    pub at: Timestamp,
+}
+
+/// Decides what lifts a notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NoticeCause {
+    /// Lifted by an administrator.
+    Admin,
+    /// A failed prolog, epilog or launch; lifted by an administrator.
+    Fault,
+    /// Lifted when the agent is back, unless `ReturnToService=0`.
+    Silent,
+    /// The node has less than its line says; lifted when it reports enough.
+    Mismatch,
+    /// A process will not die; lifted when it is gone.
+    Stuck,
+    /// From the configuration; lifted by an administrator or when the line changes.
+    Configured,
+}
+
+/// A host as its agent finds it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hardware {
+    pub cpus: u32,
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    pub threads_per_core: u32,
+    pub memory_mb: u64,
+    pub tmp_disk_mb: u64,
+    /// GPUs found by asking the driver, in the order that numbers them.
+    pub gpus: Vec<GresSpec>,
+    pub architecture: Name,
+    pub os: Name,
+    pub version: Name,
+    pub booted: Timestamp,
+    pub agent_started: Timestamp,
+    /// Changes when the node reboots or loses its spool: what it was told before is then gone.
+    pub incarnation: u64,
+}

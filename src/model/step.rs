@@ -1,0 +1,62 @@
+//! Steps: the tasks that one `srun` starts inside a job.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, Exit, Grant, JobState, Name, Needs, Outcome, TimeLimit, Timestamp, Tres, Usage};
+
+/// What `srun` asks of its job. Blanks in `needs` are filled from the job's own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepSpec {
+    pub name: Name,
+    pub needs: Needs,
+    /// Only the CPUs that the tasks need, not all that the job has on their nodes.
+    pub exact: bool,
+    /// Shares with other steps, and keeps none of them waiting.
+    pub overlap: bool,
+    /// `--gres=none`.
+    pub no_gres: bool,
+    /// Fill each node before using the next, instead of spreading tasks evenly.
+    pub pack: bool,
+    /// `--relative`: start at this position in the job's nodes.
+    pub first_node: Option<u32>,
+    pub time_limit: TimeLimit,
+    pub line: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub number: u32,
+    /// From the request that made it, so that a retry makes no second step.
+    pub token: u64,
+    pub name: Name,
+    pub line: Bytes,
+    pub started: Timestamp,
+    pub time_limit: TimeLimit,
+    pub overlap: bool,
+    /// In the job's order.
+    pub nodes: Vec<Grant>,
+    pub tres: Tres,
+    /// The worst exit, and the usage, of the nodes that have finished.
+    pub exit: Exit,
+    pub usage: Usage,
+    /// Set by whatever ends the step before its tasks end by themselves.
+    pub cut_short: Option<Outcome>,
+    pub ended: Option<Timestamp>,
+}
+
+impl Step {
+    pub fn state(&self) -> JobState {
+        match (self.ended, &self.cut_short) {
+            (None, _) => JobState::Running,
+            (Some(_), Some(Outcome::OutOfMemory)) => JobState::OutOfMemory,
+            (Some(_), Some(Outcome::LaunchFailed(_))) => JobState::Failed,
+            (Some(_), Some(_)) => JobState::Cancelled,
+            (Some(_), None) if self.exit.signal != 0 => JobState::Cancelled,
+            (Some(_), None) => Outcome::Exited.state(self.exit),
+        }
+    }
+
+    pub fn tasks(&self) -> u32 {
+        self.nodes.iter().map(|grant| grant.tasks).sum()
+    }
+}

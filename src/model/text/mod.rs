@@ -1,0 +1,1 @@
+//! Slurm's spellings of times, sizes, host lists and the rest, read and written.

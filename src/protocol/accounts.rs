@@ -1,0 +1,1 @@
+//! Requests about accounts, and their answers.

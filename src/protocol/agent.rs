@@ -1,0 +1,73 @@
+//! What agents and the controller say to each other over TLS.
+
+use serde::{Deserialize, Serialize};
+
+use super::requests::Request;
+use super::views::Load;
+use crate::config::AgentSettings;
+use crate::model::link::{Order, Registration, Report};
+use crate::model::{Attempt, Bytes, Context, Name, NodeSpec, Seconds, Timestamp};
+
+/// The first frame on a connection to the controller.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Hello {
+    /// Answered with `Result<Welcome, Failure>`. The agent then sends `FromAgent::Register`, and from there on the
+    /// connection carries `FromAgent` and `ToAgent`. A host that is no node is refused with `NoSuchNode`, and only
+    /// relays. A second connection for a node replaces the first.
+    Node {
+        /// `None` is the node whose name or `NodeHostname` is `hostname`.
+        name: Option<Name>,
+        hostname: Name,
+    },
+    /// The connection carries `Relayed` frames, each followed by the frames of its answer.
+    Relay,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub cluster: Name,
+    pub node: NodeSpec,
+    pub settings: AgentSettings,
+    /// How often the agent sends `Alive`. Either side gives up a link that has been silent three times as long.
+    pub heartbeat: Seconds,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Relayed {
+    Request {
+        uid: u32,
+        gid: u32,
+        request: Request,
+    },
+    /// The command hung up before its answer was complete. The relay then closes the connection.
+    ClientGone,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromAgent {
+    /// First on every connection, and again whenever `problems` or the hardware changes.
+    Register {
+        registration: Registration,
+        port: u16,
+    },
+    Report(Report),
+    Alive {
+        now: Timestamp,
+        load: Load,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToAgent {
+    /// After a reconfigure.
+    Welcome(Box<Welcome>),
+    /// The script and context of the `Order::Launch` that comes next, for the first node of a batch job.
+    Payload {
+        attempt: Attempt,
+        script: Bytes,
+        context: Context,
+    },
+    Order(Order),
+    /// The answer to `FromAgent::Alive`.
+    Alive,
+}

@@ -1,0 +1,180 @@
+//! How a command reaches the controller: blocking calls on a Unix socket of its own host.
+
+use std::io::{self, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::frame;
+use super::requests::{Answer, Ask, Request};
+use crate::model::{Failure, FailureKind};
+
+pub const RUN_DIR_VARIABLE: &str = "ROTA_RUN_DIR";
+pub const SYSTEM_RUN_DIR: &str = "/run/rota";
+pub const CONTROLLER_SOCKET: &str = "controller.sock";
+
+/// How long a command keeps trying, which is enough to wait out a restart of the controller.
+const PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// An agent's socket is named for its node, so that several can share a host.
+pub fn agent_socket(run_dir: &Path, name: &str) -> PathBuf {
+    run_dir.join(format!("agent-{name}.sock"))
+}
+
+/// Where an unprivileged `rota up` keeps its sockets.
+pub fn private_run_dir() -> PathBuf {
+    let base = std::env::var_os("XDG_RUNTIME_DIR").map_or_else(|| PathBuf::from("/tmp"), PathBuf::from);
+    base.join(format!("rota-{}", nix::unistd::getuid()))
+}
+
+/// A number that tells a retry from a new request.
+pub fn token() -> u64 {
+    use std::hash::{BuildHasher, Hasher};
+    std::collections::hash_map::RandomState::new().build_hasher().finish()
+}
+
+pub struct Client {
+    patience: Duration,
+    connection: Option<BufReader<UnixStream>>,
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self::with_patience(PATIENCE)
+    }
+}
+
+impl Client {
+    /// Keeps trying an absent controller for this long, counted anew after each answer.
+    pub fn with_patience(patience: Duration) -> Self {
+        Self { patience, connection: None }
+    }
+
+    /// For requests with a single answer.
+    pub fn ask<A: Ask>(&mut self, request: A) -> Result<A::Answer, Failure> {
+        self.exchange::<A>(request, Some(ANSWER_TIMEOUT), true, |_| {})
+    }
+
+    /// For answers that come in parts: hands each part on as it arrives.
+    pub fn stream<A: Ask>(&mut self, request: A, mut each: impl FnMut(A::Answer)) -> Result<(), Failure> {
+        let last = self.exchange::<A>(request, Some(ANSWER_TIMEOUT), false, &mut each)?;
+        each(last);
+        Ok(())
+    }
+
+    /// For answers that are lists.
+    pub fn list<T, A: Ask<Answer = Vec<T>>>(&mut self, request: A) -> Result<Vec<T>, Failure> {
+        let mut all = Vec::new();
+        self.stream(request, |part| all.extend(part))?;
+        Ok(all)
+    }
+
+    /// For requests that wait, however long: reports progress, asks again if the link is lost, and returns the last.
+    pub fn follow<A: Ask>(&mut self, request: A, progress: impl FnMut(A::Answer)) -> Result<A::Answer, Failure> {
+        self.exchange::<A>(request, None, true, progress)
+    }
+
+    /// The connection itself, after an `Attach`. It may hold bytes that have already been read.
+    pub fn into_stream(self) -> Option<BufReader<UnixStream>> {
+        self.connection.inspect(|stream| drop(stream.get_ref().set_read_timeout(None)))
+    }
+
+    fn exchange<A: Ask>(
+        &mut self,
+        request: A,
+        timeout: Option<Duration>,
+        restartable: bool,
+        mut progress: impl FnMut(A::Answer),
+    ) -> Result<A::Answer, Failure> {
+        let request = frame::pack::<Request>(&request.into());
+        if request.len() > frame::MAX_FRAME {
+            return Err(Failure::other(format!("the request is over the limit of {} MiB", frame::MAX_FRAME >> 20)));
+        }
+        let mut failing_since = None;
+        let mut pause = Duration::from_millis(5);
+        loop {
+            let mut answered = false;
+            let attempt = self.try_once::<A>(&request, timeout, &mut |part| {
+                answered = true;
+                progress(part);
+            });
+            let failure = match attempt {
+                Ok(Ok(last)) => return Ok(last),
+                Ok(Err(failure)) if failure.kind != FailureKind::Unreachable => return Err(failure),
+                Ok(Err(failure)) => failure,
+                Err(error) => describe(&error),
+            };
+            self.connection = None;
+            if answered {
+                failing_since = None;
+            }
+            let out_of_patience = failing_since.get_or_insert_with(Instant::now).elapsed() >= self.patience;
+            if failure.kind != FailureKind::Unreachable || out_of_patience || (answered && !restartable) {
+                return Err(failure);
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(250));
+        }
+    }
+
+    fn try_once<A: Ask>(
+        &mut self,
+        request: &[u8],
+        timeout: Option<Duration>,
+        progress: &mut impl FnMut(A::Answer),
+    ) -> io::Result<Result<A::Answer, Failure>> {
+        let stream = match &mut self.connection {
+            Some(stream) => stream,
+            empty => empty.insert(BufReader::new(connect()?)),
+        };
+        stream.get_ref().set_read_timeout(timeout)?;
+        stream.get_ref().set_write_timeout(Some(ANSWER_TIMEOUT))?;
+        stream.get_mut().write_all(request)?;
+        loop {
+            match frame::read(stream)? {
+                Answer::More(part) => progress(part),
+                Answer::Last(last) => return Ok(Ok(last)),
+                Answer::Failed(failure) => return Ok(Err(failure)),
+            }
+        }
+    }
+}
+
+/// The directory whose sockets this user's commands talk to.
+pub fn run_dir() -> PathBuf {
+    use std::os::unix::fs::MetadataExt;
+    if let Some(dir) = std::env::var_os(RUN_DIR_VARIABLE) {
+        return dir.into();
+    }
+    // Anyone can make a directory of this name under /tmp, so it counts only if it is the user's own.
+    let private = private_run_dir();
+    let is_own = private.symlink_metadata().is_ok_and(|found| found.uid() == nix::unistd::getuid().as_raw());
+    if is_own && private.join(CONTROLLER_SOCKET).exists() { private } else { SYSTEM_RUN_DIR.into() }
+}
+
+/// The controller's own socket if it is on this host, or else any agent's.
+fn connect() -> io::Result<UnixStream> {
+    let dir = run_dir();
+    UnixStream::connect(dir.join(CONTROLLER_SOCKET)).or_else(|error| {
+        let sockets = std::fs::read_dir(&dir).into_iter().flatten().flatten();
+        sockets
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"agent-"))
+            .find_map(|entry| UnixStream::connect(entry.path()).ok())
+            .ok_or(error)
+    })
+}
+
+fn describe(error: &io::Error) -> Failure {
+    match error.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+            FailureKind::TimedOut.because(format!("no answer came in {} seconds", ANSWER_TIMEOUT.as_secs()))
+        }
+        io::ErrorKind::InvalidData => Failure::other(error.to_string()),
+        _ => FailureKind::Unreachable.because(format!(
+            "no daemon answers in {} ({error}); start `rota up`, `rota controller` or `rota agent` on this host, \
+             or set {RUN_DIR_VARIABLE}",
+            run_dir().display()
+        )),
+    }
+}

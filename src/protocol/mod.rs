@@ -1,0 +1,8 @@
+//! What commands, agents and the controller say to each other, and how it travels.
+
+pub mod accounts;
+pub mod agent;
+pub mod client;
+pub mod frame;
+pub mod requests;
+pub mod views;

@@ -1,0 +1,231 @@
+//! What commands ask of the controller. Each request is answered by one or more `Answer` frames.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::views::*;
+use crate::model::edits::*;
+use crate::model::*;
+
+/// A request, tied to the type of its answer.
+pub trait Ask: Into<Request> {
+    type Answer: Serialize + DeserializeOwned;
+}
+
+/// The variant's index comes first in a frame, so a relay finds the last one without knowing `T`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer<T> {
+    More(T),
+    Last(T),
+    Failed(Failure),
+}
+
+/// Whether more frames of the same answer follow this frame's body.
+pub fn more_follows(body: &[u8]) -> bool {
+    body.get(1) == Some(&0)
+}
+
+macro_rules! requests {
+    ($($request:ident -> $answer:ty,)*) => {
+        /// New variants go at the end: the position is what is sent.
+        #[derive(Debug, Serialize, Deserialize)]
+        pub enum Request { $($request(Box<$request>),)* }
+
+        $(
+            impl From<$request> for Request {
+                fn from(request: $request) -> Self {
+                    Self::$request(Box::new(request))
+                }
+            }
+
+            impl Ask for $request {
+                type Answer = $answer;
+            }
+        )*
+    };
+}
+
+// Answers that are vectors come in several frames.
+requests! {
+    Ping -> Pong,
+    Submit -> Submitted,
+    Estimate -> Forecast,
+    ActOnJobs -> Vec<(JobRef, Failure)>,
+    WatchJob -> Arc<Job>,
+    CreateStep -> StepProgress,
+    Attach -> (),
+    Locate -> Endpoint,
+    ListJobs -> Vec<JobView>,
+    ListHistory -> Vec<HistoryView>,
+    ReadScript -> Bytes,
+    ListNodes -> ClusterView,
+    ListReservations -> Vec<ReservationView>,
+    ListLicenses -> Vec<LicenseView>,
+    ShowConfig -> Vec<(String, String)>,
+    Diagnose -> Diagnostics,
+    NodeEdit -> (),
+    PartitionEdit -> (),
+    ReservationEdit -> Name,
+    Reconfigure -> Vec<String>,
+    Shutdown -> (),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ping;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pong {
+    pub cluster: Name,
+    pub host: Name,
+    pub version: Name,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Submit {
+    /// Random, so that a retry is known as one.
+    pub token: u64,
+    pub job: NewJob,
+    /// The script and context of a batch job.
+    pub batch: Option<(Bytes, Context)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submitted {
+    pub id: JobId,
+    pub cluster: Name,
+    pub hints: Vec<String>,
+}
+
+/// `--test-only`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Estimate(pub NewJob);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Forecast {
+    /// The id that the job would get.
+    pub id: JobId,
+    /// `None` if it waits for jobs that have no end.
+    pub start: Option<Timestamp>,
+    pub cpus: u64,
+    pub nodes: Vec<Name>,
+    pub partition: Name,
+}
+
+/// Answered with the jobs on which the action failed, and why. A job that is named and has ended fails with
+/// `AlreadyDone`, and one that never was with `NoSuchJob`. Jobs that only a filter finds are passed over in silence
+/// where the action does not fit their state.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ActOnJobs {
+    /// Random, so that a retry is known as one.
+    pub token: u64,
+    pub filter: JobFilter,
+    pub action: JobAction,
+}
+
+/// Answered with the job's record now and whenever it changes, and last with the ended job. For an array, the only
+/// answer is its task with the worst exit, once all have ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WatchJob {
+    pub id: JobId,
+    /// The job is cancelled if this client goes away.
+    pub attend: bool,
+}
+
+/// Answered with `Blocked` for as long as the step has to wait, and last with `Created`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CreateStep {
+    /// Random, so that a retry is known as one.
+    pub token: u64,
+    pub job: JobId,
+    pub spec: StepSpec,
+    pub wait: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum StepProgress {
+    /// Says which steps hold what.
+    Blocked(String),
+    Created(Box<CreatedStep>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CreatedStep {
+    pub job: Arc<Job>,
+    pub step: Step,
+    /// Where the agent of each of the step's nodes listens.
+    pub endpoints: Vec<Endpoint>,
+    pub cluster: Name,
+    pub settings: crate::config::AgentSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub node: Name,
+    pub address: Name,
+    pub port: u16,
+}
+
+/// Answered by the daemon of the caller's own host, which joins the connection to the agent of `node`. After the
+/// answer it carries the step's own messages.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attach {
+    pub node: Name,
+    pub attempt: Attempt,
+    pub step: StepId,
+}
+
+/// Where the agent of a node listens.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Locate(pub Name);
+
+/// The queue. Jobs that ended within `MinJobAge` are included if `filter.states` names their state, or if it is
+/// empty and `with_ended` is set. If exactly one job is named and it is unknown, this fails with `NoSuchJob`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ListJobs {
+    pub filter: JobFilter,
+    pub with_ended: bool,
+    /// Also the jobs in hidden partitions.
+    pub with_hidden: bool,
+}
+
+/// Accounting records, ended or not, in order of array, task and id. A record matches if it was eligible or running
+/// at some time in the window; with `filter.states`, if it was in one of them at some time in the window.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ListHistory {
+    pub filter: JobFilter,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Every attempt of a requeued job, not only the last.
+    pub all_attempts: bool,
+    pub with_steps: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadScript(pub JobRef);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListNodes;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListReservations;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListLicenses;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShowConfig;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Diagnose {
+    pub reset: bool,
+}
+
+/// Answered with the warnings about the new configuration.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reconfigure;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shutdown;

@@ -1,0 +1,1 @@
+//! Accounts, limits, usage and priority.

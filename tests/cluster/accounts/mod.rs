@@ -1,0 +1,1 @@
+//! Accounts, limits and priorities on a running cluster.

@@ -1,0 +1,1 @@
+//! A cluster of real processes on loopback, private to one test.

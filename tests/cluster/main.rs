@@ -1,0 +1,8 @@
+//! The real binary, as a cluster on loopback.
+
+mod accounts;
+mod harness;
+mod inspecting;
+mod running;
+mod scheduling;
+mod submitting;

@@ -1,0 +1,1 @@
+//! How jobs and steps run on their nodes.

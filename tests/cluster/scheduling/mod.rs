@@ -1,0 +1,1 @@
+//! The controller under restarts and faults.

@@ -1,0 +1,1 @@
+//! Submitting and cancelling on a running cluster.
