@@ -5,4 +5,7 @@ pub mod agent;
 pub mod client;
 pub mod frame;
 pub mod requests;
+pub mod socket;
+pub mod tls;
+pub mod tunnel;
 pub mod views;
