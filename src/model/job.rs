@@ -19,6 +19,8 @@ pub struct Job {
     pub terms: Terms,
     /// A batch job's script and its encoded `Context`.
     pub payload: Option<Arc<Payload>>,
+    /// Made from the token of the request that queued it, so that a retry is known even after a crash.
+    pub receipt: u64,
     pub submitted: Timestamp,
     /// When nothing but scheduling last began to stand in the job's way. Its age counts from here.
     pub eligible: Option<Timestamp>,

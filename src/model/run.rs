@@ -8,6 +8,8 @@ use super::{IndexSet, JobId, Name, Outcome, Seconds, Step, Timestamp, Tres};
 pub struct Run {
     pub partition: Name,
     pub started: Timestamp,
+    /// Counts the starts and suspensions of the whole cluster, which may fall in one second.
+    pub serial: u64,
     /// Never empty. The batch script runs on the first.
     pub nodes: Vec<Grant>,
     pub tres: Tres,
@@ -57,6 +59,8 @@ pub struct GresGrant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Suspension {
     pub since: Timestamp,
+    /// In the count of `Run::serial`.
+    pub serial: u64,
     /// The scheduler resumes a job that it suspended; `None` waits for `scontrol resume`.
     pub preemptor: Option<JobId>,
 }
