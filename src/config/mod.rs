@@ -1,5 +1,107 @@
 //! `slurm.conf` and its neighbours.
 
+mod cgroup;
+mod cluster;
+mod gres;
+mod keys;
+mod nodes;
+mod parameters;
+mod partitions;
 mod settings;
+mod syntax;
+mod table;
+mod values;
 
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use nodes::set_node;
+pub use partitions::{new_partition, set_partition};
 pub use settings::*;
+pub use syntax::ConfigError;
+use syntax::{Line, Warnings};
+pub use table::{KeyInfo, Support};
+pub use values::{LIMITS, limit_numbers};
+
+const VARIABLES: [&str; 2] = ["ROTA_CONF", "SLURM_CONF"];
+const DIRECTORIES: [&str; 3] = ["/etc/rota", "/etc/slurm", "/etc/slurm-llnl"];
+const MAIN_FILE: &str = "slurm.conf";
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// What has no effect or looks wrong, each with its file and line.
+    pub warnings: Vec<String>,
+    /// The rows of `scontrol show config`.
+    pub shown: Vec<(String, String)>,
+}
+
+/// The path of `slurm.conf`. One that a variable names is returned whether or not it exists.
+pub fn locate() -> Result<PathBuf, ConfigError> {
+    let named = VARIABLES.iter().filter_map(std::env::var_os).find(|path| !path.is_empty()).map(PathBuf::from);
+    let named = named.map(|path| if path.is_dir() { path.join(MAIN_FILE) } else { path });
+    let mut usual = DIRECTORIES.iter().map(|directory| Path::new(directory).join(MAIN_FILE));
+    named.or_else(|| usual.find(|path| path.exists())).ok_or_else(|| ConfigError {
+        file: MAIN_FILE.into(),
+        line: None,
+        message: "not found; put it in /etc/rota or /etc/slurm, or set ROTA_CONF to its path".into(),
+    })
+}
+
+pub fn key_path(conf: &Path) -> PathBuf {
+    conf.with_file_name("cluster.key")
+}
+
+/// Reads the file, and `gres.conf` and `cgroup.conf` if they are beside it.
+pub fn load(path: &Path) -> Result<Loaded, ConfigError> {
+    load_with(Some(path), &[])
+}
+
+/// As if `extra_lines` ended the file. A key among them replaces the file's, even one that otherwise adds up.
+pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, ConfigError> {
+    let mut main = path.map(syntax::read_file).transpose()?.unwrap_or_default();
+    let extra = syntax::read_text(Path::new("(added settings)"), &extra_lines.join("\n"))?;
+    for line in main.iter_mut().filter(|line| line.subject().is_none()) {
+        let replacements = extra.iter().filter(|line| line.subject().is_none()).flat_map(|line| &line.pairs);
+        line.pairs.retain(|pair| !replacements.clone().any(|new| new.is(&pair.key)));
+    }
+    main.extend(extra);
+    let neighbour = |name| match path.map(|path| path.with_file_name(name)).filter(|path| path.exists()) {
+        Some(path) => syntax::read_file(&path),
+        None => Ok(Vec::new()),
+    };
+    let mut loaded = build(&main, &neighbour("gres.conf")?, &neighbour("cgroup.conf")?)?;
+    cluster::show(&mut loaded.shown, "SLURM_CONF", path.map_or("(null)".into(), |path| path.display().to_string()));
+    Ok(loaded)
+}
+
+pub fn from_text(slurm_conf: &str, gres_conf: &str) -> Result<Loaded, ConfigError> {
+    let main = syntax::read_text(Path::new(MAIN_FILE), slurm_conf)?;
+    build(&main, &syntax::read_text(Path::new("gres.conf"), gres_conf)?, &[])
+}
+
+fn build(main: &[Line], gres: &[Line], cgroup: &[Line]) -> Result<Loaded, ConfigError> {
+    let mut warnings = Warnings::default();
+    let (draft, mut shown) = cluster::read(main, &mut warnings)?;
+    let cgroups = cgroup::read(cgroup, &draft, &mut warnings)?;
+    let mut config = draft.config;
+    config.agent.cgroups = cgroups;
+    config.nodes = nodes::read(main, draft.agent_port, &mut warnings)?;
+    gres::merge(gres, &mut config, &mut warnings)?;
+    partitions::read(main, &mut config, draft.disable_root_jobs, &mut warnings)?;
+    cluster::show(&mut shown, "MaxNodeCount", config.nodes.len().to_string());
+    Ok(Loaded { config, warnings: warnings.into_list(), shown })
+}
+
+/// Every key that rota knows, under the name of the file or line that takes it.
+pub fn key_tables() -> [(&'static str, Vec<KeyInfo>); 5] {
+    [
+        ("slurm.conf", table::describe(keys::all())),
+        ("NodeName lines", table::describe(nodes::KEYS)),
+        ("PartitionName lines", table::describe(partitions::KEYS)),
+        ("gres.conf", table::describe(gres::KEYS)),
+        ("cgroup.conf", table::describe(cgroup::KEYS)),
+    ]
+}

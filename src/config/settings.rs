@@ -4,7 +4,17 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{IndexSet, Memory, Name, NodeSpec, Partition, PreemptMode, Seconds, TimeLimit, TresWeights};
+use crate::model::{
+    Dialect, IndexSet, Memory, Name, NodeSpec, Partition, PreemptMode, Seconds, TimeLimit, TresWeights,
+};
+
+/// The names that choose between the two families of `qsub`.
+pub const QSUB_DIALECTS: [(&str, Dialect); 4] = [
+    ("pbs", Dialect::Pbs),
+    ("torque", Dialect::Pbs),
+    ("sge", Dialect::GridEngine),
+    ("gridengine", Dialect::GridEngine),
+];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {

@@ -1,0 +1,145 @@
+//! Reads the keys that apply to the whole cluster, and says how they stand.
+
+use super::settings::{AllocationUnit, Config};
+use super::syntax::{ConfigError, Line, Warnings};
+use super::table::{Key, Style, Table};
+use super::values;
+use super::{keys, parameters};
+use crate::model::text::duration;
+use crate::model::{Name, Seconds};
+
+/// The configuration, with the settings that only count in combination with others.
+#[derive(Default)]
+pub struct Draft {
+    pub config: Config,
+    pub agent_port: u16,
+    pub disable_root_jobs: bool,
+    pub tracks_by_cgroup: bool,
+    pub confines_by_cgroup: bool,
+    pub whole_nodes: bool,
+    /// From `SelectTypeParameters`: the unit, and whether memory is consumable.
+    pub consumables: Option<(AllocationUnit, bool)>,
+    pub health_program: Option<String>,
+    pub health_interval: Seconds,
+    pub limits_excepted: Option<Vec<u32>>,
+    /// `ControlMachine` and `BackupController`, and their addresses.
+    pub old_hosts: [Vec<Name>; 2],
+    pub old_addresses: [Vec<Name>; 2],
+    /// Warnings about the value that was last applied.
+    pub remarks: Vec<String>,
+}
+
+struct Assignment<'a> {
+    key: &'static Key<Draft>,
+    value: &'a str,
+    line: &'a Line,
+}
+
+pub type Rows = Vec<(String, String)>;
+
+pub fn read(lines: &[Line], warnings: &mut Warnings) -> Result<(Draft, Rows), ConfigError> {
+    let assignments = collect(lines, warnings)?;
+    let is_given = |key: &Key<Draft>| assignments.iter().any(|given| given.key.name == key.name);
+    let mut draft = keys::all().filter(|key| !is_given(key)).defaults();
+    parameters::scheduler_defaults(&mut draft.config.scheduling);
+    for Assignment { key, value, line } in &assignments {
+        key.apply(&mut draft, value).map_err(|problem| line.error(problem))?;
+        for remark in draft.remarks.drain(..) {
+            warnings.add(line, format_args!("{}: {remark}", key.name));
+        }
+    }
+    draft.settle();
+    let rows = rows(&assignments, &draft.config);
+    Ok((draft, rows))
+}
+
+/// In the order of the file. Of a repeated key only the last counts, and an empty value restores the default.
+fn collect<'a>(lines: &'a [Line], warnings: &mut Warnings) -> Result<Vec<Assignment<'a>>, ConfigError> {
+    let mut assignments: Vec<Assignment> = Vec::new();
+    for line in lines.iter().filter(|line| line.subject().is_none()) {
+        for pair in &line.pairs {
+            if pair.is("NodeName") || pair.is("PartitionName") {
+                return Err(line.error(format_args!("{} must come first on its line; move it there", pair.key)));
+            }
+            let Some(key) = keys::all().look_up(line, pair, warnings) else { continue };
+            let is_replaced = |earlier: &Assignment| {
+                earlier.key.name == key.name && (key.style != Style::Each || earlier.value == pair.value)
+            };
+            if assignments.iter().any(|earlier| is_replaced(earlier) && earlier.value != pair.value) {
+                warnings.add(line, format_args!("{} is set more than once, and the last value counts", key.name));
+            }
+            assignments.retain(|earlier| !is_replaced(earlier));
+            assignments.extend((!pair.value.is_empty()).then_some(Assignment { key, value: &pair.value, line }));
+        }
+    }
+    Ok(assignments)
+}
+
+impl Draft {
+    fn settle(&mut self) {
+        let Config { scheduling, agent, controller, .. } = &mut self.config;
+        let (unit, memory) = self.consumables.unwrap_or((AllocationUnit::Core, !self.whole_nodes));
+        scheduling.unit = if self.whole_nodes { AllocationUnit::Node } else { unit };
+        scheduling.memory_is_consumable = memory;
+        let interval = self.health_interval;
+        agent.health_check = self.health_program.take().filter(|_| interval > 0).map(|program| (program, interval));
+        if let Some(excepted) = &self.limits_excepted {
+            agent.propagated_limits =
+                values::LIMITS.iter().map(|limit| limit.1).filter(|limit| !excepted.contains(limit)).collect();
+        }
+        if controller.hosts.is_empty() {
+            for (names, addresses) in self.old_hosts.iter().zip(&self.old_addresses) {
+                let host = |(index, name): (usize, &Name)| (name.clone(), addresses.get(index).unwrap_or(name).clone());
+                controller.hosts.extend(names.iter().enumerate().map(host));
+            }
+        }
+        if controller.hosts.is_empty() {
+            controller.hosts.push(("localhost".into(), "localhost".into()));
+        }
+    }
+}
+
+fn rows(assignments: &[Assignment], config: &Config) -> Rows {
+    let mut rows = Rows::new();
+    for key in keys::all() {
+        let mut given = assignments.iter().filter(|given| given.key.name == key.name).map(|given| given.value);
+        match key.style {
+            Style::Hidden => {}
+            Style::IfSet => rows.extend(given.map(|value| (key.name.into(), value.into()))),
+            Style::Each => {
+                rows.extend(given.enumerate().map(|(index, value)| (format!("{}[{index}]", key.name), value.into())))
+            }
+            style => rows.push((key.name.into(), styled(given.next().unwrap_or(key.default), style))),
+        }
+    }
+    for (index, (name, address)) in config.controller.hosts.iter().enumerate() {
+        let host = if name == address { name.to_string() } else { format!("{name}({address})") };
+        show(&mut rows, &format!("SlurmctldHost[{index}]"), host);
+    }
+    for (per_cpu, per_node) in [("DefMemPerCPU", "DefMemPerNode"), ("MaxMemPerCPU", "MaxMemPerNode")] {
+        if !rows.iter().any(|(name, _)| name == per_cpu || name == per_node) {
+            show(&mut rows, per_node, "UNLIMITED".into());
+        }
+    }
+    show(&mut rows, "AccountingStorageTRES", config.accounting.tracked.join(","));
+    rows
+}
+
+/// Adds or replaces a row, and keeps them in order.
+pub fn show(rows: &mut Rows, name: &str, value: String) {
+    rows.retain(|(each, _)| each != name);
+    rows.push((name.into(), value));
+    rows.sort_by_cached_key(|(name, _)| name.to_ascii_uppercase());
+}
+
+fn styled(value: &str, style: Style) -> String {
+    match style {
+        _ if value.is_empty() => "(null)".into(),
+        Style::Unit(unit) if !duration::is_unlimited(value) => format!("{value} {unit}"),
+        Style::Upper | Style::Unit(_) => value.to_ascii_uppercase(),
+        Style::Lower => value.to_ascii_lowercase(),
+        Style::Duration => duration::parse_seconds(value).map_or_else(|_| value.into(), duration::long),
+        Style::YesNo => if values::yes_no(value) == Ok(true) { "yes" } else { "no" }.into(),
+        _ => value.into(),
+    }
+}

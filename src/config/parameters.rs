@@ -1,0 +1,188 @@
+//! Keys whose value is a list of words, each with a meaning of its own.
+
+use super::cluster::Draft;
+use super::settings::{AllocationUnit, BackfillOrder, SchedulingSettings};
+use super::table::put;
+use super::values::{self, choice, count, tres_name};
+use crate::model::text::{TextError, duration, items};
+use crate::model::{Name, Seconds, TimeLimit};
+
+type Outcome = Result<(), String>;
+
+/// Hands `apply` each word in lower case with what follows its `=`, and remarks on those that it does not take.
+fn each_word(draft: &mut Draft, text: &str, apply: impl Fn(&mut Draft, &str, &str) -> Option<Outcome>) -> Outcome {
+    let mut unused = Vec::new();
+    for item in items(text) {
+        let (word, value) = item.split_once('=').unwrap_or((item, ""));
+        match apply(draft, &word.to_ascii_lowercase(), value) {
+            Some(outcome) => outcome.map_err(|problem| format!("{word}: {problem}"))?,
+            None => unused.push(word),
+        }
+    }
+    draft.remarks.extend((!unused.is_empty()).then(|| format!("no effect comes from {}", unused.join(", "))));
+    Ok(())
+}
+
+fn on(flag: &mut bool) -> Outcome {
+    *flag = true;
+    Ok(())
+}
+
+/// A bare number is seconds here, as in Grid Engine, where these settings come from.
+fn span(text: &str) -> Result<Seconds, TextError> {
+    values::seconds(text).or_else(|_| duration::parse_seconds(text))
+}
+
+fn assumed_duration(text: &str) -> Result<TimeLimit, TextError> {
+    if duration::is_unlimited(text) || text.eq_ignore_ascii_case("infinity") {
+        return Ok(TimeLimit::Unlimited);
+    }
+    Ok(Some(span(text)?).filter(|&seconds| seconds > 0).map_or(TimeLimit::Unlimited, TimeLimit::of))
+}
+
+pub fn scheduler_defaults(scheduling: &mut SchedulingSettings) {
+    scheduling.max_reservation = 50;
+    scheduling.default_duration = TimeLimit::of(duration::DAY);
+    scheduling.duration_offset = duration::MINUTE;
+}
+
+pub fn scheduler(draft: &mut Draft, text: &str) -> Outcome {
+    let orders = [("priority", BackfillOrder::Priority), ("shortest", BackfillOrder::Shortest)];
+    each_word(draft, text, |draft, word, value| {
+        let scheduling = &mut draft.config.scheduling;
+        Some(match word {
+            "max_reservation" => put(&mut scheduling.max_reservation, count(value)),
+            "default_duration" => put(&mut scheduling.default_duration, assumed_duration(value)),
+            "duration_offset" => put(&mut scheduling.duration_offset, span(value)),
+            "bf_min_age_reserve" => put(&mut scheduling.min_age_to_reserve, values::seconds(value)),
+            "backfill_order" => put(&mut scheduling.backfill_order, choice(value, &orders)),
+            "monitor" => on(&mut scheduling.monitor),
+            "kill_invalid_depend" => on(&mut draft.config.jobs.kill_invalid_dependency),
+            // Only checked here: `qsub` reads it from the rows of `scontrol show config`.
+            "qsub" => choice(value, &super::QSUB_DIALECTS).map(drop).map_err(String::from),
+            _ => return None,
+        })
+    })
+}
+
+pub fn controller(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, value| {
+        let controller = &mut draft.config.controller;
+        Some(match word {
+            "purge_after" => put(&mut controller.purge_after, duration::parse_limit(value).map(TimeLimit::seconds)),
+            "http" => put(&mut controller.http, listening_address(value)),
+            _ => return None,
+        })
+    })
+}
+
+fn listening_address(text: &str) -> Result<String, TextError> {
+    let is_sound = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    is_sound.then(|| text.into()).ok_or_else(|| TextError::new(text, "an address", "write it as in 127.0.0.1:8080"))
+}
+
+pub fn agent(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| {
+        (word == "config_overrides").then(|| on(&mut draft.config.agent.config_overrides))
+    })
+}
+
+pub fn priority(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, value| {
+        (word == "idle_user_weight").then(|| put(&mut draft.config.priority.weight_idle_user, count(value)))
+    })
+}
+
+pub fn dependency(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| {
+        (word == "kill_invalid_depend").then(|| on(&mut draft.config.jobs.kill_invalid_dependency))
+    })
+}
+
+pub fn reconfigure(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| {
+        matches!(word, "keeppartinfo" | "keeppartstate").then(|| on(&mut draft.config.controller.keep_partition_edits))
+    })
+}
+
+pub fn select(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| {
+        let unit = match word.trim_end_matches("_memory") {
+            "cr_one_task_per_core" => return Some(on(&mut draft.config.scheduling.one_task_per_core)),
+            "cr_lln" => return Some(on(&mut draft.config.scheduling.least_loaded)),
+            "cr_cpu" | "cr" => AllocationUnit::Cpu,
+            "cr_core" => AllocationUnit::Core,
+            "cr_socket" => AllocationUnit::Socket,
+            _ => return None,
+        };
+        draft.consumables = Some((unit, word.ends_with("_memory")));
+        Some(Ok(()))
+    })
+}
+
+pub fn task_plugins(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| match word.trim_start_matches("task/") {
+        "affinity" => Some(on(&mut draft.config.agent.bind_tasks)),
+        "cgroup" => Some(on(&mut draft.confines_by_cgroup)),
+        "none" => Some(Ok(())),
+        _ => None,
+    })
+}
+
+pub fn enforcement(draft: &mut Draft, text: &str) -> Outcome {
+    let known = ["none", "0", "associations", "1", "limits", "2", "qos", "safe", "all", "wckeys", "nojobs", "nosteps"];
+    items(text).try_for_each(|word| choice(word, &known.map(|word| (word, ()))))?;
+    each_word(draft, text, |draft, word, _| {
+        let accounting = &mut draft.config.accounting;
+        accounting.enforce_associations |= !matches!(word, "none" | "0" | "nojobs" | "nosteps");
+        accounting.enforce_limits |= matches!(word, "limits" | "2" | "safe" | "all");
+        accounting.enforce_qos |= matches!(word, "qos" | "all");
+        accounting.enforce_safe |= matches!(word, "safe" | "all");
+        (!matches!(word, "wckeys" | "nojobs" | "nosteps")).then_some(Ok(()))
+    })
+}
+
+/// A misspelt word is refused, since it would leave public what was meant to be private.
+pub fn private_data(draft: &mut Draft, text: &str) -> Outcome {
+    let private = &mut draft.config.accounting.private;
+    for word in items(text) {
+        match word.to_ascii_lowercase().trim_end_matches('s') {
+            "account" => private.accounts = true,
+            "job" => private.jobs = true,
+            "node" => private.nodes = true,
+            "partition" => private.partitions = true,
+            "reservation" => private.reservations = true,
+            "usage" => private.usage = true,
+            "user" => private.users = true,
+            "none" | "event" | "cloud" => {}
+            _ => {
+                let fix = "choose from accounts, jobs, nodes, partitions, reservations, usage, users";
+                return Err(TextError::new(word, "known", fix).into());
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn tracked(draft: &mut Draft, text: &str) -> Outcome {
+    let tracked = &mut draft.config.accounting.tracked;
+    for name in ["cpu", "mem", "node", "billing"].into_iter().chain(items(text)).map(tres_name) {
+        let is_counted = tracked.len() < 4 || name.starts_with("gres/") || name.starts_with("license/");
+        if is_counted && !tracked.contains(&name) {
+            tracked.push(name);
+        }
+    }
+    Ok(())
+}
+
+/// `NAME` or `NAME(ADDRESS)`.
+pub fn controller_hosts(draft: &mut Draft, text: &str) -> Outcome {
+    for item in items(text) {
+        let (name, address) = item.strip_suffix(')').and_then(|item| item.split_once('(')).unwrap_or((item, item));
+        if [name, address].iter().any(|part| part.is_empty() || part.contains(['(', ')'])) {
+            return Err(TextError::new(item, "a host", "write NAME or NAME(ADDRESS)").into());
+        }
+        draft.config.controller.hosts.push((Name::from(name), Name::from(address)));
+    }
+    Ok(())
+}
