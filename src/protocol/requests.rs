@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::accounts::{AccountsAnswer, AccountsQuery, ListPriorities, PriorityView};
 use super::views::*;
+use crate::model::accounts::AccountsEdit;
 use crate::model::edits::*;
 use crate::model::*;
 
@@ -70,6 +72,9 @@ requests! {
     ReservationEdit -> Name,
     Reconfigure -> Vec<String>,
     Shutdown -> (),
+    AccountsEdit -> Vec<String>,
+    AccountsQuery -> AccountsAnswer,
+    ListPriorities -> Vec<PriorityView>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,0 +1,149 @@
+//! The changes that `sacctmgr` asks for.
+
+use serde::{Deserialize, Serialize};
+
+use super::{AdminLevel, AssociationKey, Limit, QosFlag, Share};
+use crate::model::{Name, PreemptMode, Seconds};
+
+/// All of the changes are made, or none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AccountsEdit {
+    pub changes: Vec<Change>,
+    /// Start from a new cluster's accounts and users: `load clean`.
+    pub clean: bool,
+    /// Only say what would happen.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub action: Action,
+    pub entity: Entity,
+    pub selection: Selection,
+    pub settings: Vec<Setting>,
+    /// Its line in a loaded file.
+    pub line: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Add,
+    Modify,
+    Delete,
+    /// Add what is missing and modify what is there.
+    Load,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Entity {
+    Account,
+    User,
+    Coordinator,
+    Qos,
+    Cluster,
+}
+
+/// The conditions of a `where`. An empty list accepts everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    pub clusters: Vec<Name>,
+    pub accounts: Vec<Name>,
+    /// An empty name stands for an account's own association, here and among the partitions.
+    pub users: Vec<Name>,
+    pub partitions: Vec<Name>,
+    pub qos: Vec<Name>,
+    pub parents: Vec<Name>,
+    pub default_accounts: Vec<Name>,
+    pub descriptions: Vec<Name>,
+    pub organizations: Vec<Name>,
+    pub levels: Vec<AdminLevel>,
+    pub ids: Vec<u32>,
+}
+
+/// Whether a list of a [`Selection`] lets a value through.
+pub fn admits<T: PartialEq>(wanted: &[T], value: &T) -> bool {
+    wanted.is_empty() || wanted.contains(value)
+}
+
+impl Selection {
+    pub fn admits_key(&self, key: &AssociationKey) -> bool {
+        admits(&self.accounts, &key.account)
+            && admits(&self.users, &key.user.clone().unwrap_or_default())
+            && admits(&self.partitions, &key.partition.clone().unwrap_or_default())
+    }
+
+    pub fn admits_account(&self, name: &Name, account: &super::Account) -> bool {
+        admits(&self.accounts, name)
+            && admits(&self.parents, &account.parent.clone().unwrap_or_default())
+            && admits(&self.descriptions, &account.description)
+            && admits(&self.organizations, &account.organization)
+    }
+
+    pub fn admits_user(&self, name: &Name, person: &super::Person) -> bool {
+        admits(&self.users, name)
+            && admits(&self.default_accounts, &person.default_account.clone().unwrap_or_default())
+            && admits(&self.levels, &person.level)
+    }
+
+    pub fn admits_qos(&self, name: &Name, qos: &super::Qos) -> bool {
+        admits(&self.qos, name) && admits(&self.ids, &qos.id) && admits(&self.descriptions, &qos.description)
+    }
+}
+
+/// One `KEY=VALUE` of a `set`. `None` clears the value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Setting {
+    Description(Name),
+    Organization(Name),
+    Parent(Name),
+    DefaultAccount(Name),
+    DefaultWckey(Option<Name>),
+    Level(AdminLevel),
+    NewName(Name),
+    Share(Share),
+    Priority(Option<u32>),
+    Qos(SetEdit<Name>),
+    DefaultQos(Option<Name>),
+    Comment(Name),
+    /// A value for each resource, or one under an empty name.
+    Limit(Limit, Vec<(Name, Option<u64>)>),
+    /// In billing-seconds.
+    RawUsage(u64),
+    Flags(SetEdit<QosFlag>),
+    Preempts(SetEdit<Name>),
+    PreemptMode {
+        mode: Option<PreemptMode>,
+        within: bool,
+    },
+    GraceTime(Seconds),
+    ExemptTime(Option<Seconds>),
+    UsageFactor(Option<f64>),
+    UsageThreshold(Option<f64>),
+    LimitFactor(Option<f64>),
+}
+
+/// `=`, or `+=` and `-=`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SetEdit<T> {
+    Replace(Vec<T>),
+    Adjust { add: Vec<T>, remove: Vec<T> },
+}
+
+impl<T: Ord + Clone> SetEdit<T> {
+    pub fn apply(&self, set: &mut std::collections::BTreeSet<T>) {
+        match self {
+            Self::Replace(items) => *set = items.iter().cloned().collect(),
+            Self::Adjust { add, remove } => {
+                set.extend(add.iter().cloned());
+                set.retain(|item| !remove.contains(item));
+            }
+        }
+    }
+
+    pub fn mentions(&self) -> impl Iterator<Item = &T> {
+        match self {
+            Self::Replace(items) => items.iter().chain(&[]),
+            Self::Adjust { add, remove } => add.iter().chain(&remove[..]),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! What the store keeps about accounts. New variants go at the end: the position is what is stored.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Account, Association, AssociationKey, Person, Qos, Reading, Spender};
+use crate::model::{JobId, Name, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum RecordKey {
+    Account(Name),
+    User(Name),
+    Association(AssociationKey),
+    Qos(Name),
+    Usage(Spender),
+    Accrual(JobId),
+    LastReset,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    Account(Name, Account),
+    User(Name, Person),
+    Association(AssociationKey, Association),
+    Qos(Name, Qos),
+    /// Written whenever one of the spender's jobs starts or stops running.
+    Usage(Spender, Reading),
+    /// When a job under an accrual limit began to age.
+    Accrual(JobId, Timestamp),
+    /// The start of the current `PriorityUsageResetPeriod`.
+    LastReset(Timestamp),
+}

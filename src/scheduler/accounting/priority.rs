@@ -1,0 +1,136 @@
+//! The multifactor priority.
+
+use super::Accounting;
+use super::fair_share::Formula;
+use super::holding::counted_seconds;
+use crate::config::Config;
+use crate::model::accounts::{Factors, Priority};
+use crate::model::{Job, Partition};
+
+/// Under `priority/basic`, each job's priority is this less its id.
+const FIRST_IN_ORDER: i64 = 0xffff_0000;
+
+/// The priority settings, with their flags read once.
+pub struct Weights {
+    pub formula: Formula,
+    pub bill_dearest: bool,
+    pub accrue_always: bool,
+    size_per_minute: bool,
+    scale_association: bool,
+    scale_qos: bool,
+    scale_tres: bool,
+    /// What a partition's `PriorityJobFactor` is divided by.
+    partition_scale: u32,
+    uses_age: bool,
+    uses_shares: bool,
+}
+
+impl Weights {
+    pub fn of(config: &Config) -> Self {
+        let settings = &config.priority;
+        let has = |flag: &str| settings.flags.iter().any(|each| each == flag);
+        let scales = |flag: &str| !has(flag) && !has("NO_NORMAL_ALL");
+        let highest = config.partitions.iter().map(|partition| partition.priority_job_factor).max().unwrap_or(0);
+        Self {
+            formula: match (has("DEPTH_OBLIVIOUS"), has("NO_FAIR_TREE")) {
+                (true, _) => Formula::DepthOblivious,
+                (false, true) => Formula::Classic,
+                (false, false) => Formula::FairTree,
+            },
+            bill_dearest: has("MAX_TRES"),
+            accrue_always: has("ACCRUE_ALWAYS"),
+            size_per_minute: has("SMALL_RELATIVE_TO_TIME"),
+            scale_association: scales("NO_NORMAL_ASSOC"),
+            scale_qos: scales("NO_NORMAL_QOS"),
+            scale_tres: scales("NO_NORMAL_TRES"),
+            partition_scale: if scales("NO_NORMAL_PART") { highest } else { 1 },
+            uses_age: settings.multifactor && settings.weight_age > 0,
+            uses_shares: settings.multifactor && settings.weight_fair_share > 0,
+        }
+    }
+
+    pub fn depend_on_age(&self) -> bool {
+        self.uses_age
+    }
+
+    pub fn depend_on_usage(&self) -> bool {
+        self.uses_shares
+    }
+}
+
+fn fraction(part: impl Into<f64>, whole: impl Into<f64>) -> f64 {
+    let whole = whole.into();
+    if whole > 0.0 { part.into() / whole } else { 0.0 }
+}
+
+impl Accounting {
+    pub fn priority(&self, job: &Job, partition: &Partition) -> Priority {
+        match job.pinned_priority {
+            _ if job.hold.is_some() => Priority::Held,
+            Some(value) => Priority::Pinned(value),
+            None if self.config.priority.multifactor => Priority::Computed(self.factors(job, partition)),
+            None => {
+                let value = FIRST_IN_ORDER - i64::from(job.family().0) - i64::from(job.spec.nice);
+                Priority::InOrder(value.clamp(1, u32::MAX.into()) as u32)
+            }
+        }
+    }
+
+    /// The terms of the TRES factor: each resource, and its weighted part.
+    pub fn tres_factors<'a>(&'a self, job: &'a Job, partition: &'a Partition) -> impl Iterator<Item = (&'a str, f64)> {
+        self.config.priority.weight_tres.weights.iter().map(move |(resource, weight)| {
+            let whole =
+                if self.weights.scale_tres { self.capacity.partition(&partition.name).get(resource) } else { 1 };
+            (resource.as_str(), weight * fraction(job.terms.requested.get(resource) as f64, whole as f64))
+        })
+    }
+
+    fn factors(&self, job: &Job, partition: &Partition) -> Factors {
+        let (settings, weights, tree) = (&self.config.priority, &*self.weights, &*self.tree);
+        let branch = (settings.weight_fair_share > 0 || settings.weight_association > 0)
+            .then(|| tree.association(job.terms.account.as_ref(), &job.owner.name, &partition.name))
+            .flatten();
+        let own_priority = || branch.and_then(|branch| tree.branches[branch].rules.priority).unwrap_or(0);
+        let qos_priority = || tree.qos.get(&job.terms.qos).map_or(0, |qos| qos.priority);
+        let scale = |is_scaled: bool, highest: u32| if is_scaled { highest } else { 1 };
+        Factors {
+            age: weigh(settings.weight_age, || self.age(job)),
+            association: weigh(settings.weight_association, || {
+                fraction(own_priority(), scale(weights.scale_association, tree.highest_priority))
+            }),
+            fair_share: weigh(settings.weight_fair_share, || self.view.shares.factor(branch, &job.owner.name)),
+            job_size: weigh(settings.weight_job_size, || self.size(job)),
+            partition: weigh(settings.weight_partition, || {
+                fraction(partition.priority_job_factor, weights.partition_scale)
+            }),
+            qos: weigh(settings.weight_qos, || {
+                fraction(qos_priority(), scale(weights.scale_qos, tree.highest_qos_priority))
+            }),
+            tres: self.tres_factors(job, partition).fold(0.0, |sum, (_, part)| sum + part),
+            idle_user: weigh(settings.weight_idle_user, || f64::from(self.is_idle(job.owner.uid))),
+            nice: job.spec.nice,
+        }
+    }
+
+    fn age(&self, job: &Job) -> f64 {
+        let since = if self.weights.accrue_always { Some(job.submitted) } else { self.accrual.start_of(job) };
+        let full = self.config.priority.max_age.max(1);
+        since.map_or(0.0, |since| (self.view.at - since).clamp(0, full) as f64 / full as f64)
+    }
+
+    fn size(&self, job: &Job) -> f64 {
+        let (asked, cluster) = (&job.terms.requested, &self.capacity.cluster);
+        let nodes = fraction(asked.nodes as f64, cluster.nodes as f64);
+        let cpus = fraction(asked.cpus as f64, cluster.cpus as f64);
+        let size = match self.weights.size_per_minute {
+            true => nodes.max(cpus) / (counted_seconds(job.terms.time_limit) / 60).max(1) as f64,
+            false => (nodes + cpus) / 2.0,
+        };
+        if self.config.priority.favor_small { 1.0 - size.min(1.0) } else { size.min(1.0) }
+    }
+}
+
+/// A factor without weight is not worked out.
+fn weigh(weight: u32, factor: impl FnOnce() -> f64) -> f64 {
+    if weight == 0 { 0.0 } else { f64::from(weight) * factor() }
+}
