@@ -6,6 +6,7 @@ mod inspect;
 mod operate;
 mod run;
 mod submit;
+mod table;
 
 use std::ffi::OsString;
 use std::path::Path;
