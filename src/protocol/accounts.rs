@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::accounts::{Amounts, AssociationKey, Directory, Member, Priority, Share, Standing};
-use crate::model::{JobId, Name, Seconds, Timestamp};
+use crate::model::{Failure, JobId, Name, Seconds, Timestamp};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum AccountsQuery {
@@ -98,4 +98,26 @@ pub struct PriorityView {
     pub priority: Priority,
     /// The terms of the TRES factor.
     pub tres: Vec<(Name, f64)>,
+}
+
+macro_rules! views {
+    ($($variant:ident $view:ident,)*) => {$(
+        impl TryFrom<AccountsAnswer> for $view {
+            type Error = Failure;
+
+            fn try_from(answer: AccountsAnswer) -> Result<Self, Failure> {
+                match answer {
+                    AccountsAnswer::$variant(view) => Ok(view),
+                    _ => Err(Failure::other("the controller answered another question than was asked")),
+                }
+            }
+        }
+    )*};
+}
+
+views! {
+    Directory DirectoryView,
+    Shares SharesView,
+    Usage UsageView,
+    Weights WeightsView,
 }

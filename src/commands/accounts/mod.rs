@@ -1,5 +1,69 @@
 //! Commands about accounts, shares and priorities.
 
-use super::Command;
+mod sacctmgr;
+mod sprio;
+mod sreport;
+mod sshare;
+mod usage;
+mod words;
 
-pub(super) const COMMANDS: &[Command] = &[];
+use clap::{Arg, ArgMatches};
+
+use super::{Command, cli};
+use crate::model::{Failure, Name};
+use crate::protocol::accounts::{AccountsAnswer, AccountsQuery};
+use crate::protocol::client::Client;
+
+pub(super) const COMMANDS: &[Command] = &[
+    Command { name: "sacctmgr", describe: sacctmgr::describe, run: sacctmgr::run },
+    Command { name: "sshare", describe: sshare::describe, run: sshare::run },
+    Command { name: "sprio", describe: sprio::describe, run: sprio::run },
+    Command { name: "sreport", describe: sreport::describe, run: sreport::run },
+    Command { name: "usage", describe: usage::describe, run: usage::run },
+];
+
+fn ask<View: TryFrom<AccountsAnswer, Error = Failure>>(
+    client: &mut Client,
+    query: AccountsQuery,
+) -> Result<View, Failure> {
+    client.ask(query)?.try_into()
+}
+
+/// The names between the commas of an option's value.
+fn names(matches: &ArgMatches, option: &str) -> Vec<Name> {
+    matches.get_one::<String>(option).map(|list| words::names(list)).unwrap_or_default()
+}
+
+/// Users by name, though they may have been given by uid.
+fn user_names(matches: &ArgMatches, option: &str) -> Vec<Name> {
+    names(matches, option).into_iter().map(|name| name.parse().map_or(name, user_name)).collect()
+}
+
+fn user_name(uid: u32) -> Name {
+    let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
+    user.map_or_else(|| uid.to_string(), |user| user.name).into()
+}
+
+/// Options that Slurm's commands all have, and that change nothing here.
+fn inert_options() -> [Arg; 2] {
+    [
+        cli::flag("verbose", 'v', "Accepted, no effect").action(clap::ArgAction::Count),
+        cli::option("clusters", 'M', "NAME", "Accepted, no effect: there is one cluster").alias("cluster"),
+    ]
+}
+
+/// How far each row of a tree is indented: one more than its parent if that is shown, and otherwise not at all.
+#[derive(Default)]
+struct Indents(foldhash::HashMap<Name, usize>);
+
+impl Indents {
+    /// Rows must come depth first. `parent` is that of the key's account.
+    fn indent(&mut self, key: &crate::model::accounts::AssociationKey, parent: Option<&Name>) -> String {
+        let above = if key.user.is_some() { Some(&key.account) } else { parent };
+        let depth = above.and_then(|name| self.0.get(name)).map_or(0, |depth| depth + 1);
+        if key.user.is_none() {
+            self.0.insert(key.account.clone(), depth);
+        }
+        format!("{:depth$}{}", "", key.account)
+    }
+}

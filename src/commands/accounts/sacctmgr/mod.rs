@@ -1,0 +1,209 @@
+//! `sacctmgr`: shows and changes accounts, users, associations and QOS.
+
+mod columns;
+mod dump;
+mod grammar;
+mod load;
+mod settings;
+mod show;
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, stdin};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::{ask, words};
+use crate::commands::cli::{self, flag};
+use crate::commands::table::{self, Style};
+use crate::model::accounts::{AccountsEdit, Action};
+use crate::model::{Failure, FailureKind};
+use crate::protocol::accounts::{AccountsQuery, DirectoryView};
+use crate::protocol::client::Client;
+
+const SECONDS_TO_DECIDE: u16 = 30;
+
+const GRAMMAR: &str = "\
+Commands:
+  add account|user|qos|coordinator NAME[,NAME]... [KEY=VALUE]...
+  modify account|user|qos|cluster [where] [NAME] [KEY=VALUE]... set KEY=VALUE...
+  delete account|user|qos|coordinator [where] [NAME] [KEY=VALUE]...
+  show account|user|association|qos|cluster|tres [NAME] [KEY=VALUE]... [WithAssoc] [Tree] [Format=FIELDS]
+  dump CLUSTER [File=PATH]
+  load PATH [clean]
+
+A limit set to -1 is lifted. With no command, commands are read from standard input.";
+
+pub fn describe() -> clap::Command {
+    cli::command("sacctmgr", "Show and change accounts, users, QOS and their limits")
+        .args([
+            flag("immediate", 'i', "Make changes without asking"),
+            flag("readonly", 'r', "Refuse to make changes"),
+            flag("associations", 's', "Show users and accounts with their associations"),
+            flag("quiet", 'Q', "Accepted, no effect"),
+            flag("verbose", 'v', "Accepted, no effect").action(clap::ArgAction::Count),
+            clap::Arg::new("words")
+                .value_name("COMMAND")
+                .num_args(0..)
+                .action(clap::ArgAction::Append)
+                .help("What to do"),
+        ])
+        .args(Style::options())
+        .after_help(GRAMMAR)
+}
+
+struct Manager {
+    client: Client,
+    style: Style,
+    immediate: bool,
+    read_only: bool,
+    with_associations: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Verb {
+    Change(Action),
+    Show,
+    Dump,
+    Ping,
+    Help,
+    Version,
+    Quit,
+    /// Asks for work that a separate database would need.
+    Nothing,
+}
+
+const VERBS: &[(&str, Verb)] = &[
+    ("add", Verb::Change(Action::Add)),
+    ("create", Verb::Change(Action::Add)),
+    ("modify", Verb::Change(Action::Modify)),
+    ("update", Verb::Change(Action::Modify)),
+    ("delete", Verb::Change(Action::Delete)),
+    ("remove", Verb::Change(Action::Delete)),
+    ("show", Verb::Show),
+    ("list", Verb::Show),
+    ("load", Verb::Change(Action::Load)),
+    ("dump", Verb::Dump),
+    ("ping", Verb::Ping),
+    ("help", Verb::Help),
+    ("version", Verb::Version),
+    ("quit", Verb::Quit),
+    ("exit", Verb::Quit),
+    ("reconfigure", Verb::Nothing),
+    ("rollup", Verb::Nothing),
+];
+
+pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let matches = cli::parse(describe(), arguments)?;
+    let mut manager = Manager {
+        client: Client::default(),
+        style: Style::from_matches(&matches),
+        immediate: matches.get_flag("immediate"),
+        read_only: matches.get_flag("readonly"),
+        with_associations: matches.get_flag("associations"),
+    };
+    match matches.get_many::<String>("words") {
+        Some(words) => manager.obey(&words.cloned().collect::<Vec<_>>()),
+        None => manager.converse(),
+    }
+}
+
+impl Manager {
+    fn converse(&mut self) -> anyhow::Result<ExitCode> {
+        let mut status = ExitCode::SUCCESS;
+        loop {
+            if stdin().is_terminal() {
+                prompt("sacctmgr: ")?;
+            }
+            let mut line = String::new();
+            let is_over = stdin().read_line(&mut line)? == 0;
+            let words = shlex::split(line.trim()).context("a quote is left open");
+            let verb = words.iter().flatten().next().and_then(|word| words::lookup(VERBS.iter().copied(), word));
+            if is_over || matches!(verb, Some(Verb::Quit)) {
+                return Ok(status);
+            }
+            match words
+                .and_then(|words| self.obey(&words))
+                .unwrap_or_else(|error| crate::commands::report("sacctmgr", &error))
+            {
+                ExitCode::SUCCESS => {}
+                failure => status = failure,
+            }
+        }
+    }
+
+    fn obey(&mut self, words: &[String]) -> anyhow::Result<ExitCode> {
+        let Some((verb, words)) = words.split_first() else { return Ok(ExitCode::SUCCESS) };
+        match words::choose(VERBS, verb, "keyword")? {
+            Verb::Change(Action::Load) => return self.commit(load::edit(words)?),
+            Verb::Change(action) => {
+                return self.commit(AccountsEdit {
+                    changes: vec![grammar::change(action, words)?],
+                    ..AccountsEdit::default()
+                });
+            }
+            Verb::Show => {
+                show::print(&grammar::listing(words, self.with_associations)?, &self.directory()?, self.style.clone())?
+            }
+            Verb::Dump => dump::write(words, &self.directory()?)?,
+            Verb::Ping => table::print(&format!("slurmdbd(primary) at {} is UP\n", self.directory()?.controller.0))?,
+            Verb::Help => table::print(&describe().render_help().to_string())?,
+            Verb::Version => table::print(&format!("slurm {}\n", cli::SLURM_VERSION))?,
+            Verb::Quit | Verb::Nothing => {}
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn directory(&mut self) -> Result<DirectoryView, Failure> {
+        ask(&mut self.client, AccountsQuery::Directory)
+    }
+
+    fn commit(&mut self, edit: AccountsEdit) -> anyhow::Result<ExitCode> {
+        if self.read_only {
+            bail!("Can't run this command in readonly mode.");
+        }
+        let print = |lines: Vec<&str>| {
+            table::print_rows(String::new(), lines, |text, line| text.extend([&*cli::printable(line), "\n"]))
+        };
+        match self.client.list(AccountsEdit { dry_run: !self.immediate, ..edit.clone() }) {
+            Ok(lines) => print(lines.iter().map(String::as_str).collect())?,
+            Err(Failure { kind: FailureKind::AlreadyDone, detail }) => {
+                print(detail.lines().collect())?;
+                return Ok(ExitCode::FAILURE);
+            }
+            Err(failure) => return Err(failure.into()),
+        }
+        if self.immediate {
+            return Ok(ExitCode::SUCCESS);
+        }
+        match confirm()? {
+            Some(true) => drop(self.client.list(edit)?),
+            Some(false) => table::print(" Changes Discarded\n")?,
+            None => {
+                return Err(FailureKind::Other("no answer came, so nothing was changed".into())
+                    .because("-i does not ask")
+                    .into());
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn prompt(text: &str) -> std::io::Result<()> {
+    table::print(text)?;
+    std::io::Write::flush(&mut std::io::stdout())
+}
+
+/// `None` if the input ends, or if nobody at the terminal answers in time.
+fn confirm() -> anyhow::Result<Option<bool>> {
+    prompt(&format!("Would you like to commit changes? (You have {SECONDS_TO_DECIDE} seconds to decide)\n(N/y): "))?;
+    let (input, mut answer) = (stdin(), String::new());
+    if !input.is_terminal() {
+        table::print("\n")?;
+    } else if poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], SECONDS_TO_DECIDE * 1000)? == 0 {
+        return Ok(None);
+    }
+    Ok((input.read_line(&mut answer)? > 0).then(|| answer.trim_start().starts_with(['y', 'Y'])))
+}

@@ -1,0 +1,171 @@
+//! `sacctmgr show`: which rows, under which columns.
+
+use foldhash::HashMap;
+
+use super::columns::{self, Row};
+use super::grammar::{Listing, Subject, Switch};
+use crate::commands::accounts::Indents;
+use crate::commands::table::{self, Report, Style};
+use crate::model::Name;
+use crate::model::accounts::*;
+use crate::protocol::accounts::DirectoryView;
+
+const ASSOCIATION: &str = "Share,Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,MaxJobs,MaxTRES,MaxTRESPerNode,\
+    MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins";
+const WITH_ACCOUNT: &str = "Cluster,ParentName,User,Share,Priority,GrpJobs,GrpNodes,GrpCPUs,GrpMem,GrpSubmit,GrpWall,\
+    GrpCPUMins,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
+const WITH_USER: &str =
+    "Cluster,Account,Partition,Share,Priority,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
+const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags%40,UsageThres,UsageFactor,GrpTRES,\
+    GrpTRESMins,GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,\
+    MaxSubmitPU,MaxTRESPA,MaxTRESRunMinsPA,MaxTRESRunMinsPU,MaxJobsPA,MaxSubmitPA,MinTRES";
+const CLUSTER: &str = "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS";
+
+/// Slurm numbers the resources that a site adds from here.
+const FIRST_ADDED_TRES: usize = 1001;
+
+pub fn print(listing: &Listing, view: &DirectoryView, style: Style) -> anyhow::Result<()> {
+    let branches = branches(listing, &view.directory);
+    let rows = match listing.subject {
+        Subject::RunawayJobs => {
+            return Ok(table::print(&format!("Runaway Jobs: No runaway jobs found on cluster {}\n", view.cluster))?);
+        }
+        _ if !listing.selection.clusters.iter().any(|name| name.eq_ignore_ascii_case(&view.cluster))
+            && !listing.selection.clusters.is_empty() =>
+        {
+            Vec::new()
+        }
+        Subject::Entity(Entity::Account) => accounts(listing, view, &branches),
+        Subject::Entity(Entity::User | Entity::Coordinator) => users(listing, view, &branches),
+        Subject::Entity(Entity::Qos) => qos(listing, view),
+        Subject::Entity(Entity::Cluster) => vec![Row { branch: branches.first(), ..Row::blank(view) }],
+        Subject::Association => associations(listing, view, &branches),
+        Subject::Tres => resources(view),
+        Subject::Absent(_) => Vec::new(),
+    };
+    let format = if listing.format.is_empty() { default_format(listing) } else { listing.format.join(",") };
+    Ok(Report::new(&columns::fields(listing.has(Switch::Tree)), &format, style)?.print(rows)?)
+}
+
+fn default_format(listing: &Listing) -> String {
+    let when = |is_wanted: bool, columns: &'static str| if is_wanted { columns } else { "" };
+    let (with_associations, coordinators) =
+        (listing.has(Switch::WithAssoc), when(listing.has(Switch::WithCoord), "Coordinators"));
+    let with_limits = !listing.has(Switch::WithoutLimits);
+    match listing.subject {
+        Subject::Entity(Entity::Account) => {
+            format!("Account,Description,Org,{},{coordinators}", when(with_associations, WITH_ACCOUNT))
+        }
+        Subject::Entity(Entity::User) => {
+            format!("User,DefaultAccount,Admin,{},{coordinators}", when(with_associations, WITH_USER))
+        }
+        Subject::Entity(Entity::Coordinator) => "User,Coordinators".into(),
+        Subject::Entity(Entity::Qos) => QOS.into(),
+        Subject::Entity(Entity::Cluster) => CLUSTER.into(),
+        Subject::Association => format!("Cluster,Account,User,Partition,{}", when(with_limits, ASSOCIATION)),
+        Subject::Tres => "Type,Name%15,ID".into(),
+        Subject::Absent(columns) => columns.into(),
+        Subject::RunawayJobs => String::new(),
+    }
+}
+
+/// The associations that the listing selects, with as much inherited as it asks for.
+fn branches(listing: &Listing, directory: &Directory) -> Vec<Branch> {
+    let wanted = &listing.selection;
+    let is_selected = |Branch { key, rules, .. }: &Branch| {
+        let mut accounts = directory.lineage(&key.account).map(|(name, _)| name);
+        let account = accounts.find(|name| listing.has(Switch::WithSubAccounts) && wanted.accounts.contains(name));
+        let parent = directory.lineage(&key.account).nth(1).filter(|_| key.user.is_none());
+        let default = key.user.as_ref().and_then(|user| directory.users.get(user)?.default_account.as_ref());
+        wanted.admits_key(&AssociationKey { account: account.unwrap_or(&key.account).clone(), ..key.clone() })
+            && admits(&wanted.ids, &rules.id)
+            && (listing.subject != Subject::Association
+                || admits(&wanted.parents, &parent.map(|(name, _)| name.clone()).unwrap_or_default()))
+            && (wanted.qos.is_empty() || wanted.qos.iter().any(|name| rules.qos.granted().contains(name)))
+            && (!listing.has(Switch::OnlyDefaults) || default == Some(&key.account))
+    };
+    let mut branches: Vec<_> = directory.branches().into_iter().filter(is_selected).collect();
+    for branch in &mut branches {
+        match directory.associations.get(&branch.key) {
+            Some(own) if listing.has(Switch::WithoutParentLimits) => branch.rules = own.clone(),
+            Some(own) if listing.has(Switch::WithRawQos) && own.qos != QosChoice::default() => {
+                branch.rules.qos = own.qos.clone()
+            }
+            _ => {}
+        }
+    }
+    branches
+}
+
+fn associations<'a>(listing: &Listing, view: &'a DirectoryView, branches: &'a [Branch]) -> Vec<Row<'a>> {
+    let mut indents = Indents::default();
+    let row = |branch: &'a Branch| {
+        let parent = view.directory.accounts.get(&branch.key.account).and_then(|account| account.parent.as_ref());
+        let indented = listing.has(Switch::Tree).then(|| indents.indent(&branch.key, parent));
+        Row { indented, ..Row::blank(view).with(branch) }
+    };
+    branches.iter().map(row).collect()
+}
+
+fn grouped<'a>(branches: &'a [Branch], key: impl Fn(&Branch) -> Option<&Name>) -> HashMap<&'a Name, Vec<&'a Branch>> {
+    let mut groups = HashMap::<_, Vec<_>>::default();
+    for (name, branch) in branches.iter().filter_map(|branch| Some((key(branch)?, branch))) {
+        groups.entry(name).or_default().push(branch);
+    }
+    groups
+}
+
+/// The row itself, or with `WithAssoc` one for each of its associations.
+fn spread<'a>(listing: &Listing, row: Row<'a>, branches: Option<&Vec<&'a Branch>>) -> Vec<Row<'a>> {
+    match branches.filter(|_| listing.has(Switch::WithAssoc)) {
+        Some(branches) => branches.iter().map(|branch| row.clone().with(branch)).collect(),
+        None => vec![row],
+    }
+}
+
+fn accounts<'a>(listing: &Listing, view: &'a DirectoryView, branches: &'a [Branch]) -> Vec<Row<'a>> {
+    let (directory, groups) = (&view.directory, grouped(branches, |branch| Some(&branch.key.account)));
+    let chosen = directory.accounts.iter().filter(|(name, account)| listing.selection.admits_account(name, account));
+    let rows = chosen.flat_map(|(name, _)| {
+        let coordinators: std::collections::BTreeSet<_> =
+            directory.lineage(name).flat_map(|(_, each)| &each.coordinators).collect();
+        spread(
+            listing,
+            Row { account: Some(name), coordinators: join(coordinators), ..Row::blank(view) },
+            groups.get(name),
+        )
+    });
+    rows.collect()
+}
+
+fn users<'a>(listing: &Listing, view: &'a DirectoryView, branches: &'a [Branch]) -> Vec<Row<'a>> {
+    let (directory, groups) = (&view.directory, grouped(branches, |branch| branch.key.user.as_ref()));
+    let mut coordinated = HashMap::<&Name, std::collections::BTreeSet<&Name>>::default();
+    for account in directory.accounts.keys() {
+        for user in directory.lineage(account).flat_map(|(_, each)| &each.coordinators) {
+            coordinated.entry(user).or_default().insert(account);
+        }
+    }
+    let chosen = directory.users.iter().filter(|(name, person)| {
+        listing.selection.admits_user(name, person)
+            && groups.contains_key(name)
+            && (listing.subject == Subject::Entity(Entity::User) || coordinated.contains_key(name))
+    });
+    let rows = chosen.flat_map(|(name, _)| {
+        let coordinators = join(coordinated.get(name).into_iter().flatten());
+        spread(listing, Row { user: Some(name), coordinators, ..Row::blank(view) }, groups.get(name))
+    });
+    rows.collect()
+}
+
+fn qos<'a>(listing: &Listing, view: &'a DirectoryView) -> Vec<Row<'a>> {
+    let mut chosen: Vec<_> =
+        view.directory.qos.iter().filter(|(name, qos)| listing.selection.admits_qos(name, qos)).collect();
+    chosen.sort_by_key(|(_, qos)| qos.id);
+    chosen.into_iter().map(|qos| Row { qos: Some(qos), ..Row::blank(view) }).collect()
+}
+
+fn resources(view: &DirectoryView) -> Vec<Row<'_>> {
+    let ids = (1..=BUILT_IN_RESOURCES.len()).chain(FIRST_ADDED_TRES..);
+    view.resources.iter().zip(ids).map(|tres| Row { tres: Some(tres), ..Row::blank(view) }).collect()
+}

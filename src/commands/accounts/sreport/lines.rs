@@ -1,0 +1,157 @@
+//! From jobs to the lines of a report.
+
+use std::collections::BTreeMap;
+
+use super::request::{Kind, Request};
+use crate::commands::accounts::Indents;
+use crate::model::accounts::{AssociationKey, Directory, ROOT, admits};
+use crate::model::{Job, Name, Timestamp, Tres};
+use crate::protocol::accounts::DirectoryView;
+
+/// Resource-seconds, for each resource of the request.
+type Figures = Vec<f64>;
+
+pub struct Books<'a> {
+    request: &'a Request,
+    /// The end of the period, or the present if that is sooner.
+    until: Timestamp,
+    /// By account, and then by user.
+    used: BTreeMap<Name, BTreeMap<Name, Figures>>,
+    /// What eligible jobs waited for.
+    wanted_cpu_seconds: f64,
+}
+
+#[derive(Clone, Default)]
+pub struct Line {
+    pub cluster: Name,
+    pub account: String,
+    pub user: Name,
+    pub resource: Name,
+    pub count: u64,
+    pub used: f64,
+    /// Idle while jobs waited.
+    pub planned: f64,
+    /// All that the cluster offered.
+    pub reported: f64,
+}
+
+/// An account as it is shown, a user or nobody, and their figures.
+type Entry = (String, Name, Figures);
+
+fn add(sum: &mut Figures, more: &[f64]) {
+    sum.resize(more.len(), 0.0);
+    sum.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+}
+
+impl<'a> Books<'a> {
+    pub fn new(request: &'a Request, now: Timestamp) -> Self {
+        Self { request, until: request.end.min(now), used: BTreeMap::new(), wanted_cpu_seconds: 0.0 }
+    }
+
+    pub fn enter(&mut self, job: &Job) {
+        let overlap =
+            |from: Timestamp, to: Timestamp| (to.min(self.until) - from.max(self.request.start)).max(0) as f64;
+        let ended = job.verdict().map_or(self.until, |(at, _)| at);
+        let waited = job.eligible.map_or(0.0, |since| overlap(since, job.run().map_or(ended, |run| run.started)));
+        self.wanted_cpu_seconds += waited * job.terms.requested.cpus as f64 * job.count() as f64;
+        let Some(run) = job.run() else { return };
+        // The record does not say when the job was suspended, so that time is spread over its run.
+        let seconds = overlap(run.started, ended) * run.elapsed(ended) as f64 / (ended - run.started).max(1) as f64;
+        let figures: Figures =
+            self.request.resources.iter().map(|resource| run.tres.get(resource) as f64 * seconds).collect();
+        if seconds > 0.0 {
+            let account = job.terms.account.clone().unwrap_or(ROOT.into());
+            add(self.used.entry(account).or_default().entry(job.owner.name.clone()).or_default(), &figures);
+        }
+    }
+
+    pub fn lines(&self, view: &DirectoryView, nodes: &[Tres]) -> Vec<Line> {
+        let entries = match self.request.kind {
+            Kind::Utilization => self.whole(),
+            Kind::AccountByUser => self.tree(&view.directory),
+            Kind::UserByAccount | Kind::TopUsers => self.ranking(&view.directory),
+        };
+        let seconds = (self.until - self.request.start).max(0) as f64;
+        let blank = |resource: &Name| {
+            let count = nodes.iter().fold(0, |sum, node| node.get(resource).saturating_add(sum));
+            Line {
+                cluster: view.cluster.clone(),
+                resource: resource.clone(),
+                count,
+                reported: count as f64 * seconds,
+                ..Line::default()
+            }
+        };
+        let blanks: Vec<_> = self.request.resources.iter().map(blank).collect();
+        let mut lines = Vec::new();
+        for (account, user, figures) in entries {
+            for (blank, used) in blanks.iter().zip(figures) {
+                let wanted = if blank.resource == "cpu" { self.wanted_cpu_seconds } else { 0.0 };
+                let planned = wanted.min(blank.reported - used).max(0.0);
+                lines.push(Line { account: account.clone(), user: user.clone(), used, planned, ..blank.clone() });
+            }
+        }
+        lines
+    }
+
+    fn whole(&self) -> Vec<Entry> {
+        let mut sum = Figures::new();
+        self.used.values().flat_map(BTreeMap::values).for_each(|figures| add(&mut sum, figures));
+        vec![(String::new(), Name::default(), sum)]
+    }
+
+    fn is_wanted(&self, directory: &Directory, account: &str) -> bool {
+        let wanted = &self.request.accounts;
+        wanted.is_empty() || wanted.iter().any(|ancestor| directory.is_within(account, ancestor))
+    }
+
+    /// Accounts that no longer exist come last, directly beneath the root.
+    fn tree(&self, directory: &Directory) -> Vec<Entry> {
+        let mut sums = BTreeMap::<&str, Figures>::new();
+        for (account, users) in &self.used {
+            let above = directory.lineage(account).skip(1).map(|(name, _)| name.as_str());
+            let root = (!directory.accounts.contains_key(account)).then_some(ROOT);
+            for name in above.chain(root).chain([account.as_str()]) {
+                users.values().for_each(|figures| add(sums.entry(name).or_default(), figures));
+            }
+        }
+        let known = directory
+            .branches()
+            .into_iter()
+            .filter(|branch| branch.key.user.is_none())
+            .map(|branch| branch.key.account);
+        let gone = self.used.keys().filter(|name| !directory.accounts.contains_key(*name)).cloned();
+        let (mut entries, mut indents) = (Vec::new(), Indents::default());
+        for account in known.chain(gone).filter(|account| self.is_wanted(directory, account)) {
+            let parent = directory.accounts.get(&account).map_or(Some(ROOT.into()), |known| known.parent.clone());
+            let own = sums.get(account.as_str()).filter(|_| self.request.users.is_empty()).map(|sum| (None, sum));
+            let users =
+                self.used.get(&account).into_iter().flatten().filter(|(user, _)| admits(&self.request.users, user));
+            for (user, figures) in own.into_iter().chain(users.map(|(user, figures)| (Some(user.clone()), figures))) {
+                let key = AssociationKey { account: account.clone(), user, partition: None };
+                let shown = if self.request.tree { indents.indent(&key, parent.as_ref()) } else { account.to_string() };
+                entries.push((shown, key.user.unwrap_or_default(), figures.clone()));
+            }
+        }
+        entries
+    }
+
+    fn ranking(&self, directory: &Directory) -> Vec<Entry> {
+        let mut grouped = BTreeMap::<_, (Vec<&str>, Figures)>::new();
+        for (account, users) in self.used.iter().filter(|(account, _)| self.is_wanted(directory, account)) {
+            for (user, figures) in users.iter().filter(|(user, _)| admits(&self.request.users, user)) {
+                let (accounts, sum) = grouped.entry((user, (!self.request.group).then_some(account))).or_default();
+                accounts.push(account);
+                add(sum, figures);
+            }
+        }
+        let mut entries: Vec<Entry> =
+            grouped.into_iter().map(|((user, _), (accounts, sum))| (accounts.join(", "), user.clone(), sum)).collect();
+        let first = |(.., figures): &Entry| figures.first().copied().unwrap_or(0.0);
+        entries.sort_by(|a, b| first(b).total_cmp(&first(a)));
+        if self.request.kind == Kind::TopUsers {
+            entries.truncate(self.request.top_count);
+        }
+        entries
+    }
+}

@@ -1,0 +1,98 @@
+//! A report's title and columns.
+
+use super::lines::Line;
+use super::request::{Kind, Request, Unit};
+use crate::commands::table::{self, Cell, Field, Report, Style};
+use crate::model::text::moment;
+
+pub fn print(request: &Request, lines: &[Line], style: Style) -> anyhow::Result<()> {
+    let title = if style.no_header { String::new() } else { title(request) };
+    let fields = fields(request, lines);
+    let format = if request.format.is_empty() { default_format(request) } else { request.format.join(",") };
+    let report = Report::new(&fields, &format, style)?;
+    table::print(&title)?;
+    Ok(report.print(lines.iter().map(|line| Row { line, unit: request.unit }))?)
+}
+
+fn title(request: &Request) -> String {
+    let name = match request.kind {
+        Kind::Utilization => "Cluster Utilization".into(),
+        Kind::AccountByUser => "Cluster/Account/User Utilization".into(),
+        Kind::UserByAccount => "Cluster/User/Account Utilization".into(),
+        Kind::TopUsers => format!("Top {} Users", request.top_count),
+    };
+    let length = if request.kind == Kind::Utilization {
+        String::new()
+    } else {
+        format!(" ({} secs)", request.end - request.start)
+    };
+    let what = if request.names_resources { "TRES" } else { "CPU" };
+    let unit = match request.unit {
+        Unit { time: None, .. } => "Percentage of Total".into(),
+        Unit { time: Some((time, _)), percent: true } => format!("{what} {time}/Percentage of Total"),
+        Unit { time: Some((time, _)), percent: false } => format!("{what} {time}"),
+    };
+    let (rule, from, to) = ("-".repeat(80), moment::iso(request.start), moment::iso(request.end - 1));
+    format!("{rule}\n{name} {from} - {to}{length}\nUsage reported in {unit}\n{rule}\n")
+}
+
+fn default_format(request: &Request) -> String {
+    let (resource, energy) = if request.names_resources { ("TresName", "") } else { ("", "Energy") };
+    match request.kind {
+        // Slurm 24.11 prints `Planned` twice, and programs count columns.
+        Kind::Utilization => format!("Cluster,{resource},Allocated,Down,Planned,Idle,Planned,Reported"),
+        Kind::AccountByUser => format!("Cluster,Accounts,Login,Proper,{resource},Used,{energy}"),
+        Kind::UserByAccount | Kind::TopUsers => format!("Cluster,Login,Proper,Accounts,{resource},Used,{energy}"),
+    }
+}
+
+struct Row<'a> {
+    line: &'a Line,
+    unit: Unit,
+}
+
+fn idle(line: &Line) -> f64 {
+    (line.reported - line.used - line.planned).max(0.0)
+}
+
+fn fields<'a>(request: &Request, lines: &[Line]) -> Vec<Field<Row<'a>>> {
+    // A column of time is as wide as its greatest figure is in seconds.
+    let wide = |figure: fn(&Line) -> f64| {
+        let digits = format!("{:.0}", lines.iter().map(figure).fold(0.0, f64::max)).len().clamp(8, 20) as i16;
+        if request.unit.percent && request.unit.time.is_some() { digits + 9 } else { digits }
+    };
+    let new = Field::<Row<'a>>::new;
+    vec![
+        new("Accounts", |row| (&row.line.account).into()).header("Account").width(if request.tree { -20 } else { 15 }),
+        new("Allocated", |row| row.time(row.line.used)).width(wide(|line| line.used)),
+        new("Cluster", |row| (&row.line.cluster).into()).width(9),
+        new("Down", |row| row.time(0.0)).width(wide(|_| 0.0)),
+        new("Energy", |row| row.time(0.0)).width(wide(|_| 0.0)),
+        new("Idle", |row| row.time(idle(row.line))).width(wide(idle)),
+        new("Login", |row| (&row.line.user).into()).width(9),
+        new("Overcommitted", |row| row.time((row.line.used - row.line.reported).max(0.0))).header("Over Comm").width(9),
+        new("Planned", |row| row.time(row.line.planned)).aliases(&["Reserved"]).width(wide(|line| line.planned)),
+        new("PlannedDown", |row| row.time(0.0)).header("PLND Down").width(wide(|_| 0.0)),
+        new("Proper", |row| proper_name(&row.line.user).into()).header("Proper Name").width(15),
+        new("Reported", |row| row.time(row.line.reported)).width(wide(|line| line.reported)),
+        new("TresCount", |row| row.line.count.into()).aliases(&["CPUCount", "Count"]).header("TRES Count"),
+        new("TresName", |row| (&row.line.resource).into()).header("TRES Name").width(14),
+        new("Used", |row| row.time(row.line.used)).width(wide(|line| line.used)),
+    ]
+}
+
+impl Row<'_> {
+    fn time(&self, seconds: f64) -> Cell<'static> {
+        let percent = if self.line.reported > 0.0 { 100.0 * seconds / self.line.reported } else { 0.0 };
+        match self.unit {
+            Unit { time: None, .. } => format!("{percent:.2}%").into(),
+            Unit { time: Some((_, length)), percent: true } => format!("{:.0}({percent:.2}%)", seconds / length).into(),
+            Unit { time: Some((_, length)), percent: false } => Cell::Real(seconds / length, 0),
+        }
+    }
+}
+
+fn proper_name(user: &str) -> Option<String> {
+    let entry = nix::unistd::User::from_name(user).ok()??;
+    entry.gecos.to_string_lossy().split(',').next().map(String::from)
+}

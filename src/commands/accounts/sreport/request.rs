@@ -1,0 +1,126 @@
+//! What an `sreport` command line asks for.
+
+use anyhow::{Context, bail};
+use clap::ArgMatches;
+use jiff::tz::TimeZone;
+
+use crate::commands::accounts::words::{self, Pair};
+use crate::model::text::moment;
+use crate::model::{Name, Seconds, Timestamp};
+use crate::protocol::accounts::DirectoryView;
+
+const HOUR: Seconds = 3600;
+
+pub struct Request {
+    pub kind: Kind,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub unit: Unit,
+    pub resources: Vec<Name>,
+    /// The resources were chosen, and so get a column of their own.
+    pub names_resources: bool,
+    pub accounts: Vec<Name>,
+    pub users: Vec<Name>,
+    pub format: Vec<String>,
+    pub tree: bool,
+    pub group: bool,
+    pub top_count: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Utilization,
+    AccountByUser,
+    UserByAccount,
+    TopUsers,
+}
+
+#[derive(Clone, Copy)]
+pub struct Unit {
+    /// Its name and its length. `None` for percent alone.
+    pub time: Option<(&'static str, f64)>,
+    pub percent: bool,
+}
+
+const CLUSTER_REPORTS: &[(&str, Kind)] = &[
+    ("AccountUtilizationByUser", Kind::AccountByUser),
+    ("Utilization", Kind::Utilization),
+    ("UserUtilizationByAccount", Kind::UserByAccount),
+];
+const FAMILIES: &[(&str, &[(&str, Kind)])] = &[("cluster", CLUSTER_REPORTS), ("user", &[("TopUsage", Kind::TopUsers)])];
+
+const UNITS: &[(&str, Unit)] = &[
+    ("Seconds", Unit { time: Some(("Seconds", 1.0)), percent: false }),
+    ("Minutes", Unit { time: Some(("Minutes", 60.0)), percent: false }),
+    ("Hours", Unit { time: Some(("Hours", 3600.0)), percent: false }),
+    ("Percent", Unit { time: None, percent: true }),
+    ("SecPer", Unit { time: Some(("Seconds", 1.0)), percent: true }),
+    ("MinPer", Unit { time: Some(("Minutes", 60.0)), percent: true }),
+    ("HourPer", Unit { time: Some(("Hours", 3600.0)), percent: true }),
+];
+
+type Apply = fn(&mut Request, &str, Timestamp) -> anyhow::Result<()>;
+
+const OPTIONS: &[(&str, Apply)] = &[
+    ("Start", |request, value, now| Ok(request.start = moment::parse_past(value, now)?)),
+    ("End", |request, value, now| Ok(request.end = moment::parse_past(value, now)?)),
+    ("Accounts", |request, value, _| Ok(request.accounts.extend(words::lower_names(value)))),
+    ("Users", |request, value, _| Ok(request.users.extend(words::names(value)))),
+    ("Format", |request, value, _| Ok(request.format.extend(value.split(',').map(String::from)))),
+    ("TopCount", |request, value, _| Ok(request.top_count = value.parse().context("TopCount is a whole number")?)),
+    ("Clusters", |_, _, _| Ok(())),
+];
+
+impl Request {
+    pub fn parse(matches: &ArgMatches, now: Timestamp) -> anyhow::Result<Self> {
+        let mut words = matches.get_many::<String>("words").into_iter().flatten().map(String::as_str);
+        let family = words::choose(FAMILIES, words.next().unwrap_or_default(), "kind of report")?;
+        let kind = words::choose(family, words.next().unwrap_or_default(), "report")?;
+        let resources = matches.get_one::<String>("tres").cloned().or_else(|| std::env::var("SREPORT_TRES").ok());
+        let today = moment::parse_past("00:00", now)?;
+        let mut request = Self {
+            kind,
+            start: moment::parse_past("00:00", today - 1)?,
+            end: today,
+            unit: words::choose(UNITS, matches.get_one::<String>("time").map_or("Minutes", String::as_str), "unit")?,
+            names_resources: resources.is_some(),
+            resources: words::lower_names(resources.as_deref().unwrap_or("cpu")),
+            accounts: Vec::new(),
+            users: Vec::new(),
+            format: Vec::new(),
+            tree: false,
+            group: false,
+            top_count: 10,
+        };
+        for word in words {
+            match (Pair::of(word), words::lookup([("Tree", true), ("Group", false)], word)) {
+                (Some(pair), _) => words::choose(OPTIONS, pair.key, "option")?(&mut request, pair.value, now)?,
+                (None, Some(true)) => request.tree = true,
+                (None, Some(false)) => request.group = true,
+                (None, None) if word.eq_ignore_ascii_case("all_clusters") => {}
+                (None, None) => bail!("Unknown condition: {word}"),
+            }
+        }
+        request.start = start_of_hour(request.start);
+        request.end = start_of_hour(request.end + (HOUR - 1)).max(request.start + HOUR);
+        Ok(request)
+    }
+
+    /// Spells out `ALL`, and refuses what the cluster does not track.
+    pub fn settle_resources(&mut self, view: &DirectoryView) -> anyhow::Result<()> {
+        if self.resources == ["all"] {
+            self.resources = view.resources.iter().filter(|name| *name != "node").cloned().collect();
+        }
+        match self.resources.iter().find(|name| !view.resources.contains(name)) {
+            Some(name) => bail!("no TRES known by type {name}; the choices are: {}", view.resources.join(", ")),
+            None if self.resources.is_empty() => bail!("-T names no resource"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// By the local clock, which in some zones is not a whole number of hours from UTC.
+fn start_of_hour(at: Timestamp) -> Timestamp {
+    let local = jiff::Timestamp::from_second(at.0).map(|at| TimeZone::system().to_datetime(at));
+    local.map_or(at, |local| at - (i64::from(local.minute()) * 60 + i64::from(local.second())))
+}

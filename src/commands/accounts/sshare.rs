@@ -1,0 +1,112 @@
+//! `sshare`: each association's shares, usage and fair-share factor.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use super::{Indents, ask, inert_options, names, user_name, user_names};
+use crate::commands::cli::{self, flag, option};
+use crate::commands::table::{self, Cell, Field, Report, Style};
+use crate::model::accounts::{Amounts, Share, admits, join};
+use crate::protocol::accounts::{AccountsQuery, ShareRow, SharesView};
+use crate::protocol::client::Client;
+
+pub fn describe() -> clap::Command {
+    cli::command("sshare", "Show the shares, usage and fair-share factors of accounts and users")
+        .args([
+            option("accounts", 'A', "LIST", "Only these accounts"),
+            flag("all", 'a', "Every user, not only yourself"),
+            option("users", 'u', "LIST", "These users instead of yourself"),
+            flag("Users", 'U', "Only users, without the accounts above them"),
+            flag("long", 'l', "More columns"),
+            flag("partition", 'm', "Show the partition of each association"),
+            option("format", 'o', "FIELDS", "The columns, each as NAME or NAME%WIDTH"),
+            flag("helpformat", 'e', "List the fields"),
+        ])
+        .args(Style::options())
+        .args(inert_options())
+}
+
+pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let matches = cli::parse(describe(), arguments)?;
+    if matches.get_flag("helpformat") {
+        let mut names: Vec<_> = Row::FIELDS.iter().map(|field| field.name).collect();
+        names.sort_unstable();
+        table::print(&table::in_columns(names, 18, 4))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let view: SharesView = ask(&mut Client::default(), AccountsQuery::Shares)?;
+    let format = matches.get_one::<String>("format").cloned();
+    let format = format
+        .unwrap_or_else(|| default_format(matches.get_flag("long"), matches.get_flag("partition"), view.fair_tree));
+    let accounts: Vec<_> = names(&matches, "accounts").iter().map(|name| name.to_lowercase().into()).collect();
+    let mut users = user_names(&matches, "users");
+    if users.is_empty() && !matches.get_flag("all") {
+        users.push(user_name(nix::unistd::getuid().as_raw()));
+    }
+    let is_shown = |row: &&ShareRow| {
+        admits(&accounts, &row.key.account)
+            && row.key.user.as_ref().map_or(!matches.get_flag("Users"), |user| admits(&users, user))
+    };
+    let mut indents = Indents::default();
+    let rows = view.rows.iter().filter(is_shown);
+    let rows = rows.map(|own| Row { view: &view, own, account: indents.indent(&own.key, own.parent.as_ref()) });
+    Report::new(Row::FIELDS, &format, Style::from_matches(&matches))?.print(rows)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn default_format(long: bool, partition: bool, fair_tree: bool) -> String {
+    let columns = [
+        ("Account,User", true),
+        ("Partition", partition),
+        ("RawShares,NormShares,RawUsage", true),
+        ("NormUsage", long),
+        ("EffectvUsage,FairShare", true),
+        ("LevelFS", long && fair_tree),
+        ("GrpTRESMins,TRESRunMins", long),
+    ];
+    join(columns.into_iter().filter_map(|(names, is_shown)| is_shown.then_some(names)))
+}
+
+struct Row<'a> {
+    view: &'a SharesView,
+    own: &'a ShareRow,
+    /// Indented.
+    account: String,
+}
+
+fn fraction<'a>(value: impl Into<Option<f64>>) -> Cell<'a> {
+    value.into().map_or(Cell::BLANK, |value| Cell::Real(value, 6))
+}
+
+impl<'a> Row<'a> {
+    const FIELDS: &'a [Field<Self>] = &[
+        Field::new("Account", |row: &Self| (&row.account).into()).width(-20),
+        Field::new("Cluster", |row| (&row.view.cluster).into()),
+        Field::new("EffectvUsage", |row: &Self| fraction(row.own.standing.effective_usage)).width(13),
+        Field::new("FairShare", |row| fraction(row.own.standing.factor)),
+        Field::new("GrpTRESMins", Self::budget).width(30),
+        Field::new("GrpTRESRaw", |row: &Self| row.minutes(&row.own.used)).width(30),
+        Field::new("ID", |row: &Self| row.own.id.into()).width(6),
+        Field::new("LevelFS", |row| fraction(row.own.standing.level.filter(|_| row.own.share != Share::Parent))),
+        Field::new("NormShares", |row: &Self| fraction(row.own.standing.norm_shares)).width(11),
+        Field::new("NormUsage", |row: &Self| fraction(row.below_root(row.own.standing.norm_usage))).width(11),
+        Field::new("Partition", |row: &Self| row.own.key.partition.as_ref().into()).width(12),
+        Field::new("RawShares", |row| row.below_root(row.own.share.to_string()).into()),
+        Field::new("RawUsage", |row: &Self| (row.own.standing.usage as u64).into()).width(11),
+        Field::new("TRESRunMins", |row: &Self| row.minutes(&row.own.promised)).width(30),
+        Field::new("User", |row| row.own.key.user.as_ref().into()),
+    ];
+
+    fn below_root<T>(&self, value: T) -> Option<T> {
+        (self.own.parent.is_some() || self.own.key.user.is_some()).then_some(value)
+    }
+
+    fn budget(&self) -> Cell<'_> {
+        join(self.own.budget.iter().map(|(resource, minutes)| format!("{resource}={minutes}"))).into()
+    }
+
+    fn minutes(&self, amounts: &Amounts) -> Cell<'_> {
+        let resources = self.view.resources.iter();
+        join(resources.map(|resource| format!("{resource}={}", (amounts.get(resource).counted / 60.0) as u64))).into()
+    }
+}
