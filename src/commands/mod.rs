@@ -23,6 +23,14 @@ struct Command {
     run: fn(Vec<OsString>) -> anyhow::Result<ExitCode>,
 }
 
+/// An error that Slurm prints without the command's name before it.
+#[derive(Debug, thiserror::Error)]
+#[error("{line}")]
+struct Verbatim {
+    line: String,
+    hint: String,
+}
+
 fn commands() -> impl Iterator<Item = &'static Command> {
     [submit::COMMANDS, run::COMMANDS, inspect::COMMANDS, accounts::COMMANDS, operate::COMMANDS].into_iter().flatten()
 }
@@ -49,6 +57,11 @@ fn report(command: &str, error: &anyhow::Error) -> ExitCode {
     // The reader has what it wanted, as with `squeue | head`.
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
+    }
+    if let Some(Verbatim { line, hint }) = error.downcast_ref() {
+        line.lines().for_each(cli::say);
+        cli::hint(command, hint);
+        return ExitCode::FAILURE;
     }
     cli::error(command, format_args!("{error:#}"));
     if let Some(failure) = error.downcast_ref::<Failure>() {

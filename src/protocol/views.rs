@@ -1,10 +1,15 @@
 //! What queries are answered with: records, and what the controller works out about them.
 
+mod job;
+mod node_state;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::*;
+pub use job::*;
+pub use node_state::*;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobView {

@@ -55,7 +55,7 @@ pub fn option() -> clap::Arg {
 }
 
 /// Every field of the row that has a place in JSON.
-pub fn object<R>(fields: &[Field<R>], row: &R) -> Value {
+pub fn object<'t, R: 't>(fields: impl IntoIterator<Item = &'t Field<R>>, row: &R) -> Value {
     let mut object = Value::Object(Map::new());
     for field in fields {
         if let Some((path, shape)) = field.json {
@@ -68,6 +68,12 @@ pub fn object<R>(fields: &[Field<R>], row: &R) -> Value {
 /// Sets the value under keys with dots between, making the objects on the way.
 pub fn put(object: &mut Value, path: &str, value: impl Into<Value>) {
     *path.split('.').fold(object, |object, key| &mut object[key]) = value.into();
+}
+
+/// Prints a document that is one list, and the time of it.
+pub fn print_list(key: &str, items: impl IntoIterator<Item = Value>) -> io::Result<()> {
+    let now = Cell::Moment(std::time::SystemTime::now().into());
+    print(json!({key: items.into_iter().collect::<Value>(), "last_update": Shape::Set.of(&now)}))
 }
 
 /// Prints the object with the `meta`, `errors` and `warnings` that end each of Slurm's documents.

@@ -1,0 +1,150 @@
+//! Options, and ways of answering, that several of these commands have.
+
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use clap::{Arg, ArgAction, ArgMatches};
+
+use crate::commands::table::{self, Field, Layout, in_columns};
+use crate::commands::{Verbatim, cli};
+use crate::model::text::moment;
+use crate::model::{Failure, FailureKind, Name, Timestamp};
+use crate::protocol::client::Client;
+use crate::protocol::requests::Ping;
+
+pub fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+/// `Fri Dec 25 14:37:03 2026`.
+pub fn date(at: Timestamp) -> String {
+    moment::strftime(at, "%a %b %d %H:%M:%S %Y")
+}
+
+/// A flag for something that rota does not have, or always does.
+pub fn no_effect(long: &'static str, short: impl Into<Option<char>>) -> Arg {
+    cli::flag(long, short, "Accepted, with no effect")
+}
+
+/// `-v`, which may be repeated.
+pub fn verbose() -> Arg {
+    no_effect("verbose", 'v').action(ArgAction::Count)
+}
+
+pub fn clusters() -> Arg {
+    cli::option("clusters", 'M', "NAMES", "This cluster's name, or `all`")
+}
+
+pub fn iterate() -> Arg {
+    cli::option("iterate", 'i', "SECONDS", "Print again at this interval")
+        .value_parser(clap::value_parser!(u32).range(1..))
+}
+
+/// The option's value, or else the environment variable's.
+pub fn text(matches: &ArgMatches, option: &str, variable: impl Into<Option<&'static str>>) -> Option<String> {
+    matches.get_one::<String>(option).cloned().or_else(|| std::env::var(variable.into()?).ok())
+}
+
+/// The flag, or else whether the environment variable is set.
+pub fn is_set(matches: &ArgMatches, flag: &str, variable: &str) -> bool {
+    matches.get_flag(flag) || std::env::var_os(variable).is_some()
+}
+
+/// The names between commas.
+pub fn names(list: &str) -> Vec<Name> {
+    list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Name::from).collect()
+}
+
+/// The first of the users who is neither a number nor known on this host.
+pub fn unknown_user(users: &[Name]) -> Option<&Name> {
+    users.iter().find(|user| user.parse::<u32>().is_err() && matches!(nix::unistd::User::from_name(user), Ok(None)))
+}
+
+/// The cluster's name if `-M` was given, which must then name it.
+pub fn named_cluster(client: &mut Client, matches: &ArgMatches) -> Result<Option<Name>, Failure> {
+    let Some(wanted) = text(matches, "clusters", "SLURM_CLUSTERS").filter(|list| !list.is_empty()) else {
+        return Ok(None);
+    };
+    let cluster = client.ask(Ping)?.cluster;
+    match names(&wanted).iter().find(|name| !name.eq_ignore_ascii_case(&cluster) && !name.eq_ignore_ascii_case("all")) {
+        None => Ok(Some(cluster)),
+        Some(other) => Err(FailureKind::Other(format!("No cluster '{other}' known by database."))
+            .because(format!("this is `{cluster}`, and rota reaches no other cluster"))),
+    }
+}
+
+/// Shows once, or at each interval of `-i` until interrupted.
+pub fn repeat(matches: &ArgMatches, mut show: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<ExitCode> {
+    show()?;
+    while let Some(seconds) = matches.get_one::<u32>("iterate") {
+        table::print("\n")?;
+        std::thread::sleep(Duration::from_secs((*seconds).into()));
+        show()?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints the lines that `-l`, `-i` and `-M` put above the header.
+pub fn print_preamble(matches: &ArgMatches, cluster: Option<&Name>) -> std::io::Result<()> {
+    if matches.get_flag("noheader") {
+        return Ok(());
+    }
+    let is_dated = matches.get_flag("long") || matches.contains_id("iterate");
+    let lines = [is_dated.then(|| date(now())), cluster.map(|name| format!("CLUSTER: {name}"))];
+    table::print(&lines.into_iter().flatten().map(|line| line + "\n").collect::<String>())
+}
+
+/// `-o`, `-O`, and the options that list what they take.
+pub fn formats() -> [Arg; 6] {
+    [
+        cli::flag("noheader", 'h', "Print no header"),
+        cli::option("format", 'o', "FORMAT", "Fields by letter, such as '%.10P %N'").conflicts_with("Format"),
+        cli::option("Format", 'O', "FIELDS", "Fields by name, such as Partition:.10,NodeList"),
+        cli::flag("helpformat", None, "List the letters of --format"),
+        cli::flag("helpFormat", None, "List the names of --Format"),
+        cli::flag("helpstate", None, "List the states"),
+    ]
+}
+
+/// The list that one of the help options of [`formats`] asks for.
+pub fn format_help<R>(matches: &ArgMatches, fields: &[Field<R>], states: impl Fn() -> Vec<String>) -> Option<String> {
+    let listed = fields.iter().filter(|field| field.listed);
+    if matches.get_flag("helpformat") {
+        Some(in_columns(listed.filter_map(|field| field.letter).map(|letter| format!("%{letter}")), 6, 8))
+    } else if matches.get_flag("helpFormat") {
+        Some(in_columns(listed.map(|field| field.name), 20, 4))
+    } else {
+        matches.get_flag("helpstate").then(|| in_columns(states(), 0, 1))
+    }
+}
+
+/// From `-o` or `-O`; or else, unless an option has picked the layout, from `COMMAND_FORMAT` or `COMMAND_FORMAT2`.
+pub fn chosen_layout<'t, R>(
+    command: &str,
+    matches: &ArgMatches,
+    fields: &'t [Field<R>],
+    is_picked: bool,
+) -> Option<Layout<'t, R>> {
+    let variable = |suffix| std::env::var(command.to_uppercase() + suffix).ok().filter(|_| !is_picked);
+    let letters = |format: String| Layout::from_letters(fields, &format);
+    let names = |format: String| Layout::from_names(fields, &format);
+    let given = text(matches, "format", None).map(letters).or_else(|| text(matches, "Format", None).map(names));
+    let layout = given.or_else(|| variable("_FORMAT").map(letters)).or_else(|| variable("_FORMAT2").map(names))?;
+    Some(layout.warn(command, fields))
+}
+
+/// Gives a failure the words that Slurm's library puts before it, which clients match on.
+pub fn failed(call: &'static str) -> impl Fn(Failure) -> Verbatim {
+    move |failure| Verbatim { line: format!("{call}: {failure}"), hint: failure.detail }
+}
+
+/// A whole number, or else an error that names what it is for.
+pub fn number<T: std::str::FromStr>(text: &str, what: &str) -> anyhow::Result<T> {
+    text.parse().ok().with_context(|| format!("Invalid {what} value: `{text}` is not a whole number in range"))
+}
+
+/// An error in Slurm's words, with a hint.
+pub fn refusal(message: String, hint: impl ToString) -> Failure {
+    FailureKind::Other(message).because(hint.to_string())
+}

@@ -1,0 +1,90 @@
+//! `sacct --json`: a job's fields, with what has no column.
+
+use serde_json::{Value, json};
+
+use super::record::Record;
+use crate::commands::inspect::cells::{self, granted_hosts};
+use crate::commands::inspect::job_row::stream;
+use crate::commands::table::json::{self, Shape::*};
+use crate::model::{Memory, Tres, Usage};
+use crate::protocol::views::task_label;
+
+impl Record<'_> {
+    /// A job's line, with the lines of its steps inside it.
+    pub fn json(&self, steps: impl Iterator<Item = Self>) -> Value {
+        let (job, array) = (self.job, self.job.array.as_deref());
+        let mut object = json::object(Self::FIELDS, self);
+        let mut put = |path: &str, value| json::put(&mut object, path, value);
+        put("job_id", json!(job.id.0));
+        put("array.job_id", json!(array.map_or(0, |array| array.id.0)));
+        put("array.limits.max.running.tasks", json!(array.and_then(|array| array.throttle).unwrap_or(0)));
+        put("array.task_id", Optional.of(&job.task().into()));
+        put("array.task", json!(job.waiting_tasks().and(task_label(job)).unwrap_or_default()));
+        put("hold", json!(job.hold.is_some()));
+        put("derived_exit_code", cells::exit_json(self.derived_exit()));
+        put("exit_code", cells::exit_json(self.exit()));
+        put("state.current", json!([self.state().name()]));
+        let (per_cpu, per_node) = match job.terms.memory {
+            Some(Memory::PerCpu(size)) => (Some(size), None),
+            Some(Memory::PerNode(size)) => (None, Some(size)),
+            _ => (None, None),
+        };
+        put("required.memory_per_cpu", Optional.of(&per_cpu.into()));
+        put("required.memory_per_node", Optional.of(&per_node.into()));
+        for (descriptor, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
+            put(&format!("{name}_expanded"), json!(stream(job, descriptor, true).unwrap_or_default()));
+        }
+        put("tres.allocated", tres_json(self.allocated().into_iter().flat_map(Tres::iter)));
+        put("tres.requested", tres_json(self.requested().iter()));
+        put("steps", steps.map(|step| step.step_json()).collect());
+        self.with_cpu_times(object)
+    }
+
+    fn step_json(&self) -> Value {
+        let used = |rss_kb: Option<u64>, cpu_ms: Option<u64>| {
+            tres_json([("cpu", cpu_ms.unwrap_or(0)), ("mem", rss_kb.unwrap_or(0).saturating_mul(1024))].into_iter())
+        };
+        let cpu = |used: &Usage| used.user_ms.saturating_add(used.system_ms);
+        let hosts: Vec<_> = self.grants().iter().map(|grant| &grant.node).collect();
+        self.with_cpu_times(json!({
+            "step": {"id": self.with_step(self.job.id.to_string()).to_string(), "name": self.step.map(|(_, it)| &it.name)},
+            "state": [self.state().name()],
+            "exit_code": cells::exit_json(self.exit()),
+            "time": {
+                "elapsed": self.elapsed(),
+                "start": Set.of(&self.start().into()),
+                "end": Set.of(&self.end().into()),
+                "suspended": self.suspended(),
+            },
+            "nodes": {"count": hosts.len(), "range": granted_hosts(self.grants(), "").to_string(), "list": hosts},
+            "tasks": {"count": self.step.map(|(_, step)| step.tasks())},
+            "tres": {
+                "requested": {
+                    "max": used(self.measured().map(|step| step.usage.peak_rss_kb), self.of_only_task(cpu)),
+                    "average": used(self.mean(|used| used.summed_rss_kb), self.mean(cpu)),
+                    "total": used(self.total(|used| used.summed_rss_kb), self.total(cpu)),
+                },
+                "allocated": tres_json(self.requested().iter()),
+            },
+        }))
+    }
+
+    fn with_cpu_times(&self, mut object: Value) -> Value {
+        let Usage { user_ms, system_ms, .. } = self.usage();
+        for (key, ms) in [("user", user_ms), ("system", system_ms), ("total", user_ms.saturating_add(system_ms))] {
+            object["time"][key] = json!({"seconds": ms / 1000, "microseconds": ms % 1000 * 1000});
+        }
+        object
+    }
+}
+
+fn tres_json<'t>(amounts: impl Iterator<Item = (&'t str, u64)>) -> Value {
+    let entry = |(name, count): (&str, u64)| {
+        let (kind, name) = name.split_once('/').unwrap_or((name, ""));
+        // The first few resources have the same ids at every site.
+        let id =
+            ["cpu", "mem", "energy", "node", "billing"].iter().position(|each| *each == kind).map_or(0, |at| at + 1);
+        json!({"type": kind, "name": name, "id": id, "count": count})
+    };
+    amounts.filter(|(_, count)| *count > 0).map(entry).collect()
+}

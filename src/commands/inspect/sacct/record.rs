@@ -1,0 +1,203 @@
+//! A line of `sacct`: a job, or one of its steps.
+
+use super::units::Units;
+use crate::commands::inspect::cells::{self, granted_hosts, measure};
+use crate::commands::table::Cell;
+use crate::model::*;
+use crate::protocol::views::HistoryView;
+
+type Amount = fn(&Usage) -> u64;
+
+/// What all the lines of one listing share.
+pub struct Listing {
+    pub now: Timestamp,
+    pub units: Units,
+    pub expand_patterns: bool,
+    /// `--truncate`: times are held within this window.
+    pub window: Option<(Timestamp, Timestamp)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub history: &'a HistoryView,
+    pub job: &'a Job,
+    pub step: Option<(StepId, &'a Step)>,
+    pub listing: &'a Listing,
+}
+
+impl<'a> Record<'a> {
+    /// Blank on a step's line.
+    pub fn of_job<'c>(&self, value: impl Into<Cell<'c>>) -> Cell<'c> {
+        self.step.is_none().then_some(value).into()
+    }
+
+    pub fn with_step(&self, job: String) -> Cell<'a> {
+        self.step.map_or(job.clone(), |(id, _)| format!("{job}.{id}")).into()
+    }
+
+    pub fn grants(&self) -> &'a [Grant] {
+        self.step.map(|(_, step)| &step.nodes).or(self.job.run().map(|run| &run.nodes)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn allocated(&self) -> Option<&'a Tres> {
+        self.step.map(|(_, step)| &step.tres).or(self.job.run().map(|run| &run.tres))
+    }
+
+    pub fn requested(&self) -> &'a Tres {
+        self.step.map_or(&self.job.terms.requested, |(_, step)| &step.tres)
+    }
+
+    pub fn cpus(&self) -> u64 {
+        self.allocated().map_or(0, |tres| tres.cpus)
+    }
+
+    pub fn state(&self) -> JobState {
+        match (self.step.map(|(_, step)| step.state()), self.job.recorded_state()) {
+            (None, of_job) | (Some(JobState::Running), of_job @ JobState::Suspended) => of_job,
+            (Some(own), _) => own,
+        }
+    }
+
+    pub fn state_and_cause(&self) -> Cell<'a> {
+        match (self.step, self.job.verdict()) {
+            (None, Some((_, Outcome::Cancelled { by }))) => format!("CANCELLED by {by}").into(),
+            _ => self.state().name().into(),
+        }
+    }
+
+    /// A job that was stopped has no exit of its own: its steps have.
+    pub fn exit(&self) -> Exit {
+        const OUT_OF_MEMORY: Exit = Exit { signal: 125, code: 0 };
+        match (self.state(), self.step) {
+            (JobState::OutOfMemory, _) => OUT_OF_MEMORY,
+            (_, Some((_, step))) => step.exit,
+            (JobState::Completed | JobState::Failed, None) => self.job.exit(),
+            (_, None) => Exit::default(),
+        }
+    }
+
+    pub fn derived_exit(&self) -> Exit {
+        self.job.run().map(|run| run.derived_exit).unwrap_or_default()
+    }
+
+    /// Why it waits, or waited in vain.
+    pub fn reason(&self) -> &'a str {
+        if self.job.run().is_none() { &self.history.view.reason } else { "None" }
+    }
+
+    pub fn failed_node(&self) -> Option<&'a Name> {
+        if let (_, Outcome::NodeFailed(node)) = self.job.verdict()? { Some(node) } else { None }
+    }
+
+    pub fn launch_failure(&self) -> Option<&'a String> {
+        if let (_, Outcome::LaunchFailed(cause)) = self.job.verdict()? { Some(cause) } else { None }
+    }
+
+    pub fn flags(&self) -> &'static str {
+        match self.job.run().map(|run| run.backfilled) {
+            None => "StartReceived",
+            Some(false) => "SchedMain,StartReceived",
+            Some(true) => "SchedBackfill,StartReceived",
+        }
+    }
+
+    /// As text, which a narrow column clips.
+    pub fn time_limit(&self) -> Cell<'a> {
+        let limit = self.job.terms.time_limit.seconds();
+        cells::bound(limit.map(|seconds| measure(seconds.unsigned_abs(), Cell::Long(seconds).to_string())))
+    }
+
+    pub fn eligible(&self) -> Option<Timestamp> {
+        let due = self.job.begin.filter(|_| self.job.hold.is_none() && self.job.dependency.is_met());
+        self.step.map(|(_, step)| step.started).or(self.job.eligible).or(due)
+    }
+
+    pub fn start(&self) -> Option<Timestamp> {
+        let started = self.step.map(|(_, step)| step.started).or(self.job.run().map(|run| run.started))?;
+        Some(self.listing.window.map_or(started, |(since, until)| started.max(since).min(until)))
+    }
+
+    pub fn end(&self) -> Option<Timestamp> {
+        let ended = self.step.map_or(self.job.verdict().map(|(at, _)| at), |(_, step)| step.ended);
+        match self.listing.window {
+            Some((since, until)) => Some(ended.unwrap_or(until).max(since).min(until)),
+            None => ended,
+        }
+    }
+
+    pub fn elapsed(&self) -> Seconds {
+        let span = self.start().map_or(0, |start| self.end().unwrap_or(self.listing.now) - start);
+        (span - self.suspended()).max(0)
+    }
+
+    /// Known for the job and its batch script, which span every suspension.
+    pub fn suspended(&self) -> Seconds {
+        let run = self.job.run().filter(|_| !matches!(self.step, Some((StepId::Numbered(_), _))));
+        let until = self.job.verdict().map_or(self.listing.now, |(at, _)| at);
+        run.map_or(0, |run| (until - run.started - run.elapsed(until)).max(0))
+    }
+
+    pub fn waited(&self) -> Seconds {
+        let until = self.start().or(self.end()).unwrap_or(self.listing.now);
+        self.eligible().map_or(0, |eligible| (until - eligible).max(0))
+    }
+
+    pub fn cpu_seconds(&self) -> Seconds {
+        times(self.elapsed(), self.cpus())
+    }
+
+    /// A job's is that of all its steps.
+    pub fn usage(&self) -> Usage {
+        if let Some((_, step)) = self.step {
+            return step.usage;
+        }
+        let mut usage = self.job.run().map(|run| run.batch_usage).unwrap_or_default();
+        self.history.steps.iter().for_each(|step| usage.merge(&step.usage));
+        usage
+    }
+
+    /// The step, once its usage is known.
+    pub fn measured(&self) -> Option<&'a Step> {
+        self.step.map(|(_, step)| step).filter(|step| step.ended.is_some())
+    }
+
+    pub fn total(&self, amount: Amount) -> Option<u64> {
+        Some(amount(&self.measured()?.usage))
+    }
+
+    pub fn mean(&self, amount: Amount) -> Option<u64> {
+        self.total(amount)?.checked_div(self.measured()?.tasks().into())
+    }
+
+    /// Most figures are kept as sums, which give the least and the most only for a single task.
+    pub fn of_only_task(&self, amount: Amount) -> Option<u64> {
+        self.total(amount).filter(|_| self.measured().is_some_and(|step| step.tasks() == 1))
+    }
+
+    pub fn only_node(&self) -> Cell<'a> {
+        granted_hosts(self.measured().and_then(|step| step.nodes.first().filter(|_| step.nodes.len() == 1)), "")
+    }
+
+    pub fn kilobytes(&self, size: Option<u64>) -> Cell<'a> {
+        size.map(|size| self.listing.units.kilobytes(size)).into()
+    }
+
+    pub fn bytes(&self, size: Option<u64>) -> Cell<'a> {
+        size.map(|size| self.listing.units.bytes(size)).into()
+    }
+
+    pub fn taken_in(&self, rss_kb: Option<u64>, figure: fn(&Self, Amount) -> Option<u64>) -> Cell<'a> {
+        let cpu_ms = figure(self, |used| used.user_ms.saturating_add(used.system_ms));
+        let parts = [
+            cpu_ms.map(|ms| format!("cpu={}", Cell::Long((ms / 1000) as i64))),
+            figure(self, |used| used.read_bytes).map(|bytes| format!("fs/disk={bytes}")),
+            rss_kb.map(|size| format!("mem={}", self.listing.units.kilobytes(size))),
+            figure(self, |used| used.major_faults).map(|faults| format!("pages={faults}")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(",").into()
+    }
+}
+
+pub fn times(seconds: Seconds, cpus: u64) -> Seconds {
+    seconds.saturating_mul(cpus.try_into().unwrap_or(i64::MAX))
+}

@@ -1,0 +1,186 @@
+//! `scontrol update`, `create` and `delete`.
+
+use std::process::ExitCode;
+
+use anyhow::{bail, ensure};
+
+use super::words::{self, Change, Setting, Vocabulary, complaint, first_name};
+use super::{Session, reservations, update_job};
+use crate::commands::inspect::options::failed;
+use crate::commands::table;
+use crate::model::Name;
+use crate::model::edits::{NodeChange, NodeEdit, PartitionEdit, ReservationEdit};
+use crate::model::text::hostlist;
+use crate::protocol::requests::ListNodes;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Entity {
+    Job,
+    Step,
+    Node,
+    Reservation,
+    Partition,
+}
+
+const ENTITIES: &Vocabulary<Entity> = &[
+    ("JobId Job Jobs", Entity::Job),
+    ("StepId", Entity::Step),
+    ("NodeName Node", Entity::Node),
+    ("ReservationName", Entity::Reservation),
+    ("PartitionName", Entity::Partition),
+];
+
+const NODE_STATES: &Vocabulary<NodeChange> = &[
+    ("DOWN", NodeChange::Down),
+    ("DRAIN DRAINED DRAINING FAIL", NodeChange::Drain),
+    ("UNDRAIN", NodeChange::Undrain),
+    ("RESUME IDLE", NodeChange::Resume),
+];
+
+/// With the key of a `NodeName` line that each sets.
+const NODE_KEYS: &Vocabulary<&str> = &[
+    ("State", "State"),
+    ("Reason", "Reason"),
+    ("Weight", "Weight"),
+    ("AvailableFeatures ActiveFeatures Features", "Features"),
+    ("Gres", "Gres"),
+    ("Comment", "Comment"),
+];
+
+/// The keys of a `PartitionName` line that may be shortened. The controller judges every key and value.
+const PARTITION_KEYS: &str = "AllocNodes AllowAccounts AllowGroups AllowQos Alternate Default DefaultTime \
+    DefMemPerCPU DefMemPerNode DenyAccounts DenyQos DisableRootJobs ExclusiveUser GraceTime Hidden LLN \
+    MaxCPUsPerNode MaxMemPerCPU MaxMemPerNode MaxNodes MaxTime MinNodes Nodes OverSubscribe OverTimeLimit \
+    PreemptMode Priority PriorityJobFactor PriorityTier QOS ReqResv RootOnly State TRESBillingWeights";
+
+const NODES_ARE_CONFIGURED: &str = "nodes are added and removed in slurm.conf: edit it and run `scontrol reconfigure`";
+
+/// What is changed, its name, and the other settings. A job can name a partition and a reservation, and a
+/// reservation a partition, so the earliest kind in `ENTITIES` wins wherever it stands.
+fn split<'a>(verb: &str, words: &'a [String]) -> anyhow::Result<(Entity, &'a str, Vec<Setting<'a>>)> {
+    let mut settings = Setting::parse_all(words);
+    let kind = |setting: &Setting| words::find(ENTITIES, setting.key).ok().map(|(_, entity)| *entity);
+    let position_of =
+        |(_, entity): &(_, Entity)| Some((*entity, settings.iter().position(|it| kind(it) == Some(*entity))?));
+    let leading = settings.first().and_then(kind).filter(|entity| *entity == Entity::Reservation || verb != "update");
+    let is_job = settings.iter().any(|setting| kind(setting) == Some(Entity::Job));
+    let found = leading.filter(|_| !is_job).map(|entity| (entity, 0)).or_else(|| ENTITIES.iter().find_map(position_of));
+    let Some((entity, position)) = found else {
+        let hint = "name one with JobId=, NodeName=, PartitionName= or ReservationName=";
+        return Err(complaint(format!("No valid entity in {verb} command"), hint));
+    };
+    let mut name = settings.remove(position).value;
+    // As in `create reservation ReservationName=course`.
+    if let Some(again) = settings.iter().position(|setting| name.is_empty() && kind(setting) == Some(entity)) {
+        name = settings.remove(again).value;
+    }
+    Ok((entity, name, settings))
+}
+
+pub fn update(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
+    let (entity, name, settings) = split("update", words)?;
+    if settings.is_empty() {
+        return Err(complaint(
+            "No changes specified",
+            "add settings, as in `scontrol update NodeName=n1 State=RESUME`",
+        ));
+    }
+    let failed = failed("slurm_update error");
+    match entity {
+        Entity::Job => return update_job::run(session, name, &settings),
+        Entity::Step => bail!("a step's time limit cannot be changed; change its job's, or cancel the step"),
+        Entity::Node => {
+            let edit = node_edit(session, name, &settings)?;
+            session.client.ask(edit).map_err(failed)?;
+        }
+        Entity::Partition => {
+            let settings = partition_settings(session, name, &settings)?;
+            session.client.ask(PartitionEdit::Update(name.into(), settings)).map_err(failed)?;
+        }
+        Entity::Reservation => {
+            session.client.ask(ReservationEdit::Update(name.into(), reservations::read(&settings)?)).map_err(failed)?;
+            table::print("Reservation updated.\n")?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn create(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
+    match split("create", words)? {
+        (Entity::Partition, name, settings) => {
+            ensure!(!name.is_empty(), "PartitionName must be given.");
+            let edit = PartitionEdit::Create(name.into(), partition_settings(session, name, &settings)?);
+            session.client.ask(edit).map_err(failed("Error creating the partition"))?;
+        }
+        (Entity::Reservation, name, settings) => {
+            let edit = ReservationEdit::Create((!name.is_empty()).then(|| name.into()), reservations::read(&settings)?);
+            let name = session.client.ask(edit).map_err(failed("Error creating the reservation"))?;
+            table::print(&format!("Reservation created: {name}\n"))?;
+        }
+        (Entity::Node, ..) => bail!(NODES_ARE_CONFIGURED),
+        (Entity::Job | Entity::Step, ..) => bail!("jobs and steps are created by sbatch, salloc and srun"),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn delete(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
+    let (entity, name, settings) = split("delete", words)?;
+    ensure!(settings.is_empty(), "too many arguments for keyword:delete");
+    match entity {
+        Entity::Partition => {
+            session.client.ask(PartitionEdit::Delete(name.into())).map_err(failed("delete_partition"))?
+        }
+        Entity::Reservation => {
+            session.client.ask(ReservationEdit::Delete(name.into())).map_err(failed("delete_reservation"))?;
+        }
+        Entity::Node => bail!(NODES_ARE_CONFIGURED),
+        Entity::Job | Entity::Step => bail!("jobs and steps are ended by scancel"),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn node_edit(session: &mut Session, list: &str, settings: &[Setting]) -> anyhow::Result<NodeEdit> {
+    let nodes = match list.eq_ignore_ascii_case("all") {
+        true => session.client.ask(ListNodes)?.nodes.into_iter().map(|node| node.spec.name).collect(),
+        false => hostlist::expand(list)?,
+    };
+    ensure!(!nodes.is_empty(), "NodeName names no node");
+    let mut edit = NodeEdit { nodes, ..NodeEdit::default() };
+    for setting in settings {
+        match (setting.find(NODE_KEYS)?.1, setting.plain()?) {
+            ("State", state) => {
+                let refuse = |hint| complaint(format!("Invalid input: {}={state}\nRequest aborted", setting.key), hint);
+                edit.state = Some(words::find(NODE_STATES, state).map_err(refuse)?.1);
+            }
+            ("Reason", reason) => edit.reason = Some(reason.trim().into()).filter(|reason: &Name| !reason.is_empty()),
+            (key, value) => edit.settings.push((key.into(), value.into())),
+        }
+    }
+    if matches!(edit.state, Some(NodeChange::Down | NodeChange::Drain)) && edit.reason.is_none() {
+        let line = "You must specify a reason when DOWNING or DRAINING a node. Request denied";
+        return Err(complaint(line, "add one, as in Reason=\"new disk\""));
+    }
+    Ok(edit)
+}
+
+fn partition_settings(session: &mut Session, name: &str, settings: &[Setting]) -> anyhow::Result<Vec<(Name, String)>> {
+    let keys: Vec<_> = PARTITION_KEYS.split(' ').map(|key| (key, ())).collect();
+    let mut read = Vec::new();
+    for setting in settings {
+        let key = words::find(&keys, setting.key).map_or(setting.key, |(names, ())| first_name(names));
+        match (key, setting.signed()) {
+            ("Nodes", (change @ (Change::Add | Change::Remove), list)) => {
+                let partitions = session.client.ask(ListNodes)?.partitions.into_iter().map(|view| view.partition);
+                let mut nodes: Vec<_> = partitions.filter(|it| it.name == name).flat_map(|it| it.nodes).collect();
+                change.of_list(hostlist::expand(list)?).apply(&mut nodes);
+                read.push((key.into(), hostlist::fold(nodes)));
+            }
+            _ if key.eq_ignore_ascii_case("JobDefaults") => {
+                let defaults = setting.plain()?.split(',').map(|item| item.split_once('=').unwrap_or((item, "")));
+                read.extend(defaults.map(|(key, value)| (key.into(), value.into())));
+            }
+            _ => read.push((key.into(), setting.plain()?.into())),
+        }
+    }
+    Ok(read)
+}

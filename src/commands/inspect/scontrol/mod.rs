@@ -1,0 +1,168 @@
+//! `scontrol`: shows and changes jobs, nodes, partitions and reservations.
+
+mod change;
+mod jobs;
+mod paragraphs;
+mod reservations;
+mod show;
+mod template;
+mod update_job;
+mod words;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use clap::{Arg, ArgAction};
+use serde_json::json;
+
+use super::options::{self, failed, no_effect};
+use crate::commands::cli::{self, flag};
+use crate::commands::table::{self, json};
+use crate::model::Hold;
+use crate::model::edits::JobAction;
+use crate::protocol::client::Client;
+use crate::protocol::requests::{Ping, Reconfigure, Shutdown};
+use jobs::act_on_words;
+use template::Form;
+use words::{Vocabulary, complaint, first_name};
+
+struct Session {
+    client: Client,
+    form: Form,
+    as_json: bool,
+    /// Also what is in hidden partitions.
+    all: bool,
+    future: bool,
+    quiet: bool,
+}
+
+/// What follows the verb in the help, and what the verb does with the words after it.
+type Verb = (&'static str, fn(&mut Session, &[String]) -> anyhow::Result<ExitCode>);
+
+#[rustfmt::skip]
+const VERBS: &Vocabulary<Verb> = &[
+    ("show", ("job|step|node|partition|reservation|licenses [NAME], config, hostnames|hostlist|hostlistsorted LIST", show::run)),
+    ("update", ("JobId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...", change::update)),
+    ("create", ("PartitionName=|ReservationName=NAME KEY=VALUE...", change::create)),
+    ("delete", ("PartitionName=|ReservationName=NAME", change::delete)),
+    ("hold", ("JOBS: keep them from starting", |it, words| act_on_words(it, words, JobAction::Hold { releasable: false }))),
+    ("uhold", ("JOBS: hold them so that their owner may release them", |it, words| act_on_words(it, words, JobAction::Hold { releasable: true }))),
+    ("release", ("JOBS", |it, words| act_on_words(it, words, JobAction::Release))),
+    ("requeue", ("[Incomplete] JOBS: end them and queue them again", |it, words| jobs::requeue(it, words, None))),
+    ("requeuehold", ("[Incomplete] [State=SpecialExit] JOBS", |it, words| jobs::requeue(it, words, Some(Hold::Requeued)))),
+    ("suspend", ("JOBS", |it, words| act_on_words(it, words, JobAction::Suspend))),
+    ("resume", ("JOBS", |it, words| act_on_words(it, words, JobAction::Resume))),
+    ("top", ("JOBS: put them ahead of their owner's other jobs", |it, words| act_on_words(it, words, JobAction::Top))),
+    ("notify", ("JOB MESSAGE: write to the job's log", jobs::notify)),
+    ("write", ("batch_script JOB [FILE|-]", jobs::write)),
+    ("completing", ("list the jobs that are being cleared from their nodes", jobs::completing)),
+    ("ping", ("say whether the controller answers", ping)),
+    ("reconfigure", ("read the configuration again", reconfigure)),
+    ("shutdown", ("stop the controller; jobs run on", |it, _| Ok(it.client.ask(Shutdown).map(|()| ExitCode::SUCCESS)?))),
+    ("version", ("print the release of Slurm that the commands follow", |_, _| print(&format!("slurm {}\n", cli::SLURM_VERSION)))),
+    ("help", ("print this help", |_, _| print(&describe().render_help().to_string()))),
+];
+
+pub fn describe() -> clap::Command {
+    let verbs: String = VERBS.iter().map(|(names, (help, _))| format!("\n  {:<13}{help}", first_name(names))).collect();
+    cli::command("scontrol", "Show and change jobs, nodes, partitions and reservations")
+        .mut_arg("help", |help| help.short('h'))
+        .after_help(format!("Commands, in any case and by any unique prefix:{verbs}"))
+        .args([
+            Arg::new("words")
+                .value_name("COMMAND")
+                .action(ArgAction::Append)
+                .help("Without one, each line of input is one"),
+            flag("all", 'a', "Also hidden partitions and their jobs").overrides_with("hide"),
+            flag("details", 'd', "Also what each job holds on each node").action(ArgAction::Count),
+            flag("future", 'F', "Also nodes in the state FUTURE"),
+            flag("hide", None, "No hidden partitions"),
+            flag("oneliner", 'o', "A line for each record"),
+            flag("quiet", 'Q', "Do not name the jobs that a command fails on"),
+            json::option(),
+            options::clusters(),
+            options::verbose(),
+            no_effect("federation", None),
+            no_effect("local", None),
+            no_effect("sibling", None),
+        ])
+}
+
+pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let matches = cli::parse(describe(), arguments)?;
+    let mut session = Session {
+        client: Client::default(),
+        form: Form { details: matches.get_count("details") > 0, one_line: matches.get_flag("oneliner") },
+        as_json: matches.contains_id("json"),
+        all: options::is_set(&matches, "all", "SCONTROL_ALL"),
+        future: options::is_set(&matches, "future", "SCONTROL_FUTURE"),
+        quiet: matches.get_flag("quiet"),
+    };
+    options::named_cluster(&mut session.client, &matches)?;
+    match matches.get_many::<String>("words") {
+        Some(words) => obey(&mut session, &words.cloned().collect::<Vec<_>>()),
+        None => converse(&mut session),
+    }
+}
+
+fn obey(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
+    let Some((verb, rest)) = words.split_first() else { return Ok(ExitCode::SUCCESS) };
+    let (_, (_, run)) = words::find(VERBS, verb).map_err(|hint| complaint(format!("invalid keyword: {verb}"), hint))?;
+    run(session, rest)
+}
+
+/// Obeys each line of standard input, and fails if any of them did.
+fn converse(session: &mut Session) -> anyhow::Result<ExitCode> {
+    let mut status = ExitCode::SUCCESS;
+    let mut lines = std::io::stdin().lines();
+    loop {
+        if std::io::stdin().is_terminal() {
+            table::print("scontrol: ")?;
+            std::io::Write::flush(&mut std::io::stdout())?;
+        }
+        let Some(line) = lines.next().transpose()? else { return Ok(status) };
+        let outcome = match line.trim().to_lowercase().as_str() {
+            "exit" | "quit" => return Ok(status),
+            _ => shlex::split(line.trim()).context("a quote is not closed").and_then(|words| obey(session, &words)),
+        };
+        if outcome.unwrap_or_else(|error| crate::commands::report("scontrol", &error)) != ExitCode::SUCCESS {
+            status = ExitCode::FAILURE;
+        }
+    }
+}
+
+fn ping(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {
+    let asked = Instant::now();
+    let answer = Client::with_patience(Duration::ZERO).ask(Ping);
+    // Commands read no configuration, so only the controller can say where it is.
+    let (host, state) = answer.as_ref().map_or(("unknown", "DOWN"), |pong| (&pong.host, "UP"));
+    if session.as_json {
+        json::print(json!({"pings": [{
+            "hostname": host,
+            "pinged": state,
+            "responding": answer.is_ok(),
+            "latency": asked.elapsed().as_micros() as u64,
+            "mode": "primary",
+            "primary": true,
+        }]}))?;
+    } else {
+        table::print(&format!("Slurmctld(primary) at {host} is {state}\n"))?;
+    }
+    let Err(failure) = answer else { return Ok(ExitCode::SUCCESS) };
+    cli::hint("scontrol", failure.detail);
+    Ok(ExitCode::FAILURE)
+}
+
+fn reconfigure(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {
+    let warnings = session.client.list(Reconfigure).map_err(failed("slurm_reconfigure error"))?;
+    warnings.iter().for_each(|warning| cli::hint("scontrol", warning));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    table::print(text)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,85 @@
+//! The settings of `scontrol create reservation` and `scontrol update reservation`.
+
+use anyhow::{Context, bail};
+
+use super::update_job::{hosts, step};
+use super::words::{self, Change, Setting, Vocabulary, first_name};
+use crate::commands::inspect::options::{names, now, number};
+use crate::commands::inspect::reservation_fields::FLAGS;
+use crate::model::ReservationFlag;
+use crate::model::edits::{ListEdit, ReservationSettings};
+use crate::model::text::{constraint, duration, licenses, moment};
+
+type Read = fn(&mut ReservationSettings, &Setting) -> anyhow::Result<()>;
+
+const KEYS: &Vocabulary<Read> = &[
+    ("Accounts", |all, it| set(&mut all.accounts, it.change.of_list(names(&it.value.to_lowercase())))),
+    ("Comment", |all, it| set(&mut all.comment, it.plain()?.into())),
+    ("CoreCnt CoreCount", |all, it| set(&mut all.core_count, number(it.plain()?, "count")?)),
+    ("Duration", |all, it| match it.signed() {
+        (Change::Set, length) => set(&mut all.duration, duration::parse_limit(length)?),
+        (change, by) => set(&mut all.duration_by, step(change, by)?),
+    }),
+    ("EndTime", |all, it| set(&mut all.end, moment::parse(it.plain()?, now())?)),
+    ("Features", |all, it| set(&mut all.features, constraint::parse(it.plain()?)?)),
+    ("Flags", |all, it| set(&mut all.flags, flags(it)?)),
+    ("Groups", |all, it| set(&mut all.groups, it.change.of_list(names(it.value)))),
+    ("Licenses", |all, it| set(&mut all.licenses, licenses::parse(it.plain()?)?)),
+    ("NodeCnt NodeCount", |all, it| set(&mut all.node_count, number(it.plain()?, "count")?)),
+    ("Nodes Node", |all, it| match it.signed() {
+        (Change::Set, list) if list.eq_ignore_ascii_case("all") => set(&mut all.nodes, ListEdit::Set(names("ALL"))),
+        (change, list) => set(&mut all.nodes, change.of_list(hosts(list)?)),
+    }),
+    ("PartitionName", |all, it| set(&mut all.partition, it.plain()?.into())),
+    ("StartTime", |all, it| set(&mut all.start, moment::parse(it.plain()?, now())?)),
+    ("TRES", trackable_resources),
+    ("Users", |all, it| set(&mut all.users, it.change.of_list(names(it.value)))),
+];
+
+/// Flags that ask for what every reservation here does anyway.
+const IMPLIED_FLAGS: &str = "STATIC_ALLOC PART_NODES";
+
+pub fn read(settings: &[Setting]) -> anyhow::Result<ReservationSettings> {
+    let mut all = ReservationSettings::default();
+    for setting in settings {
+        let (names, read) = setting.find(KEYS)?;
+        read(&mut all, setting).with_context(|| format!("Invalid {} value", first_name(names)))?;
+    }
+    Ok(all)
+}
+
+fn set<T>(slot: &mut Option<T>, value: T) -> anyhow::Result<()> {
+    *slot = Some(value);
+    Ok(())
+}
+
+fn flags(setting: &Setting) -> anyhow::Result<ListEdit<ReservationFlag>> {
+    let vocabulary: Vec<_> =
+        FLAGS.iter().map(|&(flag, name)| (name, flag)).chain([("LICENSE_ONLY", ReservationFlag::AnyNodes)]).collect();
+    let (change, list) = setting.signed();
+    let mut flags = Vec::new();
+    for word in names(list) {
+        let word = word.trim_start_matches(if change == Change::Remove { '-' } else { '+' });
+        match words::find(&vocabulary, word) {
+            Ok((_, flag)) => flags.push(*flag),
+            Err(_) if words::starts_any(word, IMPLIED_FLAGS) => {}
+            Err(hint) => bail!("rota has no flag `{word}`; {hint}"),
+        }
+    }
+    // As in Slurm, a flag that is not named stays as it is.
+    Ok(if change == Change::Remove { ListEdit::Remove(flags) } else { ListEdit::Add(flags) })
+}
+
+fn trackable_resources(all: &mut ReservationSettings, setting: &Setting) -> anyhow::Result<()> {
+    for item in names(setting.plain()?) {
+        let (name, count) = item.split_once('=').with_context(|| format!("`{item}` has no `=COUNT`"))?;
+        let count = number(count, "count")?;
+        match (name.to_lowercase().as_str(), name.split_once('/')) {
+            ("cpu", _) => all.core_count = Some(count),
+            ("node", _) => all.node_count = Some(count),
+            (_, Some(("license", licence))) => all.licenses.get_or_insert_default().push((licence.into(), count)),
+            _ => bail!("only cpu, node and license/NAME can be reserved, not `{name}`"),
+        }
+    }
+    Ok(())
+}
