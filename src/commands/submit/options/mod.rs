@@ -1,0 +1,217 @@
+//! The options of `sbatch`, `salloc` and `srun`: one table, read from scripts, variables and the command line.
+
+mod context;
+mod getopt;
+mod mistake;
+mod row;
+mod settle;
+mod table;
+mod values;
+
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+pub use context::{Environment, Export};
+pub use getopt::split;
+pub use mistake::Mistake;
+pub use row::{Effect, JobOption, Setting, Source, Tool, describe};
+pub use table::all;
+
+use crate::commands::cli;
+use crate::model::edits::NewJob;
+use crate::model::{Bytes, JobId, JobKind, Name, Origin, StepSpec, Timestamp};
+
+/// What was asked for, from all sources together.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub tool: Tool,
+    /// The program or script, and its arguments.
+    pub command: Vec<OsString>,
+    pub launch: Launch,
+    pub batch: Batch,
+    pub quiet: bool,
+    pub verbose: u8,
+    pub test_only: bool,
+    /// `--clusters`, which must include the one cluster that there is.
+    pub clusters: Vec<Name>,
+    /// Slurm's own warnings, and rota's hints.
+    pub warnings: Vec<String>,
+    pub hints: Vec<String>,
+    pub(super) job: NewJob,
+    pub(super) export: Export,
+    /// Variables that tell the job what was asked for.
+    pub(super) announced: Vec<(&'static str, OsString)>,
+    step: StepSpec,
+    limits: Option<Vec<u32>>,
+    environment: Environment,
+    now: Timestamp,
+}
+
+/// What `srun` and `salloc` do themselves. `None` leaves a setting to the configuration.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    /// The job that `srun` runs its step in, if it is not to ask for one.
+    pub job: Option<JobId>,
+    /// As they were typed, so that `none`, `all` and a task's number are still there.
+    pub input: Option<Bytes>,
+    pub output: Option<Bytes>,
+    pub error: Option<Bytes>,
+    pub append: Option<bool>,
+    /// Absolute: `--chdir`, or else the current directory.
+    pub work_dir: PathBuf,
+    pub label: bool,
+    pub unbuffered: bool,
+    pub pty: bool,
+    /// How many seconds to wait for resources before giving up.
+    pub immediate: Option<u32>,
+    pub kill_on_bad_exit: Option<bool>,
+    /// Seconds from the first task's end until the rest are ended; zero is never.
+    pub wait: Option<u32>,
+    pub multi_prog: bool,
+    pub distribution: Option<Distribution>,
+    pub cpu_bind: Option<String>,
+    /// Also from `--tres-bind`, and as `--gpus-per-task` and `--ntasks-per-gpu` imply.
+    pub gpu_bind: Option<String>,
+    /// Whether to serve PMI to the tasks.
+    pub pmi: Option<bool>,
+    pub preserve_env: bool,
+    pub disable_status: bool,
+    pub quit_on_interrupt: bool,
+    pub prolog: Option<PathBuf>,
+    pub epilog: Option<PathBuf>,
+    pub task_prolog: Option<PathBuf>,
+    pub task_epilog: Option<PathBuf>,
+    pub no_shell: bool,
+    /// The signal for `salloc`'s command when the job ends first.
+    pub kill_command: Option<i32>,
+}
+
+/// How tasks are numbered across nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distribution {
+    Block,
+    Cyclic,
+    /// So many tasks on each node in turn.
+    Plane(u32),
+}
+
+/// What only `sbatch` does.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub wrap: Option<Vec<u8>>,
+    pub parsable: bool,
+    pub wait: bool,
+    pub ignore_pbs: bool,
+}
+
+/// Reads the command line and the variables, and prints any warnings. After a mistake, the help or the version,
+/// this exits as Slurm's commands do.
+pub fn read(tool: Tool, arguments: Vec<OsString>) -> Options {
+    let read = split(tool, &arguments, &Source::CommandLine).and_then(|(typed, command)| {
+        answer_questions(tool, &typed);
+        Options::gather(tool, Vec::new(), typed, command, Environment::current())
+    });
+    let mut options = read.unwrap_or_else(|mistake| std::process::exit(mistake.report(tool.name()).into()));
+    options.record_line(tool.name(), &arguments);
+    options.print_warnings(tool.name());
+    options.hints.iter().filter(|_| !options.quiet).for_each(|hint| cli::hint(tool.name(), hint));
+    options
+}
+
+/// Exits if the help, the version or the list of MPI types was asked for.
+pub fn answer_questions(tool: Tool, typed: &[Setting]) {
+    use std::io::Write;
+    let answer = typed.iter().find_map(|setting| match setting.option.long {
+        "help" | "usage" => Some(describe(tool).render_help().to_string()),
+        "version" => Some(format!("slurm {}\n", cli::SLURM_VERSION)),
+        "mpi" if setting.value == b"list" => Some("MPI plugin types are...\n\tnone\n\tpmi2\n".into()),
+        _ => None,
+    });
+    if let Some(text) = answer {
+        std::process::exit(std::io::stdout().write_all(text.as_bytes()).map_or(1, |()| 0));
+    }
+}
+
+impl Options {
+    /// The job to ask for. `srun` and `salloc` name it for their command unless told otherwise.
+    pub fn new_job(&self) -> NewJob {
+        let mut job = self.job.clone();
+        let spec = &mut job.spec;
+        spec.files.work_dir = Bytes::from(self.launch.work_dir.as_os_str().as_bytes());
+        spec.origin = Origin {
+            host: host_name(),
+            session: nix::unistd::getsid(None).map_or(0, |session| session.as_raw().unsigned_abs()),
+            command: self.command.first().cloned().unwrap_or_default().into_vec().into(),
+            ..spec.origin.clone()
+        };
+        spec.name = self.name();
+        spec.kind = match self.tool {
+            Tool::Sbatch => JobKind::Batch,
+            _ if self.launch.no_shell => JobKind::Detached,
+            _ => JobKind::Attended,
+        };
+        if spec.kind == JobKind::Batch {
+            let stream = |given: &Option<Bytes>| given.clone().filter(|name| !name.is_empty()).map(null_for_none);
+            let Launch { input, output, error, append, .. } = &self.launch;
+            (spec.files.stdin, spec.files.stdout, spec.files.stderr) = (stream(input), stream(output), stream(error));
+            spec.files.append = *append;
+        }
+        job.immediate = self.launch.immediate.is_some_and(|seconds| seconds <= 1);
+        job
+    }
+
+    /// The step for `srun` to ask for, in the job that it is in or has just been given.
+    pub fn step_spec(&self) -> StepSpec {
+        let spec = &self.job.spec;
+        let mut step = StepSpec { name: self.name(), line: spec.origin.line.clone(), ..self.step.clone() };
+        step.needs = spec.needs.clone();
+        if self.launch.job.is_some() {
+            step.time_limit = spec.time_limit.unwrap_or_default();
+        } else {
+            // The job was made for this step, which takes all of it.
+            step.exact &= step.needs.sharing != crate::model::Sharing::Exclusive;
+        }
+        step
+    }
+
+    fn name(&self) -> Name {
+        let program = self.command.first().and_then(|program| Path::new(program).file_name());
+        match (self.tool, program) {
+            _ if !self.job.spec.name.is_empty() => self.job.spec.name.clone(),
+            (Tool::Sbatch, _) if self.batch.wrap.is_some() => "wrap".into(),
+            (Tool::Salloc, _) if self.launch.no_shell => "no-shell".into(),
+            (Tool::Salloc, None) => "interactive".into(),
+            (_, Some(program)) => program.to_string_lossy().into(),
+            (tool, None) => tool.name().into(),
+        }
+    }
+
+    /// Keeps the command line for `sacct`'s `SubmitLine`.
+    pub fn record_line(&mut self, command: &str, arguments: &[OsString]) {
+        let words = std::iter::once(command.as_bytes()).chain(arguments.iter().map(|word| word.as_bytes()));
+        let mut line = words.collect::<Vec<_>>().join(&b' ');
+        line.truncate(MAX_LINE_BYTES);
+        self.job.spec.origin.line = line.into();
+    }
+
+    pub fn print_warnings(&self, command: &str) {
+        for warning in self.warnings.iter().filter(|_| !self.quiet) {
+            cli::say(format_args!("{command}: warning: {warning}"));
+        }
+    }
+}
+
+/// The line stays in memory with the job, so a long `--wrap` is cut short in it.
+const MAX_LINE_BYTES: usize = 4096;
+
+fn null_for_none(name: Bytes) -> Bytes {
+    if name.eq_ignore_ascii_case(b"none") { Bytes::from("/dev/null") } else { name }
+}
+
+pub fn host_name() -> Name {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
+}

@@ -1,0 +1,262 @@
+//! Applies settings in their order of precedence, and settles what they mean together.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::time::SystemTime;
+
+use super::row::Takes;
+use super::values::{Bad, Value};
+use super::{Distribution, Effect, Environment, Mistake, Options, Setting, Source, Tool, all};
+use crate::model::text::{digits, excerpt, gres};
+use crate::model::{GPU, NodeCount, Per, Sharing};
+
+/// Options of which only one may be typed, with Slurm's words for it.
+const RIVALS: [(&[&str], &str); 3] = [
+    (&["mem", "mem-per-cpu", "mem-per-gpu"], "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive."),
+    (
+        &["cpus-per-task", "cpus-per-gpu"],
+        "--cpus-per-task, --tres-per-task=cpu:#, and --cpus-per-gpu are mutually exclusive",
+    ),
+    (&["exclusive", "oversubscribe"], "--exclusive and --oversubscribe options are mutually exclusive"),
+];
+const GPU_COUNTS: [&str; 5] = ["gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"];
+
+/// Inside a job these variables describe the job, and ask nothing of a step.
+const NOT_FOR_STEPS: [&str; 3] = ["job-name", "gpus-per-node", "time"];
+
+fn names(settings: &[Setting], long: &str) -> bool {
+    settings.iter().any(|setting| setting.option.long == long)
+}
+
+impl Options {
+    /// Variables override a script's directives, and the command line overrides both.
+    pub fn gather(
+        tool: Tool,
+        directives: Vec<Setting>,
+        typed: Vec<Setting>,
+        command: Vec<OsString>,
+        environment: Environment,
+    ) -> Result<Self, Mistake> {
+        let may_be_separator = if tool == Tool::Sbatch { &command[..command.len().min(1)] } else { &command[..] };
+        if may_be_separator.iter().any(|word| word == ":") {
+            return Err(Mistake::heterogeneous(&Source::CommandLine));
+        }
+        check_rivals(directives.iter().chain(&typed))?;
+        let variables = from_variables(tool, &environment, &typed);
+        let mut options = Self { tool, command, environment, now: SystemTime::now().into(), ..Self::default() };
+        directives.iter().chain(&variables).try_for_each(|setting| options.apply(setting))?;
+        if tool == Tool::Srun && GPU_COUNTS.iter().any(|long| names(&typed, long)) {
+            options.forget_gpus();
+        }
+        typed.iter().try_for_each(|setting| options.apply(setting))?;
+        if options.launch.job.is_some() {
+            options.settle_step(&typed);
+        }
+        options.settle_counts()?;
+        options.settle_announcements();
+        options.settle_directory()?;
+        Ok(options)
+    }
+
+    fn apply(&mut self, setting: &Setting) -> Result<(), Mistake> {
+        let Setting { option, value, source } = setting;
+        let long = option.long;
+        match option.effect {
+            Effect::Works(set) => {
+                let value = Value { text: String::from_utf8_lossy(value), bytes: value, source };
+                set(self, &value).map_err(|bad| self.complain(long, &value, bad))?;
+            }
+            Effect::Ignored => self.hints.push(format!("{source}--{long} has no effect: {}", option.help)),
+            Effect::Refused => {
+                return Err(Mistake::error(format_args!("--{long} is not supported"))
+                    .hint(format_args!("{source}{}", option.help)));
+            }
+            Effect::Harmless | Effect::Alias(_) => {}
+        }
+        if let Some(variable) = option.announced_as {
+            self.announce(
+                variable,
+                OsString::from_vec(if option.takes == Takes::Nothing { b"1".into() } else { value.clone() }),
+            );
+        }
+        Ok(())
+    }
+
+    fn complain(&self, long: &str, value: &Value, bad: Bad) -> Mistake {
+        let (mistake, fix) = match bad {
+            Bad::Value(fix) => (Mistake::unreadable(format_args!("Invalid --{long} specification")), fix),
+            Bad::Number(fix) => {
+                (Mistake::error(format_args!("Invalid numeric value \"{}\" for --{long}.", excerpt(value))), fix)
+            }
+            Bad::Worded(message, fix) => (Mistake::error(message), fix),
+            Bad::Job(failure) => (Mistake::error(format_args!("{}: {failure}", self.tool.refusal())), failure.detail),
+        };
+        let fix = if value.text == "=" { format!("take out the blanks around the = after --{long}") } else { fix };
+        mistake.hint(format_args!("{}{fix}", value.source))
+    }
+
+    pub(in crate::commands::submit) fn announce(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.announced.retain(|(each, _)| *each != name);
+        self.announced.push((name, value.into()));
+    }
+
+    /// GPUs named on `srun`'s command line replace those that it inherits, however they are counted.
+    fn forget_gpus(&mut self) {
+        self.job.spec.needs.gres.clear();
+        self.job.spec.needs.tasks_per_gpu = None;
+        self.launch.gpu_bind =
+            self.launch.gpu_bind.take().filter(|bind| !bind.starts_with("per_task") && !bind.starts_with("single"));
+        self.announced.retain(|(name, _)| !name.starts_with("SLURM_GPUS"));
+    }
+
+    /// Reconciles the counts that a step inherits from its job with those that were typed.
+    fn settle_step(&mut self, typed: &[Setting]) {
+        let needs = &mut self.job.spec.needs;
+        if !names(typed, "nodes") && (names(typed, "exclude") || names(typed, "relative")) {
+            needs.nodes = None;
+        }
+        if let (Some(nodes), Some(each)) = (needs.nodes, needs.tasks_per_node) {
+            let most = nodes.max.saturating_mul(each);
+            match needs.tasks {
+                _ if names(typed, "nodes") && !names(typed, "ntasks") => {
+                    needs.tasks = (nodes.min == nodes.max).then_some(most)
+                }
+                Some(tasks) if tasks != most && !names(typed, "ntasks-per-node") => needs.tasks_per_node = None,
+                // The inherited node count gives way to two typed counts that need fewer.
+                Some(tasks) if tasks < most && !names(typed, "nodes") && names(typed, "ntasks") => {
+                    let count = tasks.div_ceil(each);
+                    needs.nodes = Some(NodeCount { min: count, max: count });
+                }
+                _ => {}
+            }
+        }
+        self.step.exact |= needs.sharing == Sharing::Exclusive;
+        needs.sharing = Sharing::Default;
+    }
+
+    fn settle_counts(&mut self) -> Result<(), Mistake> {
+        let needs = &mut self.job.spec.needs;
+        self.step.exact |= needs.cpus_per_task.or(needs.cpus_per_gpu).or(needs.threads_per_core).is_some();
+        if let (Some(tasks), Some(nodes)) = (needs.tasks, &mut needs.nodes) {
+            if tasks < nodes.min {
+                self.warnings
+                    .push(format!("can't run {tasks} processes on {} nodes, setting nnodes to {tasks}", nodes.min));
+            }
+            *nodes = NodeCount { min: nodes.min.min(tasks), max: nodes.max.min(tasks) };
+            if let Some(each) =
+                needs.tasks_per_node.take_if(|each| self.tool == Tool::Srun && each.saturating_mul(nodes.max) < tasks)
+            {
+                self.warnings.push(format!(
+                    "can't honor --ntasks-per-node set to {each} which doesn't match the requested tasks {tasks} with the \
+                     maximum number of requested nodes {}. Ignoring --ntasks-per-node.",
+                    nodes.max
+                ));
+            }
+        }
+        let counted = |per| needs.gres.iter().any(|need| need.per == per);
+        let knows_tasks = needs.tasks.or(needs.tasks_per_node).is_some() || needs.nodes.is_some() || counted(Per::Job);
+        if counted(Per::Task) && !knows_tasks && self.tool != Tool::Srun {
+            let mistake = Mistake::error(crate::model::FailureKind::BadGres);
+            return Err(mistake.hint("GPUs for each task need a number of tasks: add --ntasks or --gpus"));
+        }
+        Ok(())
+    }
+
+    /// What an `srun` inside the job must know to run as was asked.
+    fn settle_announcements(&mut self) {
+        let needs = self.job.spec.needs.clone();
+        let for_each_task: u64 =
+            needs.gres.iter().filter(|need| need.per == Per::Task && need.name == GPU).map(|need| need.count).sum();
+        let implied = (for_each_task > 0).then(|| format!("per_task:{for_each_task}"));
+        let implied = implied.or_else(|| needs.tasks_per_gpu.map(|tasks| format!("single:{tasks}")));
+        self.launch.gpu_bind = self.launch.gpu_bind.take().or(implied);
+        let cpus = needs.cpus_per_task.map(|cpus| format!("cpu={cpus}"));
+        let per_task: Vec<_> = cpus.into_iter().chain(gres::format(&needs.gres, Per::Task)).collect();
+        let plane = self
+            .launch
+            .distribution
+            .and_then(|way| if let Distribution::Plane(size) = way { Some(size) } else { None });
+        let per_gpu =
+            needs.memory.and_then(|memory| if let crate::model::Memory::PerGpu(mb) = memory { Some(mb) } else { None });
+        let derived = [
+            ("SLURM_TRES_PER_TASK", (!per_task.is_empty()).then(|| per_task.join(","))),
+            ("SLURM_TRES_BIND", self.launch.gpu_bind.as_ref().map(|bind| format!("gres/gpu:{bind}"))),
+            ("SLURM_THREADS_PER_CORE", needs.threads_per_core.map(|threads| threads.to_string())),
+            ("SLURM_CPUS_PER_GPU", needs.cpus_per_gpu.map(|cpus| cpus.to_string())),
+            ("SLURM_MEM_PER_GPU", per_gpu.map(|megabytes| megabytes.to_string())),
+            ("SLURM_DISTRIBUTION", plane.map(|_| "plane".into())),
+            ("SLURM_DIST_PLANESIZE", plane.map(|size| size.to_string())),
+            ("SLURM_OPEN_MODE", self.launch.append.map(|append| if append { "a" } else { "t" }.into())),
+        ];
+        for (name, value) in derived {
+            value.into_iter().for_each(|value| self.announce(name, value));
+        }
+    }
+
+    fn settle_directory(&mut self) -> Result<(), Mistake> {
+        let current = std::env::current_dir();
+        if self.launch.work_dir.is_relative() {
+            let refuse = |error| {
+                Mistake::error(format_args!("getcwd failed: {error}")).hint("change to a directory that exists")
+            };
+            self.launch.work_dir = current.as_ref().map_err(refuse)?.join(&self.launch.work_dir).components().collect();
+        }
+        if self.launch.job.is_none() {
+            self.announce("SLURM_SUBMIT_DIR", current.unwrap_or_else(|_| self.launch.work_dir.clone()));
+            self.announce("SLURM_SUBMIT_HOST", super::host_name().as_str());
+        }
+        Ok(())
+    }
+}
+
+impl Tool {
+    /// What Slurm's command puts before the controller's reason.
+    pub fn refusal(self) -> &'static str {
+        match self {
+            Self::Sbatch => "Batch job submission failed",
+            Self::Salloc => "Job submit/allocate failed",
+            Self::Srun => "Unable to allocate resources",
+        }
+    }
+}
+
+impl Mistake {
+    pub fn heterogeneous(source: &Source) -> Self {
+        Self::error("Heterogeneous jobs are not supported")
+            .hint(format_args!("{source}submit each component as a job of its own"))
+    }
+}
+
+fn check_rivals<'a>(settings: impl Iterator<Item = &'a Setting> + Clone) -> Result<(), Mistake> {
+    for (rivals, message) in RIVALS {
+        let mut given = settings.clone().filter(|setting| rivals.contains(&setting.option.long));
+        let Some(first) = given.next() else { continue };
+        if let Some(second) = given.find(|setting| setting.option.long != first.option.long) {
+            let place = if second.source == Source::CommandLine { &first.source } else { &second.source };
+            let hint = format!("{place}keep one of --{} and --{}", first.option.long, second.option.long);
+            return Err(Mistake::fatal(message).hint(hint));
+        }
+    }
+    Ok(())
+}
+
+fn from_variables(tool: Tool, environment: &Environment, typed: &[Setting]) -> Vec<Setting> {
+    let inherits_job = ["SLURM_JOB_ID", "SLURM_JOBID"].iter().any(|name| environment.get("", name).is_some());
+    let is_step = tool == Tool::Srun && (inherits_job || names(typed, "jobid"));
+    let options =
+        all().filter(|option| option.tools.contains(&tool) && !(is_step && NOT_FOR_STEPS.contains(&option.long)));
+    let settings = options.filter_map(|option| {
+        let set = |(prefix, rest)| Some((environment.get(prefix, rest)?.as_bytes(), [prefix, rest].concat()));
+        let (value, name) = option.variables(tool).rev().find_map(set).filter(|_| !names(typed, option.long))?;
+        let word = String::from_utf8_lossy(value).to_ascii_lowercase();
+        let is_on =
+            ["", "yes", "true"].contains(&word.as_str()) || digits::<u32>(&word).is_some_and(|number| number > 0);
+        let value = match option.takes {
+            Takes::Nothing if !is_on => return None,
+            Takes::Value(_) if value.is_empty() => return None,
+            _ => value.to_vec(),
+        };
+        Some(Setting { option, value, source: Source::Variable(name) })
+    });
+    settings.collect()
+}

@@ -1,0 +1,97 @@
+//! Options that say how the job's processes run, and how the command itself behaves.
+
+use super::*;
+use crate::commands::submit::options::row::works;
+use crate::commands::submit::options::values::*;
+use crate::config::limit_numbers;
+use crate::model::JobId;
+use crate::model::text::signal;
+
+const OPEN_MODES: [(&str, bool); 4] = [("append", true), ("truncate", false), ("a", true), ("t", false)];
+
+#[rustfmt::skip]
+pub static FILES: &[JobOption] = &[
+    works("-D --chdir=DIRECTORY", ALL, "The working directory",
+        |o, v| put(&mut o.launch.work_dir, path(v))).env("SLURM_WORKING_DIR SLURM_REMOTE_CWD"),
+    works("-o --output=PATTERN", SBATCH_SRUN, "The file for output; %j is the job, %x its name, %A_%a a task",
+        |o, v| put(&mut o.launch.output, bytes(v))).env("SBATCH_OUTPUT SLURM_STDOUTMODE SRUN_OUTPUT"),
+    works("-e --error=PATTERN", SBATCH_SRUN, "The file for errors, if not the same",
+        |o, v| put(&mut o.launch.error, bytes(v))).env("SBATCH_ERROR SLURM_STDERRMODE SRUN_ERROR"),
+    works("-i --input=PATTERN", SBATCH_SRUN, "The file for input",
+        |o, v| put(&mut o.launch.input, bytes(v))).env("SBATCH_INPUT SLURM_STDINMODE SRUN_INPUT"),
+    works("--open-mode=append|truncate", SBATCH_SRUN, "What happens to an output file that exists",
+        |o, v| put(&mut o.launch.append, choice(v, &OPEN_MODES)?)).env("*OPEN_MODE"),
+    works("--export=LIST", SBATCH_SRUN, "The variables to pass on: ALL, NONE, NIL or [ALL,]NAME[=value],...", export)
+        .env("SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV").announced("SLURM_EXPORT_ENV"),
+    works("--export-file=FILE", SBATCH, "Pass on only the zero-separated variables in a file", export_file),
+    works("--get-user-env[=MODE]", SBATCH, "Start from the login environment on the node",
+        |o, _| put(&mut o.export.login, true)).env("SBATCH_GET_USER_ENV"),
+    works("--propagate[=LIMITS]", SBATCH_SRUN, "The resource limits to pass on",
+        |o, v| put(&mut o.limits, limit_numbers(if v.is_empty() { "ALL" } else { v })?)),
+];
+
+#[rustfmt::skip]
+pub static RUNNING: &[JobOption] = &[
+    works("--jobid=JOB", SRUN, "Run a step in this job",
+        |o, v| put(&mut o.launch.job, JobId(number(v)?))).env("SLURM_JOBID SLURM_JOB_ID"),
+    works("--exact", SRUN, "Take only the CPUs that the tasks need", |o, _| put(&mut o.step.exact, true)).env("*EXACT"),
+    works("--whole", SRUN, "Take all that the job has on the step's nodes", |o, _| put(&mut o.step.exact, false)),
+    works("--overlap[=force]", SRUN, "Share resources with other steps",
+        |o, v| put(&mut o.step.overlap, &**v != "0")).env("*OVERLAP"),
+    works("-r --relative=N", SRUN, "Start at this position in the job's nodes",
+        |o, v| put(&mut o.step.first_node, number::<u32>(v)?)),
+    works("-l --label", SRUN, "Start each line with its task's number",
+        |o, _| put(&mut o.launch.label, true)).env("*LABELIO"),
+    works("-u --unbuffered", SRUN, "Pass output on without waiting for a whole line",
+        |o, _| put(&mut o.launch.unbuffered, true)).env("*UNBUFFEREDIO"),
+    works("--pty[=FD]", SRUN, "Give the first task a terminal", |o, _| put(&mut o.launch.pty, true)),
+    works("--multi-prog", SRUN, "The program is a file that gives each task its own command",
+        |o, _| put(&mut o.launch.multi_prog, true)),
+    works("--mpi=none|pmi2", SRUN, "The start-up service for MPI; PMIx is refused",
+        |o, v| put(&mut o.launch.pmi, mpi(v)?)).env("*MPI_TYPE"),
+    works("--cpu-bind=TYPE", SRUN, "Which CPUs each task runs on",
+        |o, v| put(&mut o.launch.cpu_bind, v.to_string())).env("*CPU_BIND"),
+    works("-K --kill-on-bad-exit[=0|1]", SRUN, "End the step when one task fails",
+        |o, v| put(&mut o.launch.kill_on_bad_exit, switch(v)?)).env("*KILL_BAD_EXIT"),
+    works("-W --wait=SECONDS", SRUN, "End the step so long after its first task ends",
+        |o, v| put(&mut o.launch.wait, number::<u32>(v)?)).env("*WAIT"),
+    works("-E --preserve-env", SRUN, "Leave the job's node and task counts in the environment",
+        |o, _| put(&mut o.launch.preserve_env, true)),
+    works("--prolog=PROGRAM", SRUN, "Run here before the step",
+        |o, v| put(&mut o.launch.prolog, program(v))).env("*PROLOG"),
+    works("--epilog=PROGRAM", SRUN, "Run here after the step",
+        |o, v| put(&mut o.launch.epilog, program(v))).env("*EPILOG"),
+    works("--task-prolog=PROGRAM", SRUN, "Run before each task",
+        |o, v| put(&mut o.launch.task_prolog, program(v))).env("*TASK_PROLOG"),
+    works("--task-epilog=PROGRAM", SRUN, "Run after each task",
+        |o, v| put(&mut o.launch.task_epilog, program(v))).env("*TASK_EPILOG"),
+    works("-X --disable-status", SRUN, "Pass Ctrl-C to the tasks at once",
+        |o, _| put(&mut o.launch.disable_status, true)).env("*DISABLE_STATUS"),
+    works("--quit-on-interrupt", SRUN, "End the step at the first Ctrl-C",
+        |o, _| put(&mut o.launch.quit_on_interrupt, true)),
+    works("-I --immediate[=SECONDS]", SALLOC_SRUN, "Give up unless the resources come at once, or in so long",
+        |o, v| put(&mut o.launch.immediate, if v.is_empty() { 1 } else { number::<u32>(v)? })).env("*IMMEDIATE"),
+    works("--no-shell", SALLOC, "Leave the allocation and return", |o, _| put(&mut o.launch.no_shell, true)),
+    works("-K --kill-command[=SIGNAL]", SALLOC, "Signal the command when the allocation ends",
+        |o, v| put(&mut o.launch.kill_command, if v.is_empty() { libc::SIGTERM } else { signal::parse(v)? }))
+        .env("*KILL_CMD"),
+];
+
+#[rustfmt::skip]
+pub static COMMAND: &[JobOption] = &[
+    works("--wrap=COMMAND", SBATCH, "Submit a shell command in place of a script",
+        |o, v| put(&mut o.batch.wrap, v.bytes.to_vec())),
+    works("--parsable", SBATCH, "Print only the job's id", |o, _| put(&mut o.batch.parsable, true)),
+    works("-W --wait", SBATCH, "Return when the job ends, with its exit status",
+        |o, _| put(&mut o.batch.wait, true)).env("SBATCH_WAIT"),
+    works("--ignore-pbs", SBATCH, "Do not read #PBS lines",
+        |o, _| put(&mut o.batch.ignore_pbs, true)).env("SBATCH_IGNORE_PBS"),
+    works("--test-only", SBATCH_SRUN, "Say when the job would start, and submit nothing",
+        |o, _| put(&mut o.test_only, true)),
+    works("-Q --quiet", ALL, "Print errors only", |o, _| put(&mut o.quiet, true)),
+    works("-v --verbose", ALL, "Say more", |o, _| { o.verbose = o.verbose.saturating_add(1); Ok(()) }).env("*DEBUG"),
+    // These are answered before anything is applied.
+    works("-h --help", ALL, "Print this help", |_, _| Ok(())),
+    works("--usage", ALL, "Print this help", |_, _| Ok(())),
+    works("-V --version", ALL, "Print the version", |_, _| Ok(())),
+];
