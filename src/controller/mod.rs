@@ -1,1 +1,2 @@
 //! The controller: its loop, its connections and its queries.
+mod http;

@@ -2,6 +2,7 @@
 
 mod job;
 mod node_state;
+mod plan;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::*;
 pub use job::*;
 pub use node_state::*;
+pub use plan::*;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobView {

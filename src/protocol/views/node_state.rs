@@ -108,6 +108,11 @@ impl NodeState {
         [word, mark].concat()
     }
 
+    /// Like [`Self::long`], without a mark.
+    pub fn word(self) -> &'static str {
+        self.words().1
+    }
+
     /// The base state and then each flag, as `scontrol` prints them.
     pub fn parts(self) -> Vec<&'static str> {
         let base = match self.base {
