@@ -9,7 +9,7 @@ use super::limit_hit::{Excess, LimitHit, Owner};
 use super::meter::Meter;
 use super::tally::{Holder, Tally};
 use crate::model::accounts::*;
-use crate::model::{Failure, FailureKind, Job, Name, Partition, TimeLimit, Timestamp, Tres};
+use crate::model::{Failure, FailureKind, Grant, Job, Name, Partition, TimeLimit, Timestamp, Tres};
 
 /// A limit that applies to a job.
 #[derive(Clone, Copy)]
@@ -39,6 +39,8 @@ struct Rules<'a> {
 /// What a job would take.
 struct Demand<'a> {
     tres: &'a Tres,
+    /// Empty until it is placed.
+    nodes: &'a [Grant],
     minutes: u64,
     usage_factor: f64,
 }
@@ -80,7 +82,7 @@ impl Accounting {
         excess.map_or(Ok(()), |excess| Err(LimitHit::from(excess).into_refusal()))
     }
 
-    /// Whether the job may start now with `tres` for `time_limit`.
+    /// Whether the job may start now with `tres` for `time_limit`, if it is placed as well as can be.
     pub fn check_start(
         &self,
         job: &Job,
@@ -89,9 +91,21 @@ impl Accounting {
         time_limit: TimeLimit,
         now: Timestamp,
     ) -> Result<(), LimitHit> {
+        self.check_placed(job, partition, (tres, &[]), time_limit, now)
+    }
+
+    /// The last word on a start: a node counts once against a limit, however many jobs share it.
+    pub fn check_placed(
+        &self,
+        job: &Job,
+        partition: &Partition,
+        (tres, nodes): (&Tres, &[Grant]),
+        time_limit: TimeLimit,
+        now: Timestamp,
+    ) -> Result<(), LimitHit> {
         self.check_standing(job, partition)?;
         let rules = Rules::of_job(self, job, partition);
-        let demand = rules.demand(tres, time_limit);
+        let demand = Demand { nodes, ..rules.demand(tres, time_limit) };
         // Limits on jobs and time are reported before any on resources.
         let (by_resource, plain): (SmallVec<[&Rule; 8]>, SmallVec<[&Rule; 8]>) =
             rules.all.iter().partition(|rule| rule.bound.limit.measure().is_by_resource());
@@ -137,6 +151,11 @@ impl Accounting {
 }
 
 impl Demand<'_> {
+    fn nodes_shared_with(&self, tally: &Tally) -> u64 {
+        let shared = self.nodes.iter().filter(|grant| tally.nodes.contains_key(&grant.node));
+        (if self.nodes.is_empty() { tally.nodes.len() } else { shared.count() }) as u64
+    }
+
     /// How much the job counts against a rule.
     fn of(&self, rule: &Rule) -> u64 {
         let held = self.tres.get(&rule.bound.resource);
@@ -215,7 +234,7 @@ impl<'a> Rules<'a> {
 
     fn demand(&self, tres: &'a Tres, time_limit: TimeLimit) -> Demand<'a> {
         let minutes = counted_seconds(time_limit).unsigned_abs().div_ceil(60);
-        Demand { tres, minutes, usage_factor: self.qos.map_or(1.0, |qos| qos.usage_factor) }
+        Demand { tres, nodes: &[], minutes, usage_factor: self.qos.map_or(1.0, |qos| qos.usage_factor) }
     }
 
     fn holder(&self, rule: &Rule) -> Holder {
@@ -255,6 +274,10 @@ impl<'a> Rules<'a> {
                 self.excess(rule, self.minutes_used(rule, now).saturating_add(self.minutes_left(rule, now)), wanted)
             }
             Measure::Wall | Measure::Minutes => self.excess(rule, self.minutes_used(rule, now), wanted.min(1)),
+            _ if rule.bound.resource == "node" => {
+                let shared = self.total(rule, |tally| demand.nodes_shared_with(tally));
+                self.excess(rule, self.total(rule, |tally| tally.held("node")), wanted.saturating_sub(shared))
+            }
             _ => self.excess(rule, self.total(rule, |tally| tally.held(&rule.bound.resource)), wanted),
         }
     }

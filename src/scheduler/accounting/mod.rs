@@ -15,6 +15,8 @@ mod meter;
 mod priority;
 mod survey;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::sync::Arc;
@@ -137,6 +139,9 @@ impl Accounting {
 
     /// Follows a change of a job's record.
     pub fn observe(&mut self, before: Option<&Job>, after: Option<&Job>, now: Timestamp) {
+        if before.is_some() {
+            self.reset_if_due(now);
+        }
         let queued =
             |job: Option<&Job>| job.filter(|job| job.verdict().is_none()).map(|job| (Who::of(job), job.count()));
         let (was, is) = (queued(before), queued(after));

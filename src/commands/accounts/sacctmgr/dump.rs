@@ -66,10 +66,11 @@ pub fn text(cluster: &str, directory: &Directory) -> String {
 }
 
 fn quoted(key: &str, value: Option<impl AsRef<str>>) -> String {
-    value
-        .filter(|value| !value.as_ref().is_empty())
-        .map(|value| format!(":{key}='{}'", value.as_ref()))
-        .unwrap_or_default()
+    value.map(|value| format!(":{key}='{}'", value.as_ref())).unwrap_or_default()
+}
+
+fn unless_empty(key: &str, value: &str) -> String {
+    quoted(key, Some(value).filter(|value| !value.is_empty()))
 }
 
 fn entity(directory: &Directory, key: &AssociationKey) -> String {
@@ -88,7 +89,7 @@ fn entity(directory: &Directory, key: &AssociationKey) -> String {
         quoted("DefaultAccount", person.default_account.as_ref()),
         quoted("DefaultWCKey", person.default_wckey.as_ref()),
         quoted("AdminLevel", (person.level != AdminLevel::None).then(|| person.level.name())),
-        quoted("Coordinator", Some(join(coordinated.map(|(account, _)| account)))),
+        unless_empty("Coordinator", &join(coordinated.map(|(account, _)| account))),
     ];
     format!("User - '{name}'{}", parts.concat())
 }
@@ -97,7 +98,7 @@ fn association(own: &Association) -> String {
     let share = if let Share::Count(count) = own.share { count } else { PARENT_SHARE };
     let mut text = format!(
         "{}{}:Fairshare={share}",
-        quoted("Comment", Some(&own.comment)),
+        unless_empty("Comment", &own.comment),
         quoted("DefaultQOS", own.default_qos.as_ref())
     );
     for (limit, key) in LIMITS {
@@ -116,5 +117,5 @@ fn association(own: &Association) -> String {
         }
     }
     text.extend(own.priority.map(|priority| format!(":Priority={priority}")));
-    text + &quoted("QOS", Some(qos_list(&own.qos)))
+    text + &unless_empty("QOS", &qos_list(&own.qos))
 }

@@ -6,6 +6,8 @@ mod grammar;
 mod load;
 mod settings;
 mod show;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stdin};
