@@ -2,10 +2,12 @@
 
 pub mod accounts;
 pub mod agent;
+pub mod channel;
 pub mod client;
 pub mod frame;
 pub mod requests;
 pub mod socket;
+pub mod step;
 pub mod tls;
 pub mod tunnel;
 pub mod views;

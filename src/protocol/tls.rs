@@ -14,6 +14,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, 
 use ring::hkdf;
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
+use rustls::version::TLS13;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -65,10 +66,17 @@ impl Trust {
         let chain = vec![parameters("rota daemon", vec![MEMBER.into()])?.signed_by(&own_key, &issuer)?.der().clone()];
         let own_key = PrivateKeyDer::Pkcs8(own_key.serialize_der().into());
 
-        let mut server = ServerConfig::builder()
-            .with_client_cert_verifier(WebPkiClientVerifier::builder(roots.clone()).build()?)
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut server = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&TLS13])?
+            .with_client_cert_verifier(
+                WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()?,
+            )
             .with_single_cert(chain.clone(), own_key.clone_key())?;
-        let mut client = ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(chain, own_key)?;
+        let mut client = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&TLS13])?
+            .with_root_certificates(roots)
+            .with_client_auth_cert(chain, own_key)?;
         // Tickets are kept by name, and every daemon has the same one.
         client.resumption = rustls::client::Resumption::disabled();
         server.send_tls13_tickets = 0;

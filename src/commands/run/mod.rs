@@ -1,5 +1,58 @@
-//! Commands that run processes: the agent, `srun` and `salloc`.
+//! Commands that run processes: the agent, `rota up`, `srun`, `salloc` and `sstat`.
 
-use super::Command;
+mod allocation;
+mod attach;
+mod salloc;
+mod srun;
+mod sstat;
+mod up;
 
-pub(super) const COMMANDS: &[Command] = &[];
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::submit::options::{self, Tool};
+use super::{Command, cli};
+
+pub(super) const COMMANDS: &[Command] = &[
+    Command { name: "srun", describe: || options::describe(Tool::Srun), run: srun::run },
+    Command { name: "salloc", describe: || options::describe(Tool::Salloc), run: salloc::run },
+    Command { name: "sstat", describe: sstat::describe, run: sstat::run },
+    Command { name: "up", describe: up::describe, run: up::run },
+    Command { name: "agent", describe: describe_agent, run: run_agent },
+];
+
+fn describe_agent() -> clap::Command {
+    cli::command("agent", "Run this host's jobs, and relay its commands to the controller").arg(cli::option(
+        "name",
+        'N',
+        "NODE",
+        "The node to be, if the host's name does not say",
+    ))
+}
+
+fn run_agent(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let matches = cli::parse(describe_agent(), arguments)?;
+    log_to_stderr();
+    crate::agent::run(matches.get_one::<String>("name").map(Into::into))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// For the daemons.
+pub(super) fn log_to_stderr() {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+}
+
+/// From now on these signals are read, not delivered. Under `nohup`, a hangup stays ignored.
+fn catch(signals: &[Signal]) -> nix::Result<SignalFd> {
+    let is_wanted = |signal: &Signal| *signal != Signal::SIGHUP || !crate::agent::os::is_ignored(libc::SIGHUP);
+    let caught = SigSet::from_iter(signals.iter().copied().filter(is_wanted));
+    caught.thread_block()?;
+    SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
+}
+
+fn pending(signals: &SignalFd) -> Vec<Signal> {
+    std::iter::from_fn(|| Signal::try_from(signals.read_signal().ok()??.ssi_signo as i32).ok()).collect()
+}

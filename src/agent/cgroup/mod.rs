@@ -1,0 +1,247 @@
+//! Containment with cgroup v2, beneath the agent's own cgroup:
+//!
+//! ```text
+//! OWN/daemons                        the agent and its shepherds
+//! OWN/CLUSTER-NODE/job-7-0/batch
+//! OWN/CLUSTER-NODE/job-7-0/step-0
+//! ```
+
+mod device_filter;
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::gpus;
+use super::host::Host;
+use crate::config::CgroupSettings;
+use crate::model::{Attempt, GPU, Grant, Name};
+use crate::protocol::socket::make_directory;
+
+const MOUNT: &str = "/sys/fs/cgroup";
+/// A cgroup that hands controllers down can hold no process itself.
+const DAEMONS: &str = "daemons";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cgroup(OsString);
+
+/// The kernel killed a process for want of memory.
+pub struct Starvation {
+    pub limit_mb: Option<u64>,
+    pub peak_mb: Option<u64>,
+}
+
+impl Cgroup {
+    /// Makes the parent of a node's jobs, and takes out of `settings` what this host cannot enforce, saying so.
+    pub fn for_node(name: &str, daemons: &[Pid], settings: &mut CgroupSettings) -> io::Result<Self> {
+        if statfs(MOUNT)?.filesystem_type() != CGROUP2_SUPER_MAGIC {
+            return Err(io::Error::other(format!("{MOUNT} is not cgroup v2")));
+        }
+        let membership = fs::read_to_string("/proc/self/cgroup")?;
+        let own = Path::new(MOUNT).join(membership.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or(""));
+        let own = Self(own.parent().filter(|_| own.ends_with(DAEMONS)).unwrap_or(&own).into());
+        let leaf = own.make(DAEMONS)?;
+        daemons.iter().try_for_each(|pid| leaf.write("cgroup.procs", pid))?;
+        let node = own.make(name)?;
+
+        let limits_memory = settings.constrain_ram || settings.constrain_swap;
+        let enable = |controller: &str, wanted: bool| {
+            let enabled = own.enable(controller).and_then(|()| node.enable(controller));
+            if let Some(error) = enabled.as_ref().err().filter(|_| wanted) {
+                tracing::warn!(
+                    "{controller} limits are not enforced: {error}; give the agent a cgroup of its own, as systemd \
+                     does with Delegate=yes"
+                );
+            }
+            enabled.is_ok()
+        };
+        settings.constrain_cores = settings.constrain_cores && enable("cpuset", true);
+        if !enable("memory", limits_memory) {
+            (settings.constrain_ram, settings.constrain_swap) = (false, false);
+        }
+        if let Some(error) = settings.constrain_devices.then(device_filter::probe).and_then(Result::err) {
+            tracing::warn!("jobs can open each other's devices: a device filter cannot be loaded: {error}");
+            settings.constrain_devices = false;
+        }
+        Ok(node)
+    }
+
+    pub fn of_job(host: &Host, attempt: Attempt) -> Option<Self> {
+        Some(host.cgroup.as_ref()?.child(&format!("job-{attempt}")))
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self(self.path(name).into())
+    }
+
+    pub fn make(&self, name: &str) -> io::Result<Self> {
+        let child = self.child(name);
+        child.create().map(|()| child)
+    }
+
+    fn create(&self) -> io::Result<()> {
+        make_directory(Path::new(&self.0), 0o755).map_err(|error| self.blame("", error))
+    }
+
+    /// Makes a job's cgroup, whose children are its steps.
+    pub fn create_for_job(&self, host: &Host, grant: &Grant) -> io::Result<()> {
+        self.create_within(host, grant)?;
+        let controllers = fs::read_to_string(self.path("cgroup.controllers"))?;
+        controllers.split_whitespace().try_for_each(|controller| self.enable(controller))
+    }
+
+    /// Makes the cgroup, and confines it to a grant as far as the settings ask.
+    pub fn create_within(&self, host: &Host, grant: &Grant) -> io::Result<()> {
+        self.create()?;
+        let Some(settings) = &host.settings.cgroups else { return Ok(()) };
+        let cpus = host.kernel_cpus(&grant.cpus);
+        if settings.constrain_cores && !cpus.is_empty() {
+            self.write("cpuset.cpus", cpus)?;
+        }
+        let (memory, swap) = memory_limits(settings, host.node.memory_mb, grant.memory_mb);
+        memory.map_or(Ok(()), |bytes| self.write("memory.max", bytes))?;
+        // A kernel that counts no swap has no such file.
+        let swap = swap.filter(|_| self.path("memory.swap.max").exists());
+        swap.map_or(Ok(()), |bytes| self.write("memory.swap.max", bytes))?;
+        let denied = if settings.constrain_devices { denied_files(host, grant) } else { Vec::new() };
+        if denied.is_empty() {
+            return Ok(());
+        }
+        device_filter::deny(&File::open(&self.0)?, &denied).map_err(|error| self.blame("", error))
+    }
+
+    /// Moves the calling process here.
+    pub fn join(&self) -> io::Result<()> {
+        self.write("cgroup.procs", 0)
+    }
+
+    pub fn freeze(&self, frozen: bool) -> io::Result<()> {
+        self.write("cgroup.freeze", u8::from(frozen))
+    }
+
+    /// Kernels before 5.14 cannot, so callers also signal each process.
+    pub fn kill(&self) {
+        let _ = self.write("cgroup.kill", 1);
+    }
+
+    pub fn is_populated(&self) -> bool {
+        self.number("cgroup.events", "populated ") == Some(1)
+    }
+
+    /// The processes here and beneath.
+    pub fn members(&self) -> Vec<Pid> {
+        let own = fs::read_to_string(self.path("cgroup.procs")).unwrap_or_default();
+        let own = own.lines().filter_map(|pid| pid.parse().ok()).map(Pid::from_raw);
+        own.chain(self.children().flat_map(|child| child.members())).collect()
+    }
+
+    pub fn starvation(&self) -> Option<Starvation> {
+        self.number("memory.events", "oom_kill ").filter(|kills| *kills > 0)?;
+        let parent = Self(Path::new(&self.0).parent()?.into());
+        let limit = self.number("memory.max", "").or_else(|| parent.number("memory.max", ""));
+        let megabytes = |bytes: u64| bytes >> 20;
+        Some(Starvation { limit_mb: limit.map(megabytes), peak_mb: self.number("memory.peak", "").map(megabytes) })
+    }
+
+    /// Removes it with all beneath it, as far as they are empty.
+    pub fn remove(&self) {
+        self.children().for_each(|child| child.remove());
+        self.remove_if_unused();
+    }
+
+    pub fn remove_if_unused(&self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+
+    fn children(&self) -> impl Iterator<Item = Self> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| Self(entry.path().into()))
+    }
+
+    fn enable(&self, controller: &str) -> io::Result<()> {
+        self.write("cgroup.subtree_control", format_args!("+{controller}"))
+    }
+
+    fn number(&self, file: &str, key: &str) -> Option<u64> {
+        fs::read_to_string(self.path(file)).ok()?.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
+    }
+
+    /// The kernel takes each `write` as a whole value.
+    fn write(&self, file: &str, value: impl std::fmt::Display) -> io::Result<()> {
+        let opened = File::options().write(true).open(self.path(file));
+        opened
+            .and_then(|mut opened| opened.write_all(value.to_string().as_bytes()))
+            .map_err(|error| self.blame(file, error))
+    }
+
+    fn blame(&self, file: &str, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("{}: {error}", self.path(file).display()))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        Path::new(&self.0).join(name)
+    }
+}
+
+/// `memory.max` and `memory.swap.max`, in bytes. A grant without memory may use the node's.
+fn memory_limits(settings: &CgroupSettings, node_mb: u64, granted_mb: u64) -> (Option<u64>, Option<u64>) {
+    let granted_mb = if granted_mb == 0 { node_mb } else { granted_mb };
+    let share = |megabytes: u64, percent: f64| (megabytes as f64 * percent / 100.0 * f64::from(1 << 20)) as u64;
+    let ram = share(granted_mb, settings.allowed_ram_percent).min(share(node_mb, settings.max_ram_percent));
+    let ram = ram.max(share(settings.min_ram_mb, 100.0));
+    let swap = share(granted_mb, settings.allowed_swap_percent).min(share(node_mb, settings.max_swap_percent));
+    // RealMemory is 1 where a site leaves it out, which is no limit to hold a job to.
+    match (node_mb > 1 && settings.constrain_ram, node_mb > 1 && settings.constrain_swap) {
+        (false, true) => (Some(ram.saturating_add(swap)), Some(0)),
+        (limits_ram, limits_swap) => (limits_ram.then_some(ram), limits_swap.then_some(swap)),
+    }
+}
+
+/// The files of the node's devices that the grant does not hold. Devices may share a file.
+fn denied_files(host: &Host, grant: &Grant) -> Vec<Name> {
+    let own_gpus = gpus::granted(grant);
+    let mut devices: Vec<_> =
+        (0..).zip(&host.gpus).map(|(position, gpu)| (own_gpus.contains(position), &gpu.files)).collect();
+    let names: std::collections::BTreeSet<_> = host.node.gres.iter().map(|gres| &gres.name).collect();
+    for name in names.into_iter().filter(|name| *name != GPU) {
+        let (own, all) = (grant.devices(name), host.node.gres.iter().filter(|gres| gres.name == *name));
+        devices.extend(
+            (0..).zip(all.flat_map(|gres| &gres.devices)).map(|(at, device)| (own.contains(at), &device.files)),
+        );
+    }
+    let files = |held| devices.iter().filter(move |(is_held, _)| *is_held == held).flat_map(|(_, files)| *files);
+    files(false).filter(|file| !files(true).any(|own| own == *file)).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_limits_follow_cgroup_conf() {
+        let limits = |constrain_ram, constrain_swap, granted_mb| {
+            let settings = CgroupSettings {
+                constrain_ram,
+                constrain_swap,
+                allowed_ram_percent: 100.0,
+                allowed_swap_percent: 10.0,
+                max_ram_percent: 90.0,
+                max_swap_percent: 100.0,
+                min_ram_mb: 30,
+                ..CgroupSettings::default()
+            };
+            let (memory, swap) = memory_limits(&settings, 1000, granted_mb);
+            (memory.map(|bytes| bytes >> 20), swap.map(|bytes| bytes >> 20))
+        };
+        assert_eq!(limits(true, true, 200), (Some(200), Some(20)));
+        assert_eq!(limits(true, false, 0), (Some(900), None));
+        assert_eq!(limits(true, false, 1), (Some(30), None));
+        assert_eq!(limits(false, true, 200), (Some(220), Some(0)));
+        assert_eq!(limits(false, false, 200), (None, None));
+    }
+}

@@ -1,0 +1,170 @@
+//! What a forked process does to become a job's script or task. All but `assume` runs as the job's owner.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Gid, Pid, geteuid, setgid, setgroups, setuid};
+
+use super::os;
+use super::users::Login;
+use super::variables::Environment;
+use crate::model::{Context, IndexSet, User};
+
+pub const MEMLOCK: u32 = libc::RLIMIT_MEMLOCK as _;
+pub const OPEN_FILES: u32 = libc::RLIMIT_NOFILE as _;
+
+const LIMIT_NAMES: &[(u32, &str)] = &[
+    (libc::RLIMIT_AS as _, "AS"),
+    (libc::RLIMIT_CORE as _, "CORE"),
+    (libc::RLIMIT_CPU as _, "CPU"),
+    (libc::RLIMIT_DATA as _, "DATA"),
+    (libc::RLIMIT_FSIZE as _, "FSIZE"),
+    (MEMLOCK, "MEMLOCK"),
+    (OPEN_FILES, "NOFILE"),
+    (libc::RLIMIT_NPROC as _, "NPROC"),
+    (libc::RLIMIT_RSS as _, "RSS"),
+    (libc::RLIMIT_STACK as _, "STACK"),
+];
+
+/// Gives up root for good. An agent that is not root runs only its own user's jobs.
+pub fn assume(owner: &User, login: &Login) -> io::Result<()> {
+    if geteuid().is_root() {
+        setgroups(&Vec::from_iter(login.groups.iter().map(|&group| Gid::from_raw(group))))?;
+        setgid(owner.gid.into())?;
+        setuid(owner.uid.into())?;
+    }
+    if geteuid().as_raw() != owner.uid {
+        return Err(io::Error::other("this node's agent is not root, and runs the jobs of its own user only"));
+    }
+    // Until `exec`, this memory may hold what is left of other users' jobs.
+    Ok(nix::sys::prctl::set_dumpable(false)?)
+}
+
+pub fn set_umask(mask: u32) {
+    umask(Mode::from_bits_truncate(mask));
+}
+
+/// Nothing is bound for an empty set.
+pub fn bind(cpus: &IndexSet) -> io::Result<()> {
+    let mut mask = CpuSet::new();
+    cpus.iter().try_for_each(|cpu| mask.set(cpu as usize))?;
+    if cpus.is_empty() { Ok(()) } else { Ok(sched_setaffinity(Pid::from_raw(0), &mask)?) }
+}
+
+/// Opens a log, and makes its directory if that is missing. It is always written at its end, so that several
+/// writers can share it.
+pub fn open_log(path: &Path, append: bool) -> io::Result<File> {
+    let truncate = if append { 0 } else { libc::O_TRUNC };
+    let open = || File::options().append(true).create(true).custom_flags(truncate | libc::O_NOCTTY).open(path);
+    let opened = match (open(), path.parent()) {
+        (Err(error), Some(directory)) if error.kind() == io::ErrorKind::NotFound => {
+            std::fs::create_dir_all(directory).and_then(|()| open())
+        }
+        (opened, _) => opened,
+    };
+    opened
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot write to {}: {}", path.display(), words(&error))))
+}
+
+pub fn open_input(path: &Path) -> io::Result<File> {
+    File::open(path)
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot read {}: {}", path.display(), words(&error))))
+}
+
+/// As `strerror` has it.
+pub fn words(error: &io::Error) -> String {
+    error.raw_os_error().map_or_else(|| error.to_string(), |code| nix::errno::Errno::from_raw(code).desc().into())
+}
+
+/// Writes to the standard error of a process that is becoming a task.
+pub fn complain(lines: &str) {
+    let _ = io::stderr().write_all(lines.as_bytes());
+}
+
+/// What a login shell would export. A profile that fails leaves the few variables that every login has.
+pub fn login_environment(login: &Login) -> Environment {
+    const MARK: &str = "ROTA_ENVIRONMENT_FOLLOWS";
+    let mut environment = Environment::default();
+    environment.set("PATH", "/usr/local/bin:/usr/bin:/bin");
+    environment.set("USER", &login.name);
+    environment.set("LOGNAME", &login.name);
+    environment.set_os("HOME", &login.home);
+    environment.set_os("SHELL", &login.shell);
+    // A dash before its name makes any shell a login shell; csh would refuse `-l` beside `-c`.
+    let mut name = std::ffi::OsString::from("-");
+    name.push(Path::new(&login.shell).file_name().unwrap_or_default());
+    let mut shell = command(&login.shell, &environment);
+    shell.arg0(name).arg("-c").arg(format!("printf '\\0{MARK}\\0'; /usr/bin/env -0")).stderr(Stdio::null());
+    let printed = capture(&mut shell).unwrap_or_default();
+    environment
+        .overlay(Environment::parse(printed.split(|byte| *byte == 0).skip_while(|part| *part != MARK.as_bytes())));
+    environment
+}
+
+/// Runs a `TaskProlog`, and does what its `export`, `unset` and `print` lines say.
+pub fn run_task_prolog(program: &OsStr, environment: &mut Environment) -> io::Result<()> {
+    let printed = capture(command(program, environment).env("SLURM_SCRIPT_CONTEXT", "prolog_task"))
+        .map_err(|error| io::Error::other(format!("TaskProlog {} failed: {error}", program.display())))?;
+    for line in printed.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_start) {
+        if let Some(variable) = line.strip_prefix(b"export ") {
+            environment.overlay(Environment::parse([variable.trim_ascii_start()]));
+        } else if let Some(name) = line.strip_prefix(b"unset ") {
+            environment.remove(OsStr::from_bytes(name.trim_ascii()));
+        } else if let Some(text) = line.strip_prefix(b"print ") {
+            io::stdout().write_all(&[text, b"\n"].concat())?;
+        }
+    }
+    Ok(())
+}
+
+pub fn run_task_epilog(program: &OsStr, environment: &Environment) {
+    let _ = capture(command(program, environment).env("SLURM_SCRIPT_CONTEXT", "epilog_task").stderr(Stdio::null()));
+}
+
+/// Into a file, as a pipe would be held open by whatever the program leaves running.
+fn capture(command: &mut Command) -> io::Result<Vec<u8>> {
+    let mut output = File::from(memfd_create(c"output", MFdFlags::MFD_CLOEXEC)?);
+    let status = command.stdin(Stdio::null()).stdout(output.try_clone()?).status()?;
+    if !status.success() {
+        return Err(io::Error::other(status.to_string()));
+    }
+    let mut printed = Vec::new();
+    output.rewind()?;
+    output.take(4 << 20).read_to_end(&mut printed)?;
+    Ok(printed)
+}
+
+pub fn command(program: impl AsRef<OsStr>, environment: &Environment) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(environment.iter());
+    command
+}
+
+/// Takes over the submitter's soft limits, as far as this node's hard ones allow. Locked memory stays at the node's
+/// utmost unless it was asked for: a login shell's few megabytes would break MPI over RDMA.
+pub fn apply_limits(context: &Context, propagated: &[u32]) {
+    for &(resource, wanted) in &context.limits {
+        let Some((soft, hard)) = os::limit(resource) else { continue };
+        let applies = context.limits_chosen || (propagated.contains(&resource) && resource != MEMLOCK);
+        if applies && soft != wanted {
+            os::set_limit(resource, wanted.min(hard), hard);
+        }
+        if wanted > hard && (context.limits_chosen || resource == MEMLOCK) {
+            let name = LIMIT_NAMES.iter().find(|(each, _)| *each == resource).map_or("?", |(_, name)| name);
+            let wanted = if wanted == libc::RLIM_INFINITY { "unlimited".into() } else { wanted.to_string() };
+            complain(&format!(
+                "slurmstepd: warning: RLIMIT_{name} is {hard} here, not {wanted} as where the job was submitted; \
+                 an administrator can raise it with Limit{name}= for this node's agent\n"
+            ));
+        }
+    }
+}

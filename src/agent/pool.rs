@@ -1,0 +1,117 @@
+//! The agent's connections to shepherds, and the idle ones that it keeps for the next jobs.
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::unix::AsyncFd;
+use tokio::io::{Interest, Ready};
+use tokio::sync::{Notify, mpsc};
+
+use super::host::Host;
+use super::shepherd::ToShepherd;
+use crate::protocol::channel::Channel;
+
+/// How long more than one idle shepherd is kept.
+const IDLE_LIFE: Duration = Duration::from_secs(10);
+
+/// A `Channel` for the agent's runtime.
+pub struct Line(AsyncFd<Channel>);
+
+impl Line {
+    pub fn new(channel: Channel) -> io::Result<Self> {
+        AsyncFd::new(channel).map(Self)
+    }
+
+    /// What does not fit at once is sent during `receive`.
+    pub fn send<T: Serialize>(&mut self, message: &T, fd: Option<OwnedFd>) {
+        match fd {
+            Some(fd) => self.0.get_mut().send_with_fd(message, fd),
+            None => self.0.get_mut().send(message),
+        }
+    }
+
+    /// `None` when the peer is gone. Safe to cancel.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        loop {
+            let channel = self.0.get_mut();
+            match channel.take() {
+                None if !channel.is_closed() => {}
+                message => return message,
+            }
+            let interest =
+                if channel.has_unsent() { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
+            let mut guard = self.0.ready_mut(interest).await.ok()?;
+            guard.get_inner_mut().flush();
+            if guard.get_inner().has_unsent() {
+                guard.clear_ready_matching(Ready::WRITABLE);
+            }
+            if !guard.get_inner_mut().fill() {
+                guard.clear_ready_matching(Ready::READABLE);
+            }
+        }
+    }
+
+    fn is_alive(&mut self) -> bool {
+        self.0.get_mut().fill();
+        !self.0.get_ref().is_closed()
+    }
+}
+
+pub struct Pool {
+    launcher: mpsc::UnboundedSender<OwnedFd>,
+    /// Each with what it was told of the host.
+    idle: RefCell<Vec<(Line, Arc<Host>)>>,
+    crowded: Notify,
+}
+
+impl Pool {
+    /// The future serves the launcher, and ends if that dies.
+    pub fn new(mut launcher: Line) -> (Self, impl Future<Output = ()>) {
+        let (sender, mut sockets) = mpsc::unbounded_channel();
+        let serving = async move {
+            loop {
+                tokio::select! {
+                    Some(socket) = sockets.recv() => launcher.send(&(), Some(socket)),
+                    _ = launcher.receive::<()>() => return,
+                }
+            }
+        };
+        (Self { launcher: sender, idle: RefCell::default(), crowded: Notify::new() }, serving)
+    }
+
+    pub fn take(&self, host: &Arc<Host>) -> io::Result<Line> {
+        while let Some((mut line, known)) = self.idle.borrow_mut().pop() {
+            if Arc::ptr_eq(&known, host) && line.is_alive() {
+                return Ok(line);
+            }
+        }
+        let (near, far) = UnixStream::pair()?;
+        self.launcher.send(far.into()).map_err(io::Error::other)?;
+        let mut line = Line::new(Channel::new(near))?;
+        line.send(&ToShepherd::Host(host.clone()), None);
+        Ok(line)
+    }
+
+    pub fn put_back(&self, line: Line, host: Arc<Host>) {
+        let mut idle = self.idle.borrow_mut();
+        idle.push((line, host));
+        if idle.len() > 1 {
+            self.crowded.notify_one();
+        }
+    }
+
+    /// An idle shepherd exits when its connection closes.
+    pub async fn thin_out(&self) {
+        loop {
+            self.crowded.notified().await;
+            tokio::time::sleep(IDLE_LIFE).await;
+            self.idle.borrow_mut().truncate(1);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The host's processes, as `/proc` shows them, and the stages in which a job's are ended.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{Pid, SysconfVar, sysconf};
+
+use super::os;
+use crate::protocol::step::TaskSample;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Process {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub session: Pid,
+    pub name: String,
+    pub state: char,
+    started: u64,
+    /// With the children that it has waited for.
+    cpu_ticks: u64,
+    major_faults: u64,
+    virtual_bytes: u64,
+    resident_pages: u64,
+}
+
+impl Process {
+    fn read(pid: Pid) -> Option<Self> {
+        Self::parse(pid, &String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/stat")).ok()?))
+    }
+
+    /// The name is the process's own choice, and may hold blanks and brackets.
+    fn parse(pid: Pid, stat: &str) -> Option<Self> {
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<&str> = rest.split(' ').collect();
+        // Numbered as in proc_pid_stat(5).
+        let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
+        Some(Self {
+            pid,
+            parent: Pid::from_raw(number(4)? as i32),
+            session: Pid::from_raw(number(6)? as i32),
+            name: name.replace(char::is_control, "?"),
+            state: rest.chars().next()?,
+            started: number(22)?,
+            cpu_ticks: (14..=17).filter_map(number).sum(),
+            major_faults: number(12)? + number(13)?,
+            virtual_bytes: number(23)?,
+            resident_pages: number(24)?,
+        })
+    }
+
+    pub fn signal(&self, signal: i32) {
+        os::kill_if(self.pid, signal, || Self::read(self.pid).is_some_and(|now| now.started == self.started));
+    }
+}
+
+/// Every process at one moment, under its parent.
+pub struct Census(HashMap<Pid, Vec<Process>>);
+
+impl Census {
+    pub fn take() -> Self {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
+        let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
+        for process in pids.filter_map(Process::read) {
+            children.entry(process.parent).or_default().push(process);
+        }
+        Self(children)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Process> {
+        self.0.values().flatten()
+    }
+
+    pub fn children(&self, parent: Pid) -> impl Iterator<Item = &Process> {
+        self.0.get(&parent).into_iter().flatten()
+    }
+
+    /// These processes and their descendants, parents first.
+    pub fn families<'a>(&'a self, heads: impl IntoIterator<Item = &'a Process>) -> Vec<&'a Process> {
+        let mut found: Vec<&Process> = heads.into_iter().collect();
+        let mut seen: std::collections::HashSet<Pid> = found.iter().map(|process| process.pid).collect();
+        let mut next = 0;
+        while let Some(process) = found.get(next) {
+            found.extend(self.children(process.pid).filter(|child| seen.insert(child.pid)));
+            next += 1;
+        }
+        found
+    }
+
+    /// Everything beneath this process. As a subreaper it is the parent of its descendants' orphans.
+    pub fn descendants(&self) -> Vec<&Process> {
+        self.families(self.children(Pid::this()))
+    }
+}
+
+/// A stopped process acts on TERM only once it continues.
+pub fn signal_all(processes: &[&Process], signal: i32) {
+    if signal == libc::SIGTERM {
+        signal_all(processes, libc::SIGCONT);
+    }
+    processes.iter().for_each(|process| process.signal(signal));
+}
+
+/// For an administrator who has to find them.
+pub fn name_some(processes: &[&Process]) -> String {
+    let name = |process: &&Process| format!("{} (pid {}, state {})", process.name, process.pid, process.state);
+    Vec::from_iter(processes.iter().take(5).map(name)).join(", ")
+}
+
+pub fn resident_kb(processes: &[&Process]) -> u64 {
+    processes.iter().map(|process| process.resident_pages).sum::<u64>() * system_value(SysconfVar::PAGE_SIZE) / 1024
+}
+
+/// What the processes of one task have used so far.
+pub fn sample(rank: u32, processes: &[&Process]) -> TaskSample {
+    let sum = |part: fn(&Process) -> u64| processes.iter().map(|process| part(process)).sum::<u64>();
+    let traffic: String = processes
+        .iter()
+        .filter_map(|process| std::fs::read_to_string(format!("/proc/{}/io", process.pid)).ok())
+        .collect();
+    let counted = |key| traffic.lines().filter_map(|line| line.strip_prefix(key)?.parse::<u64>().ok()).sum();
+    TaskSample {
+        rank,
+        pids: processes.iter().map(|process| process.pid.as_raw()).collect(),
+        cpu_ms: sum(|process| process.cpu_ticks) * 1000 / system_value(SysconfVar::CLK_TCK),
+        peak_rss_kb: resident_kb(processes),
+        virtual_kb: sum(|process| process.virtual_bytes / 1024),
+        major_faults: sum(|process| process.major_faults),
+        read_bytes: counted("rchar: "),
+        written_bytes: counted("wchar: "),
+    }
+}
+
+fn system_value(name: SysconfVar) -> u64 {
+    sysconf(name).ok().flatten().map_or(1, |value| value.max(1) as u64)
+}
+
+/// When to send TERM, and when KILL, which is repeated for processes that were being forked.
+#[derive(Clone, Copy, Debug)]
+pub struct Sweep {
+    pub next: Instant,
+    pub kill_at: Instant,
+    terminated: bool,
+}
+
+impl Sweep {
+    pub fn new(before_term: Duration, before_kill: Duration) -> Self {
+        let next = Instant::now() + before_term;
+        Self { next, kill_at: next + before_kill, terminated: false }
+    }
+
+    /// For what outlives a script or a task. A `tee` at the end of a pipe gets a moment to finish by itself.
+    pub fn of_leftovers() -> Self {
+        Self::new(Duration::from_millis(200), Duration::from_secs(2))
+    }
+
+    pub fn at_once() -> Self {
+        Self { terminated: true, ..Self::new(Duration::ZERO, Duration::ZERO) }
+    }
+
+    /// Sends TERM without more delay, unless it has been sent.
+    pub fn hurry(&mut self) {
+        if !self.terminated {
+            *self = Self::new(Duration::ZERO, self.kill_at - self.next);
+        }
+    }
+
+    /// The signal that is due.
+    pub fn due(&mut self, now: Instant) -> Option<i32> {
+        if now < self.next {
+            return None;
+        }
+        if std::mem::replace(&mut self.terminated, true) {
+            self.next = now + (now - self.kill_at).clamp(Duration::from_millis(20), Duration::from_secs(5));
+            return Some(libc::SIGKILL);
+        }
+        self.next = self.kill_at;
+        Some(libc::SIGTERM)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_other_fields() {
+        let numbers: Vec<String> = (5..=52).map(|field| field.to_string()).collect();
+        let stat = format!("9 (a) R 1 (\n) S 4 {}", numbers.join(" "));
+        let process = Process::parse(Pid::from_raw(9), &stat).unwrap();
+        assert_eq!((process.name.as_str(), process.state, process.parent.as_raw()), ("a) R 1 (?", 'S', 4));
+        assert_eq!((process.started, process.resident_pages), (22, 24));
+    }
+
+    #[test]
+    fn a_sweep_terminates_once_and_then_keeps_killing() {
+        let mut sweep = Sweep::new(Duration::from_secs(10), Duration::from_secs(30));
+        let start = Instant::now();
+        let signals = [0, 11, 39, 41, 41, 50].map(|seconds| sweep.due(start + Duration::from_secs(seconds)));
+        assert_eq!(signals, [None, Some(libc::SIGTERM), None, Some(libc::SIGKILL), None, Some(libc::SIGKILL)]);
+    }
+}

@@ -1,0 +1,129 @@
+//! `Prolog` and `Epilog`: the site's programs, run one after another with the agent's privileges.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use nix::sys::prctl::set_child_subreaper;
+use nix::unistd::Pid;
+
+use crate::agent::host::{Host, duration};
+use crate::agent::os::{self, Forker};
+use crate::agent::owner;
+use crate::agent::variables::Environment;
+use crate::model::{Exit, Job};
+
+pub struct Hooks {
+    /// `Prolog` or `Epilog`.
+    name: &'static str,
+    /// The last runs first, which is Slurm's order.
+    waiting: Vec<PathBuf>,
+    running: Option<(Pid, PathBuf)>,
+    environment: Environment,
+    pub deadline: Option<Instant>,
+    pub failure: Option<String>,
+}
+
+impl Hooks {
+    pub fn prolog(host: &Host, job: &Job) -> Self {
+        Self::new("Prolog", &host.settings.prolog, host, job)
+    }
+
+    pub fn epilog(host: &Host, job: &Job, exit: Exit) -> Self {
+        let mut hooks = Self::new("Epilog", &host.settings.epilog, host, job);
+        hooks.environment.set("SLURM_JOB_EXIT_CODE", u32::from(exit.code) << 8 | u32::from(exit.signal));
+        hooks.environment.set("SLURM_JOB_EXIT_CODE2", exit);
+        hooks
+    }
+
+    fn new(name: &'static str, patterns: &[String], host: &Host, job: &Job) -> Self {
+        let waiting: Vec<PathBuf> = patterns.iter().rev().flat_map(|pattern| matches(pattern.as_ref())).collect();
+        let mut environment =
+            if waiting.is_empty() { Environment::default() } else { Environment::of_hook(host, Some(job)) };
+        environment.set("SLURM_SCRIPT_CONTEXT", format_args!("{}_slurmd", name.to_lowercase()));
+        let deadline = host.settings.hook_timeout.map(|timeout| Instant::now() + duration(timeout));
+        Self { name, waiting, running: None, environment, deadline, failure: None }
+    }
+
+    /// True once all have run, or one has failed.
+    pub fn advance(&mut self, forker: Forker, now: Instant) -> bool {
+        match &self.running {
+            Some((pid, program)) if self.deadline.is_some_and(|deadline| deadline <= now) => {
+                os::kill(Pid::from_raw(-pid.as_raw()), libc::SIGKILL);
+                self.fail(format!("{} did not finish within PrologEpilogTimeout", program.display()));
+            }
+            Some(_) => return false,
+            None => self.waiting.pop().into_iter().for_each(|program| self.start(forker, program)),
+        }
+        self.running.is_none()
+    }
+
+    pub fn child_ended(&mut self, pid: Pid, exit: Exit) {
+        let Some((_, program)) = self.running.take_if(|(running, _)| *running == pid) else { return };
+        let _ = set_child_subreaper(true);
+        if exit != Exit::default() {
+            self.fail(format!("{} ended with status {}", program.display(), exit.status()));
+        }
+    }
+
+    fn start(&mut self, forker: Forker, program: PathBuf) {
+        // A daemon that a hook starts is the site's, and not to be ended with the job.
+        let _ = set_child_subreaper(false);
+        let started = forker.fork(|| {
+            os::unblock_signals();
+            owner::set_umask(0o022);
+            let error = owner::command(&program, &self.environment).process_group(0).exec();
+            tracing::error!("cannot run {} {}: {error}", self.name, program.display());
+            127
+        });
+        match started {
+            Ok(pid) => self.running = Some((pid, program)),
+            Err(error) => self.fail(format!("cannot start {}: {error}", program.display())),
+        }
+    }
+
+    fn fail(&mut self, cause: String) {
+        let _ = set_child_subreaper(true);
+        self.failure = Some(format!("{} error: {cause}", self.name));
+        self.waiting.clear();
+        self.running = None;
+    }
+}
+
+/// The files that a path names, whose last part may have `*` in it, in order.
+fn matches(pattern: &Path) -> Vec<PathBuf> {
+    let name = pattern.file_name().unwrap_or_default().as_bytes();
+    let Some(directory) = pattern.parent().filter(|_| name.contains(&b'*')) else { return vec![pattern.into()] };
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let named = entries
+        .filter(|entry| !entry.file_name().as_bytes().starts_with(b".") && fits(name, entry.file_name().as_bytes()));
+    let mut found: Vec<PathBuf> = named.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    found.sort();
+    found
+}
+
+fn fits(pattern: &[u8], name: &[u8]) -> bool {
+    match pattern.split_first() {
+        Some((b'*', rest)) => (0..=name.len()).any(|skipped| fits(rest, &name[skipped..])),
+        Some((first, rest)) => name.first() == Some(first) && fits(rest, &name[1..]),
+        None => name.is_empty(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_finds_visible_files_in_order() {
+        let directory = tempfile::tempdir().unwrap();
+        for name in ["20-b.sh", "10-a.sh", ".hidden.sh", "notes"] {
+            std::fs::write(directory.path().join(name), "").unwrap();
+        }
+        assert_eq!(
+            matches(&directory.path().join("*.sh")),
+            ["10-a.sh", "20-b.sh"].map(|name| directory.path().join(name))
+        );
+    }
+}

@@ -1,0 +1,419 @@
+//! One attempt on one node, from its prolog to its epilog.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::poll::PollFd;
+use nix::unistd::Pid;
+
+use super::batch::{self, LaunchFailure, Script};
+use super::clock::Clock;
+use super::hooks::Hooks;
+use super::meter::Meter;
+use super::steps::Steps;
+use super::{Assignment, FromShepherd, ToShepherd, Uplink};
+use crate::agent::cgroup::Cgroup;
+use crate::agent::host::{Host, duration};
+use crate::agent::notices;
+use crate::agent::os::{self, Forker, Reaped};
+use crate::agent::processes::{self, Census, Process, Sweep};
+use crate::agent::spool::{Entry, Finish, Keeper};
+use crate::agent::step::ToRunner;
+use crate::agent::users::Login;
+use crate::model::edits::SignalTarget;
+use crate::model::link::{Directions, NodeEnd};
+use crate::model::{Bytes, Context, Exit, Grant, Job, Outcome, StepId, Usage};
+use crate::protocol::channel::{Channel, Ready};
+use crate::protocol::frame;
+use crate::protocol::step::TaskSample;
+
+/// How long TERM waits for the reason to be written to the log, on a file system that hangs.
+const LOG_PATIENCE: Duration = Duration::from_secs(1);
+const TASK_EPILOG_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What does not change while the attempt runs.
+pub struct Charge<'a> {
+    pub forker: Forker,
+    pub host: &'a Host,
+    pub job: Arc<Job>,
+    pub login: Arc<Login>,
+    pub grant: Grant,
+    pub cgroup: Option<Cgroup>,
+}
+
+enum Stage {
+    Prolog(Hooks),
+    /// Suspended before anything had started.
+    Ready,
+    Running,
+    Clearing(Sweep),
+    /// Nothing of the job is left but a process that writes the last lines of its log and runs its `TaskEpilog`.
+    Closing(Sweep),
+    Epilog(Hooks),
+}
+
+pub struct Tending<'a> {
+    charge: Charge<'a>,
+    record: File,
+    payload: Option<(Bytes, Context)>,
+    stage: Stage,
+    clock: Clock,
+    meter: Meter,
+    script: Option<Script>,
+    /// Writes the reason for a stop to the log, ahead of TERM.
+    scribe: Option<Pid>,
+    steps: Steps,
+    end: NodeEnd,
+    told_of_stuck: bool,
+}
+
+impl<'a> Tending<'a> {
+    pub fn begin(
+        forker: Forker,
+        host: &'a Host,
+        keeper: Keeper,
+        assignment: Assignment,
+        directions: Directions,
+    ) -> io::Result<Self> {
+        let Assignment { job, login, payload } = assignment;
+        let mut record = host.spool.begin(job.attempt())?;
+        frame::write(&mut record, &Entry::Began(keeper))?;
+        let grant = job.run().and_then(|run| run.grant(&host.node.name)).cloned().unwrap_or_default();
+        let mut tending = Self {
+            record,
+            payload,
+            stage: Stage::Prolog(Hooks::prolog(host, &job)),
+            clock: Clock::new(job.spec.warning),
+            meter: Meter::new(),
+            script: None,
+            scribe: None,
+            steps: Steps::default(),
+            end: NodeEnd { ago: 0, exit: None, usage: Usage::default(), outcome: Outcome::Exited, node_fault: None },
+            told_of_stuck: false,
+            charge: Charge { forker, host, cgroup: Cgroup::of_job(host, job.attempt()), job, login, grant },
+        };
+        tending.direct(directions);
+        Ok(tending)
+    }
+
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.steps.poll_fds()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let own = match &self.stage {
+            Stage::Prolog(hooks) | Stage::Epilog(hooks) => return hooks.deadline,
+            Stage::Ready => None,
+            Stage::Running => self.clock.deadline().into_iter().chain(self.sampling()).min(),
+            Stage::Clearing(sweep) | Stage::Closing(sweep) => Some(sweep.next),
+        };
+        own.into_iter().chain(self.steps.deadline(&self.clock)).min()
+    }
+
+    fn sampling(&self) -> Option<Instant> {
+        let has_processes = self.script.is_some() || self.steps.has_runners();
+        (has_processes && !self.clock.is_suspended()).then_some(self.meter.next)
+    }
+
+    pub fn repeat_warnings(&mut self) {
+        self.told_of_stuck = false;
+    }
+
+    pub fn obey(&mut self, message: ToShepherd, client: Option<OwnedFd>, agent: &mut Uplink) {
+        match (message, client) {
+            (ToShepherd::Direct(directions), _) => self.direct(directions),
+            (ToShepherd::Signal(signal, target), _) => self.signal(signal, target),
+            (ToShepherd::Notify(text), _) if self.script.is_some() => drop(self.write_to_log(&notices::error(text))),
+            (ToShepherd::Notify(text), _) => self.steps.tell(None, &ToRunner::Notify(text)),
+            (ToShepherd::Admit(step), _) => {
+                self.note(Entry::Admitted(step.number), agent);
+                self.steps.admit(step);
+                if !matches!(self.stage, Stage::Prolog(_) | Stage::Ready | Stage::Running) {
+                    self.steps.stop(None, &self.end.outcome, Duration::ZERO);
+                }
+            }
+            (ToShepherd::StopStep(number, outcome), _) => self.steps.stop(Some(number), &outcome, Duration::ZERO),
+            (ToShepherd::ForgetStep(number), _) => {
+                self.note(Entry::StepForgotten(number), agent);
+                self.steps.tell(Some(number), &ToRunner::Committed);
+            }
+            (ToShepherd::Attach { step, direct }, Some(client)) => self.steps.attach(step, client, direct),
+            (ToShepherd::Abandon(number), _) => self.steps.tell(Some(number), &ToRunner::Abandoned),
+            (ToShepherd::Sample(step), Some(client)) => Channel::new(client).send(&self.sample(step)),
+            _ => {}
+        }
+    }
+
+    /// Does all that is due. True once the attempt is over and its end is recorded.
+    pub fn advance(&mut self, ready: &Ready, agent: &mut Uplink) -> bool {
+        self.steps.listen(ready);
+        loop {
+            let is_childless = self.reap();
+            let stage = std::mem::discriminant(&self.stage);
+            let is_over = self.advance_stage(Instant::now(), is_childless, agent);
+            for (number, mut end) in self.steps.take_ended() {
+                self.meter.settle(StepId::Numbered(number), &mut end.usage);
+                self.note(Entry::StepEnded(number, Finish::now(end)), agent);
+            }
+            if is_over {
+                self.note(Entry::Ended(Finish::now(self.end.clone())), agent);
+            }
+            if is_over || stage == std::mem::discriminant(&self.stage) {
+                return is_over;
+            }
+        }
+    }
+
+    fn advance_stage(&mut self, now: Instant, is_childless: bool, agent: &mut Uplink) -> bool {
+        match &mut self.stage {
+            Stage::Prolog(hooks) => {
+                if hooks.advance(self.charge.forker, now) {
+                    let failure = hooks.failure.take();
+                    self.stage = Stage::Ready;
+                    failure.into_iter().for_each(|reason| self.fail(LaunchFailure::of_node(reason)));
+                }
+            }
+            Stage::Ready => self.start(),
+            Stage::Running => self.keep_time(now),
+            Stage::Clearing(_) if is_childless => self.close(),
+            Stage::Closing(_) if is_childless => {
+                let exit = self.end.exit.unwrap_or_default();
+                self.stage = Stage::Epilog(Hooks::epilog(self.charge.host, &self.charge.job, exit));
+            }
+            Stage::Clearing(sweep) | Stage::Closing(sweep) => {
+                let (signal, killed_at) = (sweep.due(now), sweep.kill_at);
+                signal.into_iter().for_each(|signal| self.sweep(signal, now - killed_at, agent));
+                self.steps.enforce(&self.charge, &self.clock, now);
+            }
+            Stage::Epilog(hooks) => {
+                let is_over = hooks.advance(self.charge.forker, now);
+                self.end.node_fault = self.end.node_fault.take().or(hooks.failure.take());
+                return is_over;
+            }
+        }
+        false
+    }
+
+    /// True if no child is left, and so no descendant.
+    fn reap(&mut self) -> bool {
+        loop {
+            match os::reap() {
+                Reaped::Child(pid, exit, usage) => self.child_ended(pid, exit, &usage),
+                Reaped::Busy => return false,
+                Reaped::Childless => return true,
+            }
+        }
+    }
+
+    fn child_ended(&mut self, pid: Pid, exit: Exit, usage: &Usage) {
+        match &mut self.stage {
+            Stage::Prolog(hooks) | Stage::Epilog(hooks) => return hooks.child_ended(pid, exit),
+            Stage::Clearing(sweep) if self.scribe == Some(pid) => return sweep.hurry(),
+            _ if self.steps.child_ended(pid) => return,
+            _ => self.end.usage.merge(usage),
+        }
+        let Some(script) = self.script.take_if(|script| script.pid == pid) else { return };
+        self.end.exit = Some(exit);
+        match script.failure() {
+            Some(failure) => self.fail(failure),
+            None => self.stop(Outcome::Exited),
+        }
+    }
+
+    fn start(&mut self) {
+        if self.clock.is_suspended() {
+            return;
+        }
+        self.stage = Stage::Running;
+        let charge = &self.charge;
+        let contained = charge.cgroup.iter().try_for_each(|cgroup| cgroup.create_for_job(charge.host, &charge.grant));
+        let started = contained.and_then(|()| {
+            self.payload
+                .as_mut()
+                .map(|(script, context)| Script::start(charge, &std::mem::take(script), context))
+                .transpose()
+        });
+        match started {
+            Ok(script) => self.script = script,
+            Err(error) => self.fail(LaunchFailure::of_node(format!("cannot start a job: {error}"))),
+        }
+    }
+
+    fn keep_time(&mut self, now: Instant) {
+        if let Some(warning) = self.clock.take_warning(now) {
+            self.signal(
+                warning.signal,
+                if warning.batch_only { SignalTarget::BatchShell } else { SignalTarget::Steps },
+            );
+        }
+        if self.clock.is_up(now) {
+            return self.stop(Outcome::TimedOut);
+        }
+        if self.steps.start_attached(&self.charge, &self.clock, now) {
+            self.meter.quicken();
+        }
+        self.steps.enforce(&self.charge, &self.clock, now);
+        if self.sampling().is_some() && self.meter.take_turn(now) {
+            let census = Census::take();
+            for (step, rank, processes) in self.tasks(&census) {
+                self.meter.note(step, rank, processes::resident_kb(&processes));
+            }
+        }
+    }
+
+    fn direct(&mut self, directions: Directions) {
+        let was_suspended = self.clock.is_suspended();
+        let suspended = directions.suspended && directions.stop.is_none() && !self.is_ending();
+        self.clock.direct(&Directions { suspended, stop: None, ..directions }, Instant::now());
+        if matches!(self.stage, Stage::Running) && suspended != was_suspended {
+            self.freeze(suspended);
+        }
+        directions.stop.into_iter().for_each(|outcome| self.stop(outcome));
+    }
+
+    fn freeze(&self, frozen: bool) {
+        if self.charge.cgroup.as_ref().is_some_and(|cgroup| cgroup.freeze(frozen).is_ok()) {
+            return;
+        }
+        // A process may fork between the census and its signal, so go on while new ones turn up.
+        let mut signalled = std::collections::HashSet::new();
+        for _ in 0..if frozen { 20 } else { 1 } {
+            let census = Census::take();
+            let new: Vec<_> =
+                census.descendants().into_iter().filter(|process| signalled.insert(process.pid)).collect();
+            if new.is_empty() {
+                break;
+            }
+            processes::signal_all(&new, if frozen { libc::SIGSTOP } else { libc::SIGCONT });
+        }
+    }
+
+    fn is_ending(&self) -> bool {
+        matches!(self.stage, Stage::Clearing(_) | Stage::Closing(_) | Stage::Epilog(_))
+    }
+
+    fn fail(&mut self, failure: LaunchFailure) {
+        tracing::warn!("job {} could not start: {:?}", self.charge.job.id, failure.reason);
+        self.end.node_fault = failure.blames_node.then(|| failure.reason.clone());
+        self.payload = None;
+        batch::clean_up(&self.charge);
+        self.stop(Outcome::LaunchFailed(failure.reason));
+    }
+
+    /// The first cause stands.
+    fn stop(&mut self, outcome: Outcome) {
+        if self.is_ending() {
+            return;
+        }
+        // A job's processes stand still only while it runs: they cannot act on TERM otherwise.
+        if self.clock.is_suspended() {
+            self.direct(Directions::default());
+        }
+        let subject = format!("JOB {}", self.charge.job.id);
+        let notice =
+            self.script.as_ref().and_then(|_| notices::ending(&subject, &self.charge.host.node.name, &outcome));
+        self.scribe = notice.and_then(|notice| self.write_to_log(&notice));
+        let sweep = match outcome {
+            Outcome::Exited => Sweep::of_leftovers(),
+            _ => Sweep::new(
+                self.scribe.map_or(Duration::ZERO, |_| LOG_PATIENCE),
+                duration(self.charge.host.settings.kill_wait),
+            ),
+        };
+        self.steps.stop(None, &outcome, sweep.kill_at - sweep.next);
+        self.end.outcome = outcome;
+        // A prolog that is cut short is swept like any other process.
+        let _ = nix::sys::prctl::set_child_subreaper(true);
+        self.stage = Stage::Clearing(sweep);
+    }
+
+    fn sweep(&mut self, signal: i32, since_kill: Duration, agent: &mut Uplink) {
+        let census = Census::take();
+        let left = self.script_processes(&census);
+        processes::signal_all(&left, signal);
+        if let Some(cgroup) = self.charge.cgroup.as_ref().filter(|_| signal == libc::SIGKILL) {
+            cgroup.child("batch").kill();
+        }
+        let patience = duration(self.charge.host.settings.unkillable_timeout).max(Duration::from_secs(1));
+        if since_kill >= patience && !left.is_empty() && !std::mem::replace(&mut self.told_of_stuck, true) {
+            agent.send(&FromShepherd::Stuck(processes::name_some(&left)));
+        }
+    }
+
+    /// No process of the job is left.
+    fn close(&mut self) {
+        self.end.usage.summed_rss_kb = self.end.usage.peak_rss_kb;
+        self.meter.settle(StepId::Batch, &mut self.end.usage);
+        let mut last_words = String::new();
+        if let Some(cgroup) = &self.charge.cgroup {
+            let of_script = cgroup.child("batch").starvation();
+            // A script that gets over the loss of a step has succeeded.
+            let is_fatal =
+                of_script.is_some() || (self.end.exit != Some(Exit::default()) && cgroup.starvation().is_some());
+            if is_fatal && self.end.outcome == Outcome::Exited {
+                self.end.outcome = Outcome::OutOfMemory;
+            }
+            last_words.extend(
+                of_script.map(|starvation| notices::starvation(&format!("{}.batch", self.charge.job.id), &starvation)),
+            );
+            cgroup.remove();
+        }
+        if let Some((_, context)) = &self.payload {
+            let epilog = self.charge.host.settings.task_epilog.as_deref().filter(|_| self.end.exit.is_some());
+            if epilog.is_some() || !last_words.is_empty() {
+                let _ = batch::write_to_log(&self.charge, context, &last_words, epilog);
+            }
+            batch::clean_up(&self.charge);
+        }
+        self.stage = Stage::Closing(Sweep::new(TASK_EPILOG_PATIENCE, Duration::from_secs(1)));
+    }
+
+    fn signal(&mut self, signal: i32, target: SignalTarget) {
+        match target {
+            SignalTarget::BatchShell | SignalTarget::Step(StepId::Batch) => {
+                self.script.iter().for_each(|script| os::kill(script.pid, signal));
+            }
+            SignalTarget::Step(StepId::Numbered(number)) => self.steps.tell(Some(number), &ToRunner::Signal(signal)),
+            SignalTarget::Steps => self.steps.tell(None, &ToRunner::Signal(signal)),
+            SignalTarget::Everything if self.script.is_some() => {
+                self.steps.tell(None, &ToRunner::Signal(signal));
+                self.script_processes(&Census::take()).iter().for_each(|process| process.signal(signal));
+            }
+            SignalTarget::Everything => self.signal(signal, SignalTarget::Steps),
+        }
+    }
+
+    /// Every descendant that is no step's.
+    fn script_processes<'c>(&self, census: &'c Census) -> Vec<&'c Process> {
+        census.families(census.children(Pid::this()).filter(|child| !self.steps.is_runner(child.pid)))
+    }
+
+    fn tasks<'c>(&self, census: &'c Census) -> Vec<(StepId, u32, Vec<&'c Process>)> {
+        let script = self.script.iter().map(|_| (StepId::Batch, 0, self.script_processes(census)));
+        script.chain(self.steps.tasks(census)).collect()
+    }
+
+    fn sample(&mut self, wanted: StepId) -> Vec<TaskSample> {
+        let census = Census::take();
+        let tasks = self.tasks(&census).into_iter().filter(|(step, ..)| *step == wanted);
+        let samples = tasks.map(|(step, rank, processes)| {
+            let sample = processes::sample(rank, &processes);
+            TaskSample { peak_rss_kb: self.meter.note(step, rank, sample.peak_rss_kb), ..sample }
+        });
+        samples.collect()
+    }
+
+    fn write_to_log(&self, text: &str) -> Option<Pid> {
+        batch::write_to_log(&self.charge, &self.payload.as_ref()?.1, text, None).ok()
+    }
+
+    fn note(&mut self, entry: Entry, agent: &mut Uplink) {
+        if let Err(error) = frame::write(&mut self.record, &entry) {
+            tracing::error!("cannot write to the record of job {}: {error}", self.charge.job.id);
+        }
+        agent.send(&FromShepherd::Entry(entry));
+    }
+}

@@ -1,0 +1,51 @@
+//! The peak memory of tasks that are several processes. The kernel keeps the peak of each process only, so their
+//! sum is sampled: often at first, then twice a minute.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crate::model::{StepId, Usage};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+pub struct Meter {
+    pub next: Instant,
+    pause: Duration,
+    peaks_kb: HashMap<StepId, HashMap<u32, u64>>,
+}
+
+impl Meter {
+    pub fn new() -> Self {
+        Self { next: Instant::now() + FIRST_PAUSE, pause: FIRST_PAUSE, peaks_kb: HashMap::new() }
+    }
+
+    /// Something new has started.
+    pub fn quicken(&mut self) {
+        self.pause = FIRST_PAUSE;
+        self.next = self.next.min(Instant::now() + FIRST_PAUSE);
+    }
+
+    pub fn take_turn(&mut self, now: Instant) -> bool {
+        let is_due = now >= self.next;
+        if is_due {
+            self.next = now + self.pause;
+            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        }
+        is_due
+    }
+
+    /// Returns the task's peak so far.
+    pub fn note(&mut self, step: StepId, rank: u32, resident_kb: u64) -> u64 {
+        let peak = self.peaks_kb.entry(step).or_default().entry(rank).or_default();
+        *peak = resident_kb.max(*peak);
+        *peak
+    }
+
+    /// Raises what the kernel reported of a step to what was seen of it.
+    pub fn settle(&mut self, step: StepId, usage: &mut Usage) {
+        let peaks = self.peaks_kb.remove(&step).unwrap_or_default();
+        usage.peak_rss_kb = peaks.values().copied().fold(usage.peak_rss_kb, u64::max);
+        usage.summed_rss_kb = usage.summed_rss_kb.max(peaks.values().sum());
+    }
+}

@@ -1,0 +1,209 @@
+//! A job's steps as its shepherd sees them: admitted, then each under a runner of its own.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::poll::PollFd;
+use nix::unistd::Pid;
+
+use super::clock::Clock;
+use super::job::Charge;
+use crate::agent::cgroup::Cgroup;
+use crate::agent::host::duration;
+use crate::agent::os;
+use crate::agent::processes::{self, Census, Process};
+use crate::agent::step::{self, FromRunner, Stage, ToRunner};
+use crate::model::link::NodeEnd;
+use crate::model::{Exit, Outcome, Step, StepId, Usage};
+use crate::protocol::channel::{Channel, Ready};
+
+/// How long an admitted step waits for its `srun`.
+const ATTACH_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a runner gets, after its tasks are due to be killed, to send their last output.
+const RUNNER_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Steps {
+    admitted: BTreeMap<u32, Admitted>,
+    runners: BTreeMap<u32, Runner>,
+    ended: Vec<(u32, NodeEnd)>,
+}
+
+struct Admitted {
+    step: Box<Step>,
+    since: Instant,
+    client: Option<(OwnedFd, bool)>,
+}
+
+struct Runner {
+    pid: Pid,
+    channel: Channel,
+    cgroup: Option<Cgroup>,
+    tasks: Vec<(u32, i32)>,
+    /// On the job's clock.
+    time_limit: Option<Duration>,
+    stop: Option<Outcome>,
+    /// The runner belongs to the owner, and is not relied on to end when it is told to.
+    kill_at: Option<Instant>,
+    has_reported: bool,
+}
+
+impl Steps {
+    pub fn has_runners(&self) -> bool {
+        !self.runners.is_empty()
+    }
+
+    pub fn is_runner(&self, pid: Pid) -> bool {
+        self.runners.values().any(|runner| runner.pid == pid)
+    }
+
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.runners.values().filter(|runner| !runner.channel.is_closed()).map(|runner| runner.channel.poll_fd())
+    }
+
+    pub fn deadline(&self, clock: &Clock) -> Option<Instant> {
+        let unattached = self.admitted.values().filter(|admitted| admitted.client.is_none());
+        let patience = unattached.filter(|_| !clock.is_suspended()).map(|admitted| admitted.since + ATTACH_PATIENCE);
+        let limits = self.runners.values().filter_map(|runner| clock.instant_of(runner.time_limit?));
+        patience.chain(limits).chain(self.runners.values().filter_map(|runner| runner.kill_at)).min()
+    }
+
+    pub fn admit(&mut self, step: Box<Step>) {
+        self.admitted.insert(step.number, Admitted { step, since: Instant::now(), client: None });
+    }
+
+    pub fn attach(&mut self, number: u32, client: OwnedFd, direct: bool) {
+        if let Some(runner) = self.runners.get_mut(&number) {
+            runner.channel.send_with_fd(&ToRunner::Client { direct }, client);
+        } else if let Some(admitted) = self.admitted.get_mut(&number) {
+            admitted.client = Some((client, direct));
+        }
+    }
+
+    /// Starts a runner for each step whose `srun` has come. True if there was one.
+    pub fn start_attached(&mut self, charge: &Charge, clock: &Clock, now: Instant) -> bool {
+        let before = self.runners.len();
+        let is_due = |_: &u32, admitted: &mut Admitted| {
+            !clock.is_suspended() && (admitted.client.is_some() || now >= admitted.since + ATTACH_PATIENCE)
+        };
+        for (number, Admitted { step, client, .. }) in Vec::from_iter(self.admitted.extract_if(.., is_due)) {
+            let client = client.ok_or_else(|| std::io::Error::other("its srun did not reach the node"));
+            match client.and_then(|client| Runner::start(charge, &step, client, clock.reading(now))) {
+                Ok(runner) => drop(self.runners.insert(number, runner)),
+                Err(error) => self.ended.push((number, end(None, Outcome::LaunchFailed(error.to_string())))),
+            }
+        }
+        self.runners.len() > before
+    }
+
+    /// To one step, or to all.
+    pub fn tell(&mut self, only: Option<u32>, message: &ToRunner) {
+        self.chosen(only).for_each(|runner| runner.channel.send(message));
+    }
+
+    /// With TERM and `grace`, or at once if there is none.
+    pub fn stop(&mut self, only: Option<u32>, outcome: &Outcome, grace: Duration) {
+        let unstarted = self.admitted.extract_if(.., |number, _| only.is_none_or(|only| only == *number));
+        self.ended.extend(unstarted.map(|(number, _)| (number, end(None, outcome.clone()))));
+        self.chosen(only).for_each(|runner| runner.stop(outcome, grace));
+    }
+
+    /// Acts on the steps' time limits, and on runners that have had their time to end.
+    pub fn enforce(&mut self, charge: &Charge, clock: &Clock, now: Instant) {
+        for runner in self.runners.values_mut() {
+            if clock.has_reached(runner.time_limit, now) {
+                runner.stop(&Outcome::TimedOut, duration(charge.host.settings.kill_wait));
+            }
+            if runner.kill_at.take_if(|at| *at <= now).is_some() {
+                let census = Census::take();
+                processes::signal_all(&census.families(census.children(runner.pid)), libc::SIGKILL);
+                os::kill(runner.pid, libc::SIGKILL);
+            }
+        }
+    }
+
+    pub fn listen(&mut self, ready: &Ready) {
+        for (number, runner) in &mut self.runners {
+            runner.channel.exchange(ready);
+            self.ended.extend(runner.hear().map(|end| (*number, end)));
+        }
+    }
+
+    /// False if the process was no runner.
+    pub fn child_ended(&mut self, pid: Pid) -> bool {
+        let Some((number, mut runner)) = self.runners.extract_if(.., |_, runner| runner.pid == pid).next() else {
+            return false;
+        };
+        while !runner.channel.is_closed() && runner.channel.fill() {}
+        let killed = Exit { signal: libc::SIGKILL as u8, code: 0 };
+        let lost = (!runner.has_reported).then(|| end(Some(killed), runner.stop.clone().unwrap_or(Outcome::Exited)));
+        self.ended.extend(runner.hear().or(lost).map(|end| (number, end)));
+        if let Some(cgroup) = runner.cgroup {
+            cgroup.kill();
+            cgroup.remove();
+        }
+        true
+    }
+
+    pub fn take_ended(&mut self) -> Vec<(u32, NodeEnd)> {
+        std::mem::take(&mut self.ended)
+    }
+
+    /// The processes of each running task, with its step and rank.
+    pub fn tasks<'c>(&self, census: &'c Census) -> Vec<(StepId, u32, Vec<&'c Process>)> {
+        let mut tasks = Vec::new();
+        for (number, runner) in &self.runners {
+            for child in census.children(runner.pid) {
+                let task = runner.tasks.iter().find(|(_, pid)| *pid == child.pid.as_raw());
+                tasks.extend(task.map(|(rank, _)| (StepId::Numbered(*number), *rank, census.families([child]))));
+            }
+        }
+        tasks
+    }
+
+    fn chosen(&mut self, only: Option<u32>) -> impl Iterator<Item = &mut Runner> {
+        self.runners.range_mut(only.unwrap_or(0)..=only.unwrap_or(u32::MAX)).map(|(_, runner)| runner)
+    }
+}
+
+impl Runner {
+    fn start(charge: &Charge, step: &Step, (client, direct): (OwnedFd, bool), now: Duration) -> std::io::Result<Self> {
+        let position = step.nodes.iter().position(|grant| grant.node == charge.host.node.name);
+        let position = position.ok_or_else(|| std::io::Error::other("the step has no part on this node"))?;
+        let cgroup = charge.cgroup.as_ref().map(|job| job.child(&format!("step-{}", step.number)));
+        cgroup.iter().try_for_each(|cgroup| cgroup.create_within(charge.host, &step.nodes[position]))?;
+        let Charge { forker, host, job, login, .. } = charge;
+        let stage = Stage { forker: *forker, host, job, login, step, position, cgroup: cgroup.as_ref() };
+        let (near, far) = UnixStream::pair()?;
+        let pid = forker.fork_with(far.into(), |shepherd| step::main(&stage, Channel::new(shepherd)))?;
+        let mut channel = Channel::new(near);
+        channel.send_with_fd(&ToRunner::Client { direct }, client);
+        let time_limit = step.time_limit.seconds().map(|limit| now + duration(limit));
+        Ok(Self { pid, channel, cgroup, tasks: Vec::new(), time_limit, stop: None, kill_at: None, has_reported: false })
+    }
+
+    fn stop(&mut self, outcome: &Outcome, grace: Duration) {
+        self.channel.send(&ToRunner::Stop(outcome.clone(), grace));
+        self.time_limit = None;
+        self.stop.get_or_insert_with(|| outcome.clone());
+        self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace + RUNNER_PATIENCE]).min();
+    }
+
+    /// The step's end, the one time that it is reported.
+    fn hear(&mut self) -> Option<NodeEnd> {
+        let mut reported = None;
+        while let Some(message) = self.channel.take() {
+            match message {
+                FromRunner::Started(tasks) => self.tasks = tasks,
+                FromRunner::Ended(exit, usage, outcome) => reported = Some(NodeEnd { usage, ..end(exit, outcome) }),
+            }
+        }
+        reported.filter(|_| !std::mem::replace(&mut self.has_reported, true))
+    }
+}
+
+fn end(exit: Option<Exit>, outcome: Outcome) -> NodeEnd {
+    NodeEnd { ago: 0, exit, usage: Usage::default(), outcome, node_fault: None }
+}

@@ -1,0 +1,355 @@
+//! The runner: a process of the job's owner that starts one step's tasks on one node, and serves their streams to
+//! `srun`. It is their subreaper, so whatever they leave behind ends with the step.
+
+mod binding;
+mod pmi;
+mod streams;
+mod task;
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use self::pmi::Pmi;
+use self::streams::Streams;
+use self::task::Starter;
+use super::cgroup::Cgroup;
+use super::host::{Host, duration};
+use super::launcher::child_signals;
+use super::os::{self, Forker, Reaped};
+use super::processes::{self, Census, Sweep};
+use super::users::Login;
+use super::{notices, owner};
+use crate::model::{Exit, Job, Outcome, Step, Usage};
+use crate::protocol::channel::{self, Channel, Ready, readable};
+use crate::protocol::step::{FromStep, Launch, RECONNECT_PATIENCE, Session, Stream, ToStep};
+
+/// Output that all of a step's nodes together may have under way to `srun`.
+const OUTPUT_WINDOW: usize = 8 << 20;
+/// How long `srun` is kept waiting for the controller to commit the end, so that the next step finds room.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToRunner {
+    /// Comes with a connection to `srun`. The end of a `direct` one is the end of `srun` itself.
+    Client {
+        direct: bool,
+    },
+    Abandoned,
+    Signal(i32),
+    Notify(String),
+    /// With so long between TERM and KILL, or with KILL alone.
+    Stop(Outcome, Duration),
+    Committed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromRunner {
+    /// Each task's rank and process.
+    Started(Vec<(u32, i32)>),
+    Ended(Option<Exit>, Usage, Outcome),
+}
+
+/// Where a step runs.
+pub struct Stage<'a> {
+    pub forker: Forker,
+    pub host: &'a Host,
+    pub job: &'a Job,
+    pub login: &'a Login,
+    pub step: &'a Step,
+    /// This node's, among the step's.
+    pub position: usize,
+    pub cgroup: Option<&'a Cgroup>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    AwaitingLaunch,
+    Running,
+    /// The end is reported, and `srun` hears of it at this time if no commit comes first.
+    Reported(Instant),
+    Done,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Client {
+    Expected,
+    Connected {
+        direct: bool,
+    },
+    /// A daemon between the two has stopped, and `srun` has until then to come back.
+    CutOff(Instant),
+    Gone,
+}
+
+struct Runner<'a> {
+    stage: &'a Stage<'a>,
+    shepherd: Channel,
+    srun: Session<FromStep, ToStep>,
+    client: Client,
+    phase: Phase,
+    starter: Option<Starter<'a>>,
+    /// The position of each running task among this node's.
+    tasks: HashMap<Pid, usize>,
+    epilogs: HashSet<Pid>,
+    streams: Streams,
+    pmi: Option<Pmi>,
+    sweep: Option<Sweep>,
+    stop: Option<Outcome>,
+    exit: Option<Exit>,
+    usage: Usage,
+}
+
+pub fn main(stage: &Stage, shepherd: Channel) -> u8 {
+    let mut runner = Runner {
+        stage,
+        shepherd,
+        srun: Session::default(),
+        client: Client::Expected,
+        phase: Phase::AwaitingLaunch,
+        starter: None,
+        tasks: HashMap::new(),
+        epilogs: HashSet::new(),
+        streams: Streams::default(),
+        pmi: None,
+        sweep: None,
+        stop: None,
+        exit: None,
+        usage: Usage::default(),
+    };
+    let result = runner.run();
+    u8::from(result.inspect_err(|error| tracing::error!("step {} has failed: {error}", stage.name())).is_err())
+}
+
+impl Stage<'_> {
+    fn name(&self) -> String {
+        format!("{}.{}", self.job.id, self.step.number)
+    }
+}
+
+impl Runner<'_> {
+    fn run(&mut self) -> io::Result<()> {
+        nix::sys::prctl::set_name(c"rota-step")?;
+        nix::sys::prctl::set_child_subreaper(true)?;
+        self.stage.cgroup.map_or(Ok(()), Cgroup::join)?;
+        owner::assume(&self.stage.job.owner, self.stage.login)?;
+        let children = child_signals()?;
+        let window = (OUTPUT_WINDOW / self.stage.step.nodes.len()).clamp(16 << 10, 1 << 20);
+        while self.phase != Phase::Done || (self.client != Client::Gone && self.srun.unconfirmed_bytes() > 0) {
+            let mut fds = vec![readable(&children)];
+            fds.extend((!self.shepherd.is_closed()).then(|| self.shepherd.poll_fd()));
+            fds.extend(self.srun.poll_fd());
+            fds.extend(self.streams.poll_fds(self.srun.unconfirmed_bytes() < window));
+            fds.extend(self.pmi.iter().flat_map(Pmi::poll_fds));
+            let ready = channel::wait(&mut fds, self.deadline())?;
+
+            self.hear_shepherd(&ready);
+            self.hear_srun(&ready);
+            let messages = self.streams.pump(&ready, window.saturating_sub(self.srun.unconfirmed_bytes()));
+            self.send_all(messages);
+            let messages = self.pmi.as_mut().map(|pmi| pmi.serve(&ready)).unwrap_or_default();
+            self.send_all(messages);
+            if ready.has(&children) {
+                children.read_signal()?;
+            }
+            self.advance(Instant::now());
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let of_phase = match self.phase {
+            Phase::Reported(at) => Some(at),
+            Phase::Running => self.sweep.map(|sweep| sweep.next),
+            Phase::AwaitingLaunch | Phase::Done => None,
+        };
+        let of_client = if let Client::CutOff(at) = self.client { Some(at) } else { None };
+        of_phase.into_iter().chain(of_client).min()
+    }
+
+    fn hear_shepherd(&mut self, ready: &Ready) {
+        self.shepherd.exchange(ready);
+        while let Some(message) = self.shepherd.take() {
+            match message {
+                ToRunner::Client { direct } => {
+                    let Some(client) = self.shepherd.take_fd().filter(|_| self.client != Client::Gone) else {
+                        continue;
+                    };
+                    self.srun.connect(Channel::new(client));
+                    self.client = Client::Connected { direct };
+                }
+                ToRunner::Abandoned => self.lose_client(),
+                ToRunner::Signal(signal) => self.signal(signal),
+                ToRunner::Notify(text) => self.say(notices::error(text)),
+                ToRunner::Stop(outcome, grace) => self.stop_from_outside(outcome, grace),
+                ToRunner::Committed if self.phase != Phase::Done => self.phase = Phase::Reported(Instant::now()),
+                ToRunner::Committed => {}
+            }
+        }
+        if self.shepherd.is_closed() {
+            self.stop_from_outside(Outcome::NodeFailed(self.stage.host.node.name.clone()), Duration::ZERO);
+        }
+    }
+
+    fn hear_srun(&mut self, ready: &Ready) {
+        for message in self.srun.receive(ready) {
+            match message {
+                ToStep::Launch(launch) => self.launch(*launch),
+                ToStep::Input(bytes) => self.streams.feed(bytes.into_vec()),
+                ToStep::Signal(signal) => self.signal(signal),
+                ToStep::Resize(size) => self.streams.resize(size),
+                ToStep::End { gently: true } => self.end(None, duration(self.stage.host.settings.kill_wait)),
+                ToStep::End { gently: false } => self.end(Some(self.cancelled()), Duration::ZERO),
+                ToStep::Release(keys) => self.pmi.iter_mut().for_each(|pmi| pmi.release(&keys)),
+            }
+        }
+        self.srun.confirm();
+        match self.client {
+            Client::Connected { .. } if self.srun.is_connected() => {}
+            Client::Connected { direct: false } => self.client = Client::CutOff(Instant::now() + RECONNECT_PATIENCE),
+            Client::Connected { direct: true } => self.lose_client(),
+            Client::CutOff(until) if until <= Instant::now() => self.lose_client(),
+            _ => {}
+        }
+    }
+
+    fn cancelled(&self) -> Outcome {
+        Outcome::Cancelled { by: self.stage.job.owner.uid }
+    }
+
+    /// Tasks that are being stopped keep their grace, although the same stop has ended their `srun`.
+    fn lose_client(&mut self) {
+        (self.client, self.srun) = (Client::Gone, Session::default());
+        if self.sweep.is_none() {
+            self.end(Some(self.cancelled()), Duration::ZERO);
+        }
+    }
+
+    fn launch(&mut self, launch: Launch) {
+        if self.phase != Phase::AwaitingLaunch {
+            return;
+        }
+        self.phase = Phase::Running;
+        let mut starter = Starter::new(self.stage, launch);
+        self.pmi = starter.pmi();
+        let started = (0..starter.ranks().len()).try_for_each(|index| {
+            self.tasks.insert(starter.start(index, &mut self.streams, self.pmi.as_mut())?, index);
+            io::Result::Ok(())
+        });
+        let tasks = self.tasks.iter().map(|(pid, index)| (starter.ranks()[*index], pid.as_raw())).collect();
+        self.shepherd.send(&FromRunner::Started(tasks));
+        if let Err(error) = started {
+            let failed = Exit { signal: 0, code: 1 };
+            self.say(notices::error(&error));
+            self.send_all([FromStep::Exited(
+                starter.ranks()[self.tasks.len()..].iter().map(|rank| (*rank, failed)).collect(),
+            )]);
+            self.send_all([FromStep::Abort]);
+            self.exit = Some(failed);
+            self.end(Some(Outcome::LaunchFailed(error.to_string())), Duration::ZERO);
+        }
+        self.starter = Some(starter);
+    }
+
+    fn stop_from_outside(&mut self, outcome: Outcome, grace: Duration) {
+        let is_live = self.phase == Phase::AwaitingLaunch || !self.tasks.is_empty();
+        if is_live && self.stop.is_none() {
+            self.send_all([FromStep::Stopping]);
+            let subject = format!("STEP {}", self.stage.name());
+            let notice = notices::ending(&subject, &self.stage.host.node.name, &outcome);
+            notice.filter(|_| self.stage.position == 0).into_iter().for_each(|notice| self.say(notice));
+        }
+        if !self.shepherd.is_closed() || self.stop.is_none() {
+            self.end(Some(outcome), grace);
+        }
+    }
+
+    /// The outcome counts only if some task is cut short.
+    fn end(&mut self, outcome: Option<Outcome>, grace: Duration) {
+        if self.phase == Phase::AwaitingLaunch || !self.tasks.is_empty() {
+            self.stop = self.stop.take().or(outcome);
+        }
+        if self.phase == Phase::AwaitingLaunch {
+            self.phase = Phase::Running;
+        }
+        if grace.is_zero() {
+            self.sweep = Some(Sweep::at_once());
+        }
+        self.sweep.get_or_insert_with(|| Sweep::new(Duration::ZERO, grace));
+    }
+
+    fn signal(&self, signal: i32) {
+        Census::take().descendants().iter().for_each(|process| process.signal(signal));
+    }
+
+    fn advance(&mut self, now: Instant) {
+        let is_childless = self.reap();
+        match self.phase {
+            Phase::Running if is_childless => self.report(now),
+            Phase::Running => {
+                if self.tasks.is_empty() && self.epilogs.is_empty() {
+                    self.sweep.get_or_insert_with(Sweep::of_leftovers);
+                }
+                if let Some(signal) = self.sweep.as_mut().and_then(|sweep| sweep.due(now)) {
+                    processes::signal_all(&Census::take().descendants(), signal);
+                }
+            }
+            Phase::Reported(at) if at <= now => {
+                self.send_all([FromStep::Done]);
+                self.phase = Phase::Done;
+            }
+            _ => {}
+        }
+    }
+
+    /// True if no child is left.
+    fn reap(&mut self) -> bool {
+        let mut exits = Vec::new();
+        let is_childless = loop {
+            match os::reap() {
+                Reaped::Child(pid, exit, usage) => exits.extend(self.child_ended(pid, exit, usage)),
+                other => break matches!(other, Reaped::Childless),
+            }
+        };
+        if !exits.is_empty() {
+            self.send_all([FromStep::Exited(exits)]);
+        }
+        is_childless
+    }
+
+    /// Returns the rank and the exit of a task.
+    fn child_ended(&mut self, pid: Pid, exit: Exit, usage: Usage) -> Option<(u32, Exit)> {
+        self.epilogs.remove(&pid);
+        let task = self.tasks.remove(&pid);
+        self.usage.merge(&Usage { summed_rss_kb: task.map_or(0, |_| usage.summed_rss_kb), ..usage });
+        let (index, starter) = task.zip(self.starter.as_ref())?;
+        let rank = starter.ranks()[index];
+        self.epilogs.extend(starter.start_epilogs(index));
+        self.exit = self.exit.max(Some(exit));
+        let last_output = self.streams.drain(Some(rank));
+        self.send_all(last_output);
+        Some((rank, exit))
+    }
+
+    fn report(&mut self, now: Instant) {
+        let last_output = self.streams.drain(None);
+        self.send_all(last_output);
+        if let Some(starvation) = self.stage.cgroup.and_then(Cgroup::starvation) {
+            self.say(notices::starvation(&self.stage.name(), &starvation));
+            self.stop.get_or_insert(Outcome::OutOfMemory);
+        }
+        self.shepherd.send(&FromRunner::Ended(self.exit, self.usage, self.stop.clone().unwrap_or(Outcome::Exited)));
+        self.phase = Phase::Reported(if self.client == Client::Gone { now } else { now + COMMIT_PATIENCE });
+    }
+
+    fn say(&mut self, lines: String) {
+        self.send_all([FromStep::Output(Stream::Err, lines.into_bytes().into())]);
+    }
+
+    fn send_all(&mut self, messages: impl IntoIterator<Item = FromStep>) {
+        messages.into_iter().filter(|_| self.client != Client::Gone).for_each(|message| self.srun.send(&message));
+    }
+}

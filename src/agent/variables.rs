@@ -1,0 +1,284 @@
+//! The variables that tell a script, a task or a hook about its job.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
+
+use super::gpus;
+use super::host::Host;
+use crate::model::text::hostlist;
+use crate::model::{Bytes, GPU, Grant, Job, Memory, SHARD, Step};
+use crate::protocol::client::RUN_DIR_VARIABLE;
+use crate::protocol::step::Launch;
+
+/// The kernel refuses to start a program with a variable this long.
+const TOO_LONG: usize = 128 << 10;
+
+/// Beginnings of the names that describe a job or a step. One job's must not pass to a job that it submits.
+const OF_A_JOB: &[&str] = &[
+    "SLURM_JOB",
+    "SLURM_ARRAY_",
+    "SLURM_STEP",
+    "SLURM_NODE",
+    "SLURM_NNODES",
+    "SLURM_TASK",
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    "SLURM_GPUS_ON_NODE",
+    "SLURM_MEM_PER_",
+    "SLURM_SHARDS_",
+    "SLURM_RESTART_COUNT",
+    "SLURM_PROCID",
+    "SLURM_LOCALID",
+    "SLURM_GTIDS",
+    "SLURM_TOPOLOGY_",
+    "SLURM_LAUNCH_",
+    "SLURM_SRUN_",
+    "SLURM_PTY_",
+    "SLURMD_",
+    "PMI_FD",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "PMI_JOBID",
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    /// From `NAME=value` each.
+    pub fn parse<'a>(variables: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let split = |variable: &[u8]| {
+            let equals =
+                variable.iter().position(|byte| *byte == b'=').filter(|at| *at > 0 && !variable.contains(&0))?;
+            Some((OsStr::from_bytes(&variable[..equals]).into(), OsStr::from_bytes(&variable[equals + 1..]).into()))
+        };
+        Self(variables.into_iter().filter_map(split).collect())
+    }
+
+    pub fn of_context(variables: &[Bytes]) -> Self {
+        Self::parse(variables.iter().map(|variable| variable.as_slice()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.0.iter()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    /// A value that no process could be started with is left out, so that a job's name cannot fail a prolog.
+    pub fn set_os(&mut self, name: &str, value: impl Into<OsString>) {
+        let value = value.into();
+        if !value.as_bytes().contains(&0) && name.len() + value.len() + 2 < TOO_LONG {
+            self.0.insert(name.into(), value);
+        }
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Display) {
+        self.set_os(name, value.to_string());
+    }
+
+    pub fn set_some(&mut self, name: &str, value: Option<impl Display>) {
+        value.into_iter().for_each(|value| self.set(name, value));
+    }
+
+    pub fn set_list(&mut self, name: &str, items: impl IntoIterator<Item = impl Display>) {
+        self.set(name, Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(","));
+    }
+
+    pub fn remove(&mut self, name: impl AsRef<OsStr>) {
+        self.0.remove(name.as_ref());
+    }
+
+    /// `other` wins.
+    pub fn overlay(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Replaces what describes any other job with what describes this one.
+    pub fn enter_job(&mut self, job: &Job, cluster: &str) {
+        self.0.retain(|name, _| !OF_A_JOB.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())));
+        self.describe_job(job, cluster);
+        self.describe_request(job);
+    }
+
+    fn describe_job(&mut self, job: &Job, cluster: &str) {
+        let Some(run) = job.run() else { return };
+        self.set_each(["SLURM_JOB_ID", "SLURM_JOBID"], job.id);
+        self.set_each(["SLURM_JOB_NODELIST", "SLURM_NODELIST"], node_list(&run.nodes));
+        self.set_each(["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], run.nodes.len());
+        self.set("SLURM_CLUSTER_NAME", cluster);
+        self.set("SLURM_JOB_NAME", &job.spec.name);
+        self.set("SLURM_JOB_USER", &job.owner.name);
+        self.set("SLURM_JOB_UID", job.owner.uid);
+        self.set("SLURM_JOB_GID", job.owner.gid);
+        self.set("SLURM_JOB_PARTITION", &run.partition);
+        self.set("SLURM_JOB_QOS", &job.terms.qos);
+        self.set_some("SLURM_JOB_ACCOUNT", job.terms.account.as_ref());
+        self.set_some("SLURM_JOB_RESERVATION", job.spec.reservation.as_ref());
+        self.set("SLURM_JOB_CPUS_PER_NODE", repeats(run.nodes.iter().map(Grant::cpu_count)));
+        self.set("SLURM_JOB_START_TIME", run.started.0);
+        self.set_some("SLURM_JOB_END_TIME", job.terms.time_limit.seconds().map(|limit| (run.started + limit).0));
+        self.set_some("SLURM_RESTART_COUNT", Some(job.restarts).filter(|restarts| *restarts > 0));
+        if let Some((array, task)) = job.array.as_ref().zip(job.task()) {
+            self.set("SLURM_ARRAY_JOB_ID", array.id);
+            self.set("SLURM_ARRAY_TASK_ID", task);
+            self.set("SLURM_ARRAY_TASK_MIN", array.extent.min);
+            self.set("SLURM_ARRAY_TASK_MAX", array.extent.max);
+            self.set("SLURM_ARRAY_TASK_STEP", array.extent.step);
+            self.set("SLURM_ARRAY_TASK_COUNT", array.extent.count);
+        }
+    }
+
+    /// What `srun` reads back as its defaults. The submitting command has set those that only repeat an option.
+    fn describe_request(&mut self, job: &Job) {
+        let (needs, grants) = (&job.spec.needs, job.run().map_or(&[][..], |run| &run.nodes));
+        let counts_tasks = needs.tasks.or(needs.tasks_per_node).or(needs.tasks_per_gpu).is_some();
+        for name in ["SLURM_NTASKS", "SLURM_NPROCS"] {
+            self.remove(name);
+            self.set_some(name, counts_tasks.then(|| grants.iter().map(|grant| grant.tasks).sum::<u32>()));
+        }
+        // `mpirun` takes these for its slots, so where no count was given they fill the CPUs.
+        let room =
+            |grant: &Grant| if counts_tasks { 0 } else { grant.cpu_count() / needs.cpus_per_task.unwrap_or(1).max(1) };
+        self.set("SLURM_TASKS_PER_NODE", repeats(grants.iter().map(|grant| grant.tasks.max(room(grant)))));
+        self.set_some("SLURM_NTASKS_PER_NODE", needs.tasks_per_node);
+        self.set_some("SLURM_CPUS_PER_TASK", needs.cpus_per_task);
+        match job.terms.memory {
+            Some(Memory::PerNode(megabytes)) => self.set("SLURM_MEM_PER_NODE", megabytes),
+            Some(Memory::PerCpu(megabytes)) => self.set("SLURM_MEM_PER_CPU", megabytes),
+            Some(Memory::PerGpu(megabytes)) => self.set("SLURM_MEM_PER_GPU", megabytes),
+            None => {}
+        }
+    }
+
+    fn describe_node(&mut self, host: &Host, grant: &Grant) {
+        self.set_each(["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], &host.node.name);
+        self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+        self.set("SLURM_CPUS_ON_NODE", grant.cpu_count());
+        self.set_os(RUN_DIR_VARIABLE, &host.run_dir);
+        self.set_os("SLURM_CONF", &host.configuration);
+        for (name, gres) in [("SLURM_GPUS_ON_NODE", GPU), ("SLURM_SHARDS_ON_NODE", SHARD)] {
+            self.remove(name);
+            self.set_some(name, Some(grant.gres_count(gres)).filter(|count| *count > 0));
+        }
+        if self.get("TMPDIR").is_none() {
+            self.set("TMPDIR", "/tmp");
+        }
+    }
+
+    fn list_gpus(&mut self, name: &str, grant: &Grant) {
+        let positions = gpus::granted(grant);
+        self.remove(name);
+        if !positions.is_empty() {
+            self.set_list(name, positions.iter());
+        }
+    }
+
+    fn set_each<const N: usize>(&mut self, names: [&str; N], value: impl Display) {
+        names.iter().for_each(|name| self.set(name, &value));
+    }
+
+    pub(super) fn enter_batch(&mut self, host: &Host, job: &Job, grant: &Grant) {
+        self.enter_job(job, &host.cluster);
+        self.describe_node(host, grant);
+        self.set_each(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"], 0);
+        self.set("ENVIRONMENT", "BATCH");
+        self.set("HOSTNAME", &host.hostname);
+        self.list_gpus("SLURM_JOB_GPUS", grant);
+        let own = gpus::granted(grant);
+        gpus::expose(self, &host.gpus, &own, host.filters_devices().then_some(&own));
+    }
+
+    /// What all the tasks of a step on this node share. `position` is the node's among the step's.
+    pub(super) fn enter_step(&mut self, host: &Host, job: &Job, step: &Step, position: usize, launch: &Launch) {
+        // A script's own changes to its job's variables pass on to its steps.
+        if self.get("SLURM_JOB_ID").is_some_and(|id| id == job.id.to_string().as_str()) {
+            let inherited = std::mem::take(self);
+            self.enter_job(job, &host.cluster);
+            self.overlay(inherited);
+        } else {
+            self.enter_job(job, &host.cluster);
+        }
+        let Some(grant) = step.nodes.get(position) else { return };
+        let layout = repeats(step.nodes.iter().map(|grant| grant.tasks));
+        if !launch.keep_job_counts {
+            self.set_each(["SLURM_NTASKS", "SLURM_NPROCS"], step.tasks());
+            self.set("SLURM_NNODES", step.nodes.len());
+            self.set("SLURM_TASKS_PER_NODE", &layout);
+        }
+        self.describe_node(host, grant);
+        self.set_each(["SLURM_STEP_ID", "SLURM_STEPID"], step.number);
+        self.set("SLURM_STEP_NODELIST", node_list(&step.nodes));
+        self.set("SLURM_STEP_NUM_NODES", step.nodes.len());
+        self.set("SLURM_STEP_NUM_TASKS", step.tasks());
+        self.set("SLURM_STEP_TASKS_PER_NODE", layout);
+        self.set("SLURM_NODEID", position);
+        self.set_list("SLURM_GTIDS", &launch.ranks);
+        self.set_some("SLURM_CPUS_PER_TASK", launch.cpus_per_task);
+        self.set_some("SLURM_NTASKS_PER_NODE", launch.tasks_per_node);
+        self.set("SLURM_UMASK", format_args!("{:04o}", launch.context.umask));
+        self.list_gpus("SLURM_STEP_GPUS", grant);
+        ["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"].iter().for_each(|name| self.remove(name));
+    }
+
+    /// For a program that runs as root: nothing in it comes from the job's own environment.
+    pub(super) fn of_hook(host: &Host, job: Option<&Job>) -> Self {
+        let mut environment = Self::default();
+        environment.set("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+        environment.set("SLURMD_NODENAME", &host.node.name);
+        environment.set_os(RUN_DIR_VARIABLE, &host.run_dir);
+        environment.set_os("SLURM_CONF", &host.configuration);
+        let Some((job, grant)) = job.and_then(|job| Some((job, job.run()?.grant(&host.node.name)?))) else {
+            return environment;
+        };
+        environment.describe_job(job, &host.cluster);
+        environment.set("SLURM_UID", job.owner.uid);
+        environment.set("SLURM_JOB_GROUP", &job.owner.group);
+        environment.set("SLURM_JOB_RESTART_COUNT", job.restarts);
+        environment.set_os("SLURM_JOB_WORK_DIR", OsStr::from_bytes(&job.spec.files.work_dir));
+        environment.set_some("SLURM_JOB_COMMENT", job.spec.comment.as_ref());
+        environment.set_some("SLURM_JOB_CONSTRAINTS", job.spec.needs.constraint.as_ref().map(|wanted| &wanted.text));
+        environment.set_some("SLURM_JOB_NTASKS", job.spec.needs.tasks);
+        environment.list_gpus("SLURM_JOB_GPUS", grant);
+        if !gpus::granted(grant).is_empty() {
+            gpus::expose(&mut environment, &host.gpus, &gpus::granted(grant), None);
+        }
+        environment
+    }
+}
+
+fn node_list(grants: &[Grant]) -> String {
+    hostlist::fold(grants.iter().map(|grant| &grant.node))
+}
+
+/// Slurm's `2(x3),1`.
+fn repeats(counts: impl Iterator<Item = u32>) -> String {
+    let counts: Vec<u32> = counts.collect();
+    let run =
+        |equal: &[u32]| if equal.len() == 1 { equal[0].to_string() } else { format!("{}(x{})", equal[0], equal.len()) };
+    Vec::from_iter(counts.chunk_by(u32::eq).map(run)).join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_neighbours_are_counted() {
+        assert_eq!(repeats([2, 2, 2, 1, 2].into_iter()), "2(x3),1,2");
+    }
+
+    #[test]
+    fn what_no_process_could_be_given_is_left_out() {
+        let mut environment = Environment::parse([&b"A=1=2"[..], b"=x", b"bare", b"B=\0", b"C=\xff"]);
+        environment.set("D", "a\0b");
+        environment.set("E", "x".repeat(TOO_LONG));
+        assert_eq!(Vec::from_iter(environment.iter().map(|(name, _)| name)), ["A", "C"]);
+        assert_eq!(environment.get("A").unwrap(), "1=2");
+    }
+}

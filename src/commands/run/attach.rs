@@ -1,0 +1,53 @@
+//! How a command reaches a step on a node: through a daemon of its own host.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+
+use crate::model::{Failure, FailureKind};
+use crate::protocol::channel::{Channel, Ready};
+use crate::protocol::client;
+use crate::protocol::requests::{Answer, Attach, Request};
+use crate::protocol::step::Purpose;
+
+/// A request to be attached, until it is answered.
+pub struct Knock {
+    pub channel: Channel,
+    /// The node is this host, so the connection will lead to the step with no daemon between.
+    pub is_direct: bool,
+}
+
+impl Knock {
+    /// An agent is preferred to the controller, so that the streams flow while that restarts.
+    pub fn new(attach: Attach) -> Result<Self, Failure> {
+        let directory = client::run_dir();
+        let direct = UnixStream::connect(client::agent_socket(&directory, &attach.node));
+        let is_direct = direct.is_ok();
+        let other = |_| {
+            let sockets = std::fs::read_dir(&directory)?.flatten();
+            let mut agents = sockets.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"agent-"));
+            let agent = agents.find_map(|entry| UnixStream::connect(entry.path()).ok());
+            agent.map_or_else(|| UnixStream::connect(directory.join(client::CONTROLLER_SOCKET)), Ok)
+        };
+        let absent = |error: io::Error| {
+            FailureKind::Unreachable.because(format!("no daemon answers in {}: {error}", directory.display()))
+        };
+        let mut channel = Channel::new(direct.or_else(other).map_err(absent)?);
+        channel.send(&Request::from(attach));
+        Ok(Self { channel, is_direct })
+    }
+
+    /// `None` until there is an answer. After a good one, the channel is the step's.
+    pub fn hear(&mut self, ready: &Ready, purpose: Purpose) -> Option<Result<(), Failure>> {
+        self.channel.exchange(ready);
+        match self.channel.take() {
+            Some(Answer::More(()) | Answer::Last(())) => {
+                self.channel.send(&purpose);
+                Some(Ok(()))
+            }
+            Some(Answer::Failed(failure)) => Some(Err(failure)),
+            None => {
+                self.channel.is_closed().then(|| Err(FailureKind::Unreachable.because("the connection was closed")))
+            }
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! What `srun` and `sstat` say to a step on one node, once they are attached.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use nix::poll::PollFd;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::channel::{Channel, Ready};
+use super::frame;
+use crate::model::{Bytes, Context, Exit};
+
+/// How long a step and its `srun` wait for each other when the way between them is cut.
+pub const RECONNECT_PATIENCE: Duration = Duration::from_secs(300);
+
+/// The first frame after the answer to `Attach`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Purpose {
+    /// A `Session` follows.
+    Run,
+    /// Answered with a `Vec<TaskSample>`.
+    Sample,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToStep {
+    Launch(Box<Launch>),
+    /// The next comes after `InputTaken`. Empty at the end of the input.
+    Input(Bytes),
+    Signal(i32),
+    Resize(TerminalSize),
+    /// End the tasks, with TERM and then KILL if `gently`, or else at once.
+    End {
+        gently: bool,
+    },
+    /// Every node is in the PMI barrier, and these are their keys.
+    Release(Vec<(String, String)>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromStep {
+    /// Whole lines with their labels, where lines matter.
+    Output(Stream, Bytes),
+    InputTaken,
+    Exited(Vec<(u32, Exit)>),
+    /// The step is being ended from outside.
+    Stopping,
+    /// Every task of the node is in the PMI barrier, and has put these keys since the last one.
+    Barrier(Vec<(String, String)>),
+    /// A task has called `MPI_Abort`.
+    Abort,
+    /// All output is sent, and the controller knows of the end unless it is away.
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    /// The ranks of this node's tasks.
+    pub ranks: Vec<u32>,
+    /// One command line for each of them, or one for all.
+    pub programs: Vec<Vec<Bytes>>,
+    pub context: Context,
+    pub work_dir: Bytes,
+    pub stdin: Route,
+    pub stdout: Route,
+    pub stderr: Route,
+    pub append: bool,
+    pub label: bool,
+    pub unbuffered: bool,
+    /// Rank 0 gets a terminal.
+    pub terminal: Option<TerminalSize>,
+    pub cpus_per_task: Option<u32>,
+    pub tasks_per_node: Option<u32>,
+    pub cpu_binding: CpuBinding,
+    pub gpu_binding: GpuBinding,
+    /// Serve PMI, with this `PMI_process_mapping`.
+    pub pmi: Option<String>,
+    pub task_prolog: Option<Bytes>,
+    pub task_epilog: Option<Bytes>,
+    /// Tasks see the job's counts of tasks and nodes, not the step's.
+    pub keep_job_counts: bool,
+}
+
+/// Where a stream of the tasks leads.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Route {
+    #[default]
+    Null,
+    Relayed,
+    /// Relayed for this rank alone.
+    Rank(u32),
+    /// A filename pattern, opened on the node.
+    File(Bytes),
+    /// Standard error shares standard output's descriptor, which keeps the two in order.
+    WithOutput,
+}
+
+impl Route {
+    pub fn relays(&self, rank: u32) -> bool {
+        *self == Self::Relayed || *self == Self::Rank(rank)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CpuBinding {
+    /// Each task to its share, if the tasks use all of the step's CPUs.
+    #[default]
+    Automatic,
+    None,
+    /// Each task to its share.
+    Shares,
+    /// Each task to the sockets of its share.
+    Sockets,
+    /// The kernel's CPU numbers, for each of a node's tasks in turn.
+    Listed(Vec<Vec<u32>>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GpuBinding {
+    #[default]
+    None,
+    PerTask(u32),
+    /// So many tasks share each GPU.
+    Shared(u32),
+    /// Those nearest to the task's CPUs.
+    Closest,
+    /// Positions among the step's GPUs, for each of a node's tasks in turn.
+    Listed(Vec<Vec<u32>>),
+}
+
+/// A running task, with its descendants.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TaskSample {
+    pub rank: u32,
+    pub pids: Vec<i32>,
+    pub cpu_ms: u64,
+    pub peak_rss_kb: u64,
+    pub virtual_kb: u64,
+    pub major_faults: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Packet<T> {
+    /// Numbered from 0.
+    Message(u64, T),
+    /// So many messages have arrived.
+    Received(u64),
+}
+
+/// One end of a conversation that outlives its connections, which end whenever a daemon between the two restarts.
+/// Messages are kept until the peer confirms them, so a peer that withholds that also slows the sender down.
+pub struct Session<Out, In> {
+    channel: Option<Channel>,
+    unconfirmed: VecDeque<Vec<u8>>,
+    unconfirmed_bytes: usize,
+    sent: u64,
+    received: u64,
+    confirmed: u64,
+    messages: PhantomData<fn(Out) -> In>,
+}
+
+impl<Out, In> Default for Session<Out, In> {
+    fn default() -> Self {
+        let (channel, unconfirmed, unconfirmed_bytes, sent, received, confirmed) = Default::default();
+        Self { channel, unconfirmed, unconfirmed_bytes, sent, received, confirmed, messages: PhantomData }
+    }
+}
+
+impl<Out: Serialize, In: DeserializeOwned> Session<Out, In> {
+    pub fn connect(&mut self, channel: Channel) {
+        let channel = self.channel.insert(channel);
+        self.unconfirmed.iter().for_each(|frame| channel.send_frame(frame));
+        self.confirmed = 0;
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.channel.is_some()
+    }
+
+    pub fn unconfirmed_bytes(&self) -> usize {
+        self.unconfirmed_bytes
+    }
+
+    pub fn poll_fd(&self) -> Option<PollFd<'_>> {
+        self.channel.as_ref().map(Channel::poll_fd)
+    }
+
+    pub fn send(&mut self, message: &Out) {
+        let mut frame = frame::pack(&Packet::Message(self.sent, message));
+        frame.shrink_to_fit();
+        self.sent += 1;
+        if let Some(channel) = &mut self.channel {
+            channel.send_frame(&frame);
+        }
+        self.unconfirmed_bytes += frame.len();
+        self.unconfirmed.push_back(frame);
+    }
+
+    /// The messages that are new.
+    pub fn receive(&mut self, ready: &Ready) -> Vec<In> {
+        let Some(channel) = &mut self.channel else { return Vec::new() };
+        channel.exchange(ready);
+        let mut messages = Vec::new();
+        while let Some(packet) = channel.take() {
+            match packet {
+                Packet::Message(number, message) if number == self.received => {
+                    self.received += 1;
+                    messages.push(message);
+                }
+                Packet::Message(..) => {}
+                Packet::Received(count) => {
+                    let keep = usize::try_from(self.sent.saturating_sub(count)).unwrap_or(usize::MAX);
+                    let arrived = self.unconfirmed.drain(..self.unconfirmed.len().saturating_sub(keep));
+                    self.unconfirmed_bytes -= arrived.map(|frame| frame.len()).sum::<usize>();
+                }
+            }
+        }
+        self.channel.take_if(|channel| channel.is_closed());
+        messages
+    }
+
+    /// Tells the peer what has arrived.
+    pub fn confirm(&mut self) {
+        if let Some(channel) = self.channel.as_mut().filter(|_| self.confirmed < self.received) {
+            self.confirmed = self.received;
+            channel.send(&Packet::<()>::Received(self.received));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+    use std::time::Instant;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    type Numbers = Session<u32, u32>;
+
+    fn join(near: &mut Numbers, far: &mut Numbers) {
+        let (one, other) = UnixStream::pair().unwrap();
+        near.connect(Channel::new(one));
+        far.connect(Channel::new(other));
+    }
+
+    fn receive(session: &mut Numbers) -> Vec<u32> {
+        let ready = super::super::channel::wait(&mut Vec::from_iter(session.poll_fd()), Some(Instant::now()));
+        session.receive(&ready.unwrap())
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded(128))]
+
+        #[test]
+        fn each_message_arrives_once_however_the_link_breaks(moves in prop::collection::vec(0..5, 0..60)) {
+            let (mut near, mut far) = (Numbers::default(), Numbers::default());
+            let (mut sent, mut arrived) = (0, Vec::new());
+            for choice in moves.into_iter().chain([1, 2, 3, 4]) {
+                match choice {
+                    0 => {
+                        near.send(&sent);
+                        sent += 1;
+                    }
+                    1 => join(&mut near, &mut far),
+                    2 => arrived.extend(receive(&mut far)),
+                    3 => far.confirm(),
+                    _ => drop(receive(&mut near)),
+                }
+            }
+            prop_assert_eq!(arrived, Vec::from_iter(0..sent));
+            prop_assert_eq!(near.unconfirmed_bytes(), 0);
+        }
+    }
+}
