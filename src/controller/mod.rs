@@ -1,2 +1,138 @@
 //! The controller: its loop, its connections and its queries.
-mod http;
+
+mod access;
+mod accounts;
+mod agents;
+mod commands;
+mod dispatch;
+mod engine;
+mod hooks;
+mod housekeeping;
+mod monitor;
+mod queries;
+mod reply;
+mod shared;
+mod users;
+mod watch;
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use self::engine::Engine;
+use self::shared::{Shared, Snapshot, now};
+use crate::config;
+use crate::protocol::client::CONTROLLER_SOCKET;
+use crate::protocol::socket;
+use crate::protocol::tls::Trust;
+use crate::scheduler::Scheduler;
+use crate::store::{FILE_NAME, Store};
+
+/// Where the port is written when the configuration leaves the choice to the controller.
+const PORT_FILE: &str = "controller.port";
+
+/// Serves until SIGTERM, SIGINT or `scontrol shutdown`.
+pub fn run(config_path: PathBuf, run_dir: &Path) -> anyhow::Result<()> {
+    let loaded = config::load(&config_path)?;
+    loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
+    let trust = Trust::load(&config::key_path(&config_path))?;
+    let config = Arc::new(loaded.config);
+    let state_dir = &config.controller.state_dir;
+    let unusable = || format!("cannot use the store {}", state_dir.join(FILE_NAME).display());
+    let store = Store::open(state_dir).with_context(unusable)?;
+    let scheduler = Scheduler::restore(config.clone(), store.load(now()).with_context(unusable)?, now());
+    // Each agent, waiting command and srun holds a connection.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+
+    let (inbox, work) = std::sync::mpsc::channel();
+    let snapshot = Snapshot::of(&scheduler, Arc::new(loaded.shown));
+    let shared = Arc::new(Shared::new(snapshot, store, inbox, trust, config_path));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()?;
+    let engine = Engine::new(scheduler, config.clone(), shared.clone(), runtime.handle().clone());
+    let engine = std::thread::Builder::new().name("loop".into()).spawn(|| engine.run(work))?;
+
+    let served = runtime.block_on(serve(&shared, config.controller.port, run_dir));
+    shared.post(Engine::stop);
+    engine.join().map_err(|_| anyhow::anyhow!("the loop has panicked"))?;
+    runtime.shutdown_background();
+    shared.store.close();
+    served
+}
+
+async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let path = run_dir.join(CONTROLLER_SOCKET);
+    let local = socket::listen(&path).with_context(|| format!("cannot listen on {}; ROTA_RUN_DIR names another directory", path.display()))?;
+    let remote = listen_for_agents(port, &run_dir.join(PORT_FILE))?;
+    info!("serving on port {} and {}", remote.local_addr()?.port(), path.display());
+
+    tokio::spawn(commands::accept(shared.clone(), local));
+    tokio::spawn(agents::accept(shared.clone(), remote));
+    tokio::spawn(housekeeping::run(shared.clone()));
+    tokio::spawn(feed_watchdog(shared.clone()));
+    watch::await_attendants(shared);
+    sd_notify::notify(&[NotifyState::Ready]).ok();
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            () = shared.shutdown.notified() => break,
+            _ = hangup.recv() => if let Err(failure) = dispatch::reconfigure(shared, users::root()).await {
+                warn!("keeping the old configuration: {failure} {}", failure.detail);
+            },
+        }
+    }
+    info!("stopping; running jobs go on");
+    std::fs::remove_file(path).ok();
+    Ok(())
+}
+
+/// With port 0, takes the port of the last run if it can, so that agents find it again.
+fn listen_for_agents(port: u16, port_file: &Path) -> anyhow::Result<TcpListener> {
+    if port != 0 {
+        return bind(port, false).with_context(|| format!("cannot listen on port {port}; is a controller or slurmctld running? SlurmctldPort names another"));
+    }
+    let last = std::fs::read_to_string(port_file).ok().and_then(|text| text.trim().parse().ok());
+    let listener = bind(last.unwrap_or(0), true).or_else(|_| bind(0, true))?;
+    let draft = port_file.with_added_extension("new");
+    std::fs::write(&draft, format!("{}\n", listener.local_addr()?.port()))?;
+    std::fs::rename(draft, port_file)?;
+    Ok(listener)
+}
+
+/// A port that was picked at random is of no use to other hosts, so it is opened on loopback only.
+fn bind(port: u16, is_private: bool) -> std::io::Result<TcpListener> {
+    let listen = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        if address.is_ipv6() {
+            nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::Ipv6V6Only, &false)?;
+        }
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    match is_private {
+        true => listen((Ipv4Addr::LOCALHOST, port).into()),
+        false => listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into())),
+    }
+}
+
+/// systemd hears that all is well only when the loop has just answered.
+async fn feed_watchdog(shared: Arc<Shared>) {
+    let Some(patience) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        shared.post(|_| drop(sd_notify::notify(&[NotifyState::Watchdog])));
+        tokio::time::sleep((patience / 3).max(Duration::from_millis(100))).await;
+    }
+}

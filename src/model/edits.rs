@@ -39,7 +39,7 @@ impl JobFilter {
         (self.jobs.is_empty() || self.jobs.iter().any(|reference| reference.touches(job)))
             && is(&self.users, &job.owner.name, job.owner.uid)
             && is(&self.groups, &job.owner.group, job.owner.gid)
-            && shares(&self.names, [&spec.name])
+            && (self.names.is_empty() || self.names.contains(&spec.name))
             && shares(&self.partitions, job.partitions())
             && shares(&self.accounts, &job.terms.account)
             && shares(&self.qos, [&job.terms.qos])

@@ -38,6 +38,16 @@ impl IndexSet {
         self.0.get(self.0.partition_point(|range| range.1 < index)).is_some_and(|range| range.0 <= index)
     }
 
+    /// The lowest `count` numbers, or all if there are fewer.
+    pub fn first_n(&self, mut count: u64) -> Self {
+        let cut = self.0.iter().map_while(|&(first, last)| {
+            let taken = count.min(u64::from(last - first) + 1);
+            count -= taken;
+            Some((first, first + taken.checked_sub(1)? as u32))
+        });
+        Self(cut.collect())
+    }
+
     pub fn intersection(&self, other: &Self) -> Self {
         self.without(&self.without(other))
     }
@@ -115,6 +125,7 @@ mod tests {
             let (left, right): (IndexSet, IndexSet) = (a.iter().map(high).collect(), b.iter().map(high).collect());
             prop_assert_eq!(left.without(&right), a.difference(&b).map(high).collect());
             prop_assert_eq!(left.intersection(&right), a.intersection(&b).map(high).collect());
+            prop_assert_eq!(left.first_n(b.len() as u64), left.iter().take(b.len()).collect());
             prop_assert_eq!(left.len(), a.len() as u64);
             for index in 0..=u8::MAX {
                 prop_assert_eq!(left.contains(high(&index)), a.contains(&index));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Timestamp};
+use super::{Name, Seconds, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reservation {
@@ -49,6 +49,16 @@ pub enum ReservationFlag {
 impl Reservation {
     pub fn has(&self, flag: ReservationFlag) -> bool {
         self.flags.contains(&flag)
+    }
+
+    /// How long after one occurrence the next begins.
+    pub fn period(&self) -> Option<Seconds> {
+        self.flags.iter().find_map(|flag| match flag {
+            ReservationFlag::Hourly => Some(3600),
+            ReservationFlag::Daily => Some(24 * 3600),
+            ReservationFlag::Weekly => Some(7 * 24 * 3600),
+            _ => None,
+        })
     }
 
     pub fn is_active(&self, now: Timestamp) -> bool {

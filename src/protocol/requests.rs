@@ -35,6 +35,12 @@ macro_rules! requests {
         #[derive(Debug, Serialize, Deserialize)]
         pub enum Request { $($request(Box<$request>),)* }
 
+        impl Request {
+            pub fn name(&self) -> &'static str {
+                match self { $(Self::$request(_) => stringify!($request),)* }
+            }
+        }
+
         $(
             impl From<$request> for Request {
                 fn from(request: $request) -> Self {
@@ -75,6 +81,7 @@ requests! {
     AccountsEdit -> Vec<String>,
     AccountsQuery -> AccountsAnswer,
     ListPriorities -> Vec<PriorityView>,
+    Backup -> Vec<(u8, Bytes, Bytes)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -234,3 +241,7 @@ pub struct Reconfigure;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Shutdown;
+
+/// Answered with every row of the store as of one commit: the position of its table, its key and its value.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Backup;

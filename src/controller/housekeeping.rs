@@ -1,0 +1,75 @@
+//! Removing what is no longer needed: old history, and the scripts and environments of jobs that cannot run again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::engine::Engine;
+use super::shared::{Shared, now};
+use crate::model::{BlobId, Failure, Job};
+use crate::scheduler::State;
+use crate::store::{Store, StoreError};
+
+const INTERVAL: Duration = Duration::from_secs(600);
+/// Rows removed in one commit, so that the loop is never held up for long.
+const BATCH: usize = 1000;
+
+pub async fn run(shared: Arc<Shared>) {
+    let mut swept_at = None;
+    loop {
+        let counters = shared.snapshot().statistics;
+        let ended = counters.completed + counters.cancelled + counters.failed;
+        let mut tidied = purge(&shared).await;
+        // Jobs that ended just before one sweep are old enough only by a later one.
+        if swept_at.is_some_and(|(before, kept_any)| before != ended || kept_any) {
+            tidied = tidied.and(sweep(&shared).await.map(|kept_any| swept_at = Some((ended, kept_any))));
+        }
+        swept_at.get_or_insert((ended, true));
+        tidied.unwrap_or_else(|failure| tracing::warn!("cannot tidy the store: {failure}"));
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+async fn purge(shared: &Shared) -> Result<(), Failure> {
+    let Some(age) = shared.snapshot().state.config.controller.purge_after else { return Ok(()) };
+    while shared.change(move |engine| write(engine, |store, _| store.purge(now() - age, BATCH))).await? == BATCH {}
+    Ok(())
+}
+
+/// Says whether any blob was kept only for a job that has just ended.
+async fn sweep(shared: &Arc<Shared>) -> Result<bool, Failure> {
+    let reader = shared.clone();
+    let found = tokio::task::spawn_blocking(move || {
+        let (mut ids, snapshot) = (reader.store.blob_ids()?, reader.snapshot());
+        let (live, recent) = in_use(&reader.store, &snapshot.state)?;
+        ids.retain(|id| !live.contains(id) && !recent.contains(id));
+        Ok::<_, StoreError>((ids, !recent.is_empty()))
+    });
+    let (unused, kept_any) = found.await.map_err(|error| Failure::other(error.to_string()))??;
+    for batch in unused.chunks(BATCH * 10).map(<[BlobId]>::to_vec) {
+        // A job submitted since may have the same script, so the loop has the last word.
+        let remove = move |store: &Store, state: &State| {
+            let (live, recent) = in_use(store, state)?;
+            store.remove_blobs(&batch.into_iter().filter(|id| !live.contains(id) && !recent.contains(id)).collect::<Vec<_>>())
+        };
+        shared.change(|engine| write(engine, remove)).await?;
+    }
+    Ok(kept_any)
+}
+
+/// The blobs of live jobs, and of those that ended so lately that they can still be requeued.
+fn in_use(store: &Store, state: &State) -> Result<(HashSet<BlobId>, HashSet<BlobId>), StoreError> {
+    let blobs = |job: &Job| job.payload.as_deref().map(|payload| [payload.script, payload.context]).into_iter().flatten();
+    let mut recent = HashSet::default();
+    for keys in store.ended_since(now() - state.config.jobs.min_job_age - 60)?.chunks(BATCH) {
+        recent.extend(store.ended(keys)?.iter().flat_map(blobs));
+    }
+    Ok((state.jobs().flat_map(|job| blobs(job)).collect(), recent))
+}
+
+/// Sees the state as of the last commit. What this batch submits brings its own blobs, which are written after.
+fn write<T>(engine: &mut Engine, change: impl FnOnce(&Store, &State) -> Result<T, StoreError>) -> Result<T, Failure> {
+    let shared = engine.shared.clone();
+    change(&shared.store, &shared.snapshot().state).inspect_err(|error| engine.break_down(error)).map_err(Failure::from)
+}

@@ -1,0 +1,122 @@
+//! The queue, with the jobs that have just left it.
+
+use std::sync::Arc;
+
+use super::{Parts, in_parts};
+use crate::controller::shared::{Shared, Snapshot, now};
+use crate::model::edits::JobFilter;
+use crate::model::{Bytes, Caller, Failure, FailureKind, Job, JobRef, Timestamp};
+use crate::protocol::requests::ListJobs;
+use crate::protocol::views::{JobView, PlannedStart};
+use crate::scheduler::State;
+use crate::store::HistoryKey;
+
+pub fn view(state: &State, job: Arc<Job>, now: Timestamp) -> JobView {
+    let booked = || {
+        let booking = state.plan.booking(job.id)?;
+        let nodes = state.topology.names(booking.nodes.iter().map(|&(node, _)| node));
+        Some(PlannedStart { at: booking.start().map(|start| start.max(now)), nodes })
+    };
+    let reserved = || {
+        let start = state.reservation(job.spec.reservation.as_ref()?)?.start;
+        (start > now).then(|| PlannedStart { at: Some(start), nodes: Vec::new() })
+    };
+    let planned = job.eligible.filter(|_| job.is_pending()).and_then(|_| booked().or_else(reserved)).map(Box::new);
+    JobView { priority: state.priority(&job), reason: state.reason(&job, now), planned, job }
+}
+
+/// The live records that the filter's references touch, or all.
+pub fn live<'a>(state: &'a State, filter: &'a JobFilter) -> Vec<&'a Arc<Job>> {
+    if filter.jobs.is_empty() {
+        return state.jobs().collect();
+    }
+    let mut jobs: Vec<_> = filter.jobs.iter().flat_map(|reference| state.named(reference)).collect();
+    jobs.sort_unstable_by_key(|job| job.id);
+    jobs.dedup_by_key(|job| job.id);
+    jobs
+}
+
+/// The commonest question, which is too cheap to be worth a thread.
+pub fn one_live_job(state: &State, caller: &Caller, asked: &ListJobs) -> Option<Vec<JobView>> {
+    let [reference] = &asked.filter.jobs[..] else { return None };
+    let job = state.job(reference.id).filter(|job| job.array.is_none() && reference.touches(job) && state.may_see(caller, job))?;
+    Some(asked.filter.accepts(job).then(|| view(state, job.clone(), now())).into_iter().collect())
+}
+
+enum Source {
+    Live(Arc<Job>),
+    Ended(HistoryKey),
+}
+
+pub fn jobs(shared: &Arc<Shared>, snapshot: &Arc<Snapshot>, caller: Arc<Caller>, asked: ListJobs) -> Result<Parts<JobView>, Failure> {
+    let (state, now) = (&snapshot.state, now());
+    let ListJobs { mut filter, with_ended, with_hidden } = asked;
+    let live = live(state, &filter).into_iter().cloned().map(Source::Live);
+    let mut sources: Vec<_> = live.collect();
+    let wants_ended = if filter.states.is_empty() { with_ended } else { filter.states.iter().any(|each| each.is_final()) };
+    let since = now - state.config.jobs.min_job_age;
+    let is_recent = move |job: &Job| job.ending().is_some_and(|ending| ending.at >= since);
+    if wants_ended {
+        let keys = if filter.jobs.is_empty() { shared.store.ended_since(since)? } else { shared.store.ended_among(&filter.jobs)? };
+        sources.extend(latest(state, keys).into_iter().map(Source::Ended));
+    }
+    if let [reference] = &filter.jobs[..] {
+        // As in Slurm, it is enough that the array is known.
+        let whole = [JobRef::from(reference.id)];
+        let is_known = |job: &Job| state.may_see(&caller, job);
+        let has_ended_lately = || -> Result<bool, Failure> {
+            let keys = shared.store.ended_among(&whole)?;
+            Ok(keys.rchunks(64).any(|keys| shared.store.ended(keys).is_ok_and(|jobs| jobs.iter().any(|job| is_recent(job) && is_known(job)))))
+        };
+        if !state.named(&whole[0]).next().is_some_and(|job| is_known(job)) && !has_ended_lately()? {
+            return Err(FailureKind::NoSuchJob.into());
+        }
+    }
+
+    let shows_all = with_hidden || !filter.jobs.is_empty() || !filter.partitions.is_empty() || state.is_operator(&caller);
+    let hidden = state.config.partitions.iter().filter(|each| !shows_all && !super::nodes::is_visible(state, &caller, each));
+    let hidden: Vec<_> = hidden.map(|partition| partition.name.clone()).collect();
+    // `squeue --name` ignores case, unlike the commands that change jobs.
+    let names = std::mem::take(&mut filter.names);
+    let (shared, snapshot) = (shared.clone(), snapshot.clone());
+    Ok(in_parts(sources, move |sources| {
+        let state = &snapshot.state;
+        let keys: Vec<_> = sources.iter().filter_map(|source| if let Source::Ended(key) = source { Some(*key) } else { None }).collect();
+        let ended = if keys.is_empty() { Vec::new() } else { shared.store.ended(&keys)? };
+        let live = sources.into_iter().filter_map(|source| if let Source::Live(job) = source { Some(job) } else { None });
+        let is_shown = |job: &Arc<Job>| {
+            filter.accepts(job)
+                && (names.is_empty() || names.iter().any(|name| name.eq_ignore_ascii_case(&job.spec.name)))
+                && state.may_see(&caller, job)
+                && !job.partitions().iter().all(|name| hidden.contains(name))
+        };
+        let jobs = live.chain(ended.into_iter().filter(is_recent).map(Arc::new));
+        Ok(jobs.filter(is_shown).map(|job| view(state, job, now)).collect())
+    }))
+}
+
+/// The last attempt of each job that the snapshot does not have.
+fn latest(state: &State, mut keys: Vec<HistoryKey>) -> Vec<HistoryKey> {
+    keys.reverse();
+    keys.dedup_by_key(|key| key.attempt.job);
+    keys.retain(|key| state.job(key.attempt.job).is_none());
+    keys.reverse();
+    keys
+}
+
+pub fn last_attempts(shared: &Shared, state: &State, keys: Vec<HistoryKey>) -> Result<Vec<Job>, Failure> {
+    Ok(shared.store.ended(&latest(state, keys))?)
+}
+
+pub fn script(shared: &Shared, state: &State, caller: &Caller, reference: &JobRef) -> Result<Bytes, Failure> {
+    let job = match state.named(reference).next() {
+        Some(job) => Job::clone(job),
+        None => shared.store.recall(std::slice::from_ref(reference))?.pop().ok_or(FailureKind::NoSuchJob)?,
+    };
+    if caller.user.uid != job.owner.uid && !state.is_operator(caller) {
+        return Err(FailureKind::Denied.because("a script is shown only to its owner and to operators"));
+    }
+    let payload = job.payload.ok_or_else(|| Failure::other("Job script not specified"))?;
+    let gone = || FailureKind::NoSuchJob.because("scripts are kept until MinJobAge after their jobs end");
+    Ok(shared.store.blob(payload.script)?.ok_or_else(gone)?.into())
+}

@@ -1,0 +1,114 @@
+//! Nodes, partitions, reservations and licences.
+
+use crate::controller::shared::{Shared, lock, now};
+use crate::model::{Caller, Failure, FailureKind, GresGrant, Name, Partition, Reservation, ReservationFlag, Tres};
+use crate::protocol::requests::Endpoint;
+use crate::protocol::views::{ClusterView, LicenseView, NodeView, PartitionView, ReservationView};
+use crate::scheduler::{Link, State, tres_of};
+
+pub fn is_visible(state: &State, caller: &Caller, partition: &Partition) -> bool {
+    let mut groups = caller.groups.iter().chain([&caller.user.group]);
+    let is_open = partition.allow_groups.is_empty() || groups.any(|group| partition.allow_groups.contains(group));
+    state.is_operator(caller) || (!partition.hidden && is_open)
+}
+
+pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<ClusterView, Failure> {
+    let config = &state.config;
+    let private = config.accounting.private;
+    let keeps = |is_private: bool| is_private && !state.is_operator(caller);
+    if keeps(private.nodes) && keeps(private.partitions) {
+        return Err(FailureKind::Denied.because("PrivateData keeps nodes and partitions to operators"));
+    }
+    let partition = |(partition, nodes): (&Partition, &Vec<usize>)| {
+        let mut total = Tres::default();
+        nodes.iter().for_each(|&node| state.topology.nodes[node].add_to(&mut total, config));
+        total.billing = state.accounting.billing(partition, &total);
+        PartitionView {
+            partition: partition.clone(),
+            preempt_mode: partition.preempt_mode.unwrap_or(config.scheduling.preempt_mode),
+            gang: config.scheduling.gang && partition.preempt_mode.is_none(),
+            total,
+            visible: is_visible(state, caller, partition),
+        }
+    };
+    let partitions = config.partitions.iter().zip(&state.topology.partitions).filter(|_| !keeps(private.partitions));
+    let nodes = (0..state.nodes.len()).filter(|_| !keeps(private.nodes));
+    Ok(ClusterView {
+        cluster: config.cluster_name.clone(),
+        nodes: nodes.map(|index| node(shared, state, index)).collect(),
+        partitions: partitions.map(partition).collect(),
+    })
+}
+
+fn node(shared: &Shared, state: &State, index: usize) -> NodeView {
+    let (machine, node, config) = (&state.topology.nodes[index], &state.nodes[index], &state.config);
+    let members = config.partitions.iter().zip(&state.topology.partitions);
+    let partitions: Vec<_> = members.filter(|(_, nodes)| nodes.contains(&index)).map(|(partition, _)| partition).collect();
+    let mut configured = Tres::default();
+    machine.add_to(&mut configured, config);
+    let billed = partitions.iter().map(|partition| state.accounting.billing(partition, &configured));
+    (configured.nodes, configured.billing) = (0, billed.max().unwrap_or(configured.cpus));
+
+    let grants = || node.tenants.iter().map(|tenant| tenant.grant());
+    let running = node.tenants.iter().filter(|tenant| !tenant.is_suspended());
+    let busy: crate::model::IndexSet = running.flat_map(|tenant| tenant.grant().cpus.ranges()).copied().collect::<Vec<_>>().into();
+    let used = |pool: &crate::model::GresSpec| {
+        let held = || grants().flat_map(|grant| &grant.gres).filter(|held| (&held.name, &held.kind) == (&pool.name, &pool.kind));
+        let (count, devices) = (held().map(|held| held.count).sum(), held().flat_map(|held| held.devices.iter()).collect());
+        GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices }
+    };
+    let covers = |each: &&Reservation| each.is_active(now()) && each.nodes.iter().any(|each| each.node == machine.spec.name && each.cpus.is_none());
+    let reservation = state.reservations.iter().filter(covers).max_by_key(|each| each.has(ReservationFlag::Maint));
+    NodeView {
+        spec: machine.spec.clone(),
+        status: node.status.clone(),
+        responding: node.link == Link::Connected,
+        partitions: partitions.iter().map(|partition| partition.name.clone()).collect(),
+        configured,
+        allocated: Tres { cpus: busy.len(), nodes: 0, ..tres_of(grants(), config) },
+        gres_used: machine.spec.gres.iter().map(used).collect(),
+        jobs: node.tenants.len() as u32,
+        completing: !node.strays.is_empty() || node.tenants.iter().any(|tenant| tenant.run().stop.is_some()),
+        planned: busy.len() < machine.cpu_count().into() && state.plan.bookings.iter().any(|booking| booking.nodes.iter().any(|&(each, _)| each == index)),
+        reservation: reservation.map(|each| (each.name.clone(), each.has(ReservationFlag::Maint))),
+        load: lock(&shared.agents).get(&machine.spec.name).and_then(|agent| agent.load).filter(|_| node.link == Link::Connected),
+        last_busy: node.last_busy,
+    }
+}
+
+pub fn locate(shared: &Shared, node: &Name) -> Result<Endpoint, Failure> {
+    let snapshot = shared.snapshot.load();
+    let spec = &snapshot.state.config.nodes[snapshot.state.topology.find(node).ok_or(FailureKind::NoSuchNode)?];
+    // Just after a restart, the agent has yet to say. Commands try again for a while on this failure.
+    let unheard = || FailureKind::Unreachable.because(format!("the agent of {node} has not connected"));
+    let port = lock(&shared.agents).get(node).ok_or_else(unheard)?.port;
+    Ok(Endpoint { node: node.clone(), address: spec.address.clone(), port })
+}
+
+pub fn reservations(state: &State, caller: &Caller) -> Vec<ReservationView> {
+    let is_shown = |each: &&Reservation| {
+        !state.config.accounting.private.reservations
+            || state.is_operator(caller)
+            || each.users.contains(&caller.user.name)
+            || each.groups.iter().any(|group| caller.groups.contains(group))
+    };
+    let view = |reservation: &Reservation| {
+        let sizes = reservation.nodes.iter().filter_map(|reserved| {
+            let machine = &state.topology.nodes[state.topology.find(&reserved.node)?];
+            let cpus = u64::from(reserved.cpus.unwrap_or(machine.spec.cpus));
+            Some((cpus / u64::from(machine.threads), cpus))
+        });
+        let (cores, cpus) = sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
+        ReservationView { reservation: reservation.clone(), cores, cpus, active: reservation.is_active(now()) }
+    };
+    state.reservations.iter().filter(is_shown).map(view).collect()
+}
+
+pub fn licenses(state: &State) -> Vec<LicenseView> {
+    let view = |((name, free), &(_, total)): ((&Name, i64), &(Name, u32))| {
+        let reserved = state.reservations.iter().filter(|each| each.is_active(now())).flat_map(|each| &each.licenses);
+        let reserved = reserved.filter(|(each, _)| each == name).map(|&(_, count)| count).fold(0, u32::saturating_add);
+        LicenseView { name: name.clone(), total, used: (i64::from(total) - free) as u32, reserved }
+    };
+    state.free_licenses().zip(&state.config.licenses).map(view).collect()
+}

@@ -1,0 +1,88 @@
+//! Who callers are, and each one's share of the controller.
+
+use std::ffi::CString;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use nix::unistd::{self, Gid, Uid};
+use tokio::sync::Semaphore;
+
+use super::shared::lock;
+use crate::model::{Caller, Name, User};
+
+/// Asking a directory server can take long, so its answers are kept this long.
+const NAME_LIFE: Duration = Duration::from_secs(60);
+
+pub const CONNECTIONS_PER_USER: usize = 4096;
+const CHANGES_PER_USER: usize = 256;
+
+/// What one user may have under way at once. The rest of their requests wait, and nobody else's do.
+pub struct Allowance {
+    pub connections: Arc<Semaphore>,
+    /// Queries that take a thread.
+    pub queries: Semaphore,
+    /// Events in the loop's inbox.
+    pub changes: Semaphore,
+    /// Large requests being read.
+    pub uploads: Semaphore,
+}
+
+#[derive(Default)]
+pub struct Users {
+    names: Mutex<HashMap<(u32, u32), (Instant, Arc<Caller>)>>,
+    allowances: Mutex<HashMap<u32, Arc<Allowance>>>,
+}
+
+impl Users {
+    pub fn allowance(&self, uid: u32) -> Arc<Allowance> {
+        let fresh = || Allowance {
+            connections: Arc::new(Semaphore::new(CONNECTIONS_PER_USER)),
+            queries: Semaphore::new(1),
+            changes: Semaphore::new(CHANGES_PER_USER),
+            uploads: Semaphore::new(2),
+        };
+        lock(&self.allowances).entry(uid).or_insert_with(|| Arc::new(fresh())).clone()
+    }
+
+    pub async fn caller(&self, uid: u32, gid: u32) -> Arc<Caller> {
+        let known = || lock(&self.names).get(&(uid, gid)).filter(|(at, _)| at.elapsed() < NAME_LIFE).map(|(_, caller)| caller.clone());
+        if let Some(caller) = known() {
+            return caller;
+        }
+        let allowance = self.allowance(uid);
+        let _turn = allowance.queries.acquire().await;
+        if let Some(caller) = known() {
+            return caller;
+        }
+        let found = tokio::task::spawn_blocking(move || look_up(uid, gid)).await;
+        let caller = Arc::new(found.unwrap_or_else(|_| nameless(uid, gid)));
+        lock(&self.names).insert((uid, gid), (Instant::now(), caller.clone()));
+        caller
+    }
+
+    pub fn forget_names(&self) {
+        lock(&self.names).clear();
+    }
+}
+
+/// The caller behind a signal to the controller.
+pub fn root() -> Arc<Caller> {
+    Arc::new(Caller { user: User { uid: 0, gid: 0, name: "root".into(), group: "root".into() }, groups: Vec::new() })
+}
+
+fn nameless(uid: u32, gid: u32) -> Caller {
+    Caller { user: User { uid, gid, name: uid.to_string().into(), group: gid.to_string().into() }, groups: Vec::new() }
+}
+
+fn look_up(uid: u32, gid: u32) -> Caller {
+    let group_name = |gid: Gid| Some(Name::from(unistd::Group::from_gid(gid).ok()??.name));
+    let mut caller = nameless(uid, gid);
+    caller.user.group = group_name(Gid::from_raw(gid)).unwrap_or(caller.user.group);
+    if let Ok(Some(account)) = unistd::User::from_uid(Uid::from_raw(uid)) {
+        let groups = CString::new(account.name.as_str()).ok().and_then(|name| unistd::getgrouplist(&name, account.gid).ok());
+        caller.groups = groups.into_iter().flatten().filter_map(group_name).collect();
+        caller.user.name = account.name.into();
+    }
+    caller
+}

@@ -1,0 +1,226 @@
+//! What owners and administrators do to jobs.
+
+use std::sync::Arc;
+
+use super::Scheduler;
+use super::arrays::part;
+use super::receipts::receipt;
+use crate::model::edits::{JobAction, JobFilter, SignalTarget};
+use crate::model::link::Order;
+use crate::model::{
+    Caller, Ending, Failure, FailureKind, Hold, IndexSet, Job, JobId, JobKind, JobRef, Outcome, Phase, StepId,
+};
+
+impl Scheduler {
+    /// Returns the jobs on which the action failed. `past` is what history knows of the jobs that are named.
+    pub fn act(&mut self, caller: &Caller, token: u64, filter: &JobFilter, action: &JobAction, past: &[Job]) -> Vec<(JobRef, Failure)> {
+        let receipt = receipt(caller.user.uid, token);
+        if self.receipts.find(receipt).is_some() {
+            return Vec::new();
+        }
+        let rest = JobFilter { jobs: Vec::new(), ..filter.clone() };
+        let mut failures = Vec::new();
+        if filter.jobs.is_empty() {
+            let found = self.state.jobs().filter(|job| rest.accepts(job) && self.state.may_see(caller, job));
+            for id in found.map(|job| job.id).collect::<Vec<_>>() {
+                let failure = self.act_on(caller, id, None, action, past).err();
+                // Without a user in the filter, other people's jobs are not what was meant.
+                let matters = |failure: &Failure| match failure.kind {
+                    FailureKind::Denied => !rest.users.is_empty(),
+                    _ => !is_about_state(failure),
+                };
+                failures.extend(failure.filter(matters).map(|failure| (id.into(), failure)));
+            }
+        }
+        for reference in &filter.jobs {
+            let result = self.act_on_named(caller, reference, &rest, action, past);
+            failures.extend(result.err().map(|failure| (reference.clone(), failure)));
+        }
+        if failures.is_empty() {
+            self.receipts.keep(receipt, JobId::default(), self.now);
+        }
+        failures
+    }
+
+    /// An array's action succeeds if it fits the state of any of its tasks.
+    fn act_on_named(&mut self, caller: &Caller, reference: &JobRef, rest: &JobFilter, action: &JobAction, past: &[Job]) -> Result<(), Failure> {
+        let live: Vec<_> = self.state.named(reference).cloned().collect();
+        if live.is_empty() {
+            let ended: Vec<_> = self.recall(reference, past).into_iter().cloned().collect();
+            return match action {
+                _ if ended.is_empty() => Err(FailureKind::NoSuchJob.into()),
+                JobAction::Requeue(hold) => ended.iter().try_for_each(|job| self.requeue_ended(caller, job, *hold)),
+                _ => Err(FailureKind::AlreadyDone.into()),
+            };
+        }
+        let (mut misfit, mut any_done) = (None, false);
+        for job in live.iter().filter(|job| rest.accepts(job)) {
+            match self.act_on(caller, job.id, reference.tasks.as_ref(), action, past) {
+                Ok(()) => any_done = true,
+                Err(failure) if is_about_state(&failure) => misfit = misfit.or(Some(failure)),
+                Err(failure) => return Err(failure),
+            }
+        }
+        misfit.filter(|_| !any_done).map_or(Ok(()), Err)
+    }
+
+    fn act_on(&mut self, caller: &Caller, id: JobId, tasks: Option<&IndexSet>, action: &JobAction, past: &[Job]) -> Result<(), Failure> {
+        let job = self.state.job(id).ok_or(FailureKind::AlreadyDone)?.clone();
+        self.authorize(caller, &job, action)?;
+        let running = || match job.active() {
+            None => Err(FailureKind::StillPending),
+            Some(run) if run.stop.is_some() => Err(FailureKind::AlreadyDone),
+            Some(run) => Ok(run),
+        };
+        match action {
+            JobAction::Cancel => self.cancel(caller, &job, tasks),
+            JobAction::Signal(libc::SIGKILL, SignalTarget::Step(step)) | JobAction::CancelStep(step) => {
+                running()?;
+                match step {
+                    StepId::Batch => self.cancel(caller, &job, tasks),
+                    StepId::Numbered(number) => self.stop_step(&job, *number, Outcome::Cancelled { by: caller.user.uid })?,
+                }
+            }
+            JobAction::Signal(libc::SIGKILL, _) => self.cancel(caller, &job, tasks),
+            JobAction::Signal(signal, target) => {
+                let run = running()?;
+                if matches!(target, SignalTarget::Step(StepId::Numbered(number)) if run.steps.iter().all(|step| step.number != *number)) {
+                    return Err(FailureKind::NoSuchJob.because("the job has no such step running"));
+                }
+                self.signal(&job, *signal, *target);
+            }
+            JobAction::Hold { releasable } => {
+                let hold = if self.state.is_operator(caller) && !releasable { Hold::Admin } else { Hold::User };
+                self.set_hold(caller, &job, tasks, Some(hold))?;
+            }
+            JobAction::Release => self.set_hold(caller, &job, tasks, None)?,
+            JobAction::Requeue(hold) => {
+                running()?;
+                self.check_requeue(caller, &job)?;
+                self.stop(&Job { hold: hold.or(job.hold), ..Job::clone(&job) }, Outcome::Requeued, true);
+            }
+            JobAction::Suspend => match running()? {
+                run if run.configuring || run.suspension.is_some_and(|each| each.preemptor.is_none()) => {
+                    return Err(FailureKind::NotRunning.into());
+                }
+                run if run.suspension.is_some() => {
+                    self.amend(&job, |run| run.suspension.iter_mut().for_each(|each| each.preemptor = None));
+                }
+                _ => self.suspend(&job, None),
+            },
+            JobAction::Resume => match running()?.suspension.ok_or(FailureKind::NotSuspended)?.preemptor {
+                Some(by) => return Err(FailureKind::Disabled.because(format!("job {by} preempted it; it resumes when its CPUs are free"))),
+                None => self.resume(&job),
+            },
+            JobAction::Top => self.move_to_top(&job)?,
+            JobAction::Update(edits) => self.update(caller, &job, tasks, edits, past)?,
+            JobAction::Notify(message) => self.order_all(running()?, Order::Notify(job.attempt(), message.clone())),
+            JobAction::Complete(exit) => {
+                let mut job = Job::clone(&job);
+                if let Some(run) = job.active_mut() {
+                    run.exit.get_or_insert(*exit);
+                }
+                let outcome = if job.is_pending() { Outcome::Cancelled { by: caller.user.uid } } else { Outcome::Exited };
+                self.stop(&job, outcome, false);
+            }
+        }
+        Ok(())
+    }
+
+    fn authorize(&self, caller: &Caller, job: &Job, action: &JobAction) -> Result<(), Failure> {
+        let (is_allowed, who) = match action {
+            JobAction::Suspend | JobAction::Resume => (self.state.oversees(caller, job), "an operator"),
+            JobAction::Complete(_) => (caller.user.uid == job.owner.uid && job.spec.kind != JobKind::Batch, "its own srun or salloc"),
+            _ => (self.state.may_manage(caller, job), "its owner or an operator"),
+        };
+        is_allowed.then_some(()).ok_or_else(|| FailureKind::Denied.because(format!("only {who} may do that to job {}", job.id)))
+    }
+
+    fn cancel(&mut self, caller: &Caller, job: &Arc<Job>, tasks: Option<&IndexSet>) {
+        let outcome = Outcome::Cancelled { by: caller.user.uid };
+        let some = job.waiting_tasks().zip(tasks).map(|(waiting, tasks)| waiting.intersection(tasks));
+        if let Some(tasks) = some.filter(|tasks| self.leave_rest(job, tasks)) {
+            // As in Slurm, tasks struck from a waiting array get no id and no history. Their dependents still hear.
+            let phase = Phase::Ended(Box::new(Ending { at: self.now, outcome, run: None }));
+            self.statistics.cancelled += tasks.len();
+            return self.news.push_back(Arc::new(Job { phase, ..part(job, job.id, &tasks) }));
+        }
+        let mut job = Job::clone(job);
+        if let Some(stop) = job.active_mut().and_then(|run| run.stop.as_mut()).filter(|stop| stop.requeue) {
+            (stop.requeue, stop.outcome) = (false, outcome.clone());
+        }
+        self.stop(&job, outcome, false);
+    }
+
+    /// A running job's hold takes effect if it is requeued.
+    fn set_hold(&mut self, caller: &Caller, job: &Arc<Job>, tasks: Option<&IndexSet>, hold: Option<Hold>) -> Result<(), Failure> {
+        let is_operator = self.state.oversees(caller, job);
+        match (job.hold, hold) {
+            (Some(Hold::Admin), None) if !is_operator => {
+                return Err(FailureKind::Denied.because("an administrator holds the job, and only one can release it"));
+            }
+            (Some(Hold::Admin), Some(_)) if !is_operator => return Ok(()),
+            (None, None) => return Ok(()),
+            _ => {}
+        }
+        let mut job = self.single_out(job, tasks);
+        if job.hold == Some(Hold::ReservationDeleted) && hold.is_none() {
+            Arc::make_mut(&mut job.spec).reservation.take_if(|name| self.state.reservation(name).is_none());
+        }
+        job.pinned_priority.take_if(|_| hold.is_none());
+        job.hold = hold;
+        self.put(job);
+        Ok(())
+    }
+
+    fn check_requeue(&self, caller: &Caller, job: &Job) -> Result<(), Failure> {
+        if job.spec.kind != JobKind::Batch {
+            Err(Failure::other("Only batch jobs are accepted or processed"))
+        } else if !job.terms.requeue && !self.state.is_operator(caller) {
+            Err(FailureKind::Disabled.because("the job has --no-requeue; `scontrol update job ID Requeue=1` allows it"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn requeue_ended(&mut self, caller: &Caller, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
+        self.authorize(caller, job, &JobAction::Requeue(hold))?;
+        self.check_requeue(caller, job)?;
+        let age = self.state.config.jobs.min_job_age;
+        if job.ending().is_some_and(|ending| self.now - ending.at > age) {
+            return Err(FailureKind::NoSuchJob.because(format!("it ended more than MinJobAge={age} seconds ago; submit it again")));
+        }
+        let mut again = Job { phase: Phase::Pending, dependency: Default::default(), ..job.clone() };
+        self.state.admit(caller, &mut again, None, self.now)?;
+        self.queue_again(&again, hold);
+        Ok(())
+    }
+
+    /// Puts a job ahead of its owner's others by making those nicer, so that nobody else is overtaken.
+    fn move_to_top(&mut self, job: &Job) -> Result<(), Failure> {
+        if !job.is_pending() {
+            return Err(FailureKind::NotPending.into());
+        }
+        let is_sibling = |other: &&Arc<Job>| {
+            (other.owner.uid, &other.spec.partitions, &other.terms.account, &other.terms.qos)
+                == (job.owner.uid, &job.spec.partitions, &job.terms.account, &job.terms.qos)
+                && other.id != job.id
+                && other.is_pending()
+                && other.pinned_priority.is_none()
+        };
+        let own = self.state.priority(job);
+        for mut other in self.state.jobs().filter(is_sibling).map(|other| Job::clone(other)).collect::<Vec<_>>() {
+            if let Some(lead) = self.state.priority(&other).checked_sub(own).filter(|_| other.hold.is_none()) {
+                let spec = Arc::make_mut(&mut other.spec);
+                spec.nice = spec.nice.saturating_add_unsigned(lead.saturating_add(1));
+                self.put(other);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_about_state(failure: &Failure) -> bool {
+    use FailureKind::{AlreadyDone, NotPending, NotRunning, NotSuspended, StillPending};
+    matches!(failure.kind, AlreadyDone | NotPending | NotRunning | NotSuspended | StillPending)
+}

@@ -1,0 +1,251 @@
+//! Taking a job into the queue, or refusing it with the cause.
+
+use std::sync::Arc;
+
+use super::misfit::misfit;
+use super::planner::{Candidates, Demand};
+use super::receipts::receipt;
+use super::wait::Wait;
+use super::{Scheduler, State};
+use crate::config::EnforcePartitionLimits;
+use crate::model::edits::NewJob;
+use crate::model::text::{duration, hostlist, size};
+use crate::model::{
+    Caller, Failure, FailureKind, Hold, Job, JobId, Memory, Name, Needs, Outcome, Partition, PartitionState, Payload, Per,
+    Phase, Terms, TimeLimit, Timestamp,
+};
+
+pub struct Submission {
+    /// A second submission with the same token is answered with the first one's job.
+    pub token: u64,
+    pub job: NewJob,
+    pub payload: Option<Payload>,
+}
+
+impl Scheduler {
+    /// `past` is what history knows of the jobs that it depends on.
+    pub fn submit(&mut self, caller: &Caller, submission: Submission, past: &[Job]) -> Result<JobId, Failure> {
+        let Submission { token, job: new, payload } = submission;
+        let receipt = receipt(caller.user.uid, token);
+        if let Some(id) = self.receipts.find(receipt) {
+            return Ok(id);
+        }
+        let most = self.state.config.jobs.max_job_count;
+        if self.state.jobs.len() >= most as usize || self.counters.job == u32::MAX {
+            return Err(FailureKind::QueueFull.because(format!("the queue holds MaxJobCount={most} jobs already")));
+        }
+        if new.priority.is_some_and(|priority| priority > 0) && !self.state.is_operator(caller) {
+            return Err(FailureKind::Denied.because("only an operator may set a priority"));
+        }
+        if new.spec.nice < 0 && !self.state.is_operator(caller) {
+            return Err(FailureKind::Other("Invalid --nice value".into()).because("only an operator may set a negative one"));
+        }
+        let id = self.next_job_id();
+        let mut job = Job {
+            id,
+            restarts: 0,
+            array: new.array.map(|array| self.new_array(id, array)).transpose()?,
+            owner: caller.user.clone(),
+            spec: Arc::new(crate::model::JobSpec { admin_comment: None, ..new.spec }),
+            terms: Terms::default(),
+            payload: payload.map(Arc::new),
+            receipt,
+            submitted: self.now,
+            eligible: None,
+            begin: new.begin,
+            hold: (new.hold || new.priority == Some(0)).then_some(Hold::User),
+            pinned_priority: new.priority.filter(|&priority| priority > 0),
+            dependency: new.dependency,
+            phase: Phase::Pending,
+        };
+        self.check_dependency(&job, past)?;
+        let admitted = self.state.admit(caller, &mut job, None, self.now);
+        // Slurm spends an id on a job that gets as far as its nodes, and scripts that count on ids expect that.
+        if admitted.as_ref().err().is_none_or(|failure| failure.kind == FailureKind::NeverFits) {
+            self.take_job_id();
+        }
+        admitted?;
+
+        self.statistics.submitted += job.count();
+        self.learn_from(&job);
+        self.put_with_dependency(job, past);
+        if new.immediate {
+            self.pass();
+            if let Some(job) = self.state.job(id).filter(|job| job.is_pending()).cloned() {
+                let reason = self.state.reason(&job, self.now);
+                self.stop(&job, Outcome::Cancelled { by: job.owner.uid }, false);
+                return Err(FailureKind::Busy.because(format!("it could not start at once: {reason}")));
+            }
+        }
+        self.receipts.keep(receipt, id, self.now);
+        Ok(id)
+    }
+}
+
+impl State {
+    /// Checks a new or changed pending job, and fills in its terms.
+    pub(super) fn admit(&self, caller: &Caller, job: &mut Job, old: Option<&Job>, now: Timestamp) -> Result<(), Failure> {
+        self.check_names(&job.spec.needs)?;
+        let partitions = self.resolve_partitions(job, old.is_none())?;
+        let enrol = |&index: &usize| {
+            let partition = &self.config.partitions[index];
+            self.accounting.enrol(&job.owner, job.spec.account.as_ref(), job.spec.qos.as_ref(), partition)
+        };
+        (job.terms.account, job.terms.qos) = any_ok(partitions.iter().map(enrol))?;
+        self.check_reservation(caller, job)?;
+        self.fill_terms(job);
+
+        let enforce = self.config.jobs.enforce_partition_limits;
+        let mut verdicts = partitions.iter().map(|&index| self.check_in(caller, job, old, index));
+        match enforce {
+            EnforcePartitionLimits::All => verdicts.try_for_each(|verdict| verdict)?,
+            _ => any_ok(verdicts)?,
+        }
+        if partitions.len() > 1 {
+            // No later check asks about groups, so a partition that shuts the owner out has to go now.
+            let is_open = |name: &Name| self.config.partition(name).is_some_and(|each| self.check_door(caller, job, each).is_ok());
+            let open = job.spec.partitions.iter().filter(|name| is_open(name)).cloned().collect();
+            Arc::make_mut(&mut job.spec).partitions = open;
+            self.fill_terms(job);
+        }
+        if job.spec.time_min.is_some_and(|least| TimeLimit::of(least) > job.terms.time_limit) {
+            return Err(Failure::other("Invalid time-min specification (exceeds job's time or other limits)"));
+        }
+        match super::ledger::last_start(job) {
+            Some(last) if last < now.max(job.begin.unwrap_or(now)) => {
+                Err(FailureKind::BadTimeLimit.because("the job could not end by its --deadline even if it started at once"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Puts the default or an alternate in place where that is called for, and drops repeats.
+    fn resolve_partitions(&self, job: &mut Job, is_new: bool) -> Result<Vec<usize>, Failure> {
+        let all = &self.config.partitions;
+        let known = || all.iter().map(|each| each.name.as_str()).collect::<Vec<_>>().join(", ");
+        let mut names = job.spec.partitions.clone();
+        if names.is_empty() {
+            let reserved = job.spec.reservation.as_ref().and_then(|name| self.reservation(name)?.partition.clone());
+            let default = reserved.or_else(|| Some(all.iter().find(|each| each.is_default)?.name.clone()));
+            let none = || FailureKind::NoDefaultPartition.because(format!("choose one with -p: {}", known()));
+            names.push(default.ok_or_else(none)?);
+        }
+        let mut indexes = Vec::new();
+        for name in names {
+            let unknown = || FailureKind::NoSuchPartition.because(format!("there is no partition {name}; there are {}", known()));
+            let index = self.partition_index(&name).ok_or_else(unknown)?;
+            let alternate = all[index].alternate.as_ref().filter(|_| is_new && is_closed(&all[index]));
+            let index = alternate.and_then(|name| self.partition_index(name)).unwrap_or(index);
+            if !indexes.contains(&index) {
+                indexes.push(index);
+            }
+        }
+        if !indexes.iter().map(|&index| &all[index].name).eq(&job.spec.partitions) {
+            Arc::make_mut(&mut job.spec).partitions = indexes.iter().map(|&index| all[index].name.clone()).collect();
+        }
+        Ok(indexes)
+    }
+
+    /// Refuses nodes, features, generic resources and licences that the cluster does not have.
+    fn check_names(&self, needs: &Needs) -> Result<(), Failure> {
+        let machines = || self.topology.classes.iter().map(|&node| &self.topology.nodes[node].spec);
+        let mut named = needs.required_nodes.iter().chain(&needs.excluded_nodes);
+        if let Some(name) = named.find(|name| self.topology.find(name).is_none()) {
+            return Err(FailureKind::NoSuchNode.because(format!("there is no node {name}; `sinfo -N` lists them")));
+        }
+        let mut features = needs.constraint.iter().chain(&needs.preference).flat_map(|each| each.features());
+        if let Some(feature) = features.find(|feature| !machines().any(|node| node.features.contains(feature))) {
+            return Err(FailureKind::BadFeature.because(format!("no node has the feature {feature}; `sinfo -o '%N %f'` lists them")));
+        }
+        for need in needs.gres.iter().filter(|need| need.count > 0) {
+            if !self.config.gres_types.contains(&need.name) && !machines().flat_map(|node| &node.gres).any(|pool| pool.name == need.name) {
+                return Err(FailureKind::BadGres.because(format!("no node has {}; `sinfo -o '%N %G'` lists what they have", need.name)));
+            }
+        }
+        if needs.gres.iter().filter(|need| need.per == Per::Job && need.count > 0).count() > 1 {
+            return Err(FailureKind::BadGres.because("only one kind can be counted for the whole job; give the others for each node"));
+        }
+        for (name, count) in &needs.licenses {
+            let total = self.config.licenses.iter().find(|(each, _)| each == name).map_or(0, |&(_, total)| total);
+            if *count > total {
+                return Err(FailureKind::BadLicense.because(format!("the cluster has {total} of the licence {name}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_reservation(&self, caller: &Caller, job: &Job) -> Result<(), Failure> {
+        let Some(name) = &job.spec.reservation else { return Ok(()) };
+        let unknown = || FailureKind::BadReservation.because(format!("there is no reservation {name}"));
+        let groups = if caller.user.uid == job.owner.uid { &caller.groups[..] } else { std::slice::from_ref(&job.owner.group) };
+        match self.admits_to(self.reservation(name).ok_or_else(unknown)?, job, groups) {
+            true => Ok(()),
+            false => Err(FailureKind::ReservationDenied.because(format!("`scontrol show reservation {name}` says whom it is for"))),
+        }
+    }
+
+    /// Who may queue jobs in a partition at all.
+    fn check_door(&self, caller: &Caller, job: &Job, partition: &Partition) -> Result<(), Failure> {
+        let (name, is_root) = (&partition.name, job.owner.uid == 0);
+        let is_member = || {
+            let groups = caller.groups.iter().chain([&job.owner.group]);
+            caller.user.uid != job.owner.uid || groups.into_iter().any(|group| partition.allow_groups.contains(group))
+        };
+        if !partition.allow_groups.is_empty() && !self.is_admin(caller) && !is_member() {
+            Err(FailureKind::GroupNotAllowed.because(format!("{name} is for the groups {}", partition.allow_groups.join(", "))))
+        } else if partition.root_only && caller.user.uid != 0 {
+            Err(FailureKind::Denied.because(format!("{name} has RootOnly=YES")))
+        } else if partition.disable_root_jobs && is_root {
+            Err(FailureKind::Denied.because(format!("{name} has DisableRootJobs=YES")))
+        } else if !partition.submit_hosts.is_empty() && !partition.submit_hosts.contains(&job.spec.origin.host) {
+            Err(FailureKind::Denied.because(format!("{name} takes jobs only from {}", hostlist::fold(&partition.submit_hosts))))
+        } else if partition.requires_reservation && job.spec.reservation.is_none() {
+            Err(FailureKind::Denied.because(format!("{name} takes only jobs with a --reservation")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_in(&self, caller: &Caller, job: &Job, old: Option<&Job>, index: usize) -> Result<(), Failure> {
+        let partition = &self.config.partitions[index];
+        if is_closed(partition) && !old.is_some_and(|old| old.spec.partitions.contains(&partition.name)) {
+            return Err(FailureKind::PartitionClosed.because(format!("{} takes no new jobs for now", partition.name)));
+        }
+        self.check_door(caller, job, partition)?;
+        let demand = Demand::new(self, job, index);
+        if let (Some(Memory::PerNode(asked)), Some(Memory::PerNode(most))) = (demand.memory, partition.max_memory.or(self.config.jobs.max_memory))
+            && most > 0
+            && asked > most
+        {
+            return Err(FailureKind::BadMemory.because(format!("MaxMemPerNode is {}", size::format_mb(most))));
+        }
+        if self.config.jobs.enforce_partition_limits != EnforcePartitionLimits::No {
+            self.accounting.check_access(job, partition)?;
+            match self.partition_limit(job, partition, demand.time_limit, demand.min_nodes) {
+                Some(Wait::PartitionTime { most }) => {
+                    let most = duration::long(most.seconds().unwrap_or(0));
+                    return Err(FailureKind::BadTimeLimit.because(format!("{} has MaxTime={most}", partition.name)));
+                }
+                Some(_) => return Err(FailureKind::BadNodeCount.because(format!("see MinNodes and MaxNodes of {}", partition.name))),
+                None => {}
+            }
+        }
+        self.accounting.check_submit(job, partition, old)?;
+        let candidates = Candidates::new(self, &demand);
+        match candidates.on_empty(|_| true) {
+            Some(_) => Ok(()),
+            None => Err(FailureKind::NeverFits.because(misfit(&candidates))),
+        }
+    }
+}
+
+fn is_closed(partition: &Partition) -> bool {
+    matches!(partition.state, PartitionState::Drain | PartitionState::Inactive)
+}
+
+/// The first success, or else the first failure.
+fn any_ok<T>(mut results: impl Iterator<Item = Result<T, Failure>>) -> Result<T, Failure> {
+    let first = results.next().unwrap_or_else(|| Err(FailureKind::NoDefaultPartition.into()));
+    first.or_else(|failure| results.find(Result::is_ok).unwrap_or(Err(failure)))
+}
+

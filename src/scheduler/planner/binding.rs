@@ -1,0 +1,151 @@
+//! Which CPUs and which devices of a node a job gets.
+
+use super::demand::{Demand, serves};
+use super::placement::Portion;
+use crate::model::{Device, GPU, Grant, GresGrant, GresSpec, IndexSet, SHARD};
+use crate::scheduler::tenancy::{Node, Tenant};
+use crate::scheduler::topology::{FIRST_GRES, Machine};
+
+pub fn bind(demand: &Demand, machine: &Machine, node: &Node, portion: &Portion) -> Grant {
+    let size = demand.size(machine, portion.share);
+    let mut gres = Vec::new();
+    let mut near = Vec::new();
+    for (position, pool) in (FIRST_GRES..).zip(&machine.spec.gres) {
+        let asked = || demand.gres.iter().any(|need| need.name == pool.name && serves(pool, need));
+        let count = match pool.name.as_str() {
+            _ if pool.inexhaustible && asked() => demand.gres_on(&pool.name, machine.spec.sockets, portion.share),
+            SHARD => (portion.amounts[position] - machine.count(GPU, &portion.amounts) * machine.shards_per_gpu()) as u64,
+            _ => portion.amounts[position] as u64,
+        };
+        if count == 0 {
+            continue;
+        }
+        let devices = match pool.name.as_str() {
+            _ if pool.inexhaustible => IndexSet::default(),
+            SHARD => gpu_for_shards(machine, node, count as i64).into_iter().collect(),
+            _ => pick_devices(machine, node, position, pool, count as usize),
+        };
+        near.extend(devices.iter().filter_map(|index| device(machine, &pool.name, index)).flat_map(|d| d.cores.iter()));
+        gres.push(GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices });
+    }
+    let near = near.into_iter().map(|core| (core * machine.threads, (core + 1) * machine.threads - 1));
+    Grant {
+        node: machine.spec.name.clone(),
+        tasks: portion.share.tasks as u32,
+        cpus: pick_cpus(machine, node, demand.sharers, size.cpus, &near.collect::<Vec<_>>().into()),
+        memory_mb: size.memory_mb,
+        gres,
+        finished: false,
+    }
+}
+
+pub fn cpus_of<'a>(tenants: impl Iterator<Item = &'a Tenant>) -> IndexSet {
+    tenants.flat_map(|tenant| tenant.grant().cpus.ranges()).copied().collect::<Vec<_>>().into()
+}
+
+/// The CPUs that have room for a job that shares each with up to `sharers` jobs, the least used first.
+pub fn cpus_with_room<'a>(
+    machine: &Machine,
+    running: impl Iterator<Item = &'a Tenant> + Clone,
+    sharers: u32,
+) -> Vec<IndexSet> {
+    if sharers == 1 {
+        return vec![machine.cpus.without(&cpus_of(running))];
+    }
+    let open = machine.cpus.without(&cpus_of(running.clone().filter(|tenant| !tenant.shares_cpus)));
+    let mut users = vec![0; machine.spec.cpus as usize];
+    for cpu in running.flat_map(|tenant| tenant.grant().cpus.iter()) {
+        users.get_mut(cpu as usize).into_iter().for_each(|count| *count += 1);
+    }
+    let deepest = users.iter().max().map_or(0, |&count| count).min(sharers - 1);
+    (0..=deepest).map(|depth| open.iter().filter(|&cpu| users[cpu as usize] == depth).collect()).collect()
+}
+
+fn pick_cpus(machine: &Machine, node: &Node, sharers: u32, count: u64, near: &IndexSet) -> IndexSet {
+    let levels = cpus_with_room(machine, node.tenants.iter().filter(|tenant| !tenant.is_suspended()), sharers);
+    let unclaimed = levels[0].without(&cpus_of(node.tenants.iter().filter(|tenant| tenant.is_suspended())));
+    let per_socket = (machine.spec.cpus / machine.spec.sockets.max(1)).max(1);
+    let one_socket = (0..machine.spec.sockets)
+        .filter(|_| count > 1 && count <= per_socket.into())
+        .map(|socket| unclaimed.intersection(&vec![(socket * per_socket, (socket + 1) * per_socket - 1)].into()))
+        .find(|free| free.len() >= count);
+    let preferred = [unclaimed.intersection(near), one_socket.unwrap_or_default(), unclaimed];
+
+    let mut picked = IndexSet::default();
+    for set in preferred.iter().chain(&levels).chain([&machine.cpus]) {
+        let more = set.without(&picked).first_n(count - picked.len());
+        picked = [picked.ranges(), more.ranges()].concat().into();
+        if picked.len() == count {
+            break;
+        }
+    }
+    picked
+}
+
+fn device<'a>(machine: &'a Machine, name: &str, index: u32) -> Option<&'a Device> {
+    let name = if name == SHARD { GPU } else { name };
+    machine.spec.gres.iter().filter(|pool| pool.name == name).flat_map(|pool| &pool.devices).nth(index as usize)
+}
+
+/// How many shards of each GPU are in use.
+pub fn shards_in_use<'a>(machine: &Machine, tenants: impl Iterator<Item = &'a Tenant>) -> Vec<i64> {
+    let mut used = vec![0; machine.count(GPU, &machine.capacity).min(4096) as usize];
+    for held in tenants.flat_map(|tenant| &tenant.grant().gres).filter(|held| held.name == GPU || held.name == SHARD) {
+        let each = if held.name == GPU { machine.shards_per_gpu() } else { held.count as i64 };
+        for gpu in held.devices.iter() {
+            used.get_mut(gpu as usize).into_iter().for_each(|used| *used += each);
+        }
+    }
+    used
+}
+
+/// The fullest GPU that has room, which leaves the most GPUs whole.
+fn gpu_for_shards(machine: &Machine, node: &Node, count: i64) -> Option<u32> {
+    let used = shards_in_use(machine, node.tenants.iter());
+    let roomy = (0..).zip(used).filter(|(_, used)| used + count <= machine.shards_per_gpu());
+    roomy.min_by_key(|&(gpu, used)| (-used, gpu)).map(|(gpu, _)| gpu)
+}
+
+/// The positions of a pool's devices among the node's devices of that name. GPUs are numbered even without files.
+pub fn device_range(machine: &Machine, position: usize, pool: &GresSpec) -> std::ops::Range<u32> {
+    let count = |pool: &GresSpec| if pool.name == GPU { pool.count.min(4096) as u32 } else { pool.devices.len() as u32 };
+    let first = machine.pools(&pool.name).take_while(|&(each, _)| each < position).map(|(_, pool)| count(pool)).sum();
+    first..first + count(pool)
+}
+
+fn pick_devices(machine: &Machine, node: &Node, position: usize, pool: &GresSpec, count: usize) -> IndexSet {
+    let rivals = |held: &&GresGrant| held.name == pool.name || (pool.name == GPU && held.name == SHARD);
+    let held = node.tenants.iter().flat_map(|tenant| &tenant.grant().gres).filter(rivals);
+    let taken: IndexSet = held.flat_map(|held| held.devices.iter()).collect();
+    let range = device_range(machine, position, pool);
+    let free: Vec<u32> = range.clone().filter(|&index| !taken.contains(index)).collect();
+    if pool.devices.iter().all(|device| device.links.is_empty()) {
+        return free.into_iter().take(count).collect();
+    }
+    let link = |from: u32, to: u32| {
+        let links = pool.devices.get((from - range.start) as usize).map(|device| &device.links);
+        i64::from(links.and_then(|links| links.get(to as usize)).map_or(0, |&strength| strength.max(0)))
+    };
+    best_linked(&free, count, link).into_iter().collect()
+}
+
+/// The set with the strongest links inside it, and then the weakest to the devices that it leaves free.
+fn best_linked(free: &[u32], count: usize, link: impl Fn(u32, u32) -> i64) -> Vec<u32> {
+    let links = |from: u32, to: &[u32]| to.iter().map(|&to| link(from, to)).sum::<i64>();
+    let grow = |&seed: &u32| {
+        let mut set = vec![seed];
+        while set.len() < count {
+            let outside = free.iter().filter(|device| !set.contains(device));
+            match outside.min_by_key(|&&device| (-links(device, &set), links(device, free))) {
+                Some(&device) => set.push(device),
+                None => break,
+            }
+        }
+        set
+    };
+    let merit = |set: &Vec<u32>| {
+        let sum = |to: &[u32]| set.iter().map(|&device| links(device, to)).sum::<i64>();
+        (-sum(set), sum(free))
+    };
+    free.iter().map(grow).min_by_key(merit).unwrap_or_default()
+}

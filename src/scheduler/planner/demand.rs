@@ -1,0 +1,386 @@
+//! What a job needs of each node, in one partition.
+
+use std::sync::Arc;
+
+use crate::config::AllocationUnit;
+use crate::model::{
+    GPU, GresNeed, GresSpec, Job, JobSpec, Memory, Name, Needs, Oversubscribe, Per, Sharing, TimeLimit, Tres,
+};
+use crate::scheduler::State;
+use crate::scheduler::tenancy::sharers;
+use crate::scheduler::timeline::{Amounts, covers};
+use crate::scheduler::topology::{CPU, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount};
+
+/// A job's `Needs`, with the blanks filled and the options reconciled.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    pub spec: Arc<JobSpec>,
+    pub owner: u32,
+    pub partition: usize,
+    pub time_limit: TimeLimit,
+    pub memory: Option<Memory>,
+    /// How many nodes are named and have to be among the job's.
+    pub required: usize,
+    pub min_nodes: u32,
+    pub max_nodes: u32,
+    /// Take `max_nodes` if they can be had.
+    pub wants_most_nodes: bool,
+    /// What has to be divided among the nodes. Without a number of tasks, each node has `least.tasks`.
+    pub total: Share,
+    /// The bounds of one node's share.
+    pub least: Share,
+    pub most: Share,
+    pub exclusive: bool,
+    pub excludes_users: bool,
+    pub sharers: u32,
+    pub gres: Vec<GresNeed>,
+    cpus_per_gpu: Option<u32>,
+    unit: AllocationUnit,
+    one_task_per_core: bool,
+    count_memory: bool,
+    max_memory_per_cpu: Option<u64>,
+    max_cpus_per_node: u64,
+}
+
+/// The tasks on a node, and its part of the generic resource that was asked for the job as a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Share {
+    pub tasks: u64,
+    pub gres: u64,
+}
+
+/// What one node has to give.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub cpus: u64,
+    pub memory_mb: u64,
+}
+
+/// What a node lacks.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lack {
+    Feature,
+    Layout,
+    TmpDisk,
+    Cpus,
+    Memory,
+    Gres(Name),
+}
+
+impl Demand {
+    pub fn new(state: &State, job: &Job, index: usize) -> Self {
+        let (config, needs) = (&state.config, &job.spec.needs);
+        let partition = &config.partitions[index];
+        let (gres, tasks) = tie_tasks_to_gpus(needs);
+        let divided = gres.iter().find(|need| need.per == Per::Job).map_or(0, |need| need.count);
+        let per_node = needs.tasks_per_node.map(u64::from).or_else(|| tasks_from_node_gpus(needs));
+
+        // With more names than nodes, the names are only what to choose from.
+        let is_pool = needs.nodes.is_some_and(|count| needs.required_nodes.len() > count.max as usize);
+        let required = if is_pool { 0 } else { needs.required_nodes.len() };
+        let least_for_tasks = tasks.zip(per_node).map_or(1, |(tasks, per_node)| tasks.div_ceil(per_node.max(1)));
+        let min_nodes = (needs.nodes.map_or(1, |count| count.min).max(required as u32))
+            .max(least_for_tasks.min(u32::MAX.into()) as u32)
+            .max(1);
+        let min_nodes = if needs.nodes.is_none() && tasks.is_some() { min_nodes.max(partition.min_nodes) } else { min_nodes };
+        let is_elastic = (tasks.is_some() && per_node.is_none()) || divided > 0;
+        let asked_max = needs.nodes.map_or(if is_elastic { u32::MAX } else { min_nodes }, |count| count.max);
+        let spread_limit = [tasks.unwrap_or(u64::MAX), if divided > 0 { divided } else { u64::MAX }];
+        let max_nodes = spread_limit.into_iter().fold(u64::from(asked_max), u64::min) as u32;
+        let max_nodes = max_nodes.min(partition.max_nodes.unwrap_or(u32::MAX).max(min_nodes));
+
+        let (least_tasks, most_tasks) = match tasks {
+            Some(tasks) => (1, per_node.unwrap_or(tasks).min(tasks)),
+            None => (per_node.unwrap_or(1), per_node.unwrap_or(1)),
+        };
+        let wants_gpus = gres.iter().any(|need| need.name == GPU);
+        let default_cpus_per_gpu = partition.default_cpus_per_gpu.or(config.jobs.default_cpus_per_gpu);
+        let max_memory = partition.max_memory.or(config.jobs.max_memory);
+        Self {
+            spec: job.spec.clone(),
+            owner: job.owner.uid,
+            partition: index,
+            time_limit: state.time_limit_in(job, partition),
+            memory: state.memory_in(needs, wants_gpus, partition),
+            required,
+            min_nodes,
+            max_nodes,
+            wants_most_nodes: needs.spread || (needs.nodes.is_some() && !needs.use_min_nodes),
+            total: Share { tasks: tasks.unwrap_or(0), gres: divided },
+            least: Share { tasks: least_tasks, gres: divided.min(1) },
+            most: Share { tasks: most_tasks, gres: divided },
+            exclusive: needs.sharing == Sharing::Exclusive
+                || partition.oversubscribe == Oversubscribe::Exclusive
+                || config.scheduling.unit == AllocationUnit::Node,
+            excludes_users: needs.sharing == Sharing::ExclusiveUser || partition.exclusive_user,
+            sharers: sharers(partition, needs.sharing),
+            gres,
+            cpus_per_gpu: needs.cpus_per_gpu.or(default_cpus_per_gpu.filter(|_| needs.cpus_per_task.is_none())),
+            unit: config.scheduling.unit,
+            one_task_per_core: config.scheduling.one_task_per_core || needs.tasks_per_core == Some(1),
+            count_memory: config.scheduling.memory_is_consumable,
+            max_memory_per_cpu: match max_memory {
+                Some(Memory::PerCpu(most)) if most > 0 => Some(most),
+                _ => None,
+            },
+            max_cpus_per_node: partition.max_cpus_per_node.map_or(u64::MAX, u64::from),
+        }
+    }
+
+    pub fn needs(&self) -> &Needs {
+        &self.spec.needs
+    }
+
+    /// The same job with more tasks, out of its slot range.
+    pub fn with_tasks(&self, tasks: u32) -> Self {
+        let mut wider = self.clone();
+        wider.total.tasks = tasks.into();
+        wider.most.tasks = self.needs().tasks_per_node.unwrap_or(tasks).into();
+        wider.max_nodes = self.needs().nodes.map_or(tasks, |count| count.max);
+        wider
+    }
+
+    /// The least that any node has to give, whatever its kind: CPUs in parts, memory, and GPUs.
+    pub fn floor(&self) -> [i64; 3] {
+        self.summary(self.least)
+    }
+
+    /// Likewise for an even share on as few nodes as the job may have.
+    pub fn typical(&self) -> [i64; 3] {
+        let even = |total: u64, least: u64| total.div_ceil(self.min_nodes.into()).max(least);
+        self.summary(Share { tasks: even(self.total.tasks, self.least.tasks), gres: even(self.total.gres, self.least.gres) })
+    }
+
+    fn summary(&self, share: Share) -> [i64; 3] {
+        let gpus = self.gres_on(GPU, 1, share);
+        let cpus = self.cpus_asked(share.tasks, gpus, 1);
+        let memory = match self.memory.filter(|_| self.count_memory) {
+            Some(Memory::PerNode(mb)) => mb,
+            Some(Memory::PerCpu(mb)) => mb.saturating_mul(cpus),
+            Some(Memory::PerGpu(mb)) => mb.saturating_mul(gpus),
+            None => 0,
+        };
+        [self.cpu_parts(cpus), amount(memory), amount(gpus)]
+    }
+
+    /// What the job asks for in all, before any node rounds it up.
+    pub fn requested(&self, state: &State) -> Tres {
+        let nodes = u64::from(self.min_nodes);
+        let tasks = if self.total.tasks > 0 { self.total.tasks } else { self.least.tasks.saturating_mul(nodes) };
+        let in_all = |need: &GresNeed| match need.per {
+            Per::Job => need.count,
+            Per::Node | Per::Socket => need.count.saturating_mul(nodes),
+            Per::Task => need.count.saturating_mul(tasks),
+        };
+        let gpus = self.gres.iter().filter(|need| need.name == GPU).map(in_all).fold(0, u64::saturating_add);
+        let for_nodes = nodes.saturating_mul(self.needs().min_cpus_per_node.unwrap_or(1).into());
+        let cpus = self.cpus_asked(tasks, gpus, 1).max(for_nodes);
+        let smallest_node = || {
+            let machines = state.topology.partitions[self.partition].iter().map(|&node| &state.topology.nodes[node]);
+            machines.map(|machine| machine.capacity[MEMORY] as u64).min().unwrap_or(0)
+        };
+        let memory_mb = match self.memory {
+            None => 0,
+            Some(Memory::PerNode(0) | Memory::PerCpu(0) | Memory::PerGpu(0)) => smallest_node().saturating_mul(nodes),
+            Some(Memory::PerNode(mb)) => mb.saturating_mul(nodes),
+            Some(Memory::PerCpu(mb)) => mb.saturating_mul(cpus),
+            Some(Memory::PerGpu(mb)) => mb.saturating_mul(gpus),
+        };
+        let mut tres = Tres { cpus, memory_mb, nodes, ..Tres::default() };
+        for need in &self.gres {
+            add_gres(&mut tres, &state.config, &need.name, need.kind.as_ref(), in_all(need));
+        }
+        add_licenses(&mut tres, &state.config, &self.needs().licenses);
+        tres.billing = state.accounting.billing(&state.config.partitions[self.partition], &tres);
+        tres
+    }
+
+    /// What no share of the node could make up for.
+    pub fn mismatch(&self, machine: &Machine) -> Option<Lack> {
+        let (needs, spec) = (self.needs(), &machine.spec);
+        let at_least = |wanted: Option<u32>, has: u32| wanted.is_none_or(|wanted| has >= wanted);
+        if needs.constraint.as_ref().is_some_and(|constraint| !constraint.each.accepts(&spec.features)) {
+            Some(Lack::Feature)
+        } else if !(at_least(needs.min_sockets, spec.sockets)
+            && at_least(needs.min_cores_per_socket, spec.cores_per_socket)
+            && at_least(needs.threads_per_core, spec.threads_per_core))
+        {
+            Some(Lack::Layout)
+        } else {
+            needs.min_tmp_mb.is_some_and(|mb| mb > spec.tmp_disk_mb).then_some(Lack::TmpDisk)
+        }
+    }
+
+    pub fn size(&self, machine: &Machine, share: Share) -> Size {
+        let gpus = self.gres_on(GPU, machine.spec.sockets, share);
+        let threads = u64::from(machine.threads);
+        let used_threads = self.needs().threads_per_core.map_or(threads, |most| threads.min(most.max(1).into()));
+        let task_step = if self.one_task_per_core { used_threads } else { 1 };
+        let asked = self.cpus_asked(share.tasks, gpus, task_step);
+        let round = |cpus: u64| self.round_up(machine, cpus);
+        let cpus = round(if used_threads < threads { asked.div_ceil(used_threads).saturating_mul(threads) } else { asked });
+        let memory_mb = match self.memory {
+            None => 0,
+            Some(Memory::PerNode(0) | Memory::PerCpu(0) | Memory::PerGpu(0)) => {
+                return Size { cpus, memory_mb: machine.capacity[MEMORY] as u64 };
+            }
+            Some(Memory::PerNode(mb)) => mb,
+            Some(Memory::PerCpu(mb)) => mb.saturating_mul(cpus.saturating_mul(used_threads) / threads),
+            Some(Memory::PerGpu(mb)) => mb.saturating_mul(gpus),
+        };
+        // More memory than `MaxMemPerCPU` allows is paid for in CPUs.
+        let for_memory = self.max_memory_per_cpu.map_or(0, |most| round(memory_mb.div_ceil(most)));
+        Size { cpus: cpus.max(for_memory), memory_mb }
+    }
+
+    /// What the share takes from the node, if that much is in `free`.
+    pub fn amounts(&self, machine: &Machine, share: Share, free: &[i64]) -> Result<Amounts, Lack> {
+        let size = self.size(machine, share);
+        let mut amounts = Amounts::from_elem(0, free.len());
+        amounts[CPU] = self.cpu_parts(size.cpus);
+        amounts[MEMORY] = if self.count_memory { amount(size.memory_mb) } else { 0 };
+        let per_socket = self.needs().tasks_per_socket.map_or(u64::MAX, u64::from);
+        if size.cpus > self.max_cpus_per_node.min(machine.cpu_count().into())
+            || share.tasks > per_socket.saturating_mul(machine.spec.sockets.into())
+            || amounts[CPU] > free[CPU]
+        {
+            return Err(Lack::Cpus);
+        }
+        if amount(size.memory_mb) > machine.capacity[MEMORY] || !covers(&free[MEMORY..], &amounts[MEMORY..]) {
+            return Err(Lack::Memory);
+        }
+        for need in &self.gres {
+            let mut left = amount(count_on(need, machine.spec.sockets, share));
+            for (position, pool) in machine.pools(&need.name).filter(|(_, pool)| serves(pool, need)) {
+                let there = if pool.inexhaustible { machine.capacity[position] } else { free[position] };
+                let taken = left.min(there - amounts[position]).max(0);
+                amounts[position] += if pool.inexhaustible { 0 } else { taken };
+                left -= taken;
+            }
+            if left > 0 {
+                return Err(Lack::Gres(need.name.clone()));
+            }
+        }
+        if self.exclusive {
+            for (position, _) in machine.pools(GPU).filter(|(_, pool)| !pool.inexhaustible) {
+                amounts[position] = machine.capacity[position];
+            }
+        }
+        machine.add_shards_of_gpus(&mut amounts);
+        if covers(free, &amounts) { Ok(amounts) } else { Err(Lack::Gres(GPU.into())) }
+    }
+
+    /// The largest share that fits in `free`.
+    pub fn room(&self, machine: &Machine, free: &[i64]) -> Option<Share> {
+        let fits = |share: Share| self.amounts(machine, share, free).is_ok();
+        fits(self.least).then(|| Share {
+            tasks: greatest(self.least.tasks, self.most.tasks, |tasks| fits(Share { tasks, ..self.least })),
+            gres: greatest(self.least.gres, self.most.gres, |gres| fits(Share { gres, ..self.least })),
+        })
+    }
+
+    /// What has to be free on a node of this kind for any share to fit; `None` if none ever does.
+    pub fn threshold(&self, machine: &Machine) -> Option<Amounts> {
+        if self.mismatch(machine).is_some() {
+            return None;
+        }
+        let mut amounts = self.amounts(machine, self.least, &machine.capacity).ok()?;
+        // A need that several pools could serve is sure to draw on none of them.
+        for need in self.gres.iter().filter(|_| !self.exclusive) {
+            let pools = machine.pools(&need.name).filter(|(_, pool)| serves(pool, need));
+            if pools.clone().count() > 1 {
+                pools.for_each(|(position, _)| amounts[position] = 0);
+            }
+        }
+        Some(amounts)
+    }
+
+    pub fn gres_on(&self, name: &str, sockets: u32, share: Share) -> u64 {
+        let needs = self.gres.iter().filter(|need| need.name == name);
+        needs.map(|need| count_on(need, sockets, share)).fold(0, u64::saturating_add)
+    }
+
+    pub fn cpu_parts(&self, cpus: u64) -> i64 {
+        cpus.min(u32::MAX.into()) as i64 * (WHOLE_CPU / i64::from(self.sharers))
+    }
+
+    /// Each task's CPUs are rounded up to a multiple of `step`.
+    fn cpus_asked(&self, tasks: u64, gpus: u64, step: u64) -> u64 {
+        let each = u64::from(self.needs().cpus_per_task.unwrap_or(1)).next_multiple_of(step);
+        let for_tasks = if self.needs().overcommit { each } else { each.saturating_mul(tasks) };
+        let for_gpus = gpus.saturating_mul(self.cpus_per_gpu.unwrap_or(0).into());
+        for_tasks.max(for_gpus).max(self.needs().min_cpus_per_node.unwrap_or(1).into())
+    }
+
+    fn round_up(&self, machine: &Machine, cpus: u64) -> u64 {
+        let all = u64::from(machine.cpu_count());
+        let step = match self.unit {
+            _ if self.exclusive => all.min(self.max_cpus_per_node),
+            AllocationUnit::Cpu | AllocationUnit::Node => 1,
+            AllocationUnit::Core => machine.threads.into(),
+            AllocationUnit::Socket => (machine.spec.cpus / machine.spec.sockets.max(1)).into(),
+        };
+        if cpus > all { cpus } else { cpus.next_multiple_of(step.max(1)).min(all) }
+    }
+}
+
+pub fn serves(pool: &GresSpec, need: &GresNeed) -> bool {
+    need.kind.as_ref().is_none_or(|kind| pool.kind.as_ref().is_some_and(|has| has.eq_ignore_ascii_case(kind)))
+}
+
+fn count_on(need: &GresNeed, sockets: u32, share: Share) -> u64 {
+    match need.per {
+        Per::Job => share.gres,
+        Per::Node => need.count,
+        Per::Socket => need.count.saturating_mul(sockets.into()),
+        Per::Task => need.count.saturating_mul(share.tasks),
+    }
+}
+
+/// The generic resources, those of a named kind first, and the number of tasks. Either may follow from the other.
+fn tie_tasks_to_gpus(needs: &Needs) -> (Vec<GresNeed>, Option<u64>) {
+    let mut gres: Vec<_> = needs.gres.iter().filter(|need| need.count > 0).cloned().collect();
+    gres.sort_by_key(|need| need.kind.is_none());
+    let gpus = |gres: &[GresNeed], per| gres.iter().find(|need| need.name == GPU && need.per == per).map(|n| n.count);
+    let mut tasks = needs.tasks.map(u64::from);
+    match (gpus(&gres, Per::Job), gpus(&gres, Per::Task), needs.tasks_per_gpu.map(u64::from), tasks) {
+        (Some(total), Some(each), ..) => {
+            tasks.get_or_insert(total.div_ceil(each));
+            gres.retain(|need| !(need.name == GPU && need.per == Per::Job));
+        }
+        (Some(total), _, Some(each), None) => tasks = Some(total.saturating_mul(each)),
+        (None, None, Some(each), Some(tasks)) if gres.iter().all(|need| need.name != GPU) => {
+            gres.push(GresNeed { name: GPU.into(), kind: None, count: tasks.div_ceil(each.max(1)), per: Per::Job });
+        }
+        _ => {}
+    }
+    // With a count for each node too, the count for the job only says how many nodes.
+    if let (Some(total), Some(each)) = (gpus(&gres, Per::Job), gpus(&gres, Per::Node)) {
+        gres.retain(|need| !(need.name == GPU && need.per == Per::Job));
+        if needs.nodes.is_none() && tasks.is_none() {
+            tasks = Some(total.div_ceil(each).saturating_mul(needs.tasks_per_node.unwrap_or(1).into()));
+        }
+    }
+    (gres, tasks)
+}
+
+fn tasks_from_node_gpus(needs: &Needs) -> Option<u64> {
+    let gpus = |per| needs.gres.iter().find(|need| need.name == GPU && need.per == per && need.count > 0);
+    let on_node = gpus(Per::Node)?.count;
+    match needs.tasks_per_gpu {
+        Some(each) => Some(on_node.saturating_mul(each.into())),
+        None => (gpus(Per::Job).is_some() && needs.tasks.is_none()).then_some(1),
+    }
+}
+
+/// The greatest value from `low` to `high` that `fits`, given that `low` does and that smaller values do.
+pub fn greatest(mut low: u64, mut high: u64, mut fits: impl FnMut(u64) -> bool) -> u64 {
+    if low >= high || fits(high) {
+        return high.max(low);
+    }
+    while high - low > 1 {
+        let middle = low + (high - low) / 2;
+        if fits(middle) { low = middle } else { high = middle }
+    }
+    low
+}

@@ -1,0 +1,67 @@
+//! The pass: which jobs start now, and what is kept for those that wait.
+
+mod binding;
+mod board;
+mod demand;
+mod eviction;
+mod job_mix;
+mod pass;
+mod placement;
+mod preemption;
+mod queue;
+mod search;
+mod start;
+
+pub use board::Hold;
+pub(super) use board::{Board, reservation_spans};
+pub(super) use demand::{Demand, Lack, serves};
+pub(super) use placement::deal;
+pub(super) use queue::{Queue, ShapeKey};
+pub(super) use search::Candidates;
+
+use super::tenancy::HORIZON;
+use super::timeline::Span;
+use super::wait::Wait;
+use crate::model::{JobId, Timestamp};
+
+/// What the last pass concluded about the jobs that it left waiting.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// In the order of the queue.
+    pub bookings: Vec<Booking>,
+    /// For each partition, the first job that waits for room in it.
+    pub heads: Vec<Option<Head>>,
+    /// What only an attempt to place a job of that shape could find out.
+    pub(super) obstacles: imbl::OrdMap<ShapeKey, Wait>,
+}
+
+/// A slot reservation: resources kept for a waiting job from its planned start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Booking {
+    pub job: JobId,
+    pub partition: usize,
+    pub span: Span,
+    /// Each node, with the CPUs that the job would have there.
+    pub nodes: Vec<(usize, u64)>,
+    pub holds: Vec<Hold>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub job: JobId,
+    /// It would fit now, but for a booking from another partition.
+    pub outranked: bool,
+}
+
+impl Plan {
+    pub fn booking(&self, job: JobId) -> Option<&Booking> {
+        self.bookings.iter().find(|booking| booking.job == job)
+    }
+}
+
+impl Booking {
+    /// `None` if it comes after jobs that have no end.
+    pub fn start(&self) -> Option<Timestamp> {
+        Some(self.span.start).filter(|&start| start < HORIZON)
+    }
+}

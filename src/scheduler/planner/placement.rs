@@ -1,0 +1,183 @@
+//! Choosing among the nodes that have room, and dividing a job among them.
+
+use std::cmp::Reverse;
+
+use super::demand::{Demand, Share};
+use crate::model::FeatureChoice;
+use crate::scheduler::timeline::Amounts;
+use crate::scheduler::topology::{Machine, Topology};
+
+/// A node that has room for at least the smallest share.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub node: usize,
+    pub free: Amounts,
+    pub room: Share,
+    /// Comes before everything else, the node's weight included. Lower is better.
+    pub cost: i64,
+}
+
+/// One node's part of a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Portion {
+    pub node: usize,
+    pub share: Share,
+    pub amounts: Amounts,
+}
+
+/// In the order of the nodes.
+pub type Placement = Vec<Portion>;
+
+/// Ranks offers of equal weight and use, given what the job would take. Lower is better.
+pub type Score = [i64; 4];
+
+struct Ranked<'a> {
+    offer: &'a Offer,
+    machine: &'a Machine,
+    /// As much of its room as the job could use.
+    useful: Share,
+    required: bool,
+    score: Score,
+}
+
+pub fn place(
+    demand: &Demand,
+    topology: &Topology,
+    offers: &[Offer],
+    score: impl Fn(&Offer, &[i64]) -> Score,
+) -> Option<Placement> {
+    if !could_suffice(demand, offers.len(), offers.iter().map(|offer| offer.room)) {
+        return None;
+    }
+    let others = u64::from(demand.min_nodes) - 1;
+    let most_useful = |total: u64, least: u64| total.saturating_sub(others * least).max(least);
+    let mut ranked: Vec<_> = (offers.iter())
+        .filter_map(|offer| {
+            let machine = &topology.nodes[offer.node];
+            let useful = Share {
+                tasks: offer.room.tasks.min(most_useful(demand.total.tasks, demand.least.tasks)),
+                gres: offer.room.gres.min(most_useful(demand.total.gres, demand.least.gres)),
+            };
+            let score = match offers.len() {
+                1 => Score::default(),
+                _ => score(offer, &demand.amounts(machine, useful, &offer.free).ok()?),
+            };
+            let required = demand.required > 0 && demand.needs().required_nodes.contains(&machine.spec.name);
+            Some(Ranked { offer, machine, useful, required, score })
+        })
+        .collect();
+    if ranked.iter().filter(|each| each.required).count() < demand.required {
+        return None;
+    }
+
+    let by_merit = |each: &Ranked| {
+        let size = Reverse((each.useful.gres, each.useful.tasks));
+        (!each.required, each.offer.cost, each.machine.spec.weight, size, each.score, each.offer.node)
+    };
+    let is_plain = demand.needs().constraint.as_ref().is_none_or(|each| each.same.is_empty() && each.counted.is_empty());
+    if demand.min_nodes == 1 && is_plain && (demand.max_nodes == 1 || !demand.wants_most_nodes) {
+        // The usual job fits the best node, which takes no sorting to find.
+        let best = ranked.iter().min_by_key(|each| by_merit(each))?;
+        if could_suffice(demand, 1, [best.offer.room].into_iter()) {
+            return divide(demand, vec![best]);
+        }
+    }
+    ranked.sort_unstable_by_key(by_merit);
+    choose(demand, &ranked).or_else(|| {
+        // Too many small nodes came first, so size has to lead: by one resource, and failing that by the other.
+        ranked.sort_by_key(|each| (!each.required, Reverse((each.useful.gres, each.useful.tasks))));
+        choose(demand, &ranked).or_else(|| {
+            ranked.sort_by_key(|each| (!each.required, Reverse((each.useful.tasks, each.useful.gres))));
+            choose(demand, &ranked)
+        })
+    })
+}
+
+/// A quick test that rules out most sets of nodes that will not do.
+pub fn could_suffice(demand: &Demand, nodes: usize, rooms: impl Iterator<Item = Share>) -> bool {
+    let sum = rooms.fold(Share::default(), add);
+    nodes >= demand.min_nodes as usize && sum.tasks >= demand.total.tasks && sum.gres >= demand.total.gres
+}
+
+fn add(sum: Share, share: Share) -> Share {
+    Share { tasks: sum.tasks.saturating_add(share.tasks), gres: sum.gres.saturating_add(share.gres) }
+}
+
+fn choose(demand: &Demand, ranked: &[Ranked]) -> Option<Placement> {
+    let anything = [FeatureChoice::default()];
+    let same = demand.needs().constraint.as_ref().map(|each| &each.same[..]).filter(|same| !same.is_empty());
+    same.unwrap_or(&anything).iter().find_map(|choice| {
+        let alike: Vec<_> = ranked.iter().filter(|each| choice.accepts(&each.machine.spec.features)).collect();
+        if demand.needs().contiguous { gather_in_a_row(demand, alike) } else { gather(demand, alike) }
+    })
+}
+
+fn gather_in_a_row(demand: &Demand, mut nodes: Vec<&Ranked>) -> Option<Placement> {
+    nodes.sort_unstable_by_key(|each| each.offer.node);
+    let rows = nodes.chunk_by(|left, right| left.offer.node + 1 == right.offer.node);
+    rows.flat_map(|row| (0..row.len()).map(move |start| &row[start..])).find_map(|row| {
+        let placement = gather(demand, row.to_vec())?;
+        (placement.last()?.node - placement.first()?.node < placement.len()).then_some(placement)
+    })
+}
+
+/// Takes nodes from the front until the job has enough.
+fn gather(demand: &Demand, mut rest: Vec<&Ranked>) -> Option<Placement> {
+    let mut chosen: Vec<_> = rest.extract_if(.., |each| each.required).collect();
+    if chosen.len() < demand.required {
+        return None;
+    }
+    for (choice, count) in demand.needs().constraint.iter().flat_map(|constraint| &constraint.counted) {
+        let suits = |each: &Ranked| choice.accepts(&each.machine.spec.features);
+        for _ in chosen.iter().filter(|each| suits(each)).count()..*count as usize {
+            chosen.push(rest.remove(rest.iter().position(|each| suits(each))?));
+        }
+    }
+    let wanted = if demand.wants_most_nodes { demand.max_nodes } else { demand.min_nodes } as usize;
+    let mut sum = chosen.iter().map(|each| each.offer.room).fold(Share::default(), add);
+    for next in rest {
+        let enough = could_suffice(demand, chosen.len(), [sum].into_iter());
+        if chosen.len() >= demand.max_nodes as usize || (enough && chosen.len() >= wanted) {
+            break;
+        }
+        sum = add(sum, next.offer.room);
+        chosen.push(next);
+    }
+    let fits = chosen.len() <= demand.max_nodes as usize && could_suffice(demand, chosen.len(), [sum].into_iter());
+    fits.then(|| divide(demand, chosen))?
+}
+
+fn divide(demand: &Demand, mut chosen: Vec<&Ranked>) -> Option<Placement> {
+    chosen.sort_unstable_by_key(|each| each.offer.node);
+    let rooms = |part: fn(Share) -> u64| chosen.iter().map(|each| part(each.offer.room)).collect::<Vec<_>>();
+    // As Slurm does: nodes fill one by one, unless the job has them whole or gave a number of tasks for each.
+    let evenly = demand.exclusive || demand.needs().tasks_per_node.is_some() || demand.needs().spread;
+    let tasks = deal(demand.total.tasks, demand.least.tasks, &rooms(|room| room.tasks), evenly);
+    let gres = deal(demand.total.gres, demand.least.gres, &rooms(|room| room.gres), false);
+    (chosen.iter().zip(tasks).zip(gres))
+        .map(|((each, tasks), gres)| {
+            let share = Share { tasks, gres };
+            let amounts = demand.amounts(each.machine, share, &each.offer.free).ok()?;
+            Some(Portion { node: each.offer.node, share, amounts })
+        })
+        .collect()
+}
+
+/// Gives each place `least`, and then the rest of `total` as far as `rooms` allow.
+pub fn deal(total: u64, least: u64, rooms: &[u64], evenly: bool) -> Vec<u64> {
+    let mut dealt = vec![least; rooms.len()];
+    let mut left = total.saturating_sub(least * rooms.len() as u64);
+    while left > 0 {
+        let open = dealt.iter().zip(rooms).filter(|(has, room)| has < room).count() as u64;
+        if open == 0 {
+            break;
+        }
+        let helping = if evenly { (left / open).max(1) } else { left };
+        for (has, room) in dealt.iter_mut().zip(rooms) {
+            let more = helping.min(room.saturating_sub(*has)).min(left);
+            *has += more;
+            left -= more;
+        }
+    }
+    dealt
+}

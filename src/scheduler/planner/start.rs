@@ -1,0 +1,118 @@
+//! Starting a job that fits, with as much of a range as it can have.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::binding::bind;
+use super::board::Board;
+use super::demand::{Demand, greatest};
+use super::pass::Verdict;
+use super::placement::{Placement, Score, place};
+use super::queue::{Refusal, Turn};
+use super::search::{Candidates, Fate, Search};
+use crate::model::{Job, Run, TimeLimit};
+use crate::scheduler::Scheduler;
+use crate::scheduler::timeline::Span;
+use crate::scheduler::topology::{add_licenses, tres_of};
+use crate::scheduler::wait::Wait;
+
+impl Scheduler {
+    pub(super) fn try_to_start(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Verdict {
+        let Some(mut found) = self.find_start(job, demand, board) else { return Verdict::Refused(Refusal::NoRoom) };
+        let mut demand = Cow::Borrowed(demand);
+        if let Some(most) = demand.needs().max_tasks {
+            let partition = &self.state.config.partitions[demand.partition];
+            let tasks = greatest(demand.total.tasks, most.into(), |tasks| {
+                let wider = demand.with_tasks(tasks as u32);
+                let tres = wider.requested(&self.state);
+                let is_allowed = self.state.accounting.check_start(job, partition, &tres, found.1, self.now).is_ok();
+                is_allowed && self.find_start(job, &wider, board).map(|better| found = better).is_some()
+            });
+            demand = Cow::Owned(demand.with_tasks(tasks as u32));
+        }
+        self.start_on(turn, job, &demand, &found.0, found.1, board)
+    }
+
+    fn find_start(&self, job: &Job, demand: &Demand, board: &Board) -> Option<(Placement, TimeLimit)> {
+        let on = |nodes| Search::new(nodes, job, board, &self.queue.mix, self.now).longest_start();
+        let nodes = || Candidates::new(&self.state, demand);
+        let preferred = demand.needs().preference.as_ref().and_then(|_| on(nodes().preferred()?));
+        preferred.or_else(|| on(nodes()))
+    }
+
+    pub(super) fn start_on(
+        &mut self,
+        turn: Turn,
+        job: &Arc<Job>,
+        demand: &Demand,
+        placement: &Placement,
+        limit: TimeLimit,
+        board: &mut Board,
+    ) -> Verdict {
+        let state = &self.state;
+        let partition = &state.config.partitions[demand.partition];
+        let grants = placement.iter().map(|each| bind(demand, &state.topology.nodes[each.node], &state.nodes[each.node], each));
+        let nodes: Vec<_> = grants.collect();
+        let mut tres = tres_of(&nodes, &state.config);
+        add_licenses(&mut tres, &state.config, &demand.needs().licenses);
+        tres.billing = state.accounting.billing(partition, &tres);
+        // Whole cores and whole nodes can come to more than the job asked for.
+        if let Err(hit) = state.accounting.check_start(job, partition, &tres, limit, self.now) {
+            self.note_obstacle(turn, Wait::Limit(hit));
+            return Verdict::Refused(Refusal::Barred);
+        }
+
+        let run = Run {
+            partition: partition.name.clone(),
+            started: self.now,
+            nodes,
+            tres,
+            priority: state.accounting.priority(job, partition).value(),
+            backfilled: state.plan.heads[demand.partition].is_some(),
+            configuring: !state.config.controller.prolog.is_empty(),
+            ..Run::default()
+        };
+        // The board follows a plain start; what else a start can change calls for a new plan.
+        let needs_new_plan = self.stale || state.plan.booking(job.id).is_some() || job.spec.reservation.is_some();
+        let licenses = state.license_amounts(&demand.needs().licenses);
+        self.queue.preemptors.remove(&job.id);
+        let started = self.start(job, run, limit, demand.memory);
+        self.stale = needs_new_plan;
+        board.settle(&self.state, started.id);
+        board.licenses.take(Span::until(self.state.tenures[&started.id].end), &licenses);
+        if let Some(accounts) = &mut board.booked_accounts {
+            accounts.observe(None, Some(&started), self.now);
+        }
+        self.follow_idle_users();
+        Verdict::Started
+    }
+}
+
+impl Search<'_> {
+    /// A start now with the job's time limit, or with as much of it above `--time-min` as the board allows.
+    fn longest_start(mut self) -> Option<(Placement, TimeLimit)> {
+        let spec = &self.job.spec;
+        if let Some(deadline) = spec.deadline {
+            self.limit = self.limit.min(TimeLimit::of((deadline - self.now) / 60 * 60).max(TimeLimit::Seconds(60)));
+        }
+        let asked = self.limit;
+        if let Some(placement) = self.start_now() {
+            return Some((placement, asked));
+        }
+        self.limit = Some(TimeLimit::of(spec.time_min?)).filter(|&least| least < asked)?;
+        let placement = self.start_now()?;
+        let shortages = placement.iter().map(|each| self.profile(each.node).first_shortage(self.now, &each.amounts));
+        let gap_ends = shortages.fold(self.license_profile().first_shortage(self.now, &self.licenses), Ord::min);
+        let gap = gap_ends - self.now - self.nodes.state.config.scheduling.duration_offset;
+        Some((placement, TimeLimit::of(gap / 60 * 60).clamp(self.limit, asked)))
+    }
+
+    /// Whether the job would start now if nothing were booked.
+    pub(super) fn fits_beside_tenants(&self) -> bool {
+        let state = self.nodes.state;
+        let nodes = self.nodes.partition_nodes().filter(|&node| self.nodes.threshold(node).is_some());
+        let free = |node: usize| self.usable_now(node, state.nodes[node].free().into(), &|_| Fate::Stays);
+        let offers: Vec<_> = nodes.filter_map(|node| self.nodes.offer(node, free(node)?)).collect();
+        place(self.nodes.demand, &state.topology, &offers, |_, _| Score::default()).is_some()
+    }
+}

@@ -1,0 +1,107 @@
+//! What the scheduler hands back: records to be stored, and what may happen once they are.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::link::Order;
+use crate::model::{Attempt, Job, JobId, MailEvent, Name, NodeSpec, NodeStatus, Partition, Reservation, Step, Timestamp, accounts};
+
+/// All that is stored besides jobs and steps. New variants go at the end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    Counters(Counters),
+    Node(Name, Box<NodeStatus>),
+    Reservation(Box<Reservation>),
+    Amendments(Amendments),
+    Accounts(Box<accounts::Record>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum RecordKey {
+    Counters,
+    Node(Name),
+    Reservation(Name),
+    Amendments,
+    Accounts(accounts::RecordKey),
+}
+
+/// The last of each number that was handed out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    pub job: u32,
+    pub serial: u64,
+    pub reservation: u32,
+}
+
+/// What administrators have set over the configuration file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amendments {
+    pub partitions: Vec<Amendment<Option<Partition>>>,
+    /// The partitions that are gone, whatever the file says.
+    pub deleted: Vec<Name>,
+    pub nodes: Vec<Amendment<NodeSpec>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Amendment<T> {
+    pub name: Name,
+    /// What the file said at the time. Once it says something else, the file wins.
+    pub original: T,
+    pub settings: Vec<(Name, String)>,
+}
+
+/// What the store holds for a scheduler to start from.
+#[derive(Default)]
+pub struct Saved {
+    pub jobs: Vec<Job>,
+    pub records: Vec<Record>,
+    /// Of the jobs that have ended since `RECEIPT_LIFE` ago, with the id that their submitters were given.
+    pub receipts: Vec<(u64, JobId)>,
+}
+
+/// To be stored in one commit.
+#[derive(Default)]
+pub struct Changes {
+    /// Live records; `None` for one that has left the queue.
+    pub jobs: BTreeMap<JobId, Option<Arc<Job>>>,
+    /// Attempts for history, in the order of their ends.
+    pub ended: Vec<Arc<Job>>,
+    pub steps: Vec<(Attempt, Step)>,
+    pub records: BTreeMap<RecordKey, Option<Record>>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.ended.is_empty() && self.steps.is_empty() && self.records.is_empty()
+    }
+}
+
+/// To be carried out, in order, only after the changes that came with it are stored.
+#[derive(Clone, Debug)]
+pub enum Effect {
+    Order(Name, Order),
+    /// Run `PrologSlurmctld`, and tell the scheduler how it went.
+    Prolog(Arc<Job>),
+    Epilog(Arc<Job>),
+    Mail(Arc<Job>, MailEvent),
+    /// Something that an administrator should find in the log.
+    Log(String),
+}
+
+/// Counts since the scheduler started.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    pub submitted: u64,
+    pub started: u64,
+    pub backfilled: u64,
+    pub completed: u64,
+    pub cancelled: u64,
+    pub failed: u64,
+    /// Plans made from scratch.
+    pub plans: u64,
+    /// Turns that were looked at.
+    pub tried: u64,
+    pub priorities_taken: Timestamp,
+}

@@ -1,0 +1,123 @@
+//! Purging what is old, and copying the store while it is in use.
+
+use std::path::Path;
+
+use redb::{ReadableDatabase, ReadableTable};
+
+use super::history::{HistoryKey, time_key};
+use super::tables::{BLOBS, ENDS, HISTORY, STEPS, TABLES, TASKS};
+use super::{FILE_NAME, Result, Store, StoreError, check_format, create, write};
+use crate::model::{BlobId, Bytes, Timestamp};
+
+/// The position of its table, its key and its value.
+pub type Row = (u8, Bytes, Bytes);
+
+const BATCH_BYTES: usize = 4 << 20;
+
+impl Store {
+    /// Removes up to `most` attempts that ended before `before`, and says how many.
+    pub fn purge(&self, before: Timestamp, most: usize) -> Result<usize> {
+        self.write(|writing| {
+            let (mut history, mut tasks) = (writing.open_table(HISTORY)?, writing.open_table(TASKS)?);
+            let (mut ends, mut steps) = (writing.open_table(ENDS)?, writing.open_table(STEPS)?);
+            let old = ends.range(..&time_key(before)[..])?.take(most);
+            let old = old.map(|row| row.map(|(key, value)| (key.value().to_vec(), HistoryKey::at_end(key.value(), value.value()))));
+            let old: Vec<_> = old.collect::<Result<_, _>>()?;
+            for (end, place) in &old {
+                ends.remove(&end[..])?;
+                history.remove(&place.in_history()[..])?;
+                tasks.remove(&place.in_tasks()[..])?;
+                let (first, past) = (place.in_history(), [place.in_history(), vec![0xff; 5]].concat());
+                steps.retain_in(&first[..]..&past[..], |_, _| false)?;
+            }
+            Ok(old.len())
+        })
+    }
+
+    pub fn blob_ids(&self) -> Result<Vec<BlobId>> {
+        let table = self.read()?.open_table(BLOBS)?;
+        table.iter()?.map(|row| Ok(BlobId(row?.0.value().try_into().map_err(|_| StoreError::Foreign)?))).collect()
+    }
+
+    pub fn remove_blobs(&self, ids: &[BlobId]) -> Result<()> {
+        self.write(|writing| {
+            let mut table = writing.open_table(BLOBS)?;
+            Ok(ids.iter().try_for_each(|id| table.remove(&id.0[..]).map(drop))?)
+        })
+    }
+
+    /// Hands over every row as of one commit, in batches, until `each` says to stop.
+    pub fn export(&self, each: impl FnMut(Vec<Row>) -> bool) -> Result<()> {
+        export(&self.read()?, each)
+    }
+
+    /// Makes a store file at `path` from the batches of `export`, which `rows` has to hand to its argument.
+    pub fn import<E: From<StoreError>>(path: &Path, rows: impl FnOnce(&mut dyn FnMut(Vec<Row>)) -> Result<(), E>) -> Result<(), E> {
+        let mut failure = None;
+        let made = create(path, |database| {
+            let mut written = Ok(());
+            let mut insert = |batch: Vec<Row>| {
+                if written.is_ok() {
+                    written = write(database, |writing| insert_all(writing, &batch));
+                }
+            };
+            failure = rows(&mut insert).err();
+            written.and(if failure.is_some() { Err(StoreError::Closed) } else { Ok(()) })
+        });
+        failure.map_or(made.map_err(E::from), Err)
+    }
+
+    /// Checks a backup from end to end, and makes it the store of `directory`. The old store is kept beside it.
+    pub fn restore(backup: &Path, directory: &Path) -> Result<Option<std::path::PathBuf>> {
+        let source = redb::Builder::new().set_check_integrity_on_open(true).open_read_only(backup)?;
+        let reading = source.begin_read()?;
+        check_format(&reading)?;
+        let _lock = super::lock(directory)?;
+        let (path, incoming) = (directory.join(FILE_NAME), directory.join("restored.redb"));
+        Self::import(&incoming, |insert| {
+            export(&reading, |batch| {
+                insert(batch);
+                true
+            })
+        })?;
+        let unused = (1..).map(|number| path.with_added_extension(format!("replaced-{number}"))).find(|name| !name.exists());
+        let kept = unused.filter(|_| path.exists());
+        kept.iter().try_for_each(|kept| std::fs::hard_link(&path, kept))?;
+        // A root who restores must leave a file that the controller's own user can open.
+        let owner = std::fs::metadata(directory)?;
+        for file in [&incoming, &directory.join(super::LOCK_NAME)] {
+            use std::os::unix::fs::MetadataExt;
+            std::os::unix::fs::lchown(file, Some(owner.uid()), None)?;
+        }
+        std::fs::rename(incoming, path)?;
+        std::fs::File::open(directory)?.sync_all()?;
+        Ok(kept)
+    }
+}
+
+fn export(reading: &redb::ReadTransaction, mut each: impl FnMut(Vec<Row>) -> bool) -> Result<()> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    for (position, table) in (0..).zip(TABLES) {
+        for row in reading.open_table(table)?.iter()? {
+            let (key, value) = row?;
+            bytes += key.value().len() + value.value().len() + 64;
+            batch.push((position, Bytes::from(key.value()), Bytes::from(value.value())));
+            if bytes >= BATCH_BYTES {
+                bytes = 0;
+                if !each(std::mem::take(&mut batch)) {
+                    return Ok(());
+                }
+            }
+        }
+    }
+    each(batch);
+    Ok(())
+}
+
+fn insert_all(writing: &redb::WriteTransaction, batch: &[Row]) -> Result<()> {
+    for rows in batch.chunk_by(|left, right| left.0 == right.0) {
+        let mut table = writing.open_table(*TABLES.get(usize::from(rows[0].0)).ok_or(StoreError::Foreign)?)?;
+        rows.iter().try_for_each(|(_, key, value)| table.insert(&key[..], &value[..]).map(drop))?;
+    }
+    Ok(())
+}
