@@ -2,6 +2,10 @@
 //!
 //! The program is the product. This library exists for its benchmarks, and promises nothing but [`main`].
 
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod benchmarks;
+
 mod commands;
 
 mod controller;

@@ -77,7 +77,11 @@ pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
                 Ok((stream, Hello::Node { name, hostname })) => serve_node(&shared, stream, name, &hostname).await,
                 Err(error) => {
                     let peer = peer.ip().to_canonical();
-                    complain.try_send(format!("refused a connection from {peer}: {error}; has that host the same cluster.key?")).ok();
+                    complain
+                        .try_send(format!(
+                            "refused a connection from {peer}: {error}; has that host the same cluster.key?"
+                        ))
+                        .ok();
                 }
             }
         });
@@ -105,7 +109,12 @@ async fn greet(shared: &Shared, stream: TcpStream) -> io::Result<(BufReader<crat
     Ok((stream, hello))
 }
 
-async fn serve_node(shared: &Shared, mut stream: impl AsyncRead + AsyncWrite + Unpin, name: Option<Name>, hostname: &str) {
+async fn serve_node(
+    shared: &Shared,
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    name: Option<Name>,
+    hostname: &str,
+) {
     static LINKS: AtomicU64 = AtomicU64::new(0);
     let welcomed = identify(&shared.snapshot().state, name, hostname);
     let (Ok(()), Ok(welcome)) = (frame::send(&mut stream, &welcomed).await, welcomed) else { return };
@@ -116,7 +125,10 @@ async fn serve_node(shared: &Shared, mut stream: impl AsyncRead + AsyncWrite + U
         ended = listen(shared, reader, welcome, AgentLink { id, outgoing }) => ended,
         ended = speak(writer, queued) => ended,
     };
-    info!("node {name} has disconnected: {}", ended.map_or_else(|error| error.to_string(), |()| "its link was let go".into()));
+    info!(
+        "node {name} has disconnected: {}",
+        ended.map_or_else(|error| error.to_string(), |()| "its link was let go".into())
+    );
     shared.post(move |engine| {
         if is_current(engine, &name, id) {
             engine.links.remove(&name);
@@ -141,7 +153,12 @@ fn is_current(engine: &Engine, name: &Name, id: u64) -> bool {
     engine.links.get(name).is_some_and(|link| link.id == id)
 }
 
-async fn listen(shared: &Shared, mut reader: impl AsyncRead + Unpin, welcomed: Welcome, link: AgentLink) -> io::Result<()> {
+async fn listen(
+    shared: &Shared,
+    mut reader: impl AsyncRead + Unpin,
+    welcomed: Welcome,
+    link: AgentLink,
+) -> io::Result<()> {
     let (id, node) = (link.id, welcomed.node.name.clone());
     // The loop holds the only strong end, so that dropping it there closes the connection.
     let outgoing = link.outgoing.downgrade();

@@ -49,7 +49,9 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
     let Ok(_connection) = allowance.connections.try_acquire() else { return refuse(&mut stream, too_many()).await };
     loop {
         let request = match read_request(&mut stream, &allowance).await {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => return refuse(&mut stream, Failure::other(error.to_string())).await,
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return refuse(&mut stream, Failure::other(error.to_string())).await;
+            }
             request => request?,
         };
         if let Request::Attach(attach) = request {
@@ -60,7 +62,8 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
             return Ok(());
         }
         let caller = shared.users.caller(peer.uid(), peer.gid()).await;
-        dispatch(Exchange { shared, caller, allowance: &allowance, stream: &mut stream, is_relayed: false }, request).await?;
+        dispatch(Exchange { shared, caller, allowance: &allowance, stream: &mut stream, is_relayed: false }, request)
+            .await?;
     }
 }
 
@@ -77,7 +80,8 @@ pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex) -> io::R
         let allowance = shared.users.allowance(uid);
         let Ok(_connection) = allowance.connections.try_acquire() else { return refuse(&mut stream, too_many()).await };
         let caller = shared.users.caller(uid, gid).await;
-        dispatch(Exchange { shared, caller, allowance: &allowance, stream: &mut stream, is_relayed: true }, request).await?;
+        dispatch(Exchange { shared, caller, allowance: &allowance, stream: &mut stream, is_relayed: true }, request)
+            .await?;
     }
     Ok(())
 }

@@ -50,22 +50,59 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
     match request {
         Request::Ping(_) => exchange.finish::<Ping>(Ok(queries::pong(&shared.snapshot()))).await,
         Request::Locate(locate) => exchange.finish::<Locate>(queries::locate(shared, &locate.0)).await,
-        Request::Attach(_) => exchange.finish::<Attach>(Err(Failure::other("a step is attached to through the caller's own host"))).await,
+        Request::Attach(_) => {
+            exchange.finish::<Attach>(Err(Failure::other("a step is attached to through the caller's own host"))).await
+        }
         Request::ShowConfig(_) => exchange.finish::<ShowConfig>(Ok(queries::shown_config(shared))).await,
-        Request::Diagnose(asked) => exchange.query::<Diagnose>(move |shared, snapshot| Ok(queries::diagnostics(shared, snapshot, &caller, asked.reset))).await,
-        Request::ListNodes(_) => exchange.query::<ListNodes>(move |shared, snapshot| queries::cluster(shared, &snapshot.state, &caller)).await,
-        Request::ListReservations(_) => exchange.finish::<ListReservations>(Ok(queries::reservations(&shared.snapshot().state, &caller))).await,
-        Request::ListLicenses(_) => exchange.finish::<ListLicenses>(Ok(queries::licenses(&shared.snapshot().state))).await,
-        Request::ReadScript(asked) => exchange.query::<ReadScript>(move |shared, snapshot| queries::script(shared, &snapshot.state, &caller, &asked.0)).await,
-        Request::AccountsQuery(query) => exchange.query::<crate::protocol::accounts::AccountsQuery>(move |_, snapshot| accounts::answer(&snapshot.state, &caller, *query, now())).await,
+        Request::Diagnose(asked) => {
+            exchange
+                .query::<Diagnose>(move |shared, snapshot| {
+                    Ok(queries::diagnostics(shared, snapshot, &caller, asked.reset))
+                })
+                .await
+        }
+        Request::ListNodes(_) => {
+            exchange
+                .query::<ListNodes>(move |shared, snapshot| queries::cluster(shared, &snapshot.state, &caller))
+                .await
+        }
+        Request::ListReservations(_) => {
+            exchange.finish::<ListReservations>(Ok(queries::reservations(&shared.snapshot().state, &caller))).await
+        }
+        Request::ListLicenses(_) => {
+            exchange.finish::<ListLicenses>(Ok(queries::licenses(&shared.snapshot().state))).await
+        }
+        Request::ReadScript(asked) => {
+            exchange
+                .query::<ReadScript>(move |shared, snapshot| {
+                    queries::script(shared, &snapshot.state, &caller, &asked.0)
+                })
+                .await
+        }
+        Request::AccountsQuery(query) => {
+            exchange
+                .query::<crate::protocol::accounts::AccountsQuery>(move |_, snapshot| {
+                    accounts::answer(&snapshot.state, &caller, *query, now())
+                })
+                .await
+        }
         Request::ListPriorities(asked) => {
-            exchange.list(move |_, snapshot| Ok(queries::in_parts(accounts::priorities(&snapshot.state, &caller, *asked), Ok))).await
+            exchange
+                .list(move |_, snapshot| {
+                    Ok(queries::in_parts(accounts::priorities(&snapshot.state, &caller, *asked), Ok))
+                })
+                .await
         }
         Request::ListJobs(asked) => match queries::one_live_job(&shared.snapshot().state, &caller, &asked) {
             Some(views) => exchange.finish::<ListJobs>(Ok(views)).await,
             None => exchange.list(move |shared, snapshot| queries::jobs(shared, snapshot, caller, *asked)).await,
         },
-        Request::ListHistory(asked) => exchange.list(move |shared, snapshot| queries::history(shared, snapshot, caller, *asked)).await,
+        Request::ListHistory(asked) => {
+            exchange.list(move |shared, snapshot| queries::history(shared, snapshot, caller, *asked)).await
+        }
+        Request::ShowPlan(_) => {
+            exchange.finish::<ShowPlan>(Err(Failure::other("this controller does not show its plan"))).await
+        }
         Request::Backup(_) => back_up(exchange).await,
         Request::WatchJob(asked) => watch::watch_job(exchange, &asked).await,
         Request::CreateStep(asked) => watch::create_step(exchange, Arc::from(asked)).await,
@@ -81,10 +118,32 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             Ok(failures) => send(exchange.stream, &pack_part(&failures, true)).await,
             Err(failure) => exchange.finish::<ActOnJobs>(Err(failure)).await,
         },
-        Request::NodeEdit(edit) => exchange.change::<crate::model::edits::NodeEdit>(move |engine| engine.scheduler.edit_nodes(&caller, *edit)).await,
-        Request::PartitionEdit(edit) => exchange.change::<crate::model::edits::PartitionEdit>(move |engine| engine.scheduler.edit_partition(&caller, *edit)).await,
-        Request::ReservationEdit(edit) => exchange.change::<crate::model::edits::ReservationEdit>(move |engine| engine.scheduler.edit_reservation(&caller, *edit)).await,
-        Request::AccountsEdit(edit) => exchange.change::<crate::model::accounts::AccountsEdit>(move |engine| engine.scheduler.edit_accounts(&caller, *edit)).await,
+        Request::NodeEdit(edit) => {
+            exchange
+                .change::<crate::model::edits::NodeEdit>(move |engine| engine.scheduler.edit_nodes(&caller, *edit))
+                .await
+        }
+        Request::PartitionEdit(edit) => {
+            exchange
+                .change::<crate::model::edits::PartitionEdit>(move |engine| {
+                    engine.scheduler.edit_partition(&caller, *edit)
+                })
+                .await
+        }
+        Request::ReservationEdit(edit) => {
+            exchange
+                .change::<crate::model::edits::ReservationEdit>(move |engine| {
+                    engine.scheduler.edit_reservation(&caller, *edit)
+                })
+                .await
+        }
+        Request::AccountsEdit(edit) => {
+            exchange
+                .change::<crate::model::accounts::AccountsEdit>(move |engine| {
+                    engine.scheduler.edit_accounts(&caller, *edit)
+                })
+                .await
+        }
         Request::Reconfigure(_) => exchange.finish::<Reconfigure>(reconfigure(shared, caller).await).await,
         Request::Shutdown(_) => {
             let answered = exchange.finish::<Shutdown>(Ok(())).await;
@@ -158,7 +217,12 @@ fn parents(dependency: &Dependency) -> impl Iterator<Item = JobId> {
 }
 
 fn check_size(part: &impl Serialize) -> Result<(), Failure> {
-    let too_large = || Failure::other(format!("a job's options may take {} MiB in all, besides its script and environment", LARGEST_JOB >> 20));
+    let too_large = || {
+        Failure::other(format!(
+            "a job's options may take {} MiB in all, besides its script and environment",
+            LARGEST_JOB >> 20
+        ))
+    };
     (codec::encode(part).len() <= LARGEST_JOB).then_some(()).ok_or_else(too_large)
 }
 
@@ -194,7 +258,13 @@ async fn estimate(exchange: &mut Exchange<'_>, job: NewJob) -> Result<Forecast, 
     let prospect = rehearsed.await?;
     // The id is printed, so no real job may get it.
     let id = exchange.commit(|engine| Ok(engine.scheduler.take_job_id())).await?;
-    Ok(Forecast { id, start: prospect.start, cpus: prospect.cpus, nodes: prospect.nodes, partition: prospect.partition })
+    Ok(Forecast {
+        id,
+        start: prospect.start,
+        cpus: prospect.cpus,
+        nodes: prospect.nodes,
+        partition: prospect.partition,
+    })
 }
 
 async fn act(exchange: &mut Exchange<'_>, asked: ActOnJobs) -> Result<Vec<(JobRef, Failure)>, Failure> {
@@ -202,11 +272,17 @@ async fn act(exchange: &mut Exchange<'_>, asked: ActOnJobs) -> Result<Vec<(JobRe
     let caller = exchange.caller.clone();
     let mut ids = Vec::new();
     if let JobAction::Update(edits) = &asked.action {
-        ids.extend(edits.iter().filter_map(|edit| if let JobEdit::Dependency(each) = edit { Some(each) } else { None }).flat_map(parents));
+        ids.extend(
+            edits
+                .iter()
+                .filter_map(|edit| if let JobEdit::Dependency(each) = edit { Some(each) } else { None })
+                .flat_map(parents),
+        );
     }
     let acted = exchange.commit(move |engine| {
         let state = engine.scheduler.state();
-        let ended: Vec<_> = asked.filter.jobs.iter().filter(|each| state.named(each).next().is_none()).cloned().collect();
+        let ended: Vec<_> =
+            asked.filter.jobs.iter().filter(|each| state.named(each).next().is_none()).cloned().collect();
         let mut past = engine.recall(ids)?;
         past.extend(engine.shared.store.recall(&ended)?);
         Ok(engine.scheduler.act(&caller, asked.token, &asked.filter, &asked.action, &past))
@@ -216,8 +292,11 @@ async fn act(exchange: &mut Exchange<'_>, asked: ActOnJobs) -> Result<Vec<(JobRe
 
 pub async fn reconfigure(shared: &Arc<Shared>, caller: Arc<Caller>) -> Result<Vec<String>, Failure> {
     let path = shared.config_path.clone();
-    let loaded = tokio::task::spawn_blocking(move || config::load(&path)).await.map_err(|error| Failure::other(error.to_string()))?;
-    let loaded = loaded.map_err(|error| FailureKind::Other(error.to_string()).because("the old configuration is still in force"))?;
+    let loaded = tokio::task::spawn_blocking(move || config::load(&path))
+        .await
+        .map_err(|error| Failure::other(error.to_string()))?;
+    let loaded = loaded
+        .map_err(|error| FailureKind::Other(error.to_string()).because("the old configuration is still in force"))?;
     shared.users.forget_names();
     shared.change(move |engine| engine.reconfigure(&caller, loaded)).await
 }

@@ -14,7 +14,9 @@ use super::monitor::Monitor;
 use super::shared::{Shared, Snapshot, lock, now, record};
 use crate::config::{Config, Loaded};
 use crate::model::link::{NodeEnd, Order, Report};
-use crate::model::{BlobId, Bytes, Caller, Context, Failure, FailureKind, Job, JobId, JobRef, Name, Outcome, Payload, codec};
+use crate::model::{
+    BlobId, Bytes, Caller, Context, Failure, FailureKind, Job, JobId, JobRef, Name, Outcome, Payload, codec,
+};
 use crate::scheduler::{Changes, Effect, Scheduler};
 use crate::store::{Blob, StoreError};
 
@@ -49,7 +51,12 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(scheduler: Scheduler, config: Arc<Config>, shared: Arc<Shared>, runtime: tokio::runtime::Handle) -> Self {
+    pub fn new(
+        scheduler: Scheduler,
+        config: Arc<Config>,
+        shared: Arc<Shared>,
+        runtime: tokio::runtime::Handle,
+    ) -> Self {
         let shown = shared.snapshot().shown.clone();
         Self {
             scheduler,
@@ -103,7 +110,9 @@ impl Engine {
         let (config, mut warnings) = (Arc::new(loaded.config), loaded.warnings);
         let (old, new) = (&self.file_config.controller, &config.controller);
         if (&old.state_dir, old.port, &old.http) != (&new.state_dir, new.port, &new.http) {
-            warnings.push("a new StateSaveLocation, SlurmctldPort or http address takes a restart of the controller".into());
+            warnings.push(
+                "a new StateSaveLocation, SlurmctldPort or http address takes a restart of the controller".into(),
+            );
         }
         self.scheduler.reconfigure(caller, config.clone())?;
         (self.file_config, self.shown) = (config, Arc::new(loaded.shown));
@@ -130,7 +139,10 @@ impl Engine {
         let (changes, effects) = self.scheduler.take_output();
         let blobs = std::mem::take(&mut self.blobs);
         let has_changes = !changes.is_empty();
-        if self.broken.is_none() && has_changes && let Err(error) = self.shared.store.commit(&changes, &blobs) {
+        if self.broken.is_none()
+            && has_changes
+            && let Err(error) = self.shared.store.commit(&changes, &blobs)
+        {
             self.break_down(&error);
         }
         if let Some((_, failure)) = &self.broken {
@@ -153,7 +165,9 @@ impl Engine {
         if !Arc::ptr_eq(&before.state.config, &state.config) {
             self.links.retain(|name, link| {
                 let (old, new) = (welcome(&before.state, name), welcome(state, name));
-                new.is_some_and(|new| Some(&new) == old.as_ref() || link.outgoing.send(Outgoing::Welcome(Box::new(new))).is_ok())
+                new.is_some_and(|new| {
+                    Some(&new) == old.as_ref() || link.outgoing.send(Outgoing::Welcome(Box::new(new))).is_ok()
+                })
             });
         }
         let mut payloads = HashMap::default();
@@ -172,7 +186,8 @@ impl Engine {
                 // A node that is away is told everything anew when it registers.
                 let Some(link) = self.links.get(&node) else { return };
                 if let Order::Launch(job, _) = &order
-                    && let Some(ids) = job.payload.as_deref().filter(|_| job.run().is_some_and(|run| run.nodes[0].node == node))
+                    && let Some(ids) =
+                        job.payload.as_deref().filter(|_| job.run().is_some_and(|run| run.nodes[0].node == node))
                 {
                     let key = [ids.script, ids.context];
                     match payloads.get(&key).cloned().map_or_else(|| self.read_payload(ids), Ok) {

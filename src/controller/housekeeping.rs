@@ -51,7 +51,9 @@ async fn sweep(shared: &Arc<Shared>) -> Result<bool, Failure> {
         // A job submitted since may have the same script, so the loop has the last word.
         let remove = move |store: &Store, state: &State| {
             let (live, recent) = in_use(store, state)?;
-            store.remove_blobs(&batch.into_iter().filter(|id| !live.contains(id) && !recent.contains(id)).collect::<Vec<_>>())
+            store.remove_blobs(
+                &batch.into_iter().filter(|id| !live.contains(id) && !recent.contains(id)).collect::<Vec<_>>(),
+            )
         };
         shared.change(|engine| write(engine, remove)).await?;
     }
@@ -60,7 +62,8 @@ async fn sweep(shared: &Arc<Shared>) -> Result<bool, Failure> {
 
 /// The blobs of live jobs, and of those that ended so lately that they can still be requeued.
 fn in_use(store: &Store, state: &State) -> Result<(HashSet<BlobId>, HashSet<BlobId>), StoreError> {
-    let blobs = |job: &Job| job.payload.as_deref().map(|payload| [payload.script, payload.context]).into_iter().flatten();
+    let blobs =
+        |job: &Job| job.payload.as_deref().map(|payload| [payload.script, payload.context]).into_iter().flatten();
     let mut recent = HashSet::default();
     for keys in store.ended_since(now() - state.config.jobs.min_job_age - 60)?.chunks(BATCH) {
         recent.extend(store.ended(keys)?.iter().flat_map(blobs));

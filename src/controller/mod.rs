@@ -8,6 +8,7 @@ mod dispatch;
 mod engine;
 mod hooks;
 mod housekeeping;
+mod http;
 mod monitor;
 mod queries;
 mod reply;
@@ -73,7 +74,8 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;
     let path = run_dir.join(CONTROLLER_SOCKET);
-    let local = socket::listen(&path).with_context(|| format!("cannot listen on {}; ROTA_RUN_DIR names another directory", path.display()))?;
+    let local = socket::listen(&path)
+        .with_context(|| format!("cannot listen on {}; ROTA_RUN_DIR names another directory", path.display()))?;
     let remote = listen_for_agents(port, &run_dir.join(PORT_FILE))?;
     info!("serving on port {} and {}", remote.local_addr()?.port(), path.display());
 
@@ -101,7 +103,9 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
 /// With port 0, takes the port of the last run if it can, so that agents find it again.
 fn listen_for_agents(port: u16, port_file: &Path) -> anyhow::Result<TcpListener> {
     if port != 0 {
-        return bind(port, false).with_context(|| format!("cannot listen on port {port}; is a controller or slurmctld running? SlurmctldPort names another"));
+        return bind(port, false).with_context(|| {
+            format!("cannot listen on port {port}; is a controller or slurmctld running? SlurmctldPort names another")
+        });
     }
     let last = std::fs::read_to_string(port_file).ok().and_then(|text| text.trim().parse().ok());
     let listener = bind(last.unwrap_or(0), true).or_else(|_| bind(0, true))?;

@@ -22,13 +22,22 @@ impl Monitor {
         if !state.config.scheduling.monitor {
             return;
         }
-        let was_running = |job: &Job| before.job(job.id).is_some_and(|old| old.attempt() == job.attempt() && !old.is_pending());
+        let was_running =
+            |job: &Job| before.job(job.id).is_some_and(|old| old.attempt() == job.attempt() && !old.is_pending());
         let has_started = changes.jobs.values().flatten().any(|job| job.active().is_some() && !was_running(job));
         let mut reserving = String::new();
         for (booking, job) in state.plan.bookings.iter().filter_map(|each| Some((each, state.job(each.job)?))) {
             let nodes = booking.nodes.iter().map(|&(node, cpus)| (&state.config.nodes[node].name, cpus));
             let start = booking.start().unwrap_or(Timestamp(ENDLESS));
-            describe(&mut reserving, state, job, "RESERVING", start, &state.config.partitions[booking.partition].name, nodes);
+            describe(
+                &mut reserving,
+                state,
+                job,
+                "RESERVING",
+                start,
+                &state.config.partitions[booking.partition].name,
+                nodes,
+            );
         }
         if !has_started && reserving == self.reserving {
             return;
@@ -63,7 +72,13 @@ fn describe<'a>(
     let duration = duration.map_or(ENDLESS, |duration| duration + settings.duration_offset);
     let task = job.task().or_else(|| job.waiting_tasks()?.first()).unwrap_or(1);
     for (node, cpus) in nodes {
-        writeln!(text, "{}:{task}:{word}:{}:{duration}:Q:{partition}@{node}:slots:{cpus}.000000", job.family(), start.0).ok();
+        writeln!(
+            text,
+            "{}:{task}:{word}:{}:{duration}:Q:{partition}@{node}:slots:{cpus}.000000",
+            job.family(),
+            start.0
+        )
+        .ok();
     }
 }
 

@@ -38,7 +38,12 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn of(scheduler: &Scheduler, shown: Arc<Vec<(String, String)>>) -> Self {
-        Self { state: scheduler.state().clone(), counters: scheduler.counters(), statistics: scheduler.statistics(), shown }
+        Self {
+            state: scheduler.state().clone(),
+            counters: scheduler.counters(),
+            statistics: scheduler.statistics(),
+            shown,
+        }
     }
 }
 
@@ -64,7 +69,12 @@ pub struct Meters {
 
 pub fn record(timing: &mut Timing, taken: Duration) {
     let last_us = taken.as_micros() as u64;
-    *timing = Timing { count: timing.count + 1, last_us, max_us: timing.max_us.max(last_us), total_us: timing.total_us + last_us };
+    *timing = Timing {
+        count: timing.count + 1,
+        last_us,
+        max_us: timing.max_us.max(last_us),
+        total_us: timing.total_us + last_us,
+    };
 }
 
 pub struct Shared {
@@ -83,7 +93,13 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(snapshot: Snapshot, store: Store, inbox: mpsc::Sender<Work>, trust: Trust, config_path: PathBuf) -> Self {
+    pub fn new(
+        snapshot: Snapshot,
+        store: Store,
+        inbox: mpsc::Sender<Work>,
+        trust: Trust,
+        config_path: PathBuf,
+    ) -> Self {
         Self {
             snapshot: ArcSwap::from_pointee(snapshot),
             store,

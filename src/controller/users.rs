@@ -46,7 +46,12 @@ impl Users {
     }
 
     pub async fn caller(&self, uid: u32, gid: u32) -> Arc<Caller> {
-        let known = || lock(&self.names).get(&(uid, gid)).filter(|(at, _)| at.elapsed() < NAME_LIFE).map(|(_, caller)| caller.clone());
+        let known = || {
+            lock(&self.names)
+                .get(&(uid, gid))
+                .filter(|(at, _)| at.elapsed() < NAME_LIFE)
+                .map(|(_, caller)| caller.clone())
+        };
         if let Some(caller) = known() {
             return caller;
         }
@@ -80,7 +85,8 @@ fn look_up(uid: u32, gid: u32) -> Caller {
     let mut caller = nameless(uid, gid);
     caller.user.group = group_name(Gid::from_raw(gid)).unwrap_or(caller.user.group);
     if let Ok(Some(account)) = unistd::User::from_uid(Uid::from_raw(uid)) {
-        let groups = CString::new(account.name.as_str()).ok().and_then(|name| unistd::getgrouplist(&name, account.gid).ok());
+        let groups =
+            CString::new(account.name.as_str()).ok().and_then(|name| unistd::getgrouplist(&name, account.gid).ok());
         caller.groups = groups.into_iter().flatten().filter_map(group_name).collect();
         caller.user.name = account.name.into();
     }

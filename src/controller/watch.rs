@@ -110,7 +110,8 @@ async fn follow(exchange: &mut Exchange<'_>, id: JobId) -> io::Result<Woken> {
     loop {
         let snapshot = shared.snapshot();
         let Some(job) = snapshot.state.members(id).next().or(snapshot.state.job(id)).cloned() else { break };
-        let (is_array, may_see) = (job.array.is_some() && job.family() == id, snapshot.state.may_see(&exchange.caller, &job));
+        let (is_array, may_see) =
+            (job.array.is_some() && job.family() == id, snapshot.state.may_see(&exchange.caller, &job));
         drop(snapshot);
         if !may_see {
             return exchange.finish::<WatchJob>(Err(FailureKind::NoSuchJob.into())).await.map(|()| Woken::Changed);
@@ -137,7 +138,11 @@ async fn follow(exchange: &mut Exchange<'_>, id: JobId) -> io::Result<Woken> {
 /// After a restart, every allocation waits for its client to come back.
 pub fn await_attendants(shared: &Arc<Shared>) {
     let snapshot = shared.snapshot();
-    snapshot.state.jobs().filter(|job| job.spec.kind == JobKind::Attended).for_each(|job| await_attendant(shared, job.id));
+    snapshot
+        .state
+        .jobs()
+        .filter(|job| job.spec.kind == JobKind::Attended)
+        .for_each(|job| await_attendant(shared, job.id));
 }
 
 /// Ends the allocation unless a client attends it in time.
@@ -166,7 +171,10 @@ pub async fn create_step(exchange: &mut Exchange<'_>, asked: Arc<CreateStep>) ->
     let mut has_told = false;
     let result = loop {
         let (caller, step) = (exchange.caller.clone(), asked.clone());
-        match exchange.commit(move |engine| engine.scheduler.create_step(&caller, step.token, step.job, &step.spec)).await {
+        match exchange
+            .commit(move |engine| engine.scheduler.create_step(&caller, step.token, step.job, &step.spec))
+            .await
+        {
             Ok(StepOutcome::Blocked(why)) if asked.wait => {
                 if !std::mem::replace(&mut has_told, true) {
                     send(exchange.stream, &frame::pack(&Answer::More(StepProgress::Blocked(why)))).await?;

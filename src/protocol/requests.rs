@@ -82,6 +82,7 @@ requests! {
     AccountsQuery -> AccountsAnswer,
     ListPriorities -> Vec<PriorityView>,
     Backup -> Vec<(u8, Bytes, Bytes)>,
+    ShowPlan -> PlanView,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -245,3 +246,6 @@ pub struct Shutdown;
 /// Answered with every row of the store as of one commit: the position of its table, its key and its value.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Backup;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShowPlan;

@@ -13,7 +13,14 @@ use crate::model::{
 
 impl Scheduler {
     /// Returns the jobs on which the action failed. `past` is what history knows of the jobs that are named.
-    pub fn act(&mut self, caller: &Caller, token: u64, filter: &JobFilter, action: &JobAction, past: &[Job]) -> Vec<(JobRef, Failure)> {
+    pub fn act(
+        &mut self,
+        caller: &Caller,
+        token: u64,
+        filter: &JobFilter,
+        action: &JobAction,
+        past: &[Job],
+    ) -> Vec<(JobRef, Failure)> {
         let receipt = receipt(caller.user.uid, token);
         if self.receipts.find(receipt).is_some() {
             return Vec::new();
@@ -43,7 +50,14 @@ impl Scheduler {
     }
 
     /// An array's action succeeds if it fits the state of any of its tasks.
-    fn act_on_named(&mut self, caller: &Caller, reference: &JobRef, rest: &JobFilter, action: &JobAction, past: &[Job]) -> Result<(), Failure> {
+    fn act_on_named(
+        &mut self,
+        caller: &Caller,
+        reference: &JobRef,
+        rest: &JobFilter,
+        action: &JobAction,
+        past: &[Job],
+    ) -> Result<(), Failure> {
         let live: Vec<_> = self.state.named(reference).cloned().collect();
         if live.is_empty() {
             let ended: Vec<_> = self.recall(reference, past).into_iter().cloned().collect();
@@ -64,7 +78,14 @@ impl Scheduler {
         misfit.filter(|_| !any_done).map_or(Ok(()), Err)
     }
 
-    fn act_on(&mut self, caller: &Caller, id: JobId, tasks: Option<&IndexSet>, action: &JobAction, past: &[Job]) -> Result<(), Failure> {
+    fn act_on(
+        &mut self,
+        caller: &Caller,
+        id: JobId,
+        tasks: Option<&IndexSet>,
+        action: &JobAction,
+        past: &[Job],
+    ) -> Result<(), Failure> {
         let job = self.state.job(id).ok_or(FailureKind::AlreadyDone)?.clone();
         self.authorize(caller, &job, action)?;
         let running = || match job.active() {
@@ -78,13 +99,16 @@ impl Scheduler {
                 running()?;
                 match step {
                     StepId::Batch => self.cancel(caller, &job, tasks),
-                    StepId::Numbered(number) => self.stop_step(&job, *number, Outcome::Cancelled { by: caller.user.uid })?,
+                    StepId::Numbered(number) => {
+                        self.stop_step(&job, *number, Outcome::Cancelled { by: caller.user.uid })?
+                    }
                 }
             }
             JobAction::Signal(libc::SIGKILL, _) => self.cancel(caller, &job, tasks),
             JobAction::Signal(signal, target) => {
                 let run = running()?;
-                if matches!(target, SignalTarget::Step(StepId::Numbered(number)) if run.steps.iter().all(|step| step.number != *number)) {
+                if matches!(target, SignalTarget::Step(StepId::Numbered(number)) if run.steps.iter().all(|step| step.number != *number))
+                {
                     return Err(FailureKind::NoSuchJob.because("the job has no such step running"));
                 }
                 self.signal(&job, *signal, *target);
@@ -109,7 +133,10 @@ impl Scheduler {
                 _ => self.suspend(&job, None),
             },
             JobAction::Resume => match running()?.suspension.ok_or(FailureKind::NotSuspended)?.preemptor {
-                Some(by) => return Err(FailureKind::Disabled.because(format!("job {by} preempted it; it resumes when its CPUs are free"))),
+                Some(by) => {
+                    return Err(FailureKind::Disabled
+                        .because(format!("job {by} preempted it; it resumes when its CPUs are free")));
+                }
                 None => self.resume(&job),
             },
             JobAction::Top => self.move_to_top(&job)?,
@@ -120,7 +147,8 @@ impl Scheduler {
                 if let Some(run) = job.active_mut() {
                     run.exit.get_or_insert(*exit);
                 }
-                let outcome = if job.is_pending() { Outcome::Cancelled { by: caller.user.uid } } else { Outcome::Exited };
+                let outcome =
+                    if job.is_pending() { Outcome::Cancelled { by: caller.user.uid } } else { Outcome::Exited };
                 self.stop(&job, outcome, false);
             }
         }
@@ -130,10 +158,14 @@ impl Scheduler {
     fn authorize(&self, caller: &Caller, job: &Job, action: &JobAction) -> Result<(), Failure> {
         let (is_allowed, who) = match action {
             JobAction::Suspend | JobAction::Resume => (self.state.oversees(caller, job), "an operator"),
-            JobAction::Complete(_) => (caller.user.uid == job.owner.uid && job.spec.kind != JobKind::Batch, "its own srun or salloc"),
+            JobAction::Complete(_) => {
+                (caller.user.uid == job.owner.uid && job.spec.kind != JobKind::Batch, "its own srun or salloc")
+            }
             _ => (self.state.may_manage(caller, job), "its owner or an operator"),
         };
-        is_allowed.then_some(()).ok_or_else(|| FailureKind::Denied.because(format!("only {who} may do that to job {}", job.id)))
+        is_allowed
+            .then_some(())
+            .ok_or_else(|| FailureKind::Denied.because(format!("only {who} may do that to job {}", job.id)))
     }
 
     fn cancel(&mut self, caller: &Caller, job: &Arc<Job>, tasks: Option<&IndexSet>) {
@@ -153,7 +185,13 @@ impl Scheduler {
     }
 
     /// A running job's hold takes effect if it is requeued.
-    fn set_hold(&mut self, caller: &Caller, job: &Arc<Job>, tasks: Option<&IndexSet>, hold: Option<Hold>) -> Result<(), Failure> {
+    fn set_hold(
+        &mut self,
+        caller: &Caller,
+        job: &Arc<Job>,
+        tasks: Option<&IndexSet>,
+        hold: Option<Hold>,
+    ) -> Result<(), Failure> {
         let is_operator = self.state.oversees(caller, job);
         match (job.hold, hold) {
             (Some(Hold::Admin), None) if !is_operator => {
@@ -188,7 +226,8 @@ impl Scheduler {
         self.check_requeue(caller, job)?;
         let age = self.state.config.jobs.min_job_age;
         if job.ending().is_some_and(|ending| self.now - ending.at > age) {
-            return Err(FailureKind::NoSuchJob.because(format!("it ended more than MinJobAge={age} seconds ago; submit it again")));
+            return Err(FailureKind::NoSuchJob
+                .because(format!("it ended more than MinJobAge={age} seconds ago; submit it again")));
         }
         let mut again = Job { phase: Phase::Pending, dependency: Default::default(), ..job.clone() };
         self.state.admit(caller, &mut again, None, self.now)?;

@@ -11,8 +11,8 @@ use crate::config::EnforcePartitionLimits;
 use crate::model::edits::NewJob;
 use crate::model::text::{duration, hostlist, size};
 use crate::model::{
-    Caller, Failure, FailureKind, Hold, Job, JobId, Memory, Name, Needs, Outcome, Partition, PartitionState, Payload, Per,
-    Phase, Terms, TimeLimit, Timestamp,
+    Caller, Failure, FailureKind, Hold, Job, JobId, Memory, Name, Needs, Outcome, Partition, PartitionState, Payload,
+    Per, Phase, Terms, TimeLimit, Timestamp,
 };
 
 pub struct Submission {
@@ -38,7 +38,9 @@ impl Scheduler {
             return Err(FailureKind::Denied.because("only an operator may set a priority"));
         }
         if new.spec.nice < 0 && !self.state.is_operator(caller) {
-            return Err(FailureKind::Other("Invalid --nice value".into()).because("only an operator may set a negative one"));
+            return Err(
+                FailureKind::Other("Invalid --nice value".into()).because("only an operator may set a negative one")
+            );
         }
         let id = self.next_job_id();
         let mut job = Job {
@@ -84,7 +86,13 @@ impl Scheduler {
 
 impl State {
     /// Checks a new or changed pending job, and fills in its terms.
-    pub(super) fn admit(&self, caller: &Caller, job: &mut Job, old: Option<&Job>, now: Timestamp) -> Result<(), Failure> {
+    pub(super) fn admit(
+        &self,
+        caller: &Caller,
+        job: &mut Job,
+        old: Option<&Job>,
+        now: Timestamp,
+    ) -> Result<(), Failure> {
         self.check_names(&job.spec.needs)?;
         let partitions = self.resolve_partitions(job, old.is_none())?;
         let enrol = |&index: &usize| {
@@ -103,7 +111,9 @@ impl State {
         }
         if partitions.len() > 1 {
             // No later check asks about groups, so a partition that shuts the owner out has to go now.
-            let is_open = |name: &Name| self.config.partition(name).is_some_and(|each| self.check_door(caller, job, each).is_ok());
+            let is_open = |name: &Name| {
+                self.config.partition(name).is_some_and(|each| self.check_door(caller, job, each).is_ok())
+            };
             let open = job.spec.partitions.iter().filter(|name| is_open(name)).cloned().collect();
             Arc::make_mut(&mut job.spec).partitions = open;
             self.fill_terms(job);
@@ -113,7 +123,8 @@ impl State {
         }
         match super::ledger::last_start(job) {
             Some(last) if last < now.max(job.begin.unwrap_or(now)) => {
-                Err(FailureKind::BadTimeLimit.because("the job could not end by its --deadline even if it started at once"))
+                Err(FailureKind::BadTimeLimit
+                    .because("the job could not end by its --deadline even if it started at once"))
             }
             _ => Ok(()),
         }
@@ -132,7 +143,8 @@ impl State {
         }
         let mut indexes = Vec::new();
         for name in names {
-            let unknown = || FailureKind::NoSuchPartition.because(format!("there is no partition {name}; there are {}", known()));
+            let unknown =
+                || FailureKind::NoSuchPartition.because(format!("there is no partition {name}; there are {}", known()));
             let index = self.partition_index(&name).ok_or_else(unknown)?;
             let alternate = all[index].alternate.as_ref().filter(|_| is_new && is_closed(&all[index]));
             let index = alternate.and_then(|name| self.partition_index(name)).unwrap_or(index);
@@ -155,15 +167,20 @@ impl State {
         }
         let mut features = needs.constraint.iter().chain(&needs.preference).flat_map(|each| each.features());
         if let Some(feature) = features.find(|feature| !machines().any(|node| node.features.contains(feature))) {
-            return Err(FailureKind::BadFeature.because(format!("no node has the feature {feature}; `sinfo -o '%N %f'` lists them")));
+            return Err(FailureKind::BadFeature
+                .because(format!("no node has the feature {feature}; `sinfo -o '%N %f'` lists them")));
         }
         for need in needs.gres.iter().filter(|need| need.count > 0) {
-            if !self.config.gres_types.contains(&need.name) && !machines().flat_map(|node| &node.gres).any(|pool| pool.name == need.name) {
-                return Err(FailureKind::BadGres.because(format!("no node has {}; `sinfo -o '%N %G'` lists what they have", need.name)));
+            if !self.config.gres_types.contains(&need.name)
+                && !machines().flat_map(|node| &node.gres).any(|pool| pool.name == need.name)
+            {
+                return Err(FailureKind::BadGres
+                    .because(format!("no node has {}; `sinfo -o '%N %G'` lists what they have", need.name)));
             }
         }
         if needs.gres.iter().filter(|need| need.per == Per::Job && need.count > 0).count() > 1 {
-            return Err(FailureKind::BadGres.because("only one kind can be counted for the whole job; give the others for each node"));
+            return Err(FailureKind::BadGres
+                .because("only one kind can be counted for the whole job; give the others for each node"));
         }
         for (name, count) in &needs.licenses {
             let total = self.config.licenses.iter().find(|(each, _)| each == name).map_or(0, |&(_, total)| total);
@@ -177,10 +194,12 @@ impl State {
     fn check_reservation(&self, caller: &Caller, job: &Job) -> Result<(), Failure> {
         let Some(name) = &job.spec.reservation else { return Ok(()) };
         let unknown = || FailureKind::BadReservation.because(format!("there is no reservation {name}"));
-        let groups = if caller.user.uid == job.owner.uid { &caller.groups[..] } else { std::slice::from_ref(&job.owner.group) };
+        let groups =
+            if caller.user.uid == job.owner.uid { &caller.groups[..] } else { std::slice::from_ref(&job.owner.group) };
         match self.admits_to(self.reservation(name).ok_or_else(unknown)?, job, groups) {
             true => Ok(()),
-            false => Err(FailureKind::ReservationDenied.because(format!("`scontrol show reservation {name}` says whom it is for"))),
+            false => Err(FailureKind::ReservationDenied
+                .because(format!("`scontrol show reservation {name}` says whom it is for"))),
         }
     }
 
@@ -192,13 +211,15 @@ impl State {
             caller.user.uid != job.owner.uid || groups.into_iter().any(|group| partition.allow_groups.contains(group))
         };
         if !partition.allow_groups.is_empty() && !self.is_admin(caller) && !is_member() {
-            Err(FailureKind::GroupNotAllowed.because(format!("{name} is for the groups {}", partition.allow_groups.join(", "))))
+            Err(FailureKind::GroupNotAllowed
+                .because(format!("{name} is for the groups {}", partition.allow_groups.join(", "))))
         } else if partition.root_only && caller.user.uid != 0 {
             Err(FailureKind::Denied.because(format!("{name} has RootOnly=YES")))
         } else if partition.disable_root_jobs && is_root {
             Err(FailureKind::Denied.because(format!("{name} has DisableRootJobs=YES")))
         } else if !partition.submit_hosts.is_empty() && !partition.submit_hosts.contains(&job.spec.origin.host) {
-            Err(FailureKind::Denied.because(format!("{name} takes jobs only from {}", hostlist::fold(&partition.submit_hosts))))
+            Err(FailureKind::Denied
+                .because(format!("{name} takes jobs only from {}", hostlist::fold(&partition.submit_hosts))))
         } else if partition.requires_reservation && job.spec.reservation.is_none() {
             Err(FailureKind::Denied.because(format!("{name} takes only jobs with a --reservation")))
         } else {
@@ -213,7 +234,8 @@ impl State {
         }
         self.check_door(caller, job, partition)?;
         let demand = Demand::new(self, job, index);
-        if let (Some(Memory::PerNode(asked)), Some(Memory::PerNode(most))) = (demand.memory, partition.max_memory.or(self.config.jobs.max_memory))
+        if let (Some(Memory::PerNode(asked)), Some(Memory::PerNode(most))) =
+            (demand.memory, partition.max_memory.or(self.config.jobs.max_memory))
             && most > 0
             && asked > most
         {
@@ -226,7 +248,11 @@ impl State {
                     let most = duration::long(most.seconds().unwrap_or(0));
                     return Err(FailureKind::BadTimeLimit.because(format!("{} has MaxTime={most}", partition.name)));
                 }
-                Some(_) => return Err(FailureKind::BadNodeCount.because(format!("see MinNodes and MaxNodes of {}", partition.name))),
+                Some(_) => {
+                    return Err(
+                        FailureKind::BadNodeCount.because(format!("see MinNodes and MaxNodes of {}", partition.name))
+                    );
+                }
                 None => {}
             }
         }
@@ -248,4 +274,3 @@ fn any_ok<T>(mut results: impl Iterator<Item = Result<T, Failure>>) -> Result<T,
     let first = results.next().unwrap_or_else(|| Err(FailureKind::NoDefaultPartition.into()));
     first.or_else(|failure| results.find(Result::is_ok).unwrap_or(Err(failure)))
 }
-

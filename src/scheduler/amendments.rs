@@ -10,16 +10,20 @@ use super::topology::Topology;
 use super::{Record, RecordKey, Scheduler};
 use crate::config::{self, Config};
 use crate::model::edits::{NodeEdit, PartitionEdit};
-use crate::model::{Caller, Failure, FailureKind, GPU, GresSpec, InitialState, Name, NodeSpec, NodeStatus, NoticeCause};
+use crate::model::{
+    Caller, Failure, FailureKind, GPU, GresSpec, InitialState, Name, NodeSpec, NodeStatus, NoticeCause,
+};
 
 impl Scheduler {
     /// Takes a newly read configuration. As in Slurm, partitions go back to what the file says.
     pub fn reconfigure(&mut self, caller: &Caller, config: Arc<Config>) -> Result<(), Failure> {
         self.require_admin(caller)?;
         let is_gone = |name: &&Name| config.nodes.iter().all(|node| node.name != **name);
-        let busy = self.state.topology.nodes.iter().zip(self.state.nodes.iter()).filter(|(_, node)| !node.tenants.is_empty());
+        let busy =
+            self.state.topology.nodes.iter().zip(self.state.nodes.iter()).filter(|(_, node)| !node.tenants.is_empty());
         if let Some(name) = busy.map(|(machine, _)| &machine.spec.name).find(is_gone) {
-            let fix = format!("node {name} is no longer in the file and still runs jobs; drain it, or set it down, first");
+            let fix =
+                format!("node {name} is no longer in the file and still runs jobs; drain it, or set it down, first");
             return Err(FailureKind::Busy.because(fix));
         }
         let mut amendments = self.amendments.clone();
@@ -39,7 +43,9 @@ impl Scheduler {
         let (PartitionEdit::Create(name, _) | PartitionEdit::Update(name, _) | PartitionEdit::Delete(name)) = &edit;
         let mut trial = Config::clone(&self.state.config);
         match (&edit, trial.partition(name).is_some()) {
-            (PartitionEdit::Create(..), true) => return Err(FailureKind::NoSuchPartition.because(format!("{name} exists already"))),
+            (PartitionEdit::Create(..), true) => {
+                return Err(FailureKind::NoSuchPartition.because(format!("{name} exists already")));
+            }
             (PartitionEdit::Create(..), false) => trial.partitions.push(config::new_partition(name.clone())),
             (_, false) => return Err(FailureKind::NoSuchPartition.because(format!("there is no partition {name}"))),
             (_, true) => {}
@@ -97,7 +103,9 @@ impl Scheduler {
     }
 
     pub fn require_admin(&self, caller: &Caller) -> Result<(), Failure> {
-        let denied = || FailureKind::Other("Invalid user id".into()).because("only root, SlurmUser or an administrator may do that");
+        let denied = || {
+            FailureKind::Other("Invalid user id".into()).because("only root, SlurmUser or an administrator may do that")
+        };
         self.state.is_admin(caller).then_some(()).ok_or_else(denied)
     }
 
@@ -169,7 +177,9 @@ impl Scheduler {
         // Each setting was tried when it was made. One that the file has since made wrong is left out.
         for each in &amendments.partitions {
             config.partitions.extend(each.original.is_none().then(|| config::new_partition(each.name.clone())));
-            each.settings.iter().for_each(|(key, value)| drop(config::set_partition(&mut config, &each.name, key, value)));
+            each.settings
+                .iter()
+                .for_each(|(key, value)| drop(config::set_partition(&mut config, &each.name, key, value)));
         }
         for each in &amendments.nodes {
             for spec in config.nodes.iter_mut().filter(|spec| spec.name == each.name) {
@@ -182,7 +192,10 @@ impl Scheduler {
     fn apply_initial_state(&mut self, index: usize) {
         let initial = self.state.topology.nodes[index].spec.initial.clone();
         let initial = initial.map(|(state, reason)| (state, self.notice(NoticeCause::Configured, &reason)));
-        let is_busy = initial.is_some() && self.state.jobs().any(|job| job.run().is_some_and(|run| run.grant(&self.state.topology.nodes[index].spec.name).is_some()));
+        let is_busy = initial.is_some()
+            && self.state.jobs().any(|job| {
+                job.run().is_some_and(|run| run.grant(&self.state.topology.nodes[index].spec.name).is_some())
+            });
         self.set_status(index, |status| {
             for notice in [&mut status.down, &mut status.drain] {
                 notice.take_if(|notice| notice.cause == NoticeCause::Configured);

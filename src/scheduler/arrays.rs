@@ -19,9 +19,10 @@ impl Scheduler {
 
     pub(super) fn new_array(&self, id: JobId, array: NewArray) -> Result<Box<ArrayPart>, Failure> {
         let size = self.state.config.jobs.max_array_size;
-        let (min, max) = (array.tasks.first().zip(array.tasks.last()).filter(|&(_, max)| max < size)).ok_or_else(|| {
-            FailureKind::BadArray.because(format!("indexes must be below MaxArraySize, which is {size}"))
-        })?;
+        let (min, max) =
+            (array.tasks.first().zip(array.tasks.last()).filter(|&(_, max)| max < size)).ok_or_else(|| {
+                FailureKind::BadArray.because(format!("indexes must be below MaxArraySize, which is {size}"))
+            })?;
         let count = array.tasks.len() as u32;
         let gap = array.tasks.iter().nth(1).map_or(1, |second| second - min);
         let is_even = gap > 1 && array.tasks.iter().eq((min..=max).step_by(gap as usize));

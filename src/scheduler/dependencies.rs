@@ -47,7 +47,8 @@ impl Scheduler {
             dependency.clauses.iter().filter_map(|clause| clause.condition.parent()).map(reference).collect::<Vec<_>>()
         };
         let mut ahead = parents(&child.dependency);
-        let is_unknown = |parent: &&JobRef| self.state.named(parent).next().is_none() && self.recall(parent, past).is_empty();
+        let is_unknown =
+            |parent: &&JobRef| self.state.named(parent).next().is_none() && self.recall(parent, past).is_empty();
         if let Some(parent) = ahead.iter().find(is_unknown) {
             return problem(format!("there is no job {parent}, in the queue or in history"));
         }
@@ -129,8 +130,10 @@ impl Scheduler {
                 self.tell(child, &parent);
             }
             let (uid, name, ..) = namesake(&parent);
-            let next = self.namesakes.range((uid, name.clone(), false, JobId(0))..=(uid, name, true, JobId(u32::MAX))).next();
-            let is_singleton = |job: &&Arc<Job>| job.dependency.clauses.iter().any(|each| each.condition == Condition::Singleton);
+            let next =
+                self.namesakes.range((uid, name.clone(), false, JobId(0))..=(uid, name, true, JobId(u32::MAX))).next();
+            let is_singleton =
+                |job: &&Arc<Job>| job.dependency.clauses.iter().any(|each| each.condition == Condition::Singleton);
             if let Some(next) = next.and_then(|next| self.state.job(next.3)).filter(is_singleton) {
                 self.put_dependent(Job::clone(next));
             }
@@ -140,11 +143,13 @@ impl Scheduler {
     /// Parts from a waiting array the tasks whose counterparts have ended.
     fn tell_corresponding_tasks(&mut self, child: JobId, parent: &Job) {
         let Some(child) = self.state.job(child).filter(|_| parent.ending().is_some()).cloned() else { return };
-        let is_paired = child.dependency.clauses.iter().any(|clause| {
-            matches!(clause.condition, Condition::AfterCorresponding(each) if each.job == parent.family())
-        });
+        let is_paired = child.dependency.clauses.iter().any(
+            |clause| matches!(clause.condition, Condition::AfterCorresponding(each) if each.job == parent.family()),
+        );
         let shared = child.waiting_tasks().filter(|_| is_paired).zip(tasks_of(parent));
-        if let Some(shared) = shared.map(|(waiting, ended)| waiting.intersection(&ended)).filter(|each| !each.is_empty()) {
+        if let Some(shared) =
+            shared.map(|(waiting, ended)| waiting.intersection(&ended)).filter(|each| !each.is_empty())
+        {
             let mut part = self.carve(&child, &shared);
             self.advance_all(&mut part, parent);
             self.put_dependent(part);

@@ -26,7 +26,11 @@ impl Rehearsal {
         let mut state = state.clone();
         let machines = state.topology.nodes.iter().zip(state.nodes.iter());
         let empty = machines.map(|(machine, node)| {
-            Arc::new(Node { tenants: Vec::new(), profile: Arc::new(Profile::new(&machine.capacity)), ..Node::clone(node) })
+            Arc::new(Node {
+                tenants: Vec::new(),
+                profile: Arc::new(Profile::new(&machine.capacity)),
+                ..Node::clone(node)
+            })
         });
         state.nodes = Arc::new(empty.collect());
         state.licenses = Arc::new(state.all_licenses());
@@ -57,7 +61,12 @@ impl Rehearsal {
         let state = &self.0.state;
         if let Some(run) = state.job(id)?.run() {
             let nodes = run.nodes.iter().map(|grant| grant.node.clone()).collect();
-            return Some(Prospect { start: Some(run.started), partition: run.partition.clone(), nodes, cpus: run.tres.cpus });
+            return Some(Prospect {
+                start: Some(run.started),
+                partition: run.partition.clone(),
+                nodes,
+                cpus: run.tres.cpus,
+            });
         }
         state.plan.booking(id).map(|booking| Prospect {
             start: booking.start(),

@@ -3,7 +3,9 @@
 use super::tenancy::Link;
 use super::{Record, RecordKey, Scheduler};
 use crate::model::edits::NodeChange;
-use crate::model::{Caller, Failure, FailureKind, GPU, Hardware, Name, NodeSpec, NodeStatus, Notice, NoticeCause, Timestamp};
+use crate::model::{
+    Caller, Failure, FailureKind, GPU, Hardware, Name, NodeSpec, NodeStatus, Notice, NoticeCause, Timestamp,
+};
 
 /// Kernels and firmware take a little more memory from one boot to the next.
 const MEMORY_TOLERANCE_PERCENT: u64 = 5;
@@ -28,7 +30,8 @@ impl Scheduler {
     /// A drain that will lift by itself never takes the place of one that waits for an administrator.
     pub(super) fn drain(&mut self, index: usize, cause: NoticeCause, reason: &str) {
         let stands = self.state.nodes[index].status.drain.as_ref().is_some_and(|old| {
-            old.reason == reason || matches!(old.cause, NoticeCause::Admin | NoticeCause::Fault | NoticeCause::Configured)
+            old.reason == reason
+                || matches!(old.cause, NoticeCause::Admin | NoticeCause::Fault | NoticeCause::Configured)
         });
         if !stands {
             self.log(format!("draining node {}: {reason}", self.state.topology.nodes[index].spec.name));
@@ -98,7 +101,10 @@ impl Scheduler {
 
     /// Gives up the parts of jobs on nodes that the configuration no longer has.
     pub(super) fn release_lost_nodes(&mut self) {
-        let grants = self.state.active_jobs().flat_map(|job| job.run().into_iter().flat_map(|run| &run.nodes).map(|grant| (job.id, grant)));
+        let grants = self
+            .state
+            .active_jobs()
+            .flat_map(|job| job.run().into_iter().flat_map(|run| &run.nodes).map(|grant| (job.id, grant)));
         let lost = grants.filter(|(_, grant)| !grant.finished && self.state.topology.find(&grant.node).is_none());
         for (id, node) in lost.map(|(id, grant)| (id, grant.node.clone())).collect::<Vec<_>>() {
             if let Some(job) = self.state.job(id).cloned() {
@@ -115,11 +121,16 @@ impl Scheduler {
         reason: Option<&Name>,
     ) -> Result<(), Failure> {
         let reason = reason.filter(|reason| !reason.is_empty());
-        let notice = reason.map(|reason| Notice { by: caller.user.name.clone(), ..self.notice(NoticeCause::Admin, reason) });
-        let is_fine = |&index: &usize| self.state.nodes[index].status.down.is_none() && self.state.nodes[index].status.drain.is_none();
+        let notice =
+            reason.map(|reason| Notice { by: caller.user.name.clone(), ..self.notice(NoticeCause::Admin, reason) });
+        let is_fine = |&index: &usize| {
+            self.state.nodes[index].status.down.is_none() && self.state.nodes[index].status.drain.is_none()
+        };
         match change {
             Some(NodeChange::Down | NodeChange::Drain) if notice.is_none() => {
-                return Err(Failure::other("You must specify a reason when DOWNING or DRAINING a node. Request denied"));
+                return Err(Failure::other(
+                    "You must specify a reason when DOWNING or DRAINING a node. Request denied",
+                ));
             }
             Some(NodeChange::Resume | NodeChange::Undrain) if nodes.iter().all(is_fine) => {
                 return Err(FailureKind::BadNodeState.because("the node is neither down nor drained"));
@@ -152,7 +163,9 @@ impl Scheduler {
 }
 
 fn shortfall(spec: &NodeSpec, found: &Hardware) -> Option<String> {
-    let count = |pools: &[crate::model::GresSpec]| pools.iter().filter(|pool| pool.name == GPU).map(|pool| pool.count).sum::<u64>();
+    let count = |pools: &[crate::model::GresSpec]| {
+        pools.iter().filter(|pool| pool.name == GPU).map(|pool| pool.count).sum::<u64>()
+    };
     let (gpus, found_gpus) = (count(&spec.gres), count(&found.gpus));
     let has_files = spec.gres.iter().any(|pool| pool.name == GPU && !pool.devices.is_empty());
     if found.cpus < spec.cpus {

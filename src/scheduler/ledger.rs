@@ -132,7 +132,8 @@ impl Scheduler {
                 });
                 [
                     // A restart may find the time already past, with the job not yet told so.
-                    job.begin.filter(|&begin| begin > self.now || (job.eligible.is_none() && gate(job, self.now).is_none())),
+                    job.begin
+                        .filter(|&begin| begin > self.now || (job.eligible.is_none() && gate(job, self.now).is_none())),
                     due.min(),
                     last_start(job).map(|last| last + 1),
                     ahead(job.eligible.map(|since| since + self.state.config.scheduling.min_age_to_reserve)),
@@ -147,7 +148,8 @@ impl Scheduler {
     fn announce(&mut self, before: Option<&Job>, job: &Arc<Job>) {
         let old = before.and_then(Job::active);
         if let Some(run) = job.active() {
-            let directions = |job: &Job, run: &Run| (job.terms.time_limit, run.suspension.is_some(), run.stop.is_some());
+            let directions =
+                |job: &Job, run: &Run| (job.terms.time_limit, run.suspension.is_some(), run.stop.is_some());
             if old.is_none() {
                 self.news.push_back(job.clone());
                 self.mail(job, MailEvent::Begin);
@@ -175,7 +177,11 @@ impl Scheduler {
         };
         *counter += job.count();
         let wants = |event| job.spec.mail.as_ref().is_some_and(|mail| mail.events.contains(&event));
-        let events = [(ending.outcome == Outcome::TimedOut).then_some(MailEvent::TimeUsed(100)), Some(event), Some(MailEvent::End)];
+        let events = [
+            (ending.outcome == Outcome::TimedOut).then_some(MailEvent::TimeUsed(100)),
+            Some(event),
+            Some(MailEvent::End),
+        ];
         if let Some(event) = events.into_iter().flatten().find(|&event| wants(event)) {
             self.mail(job, event);
         }
@@ -220,7 +226,8 @@ pub fn namesake(job: &Job) -> (u32, crate::model::Name, bool, JobId) {
 }
 
 fn awaited(job: &Job) -> impl Iterator<Item = JobId> {
-    let open = job.dependency.clauses.iter().filter(|each| matches!(each.progress, Progress::Waiting | Progress::SawFailure));
+    let open =
+        job.dependency.clauses.iter().filter(|each| matches!(each.progress, Progress::Waiting | Progress::SawFailure));
     open.filter_map(|clause| clause.condition.parent()).map(|parent| parent.job)
 }
 

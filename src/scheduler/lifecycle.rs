@@ -75,7 +75,8 @@ impl Scheduler {
     /// Queues the next attempt of a job that has ended.
     pub(super) fn queue_again(&mut self, ended: &Job, hold: Option<Hold>) {
         let (restarts, submitted) = (ended.restarts + 1, self.now);
-        let mut job = Job { restarts, submitted, hold, eligible: None, begin: None, phase: Phase::Pending, ..ended.clone() };
+        let mut job =
+            Job { restarts, submitted, hold, eligible: None, begin: None, phase: Phase::Pending, ..ended.clone() };
         self.state.fill_terms(&mut job);
         self.put(job);
     }

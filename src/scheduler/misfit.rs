@@ -9,13 +9,18 @@ pub fn misfit(candidates: &Candidates) -> String {
     let (state, demand) = (candidates.state, candidates.demand);
     let (partition, needs) = (&state.config.partitions[demand.partition], demand.needs());
     let place = format!("partition {}", partition.name);
-    if let Some(node) = needs.required_nodes.iter().find(|node| !partition.nodes.contains(node) || needs.excluded_nodes.contains(node)) {
+    if let Some(node) =
+        needs.required_nodes.iter().find(|node| !partition.nodes.contains(node) || needs.excluded_nodes.contains(node))
+    {
         return format!("node {node} is asked for, and is excluded or not in {place}");
     }
     let allowed: Vec<_> = candidates.partition_nodes().filter(|&node| candidates.is_allowed(node)).collect();
     let able = allowed.iter().filter(|&&node| candidates.threshold(node).is_some()).count();
     if able > 0 && able < demand.min_nodes as usize {
-        return format!("the job needs {} nodes, and {place} has {able} that could take a share of it", demand.min_nodes);
+        return format!(
+            "the job needs {} nodes, and {place} has {able} that could take a share of it",
+            demand.min_nodes
+        );
     }
     // The share of the fullest node, if the job were spread as widely as it can be.
     let nodes = u64::from(demand.max_nodes).min(able.max(1) as u64);
@@ -45,9 +50,14 @@ pub fn misfit(candidates: &Candidates) -> String {
         Lack::Gres(name) => {
             let need = demand.gres.iter().find(|need| need.name == *name);
             let serving = |pool: &crate::model::GresSpec| need.is_none_or(|need| serves(pool, need));
-            let most = alike().map(|each| each.pools(name).filter(|(_, pool)| serving(pool)).map(|(_, pool)| pool.count).sum::<u64>()).max();
+            let most = alike()
+                .map(|each| each.pools(name).filter(|(_, pool)| serving(pool)).map(|(_, pool)| pool.count).sum::<u64>())
+                .max();
             let kind = need.and_then(|need| need.kind.as_ref()).map_or(String::new(), |kind| format!(":{kind}"));
-            (format!("{} {name}{kind}", demand.gres_on(name, machine.spec.sockets, share)), most.unwrap_or(0).to_string())
+            (
+                format!("{} {name}{kind}", demand.gres_on(name, machine.spec.sockets, share)),
+                most.unwrap_or(0).to_string(),
+            )
         }
     };
     format!("the job needs {wanted} on one node, and the most that a node it may use in {place} has is {most}")

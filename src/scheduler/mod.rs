@@ -36,9 +36,9 @@ use foldhash::HashMap;
 
 use self::accounting::Accounting;
 pub use self::admission::Submission;
+pub use self::forecast::Rehearsal;
 use self::ledger::Alarms;
 use self::planner::{Board, Queue};
-pub use self::forecast::Rehearsal;
 pub use self::planner::{Booking, Plan};
 pub use self::receipts::RECEIPT_LIFE;
 use self::receipts::Receipts;
@@ -189,11 +189,12 @@ impl Scheduler {
     /// When `pass` next has something to do if no event comes first. `None` on an idle cluster.
     pub fn next_wake(&self) -> Option<Timestamp> {
         let is_behind = self.stale || !self.queue.arrivals.is_empty();
-        let refresh = match (self.usage_changed && self.queue.len() < JOBS_PER_REFRESH_SECOND, self.state.jobs.is_empty()) {
-            (true, _) => Some(self.statistics.priorities_taken + 1),
-            (false, false) => Some(self.statistics.priorities_taken + SLOWEST_REFRESH),
-            (false, true) => None,
-        };
+        let refresh =
+            match (self.usage_changed && self.queue.len() < JOBS_PER_REFRESH_SECOND, self.state.jobs.is_empty()) {
+                (true, _) => Some(self.statistics.priorities_taken + 1),
+                (false, false) => Some(self.statistics.priorities_taken + SLOWEST_REFRESH),
+                (false, true) => None,
+            };
         let wakes = [is_behind.then_some(self.now), refresh, self.state.accounting.next_wake(), self.next_deadline()];
         wakes.into_iter().flatten().min().map(|wake| wake.max(self.now + 1))
     }
@@ -205,7 +206,9 @@ impl Scheduler {
 
     pub fn take_output(&mut self) -> (Changes, Vec<Effect>) {
         for (key, record) in self.state.accounting.take_changes() {
-            self.changes.records.insert(RecordKey::Accounts(key), record.map(|record| Record::Accounts(Box::new(record))));
+            self.changes
+                .records
+                .insert(RecordKey::Accounts(key), record.map(|record| Record::Accounts(Box::new(record))));
         }
         (std::mem::take(&mut self.changes), std::mem::take(&mut self.effects))
     }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::link::Order;
-use crate::model::{Attempt, Job, JobId, MailEvent, Name, NodeSpec, NodeStatus, Partition, Reservation, Step, Timestamp, accounts};
+use crate::model::{
+    Attempt, Job, JobId, MailEvent, Name, NodeSpec, NodeStatus, Partition, Reservation, Step, Timestamp, accounts,
+};
 
 /// All that is stored besides jobs and steps. New variants go at the end.
 #[derive(Clone, Debug, Serialize, Deserialize)]

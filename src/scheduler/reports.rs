@@ -44,8 +44,10 @@ impl Scheduler {
         let Some(run) = job.active().filter(|run| !run.configuring || run.stop.is_some()) else { return };
         let (attempt, directions) = (job.attempt(), self.directions(job));
         let is_unheard = steps.is_none() && run.stop.is_none();
-        let mut orders = vec![if is_unheard { Order::Launch(job.clone(), directions) } else { Order::Direct(attempt, directions) }];
-        let here = run.steps.iter().filter(|step| step.nodes.iter().any(|grant| grant.node == *node && !grant.finished));
+        let mut orders =
+            vec![if is_unheard { Order::Launch(job.clone(), directions) } else { Order::Direct(attempt, directions) }];
+        let here =
+            run.steps.iter().filter(|step| step.nodes.iter().any(|grant| grant.node == *node && !grant.finished));
         for step in here.filter(|_| run.stop.is_none()) {
             match &step.cut_short {
                 Some(outcome) => orders.push(Order::StopStep(attempt, step.number, outcome.clone())),
@@ -65,7 +67,9 @@ impl Scheduler {
     }
 
     pub fn disconnected(&mut self, name: &Name) {
-        if let Some(index) = self.state.topology.find(name).filter(|&index| self.state.nodes[index].link == Link::Connected) {
+        if let Some(index) =
+            self.state.topology.find(name).filter(|&index| self.state.nodes[index].link == Link::Connected)
+        {
             self.state.node_mut(index).link = Link::SilentSince(self.now);
             self.stale = true;
         }
@@ -87,7 +91,10 @@ impl Scheduler {
                     self.end_on(Job::clone(&job), name, &end);
                 }
                 let node = &self.state.nodes[index];
-                if node.status.drain.is_some() && node.strays.is_empty() && node.tenants.iter().all(|each| each.run().stop.is_none()) {
+                if node.status.drain.is_some()
+                    && node.strays.is_empty()
+                    && node.tenants.iter().all(|each| each.run().stop.is_none())
+                {
                     self.lift_drain(index, NoticeCause::Stuck);
                 }
             }
@@ -111,7 +118,8 @@ impl Scheduler {
         run.nodes[position].finished = true;
         let ran_script = is_batch && position == 0;
         if ran_script {
-            let could_not_start = matches!(end.outcome, Outcome::LaunchFailed(_)).then_some(Exit { signal: 0, code: 1 });
+            let could_not_start =
+                matches!(end.outcome, Outcome::LaunchFailed(_)).then_some(Exit { signal: 0, code: 1 });
             (run.exit, run.batch_usage) = (end.exit.or(could_not_start), end.usage);
         }
         let outcome = match &end.outcome {
@@ -124,17 +132,21 @@ impl Scheduler {
             self.end_step_on(attempt, run, number, node, &unreported);
         }
 
-        let code = run.exit.filter(|exit| outcome == Outcome::Exited && exit.signal == 0).map(|exit| u32::from(exit.code));
+        let code =
+            run.exit.filter(|exit| outcome == Outcome::Exited && exit.signal == 0).map(|exit| u32::from(exit.code));
         let holds = code.is_some_and(|code| settings.jobs.requeue_exit_hold.contains(code));
         let (requeue, outcome) = match outcome {
-            _ if holds || code.is_some_and(|code| settings.jobs.requeue_exit.contains(code)) => (true, Outcome::Requeued),
+            _ if holds || code.is_some_and(|code| settings.jobs.requeue_exit.contains(code)) => {
+                (true, Outcome::Requeued)
+            }
             Outcome::LaunchFailed(_) => (may_requeue && end.node_fault.is_some(), outcome),
             Outcome::NodeFailed(_) => (may_requeue, outcome),
             _ => (false, outcome),
         };
-        let outcome = run.preemption.filter(|_| !ran_script || run.exit != Some(Exit::default())).map_or((requeue, outcome), |each| {
-            (each.requeue, Outcome::Preempted { by: each.by })
-        });
+        let outcome = run
+            .preemption
+            .filter(|_| !ran_script || run.exit != Some(Exit::default()))
+            .map_or((requeue, outcome), |each| (each.requeue, Outcome::Preempted { by: each.by }));
         let carries_on = no_kill && position > 0 && matches!(outcome.1, Outcome::NodeFailed(_));
         if run.stop.is_none() && !carries_on {
             let at = (self.now - end.ago.max(0)).max(run.started);
@@ -146,7 +158,13 @@ impl Scheduler {
 
     /// Gives up on a job's part on one node, without waiting for the node.
     pub(super) fn lose_node(&mut self, job: &Job, node: &Name) {
-        let end = NodeEnd { ago: 0, exit: None, usage: Usage::default(), outcome: Outcome::NodeFailed(node.clone()), node_fault: None };
+        let end = NodeEnd {
+            ago: 0,
+            exit: None,
+            usage: Usage::default(),
+            outcome: Outcome::NodeFailed(node.clone()),
+            node_fault: None,
+        };
         self.log(format!("job {} has lost node {node}", job.id));
         self.end_on(job.clone(), node, &end);
     }

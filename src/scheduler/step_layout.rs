@@ -3,7 +3,9 @@
 use super::State;
 use super::planner::{deal, serves};
 use super::topology::Machine;
-use crate::model::{Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Per, Run, Sharing, Step, StepSpec};
+use crate::model::{
+    Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Per, Run, Sharing, Step, StepSpec,
+};
 
 /// A step's needs, with the job's where it gave none.
 struct Request<'a> {
@@ -15,9 +17,16 @@ struct Request<'a> {
 
 impl State {
     /// The step's part of each node, beside the steps in `holders`.
-    pub(super) fn lay_out(&self, spec: &StepSpec, job: &Job, run: &Run, holders: &[&Step]) -> Result<Vec<Grant>, Failure> {
+    pub(super) fn lay_out(
+        &self,
+        spec: &StepSpec,
+        job: &Job,
+        run: &Run,
+        holders: &[&Step],
+    ) -> Result<Vec<Grant>, Failure> {
         let (request, needs) = (Request::new(job, spec), &spec.needs);
-        if let Some(node) = needs.required_nodes.iter().find(|node| run.grant(node).is_none_or(|grant| grant.finished)) {
+        if let Some(node) = needs.required_nodes.iter().find(|node| run.grant(node).is_none_or(|grant| grant.finished))
+        {
             return Err(FailureKind::NeverFits.because(format!("node {node} is not one of the job's")));
         }
         let usable = run.nodes.iter().skip(request.spec.first_node.unwrap_or(0) as usize).filter_map(|grant| {
@@ -28,7 +37,11 @@ impl State {
         let usable: Vec<_> = usable.collect();
         let count = usable.len();
         let mut offers = Vec::new();
-        let mut lack = FailureKind::TooManyCpus.because(format!("the job has {} CPUs on {} nodes", run.tres.cpus, run.nodes.len()));
+        let mut lack = FailureKind::TooManyCpus.because(format!(
+            "the job has {} CPUs on {} nodes",
+            run.tres.cpus,
+            run.nodes.len()
+        ));
         for (grant, machine) in usable {
             let free = left_by(grant, holders);
             match request.room(grant, &free, machine) {
@@ -38,7 +51,8 @@ impl State {
         }
 
         let asked = needs.tasks.map(u64::from);
-        let fewest_for_tasks = asked.zip(needs.tasks_per_node).map(|(tasks, each)| tasks.div_ceil(each.max(1).into()) as usize);
+        let fewest_for_tasks =
+            asked.zip(needs.tasks_per_node).map(|(tasks, each)| tasks.div_ceil(each.max(1).into()) as usize);
         let (least, most) = match needs.nodes {
             Some(nodes) => (nodes.min as usize, nodes.max as usize),
             None if !needs.required_nodes.is_empty() => (needs.required_nodes.len(), needs.required_nodes.len()),
@@ -52,7 +66,9 @@ impl State {
         let total_gres = request.gres.iter().find(|need| need.per == Per::Job);
         let is_enough = |chosen: &[(&Grant, &Machine, Grant, u64)]| {
             chosen.iter().map(|offer| offer.3).fold(0, u64::saturating_add) >= asked.unwrap_or(0)
-                && total_gres.is_none_or(|need| chosen.iter().map(|offer| serving(&offer.2, offer.1, need)).sum::<u64>() >= need.count)
+                && total_gres.is_none_or(|need| {
+                    chosen.iter().map(|offer| serving(&offer.2, offer.1, need)).sum::<u64>() >= need.count
+                })
         };
         let most = most.min(total_gres.map_or(usize::MAX, |need| need.count as usize).max(least)).min(offers.len());
         let is_optional = |grant: &Grant| !needs.required_nodes.contains(&grant.node);
@@ -63,8 +79,14 @@ impl State {
         }
         offers.truncate(most);
         let has_required = offers.iter().filter(|offer| !is_optional(offer.0)).count() == needs.required_nodes.len();
-        if offers.is_empty() || offers.len() < least.min(asked.unwrap_or(u64::MAX) as usize) || !has_required || !is_enough(&offers) {
-            let short = total_gres.copied().filter(|need| offers.iter().map(|offer| serving(&offer.2, offer.1, need)).sum::<u64>() < need.count);
+        if offers.is_empty()
+            || offers.len() < least.min(asked.unwrap_or(u64::MAX) as usize)
+            || !has_required
+            || !is_enough(&offers)
+        {
+            let short = total_gres
+                .copied()
+                .filter(|need| offers.iter().map(|offer| serving(&offer.2, offer.1, need)).sum::<u64>() < need.count);
             return Err(short.map_or(lack, too_few));
         }
         offers.sort_by_key(|offer| run.nodes.iter().position(|grant| grant.node == offer.0.node));
@@ -81,10 +103,13 @@ impl State {
             (None, None) if is_whole_job && job_has_tasks && needs.nodes.is_none() => own,
             (None, None) => vec![1; offers.len()],
         };
-        let gres_rooms: Vec<_> = offers.iter().map(|offer| total_gres.map_or(0, |need| serving(&offer.2, offer.1, need))).collect();
+        let gres_rooms: Vec<_> =
+            offers.iter().map(|offer| total_gres.map_or(0, |need| serving(&offer.2, offer.1, need))).collect();
         let shares = deal(total_gres.map_or(0, |need| need.count), 0, &gres_rooms, true);
         let parts = offers.iter().zip(tasks).zip(shares);
-        Ok(parts.map(|(((grant, machine, free, _), tasks), share)| request.take(grant, free, machine, tasks, share)).collect())
+        Ok(parts
+            .map(|(((grant, machine, free, _), tasks), share)| request.take(grant, free, machine, tasks, share))
+            .collect())
     }
 }
 
@@ -109,11 +134,13 @@ impl<'a> Request<'a> {
     /// How many tasks fit in what is `free` of the job's `grant`.
     fn room(&self, grant: &Grant, free: &Grant, machine: &Machine) -> Result<u64, Failure> {
         let needs = &self.spec.needs;
-        let no_cpus = || FailureKind::TooManyCpus.because(format!("the job has {} CPUs on {}", grant.cpus.len(), grant.node));
+        let no_cpus =
+            || FailureKind::TooManyCpus.because(format!("the job has {} CPUs on {}", grant.cpus.len(), grant.node));
         let mut room = match needs.overcommit {
             _ if free.cpus.is_empty() || (!self.exact && free.cpus != grant.cpus) => 0,
             true => u32::MAX.into(),
-            false => (free.cpus.len() / self.cpus_per_task).max(if free.cpus == grant.cpus && needs.cpus_per_task.is_none() { grant.tasks.into() } else { 0 }),
+            false => (free.cpus.len() / self.cpus_per_task)
+                .max(if free.cpus == grant.cpus && needs.cpus_per_task.is_none() { grant.tasks.into() } else { 0 }),
         };
         if grant.gres.iter().any(|held| self.takes_all_of(&held.name) && !free.gres.contains(held)) {
             room = 0;
@@ -145,7 +172,11 @@ impl<'a> Request<'a> {
             for held in free.gres.iter().filter(|held| is_served(held, machine, need)) {
                 let count = left.min(held.count);
                 left -= count;
-                gres.extend((count > 0).then(|| GresGrant { count, devices: held.devices.first_n(count), ..held.clone() }));
+                gres.extend((count > 0).then(|| GresGrant {
+                    count,
+                    devices: held.devices.first_n(count),
+                    ..held.clone()
+                }));
             }
         }
         let gpus: u64 = gres.iter().filter(|held| held.name == GPU).map(|held| held.count).sum();
@@ -191,4 +222,3 @@ fn left_by(grant: &Grant, holders: &[&Step]) -> Grant {
     }
     free
 }
-

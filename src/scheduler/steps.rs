@@ -6,9 +6,7 @@ use super::receipts::receipt;
 use super::topology::tres_of;
 use super::{Effect, Scheduler};
 use crate::model::link::{NodeEnd, Order};
-use crate::model::{
-    Attempt, Caller, Failure, FailureKind, GPU, Job, JobId, Name, Outcome, Run, Step, StepSpec,
-};
+use crate::model::{Attempt, Caller, Failure, FailureKind, GPU, Job, JobId, Name, Outcome, Run, Step, StepSpec};
 
 pub enum StepOutcome {
     Created(Arc<Job>, Box<Step>),
@@ -17,7 +15,13 @@ pub enum StepOutcome {
 }
 
 impl Scheduler {
-    pub fn create_step(&mut self, caller: &Caller, token: u64, id: JobId, spec: &StepSpec) -> Result<StepOutcome, Failure> {
+    pub fn create_step(
+        &mut self,
+        caller: &Caller,
+        token: u64,
+        id: JobId,
+        spec: &StepSpec,
+    ) -> Result<StepOutcome, Failure> {
         let unknown = if id.0 <= self.counters.job { FailureKind::AlreadyDone } else { FailureKind::NoSuchJob };
         let job = self.state.job(id).ok_or(unknown)?.clone();
         if caller.user.uid != job.owner.uid {
@@ -31,7 +35,10 @@ impl Scheduler {
         let most = self.state.config.jobs.max_step_count;
         match run {
             _ if run.stop.is_some() => return Err(FailureKind::AlreadyDone.into()),
-            _ if run.next_step >= most => return Err(FailureKind::Other("Step limit reached for this job".into()).because(format!("MaxStepCount is {most}"))),
+            _ if run.next_step >= most => {
+                return Err(FailureKind::Other("Step limit reached for this job".into())
+                    .because(format!("MaxStepCount is {most}")));
+            }
             _ if run.configuring => return Ok(StepOutcome::Blocked("PrologSlurmctld is running".into())),
             _ if run.suspension.is_some() => return Ok(StepOutcome::Blocked("the job is suspended".into())),
             _ => {}
@@ -40,7 +47,9 @@ impl Scheduler {
         let holders: Vec<_> = run.steps.iter().filter(|step| !step.overlap && !spec.overlap).collect();
         let nodes = match self.state.lay_out(spec, &job, run, &holders) {
             Ok(nodes) => nodes,
-            Err(_) => return self.state.lay_out(spec, &job, run, &[]).map(|_| StepOutcome::Blocked(describe(id, &holders))),
+            Err(_) => {
+                return self.state.lay_out(spec, &job, run, &[]).map(|_| StepOutcome::Blocked(describe(id, &holders)));
+            }
         };
         let step = Step {
             number: run.next_step,
@@ -107,5 +116,8 @@ fn describe(job: JobId, holders: &[&Step]) -> String {
     };
     let named: Vec<_> = holders.iter().take(3).map(one).collect();
     let more = holders.len().checked_sub(4).map_or(String::new(), |more| format!(", and {} more", more + 1));
-    format!("{}{more}; --overlap runs a step beside others, and --exact keeps a step to the CPUs of its tasks", named.join(", "))
+    format!(
+        "{}{more}; --overlap runs a step beside others, and --exact keeps a step to the CPUs of its tasks",
+        named.join(", ")
+    )
 }

@@ -20,7 +20,10 @@ impl State {
         let per_gpu = partition.default_memory_per_gpu.or(jobs.default_memory_per_gpu).filter(|_| wants_gpus);
         let own = needs.memory.filter(|memory| wants_gpus || !matches!(memory, Memory::PerGpu(_)));
         let memory = own.or(per_gpu.map(Memory::PerGpu)).or(partition.default_memory).or(jobs.default_memory);
-        match (memory.or(self.config.scheduling.memory_is_consumable.then_some(Memory::PerNode(0))), partition.max_memory.or(jobs.max_memory)) {
+        match (
+            memory.or(self.config.scheduling.memory_is_consumable.then_some(Memory::PerNode(0))),
+            partition.max_memory.or(jobs.max_memory),
+        ) {
             (Some(Memory::PerNode(0)), Some(most)) => Some(most),
             (memory, _) => memory,
         }

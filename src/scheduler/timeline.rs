@@ -68,7 +68,12 @@ impl Profile {
     }
 
     /// The first moment from `from` at which `need` is free until `end_of` that moment.
-    pub fn earliest(&self, from: Timestamp, need: &[i64], end_of: impl Fn(Timestamp) -> Timestamp) -> Option<Timestamp> {
+    pub fn earliest(
+        &self,
+        from: Timestamp,
+        need: &[i64],
+        end_of: impl Fn(Timestamp) -> Timestamp,
+    ) -> Option<Timestamp> {
         let mut start = from;
         for index in self.position(from)..self.starts.len() {
             let next = self.starts.get(index + 1).copied();

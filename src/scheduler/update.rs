@@ -100,7 +100,9 @@ fn apply_plain(job: &mut Job, edit: &JobEdit) -> Reach {
         JobEdit::MailRecipient(recipient) => spec.mail.get_or_insert_default().recipient = recipient,
         JobEdit::MailEvents(events) => spec.mail.get_or_insert_default().events = events,
         JobEdit::Requeue(requeue) => (spec.requeue, job.terms.requeue) = (Some(requeue), requeue),
-        JobEdit::Throttle(most) => job.array.iter_mut().for_each(|array| array.throttle = most.filter(|&most| most > 0)),
+        JobEdit::Throttle(most) => {
+            job.array.iter_mut().for_each(|array| array.throttle = most.filter(|&most| most > 0))
+        }
         JobEdit::Nice(nice) => spec.nice = nice,
         JobEdit::Priority(0) => drop(job.hold.get_or_insert(Hold::User)),
         JobEdit::Priority(priority) => (job.pinned_priority, job.hold, spec.nice) = (Some(priority), None, 0),
@@ -134,7 +136,9 @@ fn apply_to_terms(spec: &mut JobSpec, edit: JobEdit) {
         JobEdit::TimeMin(least) => spec.time_min = least,
         JobEdit::Deadline(deadline) => spec.deadline = deadline,
         JobEdit::Nodes(nodes) => needs.nodes = Some(nodes),
-        JobEdit::Cpus(cpus) if needs.tasks.is_none() && needs.cpus_per_task.is_some() => needs.cpus_per_task = count(cpus),
+        JobEdit::Cpus(cpus) if needs.tasks.is_none() && needs.cpus_per_task.is_some() => {
+            needs.cpus_per_task = count(cpus)
+        }
         JobEdit::Cpus(cpus) => needs.tasks = count(cpus.div_ceil(needs.cpus_per_task.unwrap_or(1).max(1))),
         JobEdit::Tasks(tasks) => needs.tasks = count(tasks),
         JobEdit::TasksPerNode(tasks) => needs.tasks_per_node = count(tasks),

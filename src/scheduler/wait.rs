@@ -4,7 +4,7 @@ use super::State;
 use super::accounting::LimitHit;
 use super::planner::{Demand, ShapeKey};
 use crate::model::accounts::QosFlag;
-use crate::model::text::{hostlist, signal};
+use crate::model::text::hostlist;
 use crate::model::{Hold, Job, Name, Outcome, PartitionState, TimeLimit, Timestamp};
 
 #[derive(Clone, Debug)]
@@ -18,13 +18,23 @@ pub enum Wait {
     PartitionGone,
     PartitionDown,
     PartitionInactive,
-    PartitionTime { most: TimeLimit },
-    PartitionNodes { least: u32, most: Option<u32> },
-    Reservation { begins: Option<Timestamp> },
+    PartitionTime {
+        most: TimeLimit,
+    },
+    PartitionNodes {
+        least: u32,
+        most: Option<u32>,
+    },
+    Reservation {
+        begins: Option<Timestamp>,
+    },
     Limit(LimitHit),
     /// It cannot run without some of these, which are down or drained.
     NodesUnavailable(Vec<Name>),
-    NodesReserved { reservation: Name, maintenance: bool },
+    NodesReserved {
+        reservation: Name,
+        maintenance: bool,
+    },
     License(Name),
     /// It is next, and there is no room.
     Resources,
@@ -99,7 +109,9 @@ impl State {
         }
         let partitions = job.spec.partitions.iter().filter_map(|name| self.partition_index(name));
         let waits = partitions.map(|partition| self.wait_in(job, partition, now));
-        waits.reduce(|best, next| if next.nearness() > best.nearness() { next } else { best }).unwrap_or(Wait::PartitionGone)
+        waits
+            .reduce(|best, next| if next.nearness() > best.nearness() { next } else { best })
+            .unwrap_or(Wait::PartitionGone)
     }
 
     fn wait_in(&self, job: &Job, partition: usize, now: Timestamp) -> Wait {
@@ -115,7 +127,9 @@ impl State {
             let obstacles = Some(&self.plan.obstacles).filter(|obstacles| !obstacles.is_empty())?;
             obstacles.get(&ShapeKey::of(job, partition)).cloned()
         };
-        let is_next = || self.plan.heads.get(partition).copied().flatten().is_some_and(|head| head.job == job.id && !head.outranked);
+        let is_next = || {
+            self.plan.heads.get(partition).copied().flatten().is_some_and(|head| head.job == job.id && !head.outranked)
+        };
         (self.bar_in(job, partition, limit, nodes, now))
             .or_else(obstacle)
             .or_else(|| self.short_license(job).map(Wait::License))
@@ -145,12 +159,20 @@ impl State {
         self.accounting.check_start(job, partition, &job.terms.requested, limit, now).err().map(Wait::Limit)
     }
 
-    pub(super) fn partition_limit(&self, job: &Job, partition: &crate::model::Partition, limit: TimeLimit, nodes: u32) -> Option<Wait> {
+    pub(super) fn partition_limit(
+        &self,
+        job: &Job,
+        partition: &crate::model::Partition,
+        limit: TimeLimit,
+        nodes: u32,
+    ) -> Option<Wait> {
         let most_asked = job.spec.needs.nodes.map_or(nodes, |count| count.max.max(nodes));
         let binds = |exemption| !self.accounting.qos_has(&job.terms.qos, exemption);
         if limit > partition.max_time && binds(QosFlag::PartitionTimeLimit) {
             Some(Wait::PartitionTime { most: partition.max_time })
-        } else if (partition.max_nodes.is_some_and(|most| nodes > most) && binds(QosFlag::PartitionMaxNodes)) || (most_asked < partition.min_nodes && binds(QosFlag::PartitionMinNodes)) {
+        } else if (partition.max_nodes.is_some_and(|most| nodes > most) && binds(QosFlag::PartitionMaxNodes))
+            || (most_asked < partition.min_nodes && binds(QosFlag::PartitionMinNodes))
+        {
             Some(Wait::PartitionNodes { least: partition.min_nodes, most: partition.max_nodes })
         } else {
             None
@@ -170,7 +192,7 @@ impl State {
         Name::new_static(match job.verdict().map(|(_, outcome)| outcome) {
             None if job.is_pending() => return self.wait(job, now).reason(),
             Some(Outcome::Exited) if exit.signal != 0 => {
-                return format!("RaisedSignal:{}({})", exit.signal, signal::describe(exit.signal.into())).into();
+                return format!("RaisedSignal:{}({})", exit.signal, describe_signal(exit.signal.into())).into();
             }
             Some(Outcome::Exited) if exit.code != 0 => "NonZeroExitCode",
             Some(Outcome::TimedOut) => "TimeLimit",
@@ -181,5 +203,28 @@ impl State {
             Some(Outcome::DependencyNeverSatisfied) => "DependencyNeverSatisfied",
             _ => "None",
         })
+    }
+}
+
+/// As the C library puts it.
+fn describe_signal(signal: i32) -> &'static str {
+    match signal {
+        libc::SIGHUP => "Hangup",
+        libc::SIGINT => "Interrupt",
+        libc::SIGQUIT => "Quit",
+        libc::SIGILL => "Illegal instruction",
+        libc::SIGABRT => "Aborted",
+        libc::SIGBUS => "Bus error",
+        libc::SIGFPE => "Floating point exception",
+        libc::SIGKILL => "Killed",
+        libc::SIGUSR1 => "User defined signal 1",
+        libc::SIGSEGV => "Segmentation fault",
+        libc::SIGUSR2 => "User defined signal 2",
+        libc::SIGPIPE => "Broken pipe",
+        libc::SIGALRM => "Alarm clock",
+        libc::SIGTERM => "Terminated",
+        libc::SIGXCPU => "CPU time limit exceeded",
+        libc::SIGXFSZ => "File size limit exceeded",
+        _ => "Unknown signal",
     }
 }

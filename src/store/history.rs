@@ -48,7 +48,8 @@ pub(super) fn time_key(time: Timestamp) -> Vec<u8> {
 
 pub(super) fn append(writing: &WriteTransaction, changes: &Changes) -> Result<()> {
     apply(writing, HISTORY, changes.ended.iter().map(|job| (HistoryKey::of(job).in_history(), Some(job))))?;
-    let steps = changes.steps.iter().map(|(attempt, step)| (key(&[attempt.job.0, attempt.number, step.number]), Some(step)));
+    let steps =
+        changes.steps.iter().map(|(attempt, step)| (key(&[attempt.job.0, attempt.number, step.number]), Some(step)));
     apply(writing, STEPS, steps)?;
     if changes.ended.is_empty() {
         return Ok(());
@@ -77,7 +78,10 @@ pub(super) fn receipts(reading: &ReadTransaction, since: Timestamp) -> Result<Ve
 /// Reads each row whose key begins with `prefix`.
 pub(super) fn scan<T>(table: &ReadTable, prefix: &[u8], read: impl Fn(&[u8], &[u8]) -> Result<T>) -> Result<Vec<T>> {
     let past = [prefix, &[0xff; 16]].concat();
-    table.range(prefix..&past[..])?.map(|row| row.map_err(Into::into).and_then(|(key, value)| read(key.value(), value.value()))).collect()
+    table
+        .range(prefix..&past[..])?
+        .map(|row| row.map_err(Into::into).and_then(|(key, value)| read(key.value(), value.value())))
+        .collect()
 }
 
 impl Store {
@@ -85,7 +89,9 @@ impl Store {
     pub fn ended_since(&self, since: Timestamp) -> Result<Vec<HistoryKey>> {
         let ends = self.read()?.open_table(ENDS)?;
         let rows = ends.range(&time_key(since)[..]..)?;
-        let mut keys: Vec<_> = rows.map(|row| row.map(|(key, value)| HistoryKey::at_end(key.value(), value.value()))).collect::<Result<_, _>>()?;
+        let mut keys: Vec<_> = rows
+            .map(|row| row.map(|(key, value)| HistoryKey::at_end(key.value(), value.value())))
+            .collect::<Result<_, _>>()?;
         keys.sort_unstable();
         Ok(keys)
     }
@@ -127,6 +133,8 @@ impl Store {
     }
 
     pub fn ended_steps(&self, attempt: Attempt) -> Result<Vec<Step>> {
-        scan(&self.read()?.open_table(STEPS)?, &key(&[attempt.job.0, attempt.number]), |_, step| Ok(codec::decode(step)?))
+        scan(&self.read()?.open_table(STEPS)?, &key(&[attempt.job.0, attempt.number]), |_, step| {
+            Ok(codec::decode(step)?)
+        })
     }
 }

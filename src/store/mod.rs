@@ -12,8 +12,8 @@ use std::sync::{PoisonError, RwLock};
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
 
 pub use self::history::HistoryKey;
-pub use self::upkeep::Row;
 use self::tables::{BLOBS, FORMAT, FORMAT_KEY, JOBS, META, RECORDS, TABLES};
+pub use self::upkeep::Row;
 use crate::model::codec::{self, DecodeError};
 use crate::model::{BlobId, Timestamp};
 use crate::scheduler::{Changes, RECEIPT_LIFE, Saved};
@@ -28,7 +28,9 @@ const CACHE_BYTES: usize = 8 << 20;
 pub enum StoreError {
     #[error("another controller is using it")]
     InUse,
-    #[error("it is in format {0}, and this rota knows formats up to {FORMAT}: upgrade rota, or restore an older backup")]
+    #[error(
+        "it is in format {0}, and this rota knows formats up to {FORMAT}: upgrade rota, or restore an older backup"
+    )]
     Newer(u8),
     #[error("it is not a store of rota's, or is damaged; restore a backup")]
     Foreign,
@@ -50,7 +52,14 @@ macro_rules! from_redb {
     )*};
 }
 
-from_redb!(std::io::Error, redb::DatabaseError, redb::TransactionError, redb::TableError, redb::StorageError, redb::CommitError);
+from_redb!(
+    std::io::Error,
+    redb::DatabaseError,
+    redb::TransactionError,
+    redb::TableError,
+    redb::StorageError,
+    redb::CommitError
+);
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -151,12 +160,12 @@ impl Store {
 }
 
 fn lock(directory: &Path) -> Result<File> {
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        let lock = private_file(&directory.join(LOCK_NAME))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse,
-            TryLockError::Error(error) => error.into(),
-        })?;
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    let lock = private_file(&directory.join(LOCK_NAME))?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse,
+        TryLockError::Error(error) => error.into(),
+    })?;
     Ok(lock)
 }
 

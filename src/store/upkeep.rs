@@ -21,7 +21,9 @@ impl Store {
             let (mut history, mut tasks) = (writing.open_table(HISTORY)?, writing.open_table(TASKS)?);
             let (mut ends, mut steps) = (writing.open_table(ENDS)?, writing.open_table(STEPS)?);
             let old = ends.range(..&time_key(before)[..])?.take(most);
-            let old = old.map(|row| row.map(|(key, value)| (key.value().to_vec(), HistoryKey::at_end(key.value(), value.value()))));
+            let old = old.map(|row| {
+                row.map(|(key, value)| (key.value().to_vec(), HistoryKey::at_end(key.value(), value.value())))
+            });
             let old: Vec<_> = old.collect::<Result<_, _>>()?;
             for (end, place) in &old {
                 ends.remove(&end[..])?;
@@ -52,7 +54,10 @@ impl Store {
     }
 
     /// Makes a store file at `path` from the batches of `export`, which `rows` has to hand to its argument.
-    pub fn import<E: From<StoreError>>(path: &Path, rows: impl FnOnce(&mut dyn FnMut(Vec<Row>)) -> Result<(), E>) -> Result<(), E> {
+    pub fn import<E: From<StoreError>>(
+        path: &Path,
+        rows: impl FnOnce(&mut dyn FnMut(Vec<Row>)) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut failure = None;
         let made = create(path, |database| {
             let mut written = Ok(());
@@ -80,7 +85,8 @@ impl Store {
                 true
             })
         })?;
-        let unused = (1..).map(|number| path.with_added_extension(format!("replaced-{number}"))).find(|name| !name.exists());
+        let unused =
+            (1..).map(|number| path.with_added_extension(format!("replaced-{number}"))).find(|name| !name.exists());
         let kept = unused.filter(|_| path.exists());
         kept.iter().try_for_each(|kept| std::fs::hard_link(&path, kept))?;
         // A root who restores must leave a file that the controller's own user can open.

@@ -1,5 +1,12 @@
 //! Commands that run, explain and look after the controller.
 
+mod backup;
+mod controller;
+
 use super::Command;
 
-pub(super) const COMMANDS: &[Command] = &[];
+pub(super) const COMMANDS: &[Command] = &[
+    Command { name: "controller", describe: controller::describe, run: controller::run },
+    Command { name: "backup", describe: backup::describe_backup, run: backup::back_up },
+    Command { name: "restore", describe: backup::describe_restore, run: backup::restore },
+];

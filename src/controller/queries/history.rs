@@ -10,16 +10,24 @@ use crate::protocol::requests::ListHistory;
 use crate::protocol::views::HistoryView;
 use crate::store::HistoryKey;
 
-pub fn history(shared: &Arc<Shared>, snapshot: &Arc<Snapshot>, caller: Arc<Caller>, asked: ListHistory) -> Result<Parts<HistoryView>, Failure> {
+pub fn history(
+    shared: &Arc<Shared>,
+    snapshot: &Arc<Snapshot>,
+    caller: Arc<Caller>,
+    asked: ListHistory,
+) -> Result<Parts<HistoryView>, Failure> {
     // History is read after the snapshot was taken, so a job that ends between is in both and never in neither.
-    let mut rows: Vec<_> = live(&snapshot.state, &asked.filter).into_iter().map(|job| (HistoryKey::of(job), Some(job.clone()))).collect();
+    let mut rows: Vec<_> =
+        live(&snapshot.state, &asked.filter).into_iter().map(|job| (HistoryKey::of(job), Some(job.clone()))).collect();
     let ended = match asked.filter.jobs.is_empty() {
         true => shared.store.ended_since(asked.since.unwrap_or_default())?,
         false => shared.store.ended_among(&asked.filter.jobs)?,
     };
     rows.extend(ended.into_iter().map(|key| (key, None)));
     rows.sort_unstable_by_key(|(key, live)| std::cmp::Reverse((*key, live.is_none())));
-    rows.dedup_by(|(older, _), (kept, _)| if asked.all_attempts { older == kept } else { older.attempt.job == kept.attempt.job });
+    rows.dedup_by(
+        |(older, _), (kept, _)| if asked.all_attempts { older == kept } else { older.attempt.job == kept.attempt.job },
+    );
     rows.reverse();
 
     let (shared, snapshot, now) = (shared.clone(), snapshot.clone(), now());
@@ -28,7 +36,9 @@ pub fn history(shared: &Arc<Shared>, snapshot: &Arc<Snapshot>, caller: Arc<Calle
         let keys: Vec<_> = rows.iter().filter(|(_, live)| live.is_none()).map(|(key, _)| *key).collect();
         let mut jobs: Vec<_> = shared.store.ended(&keys)?.into_iter().map(Arc::new).collect();
         jobs.extend(rows.into_iter().filter_map(|(_, live)| live));
-        jobs.retain(|job| asked.filter.accepts_in_any_state(job) && is_in_window(job, &asked, now) && state.may_see(&caller, job));
+        jobs.retain(|job| {
+            asked.filter.accepts_in_any_state(job) && is_in_window(job, &asked, now) && state.may_see(&caller, job)
+        });
         jobs.sort_by_key(|job| HistoryKey::of(job));
         let with_steps = |job: Arc<Job>| {
             let mut steps = Vec::new();
@@ -51,13 +61,17 @@ fn is_in_window(job: &Job, asked: &ListHistory, now: Timestamp) -> bool {
     // The caller's "now" may be a moment behind a job that has only just come.
     let (since, until) = (asked.since.unwrap_or_default(), asked.until.unwrap_or(now + 1));
     let (started, ended) = (job.run().map(|run| run.started), job.verdict().map(|(at, _)| at));
-    let meets = |from: Option<Timestamp>, to: Option<Timestamp>| from.is_some_and(|from| from <= until) && to.is_none_or(|to| to >= since);
+    let meets = |from: Option<Timestamp>, to: Option<Timestamp>| {
+        from.is_some_and(|from| from <= until) && to.is_none_or(|to| to >= since)
+    };
     let is_instant = since >= until.min(now);
     let was_in = |state: &JobState| match state {
         _ if is_instant && !state.is_final() && until >= now - 1 => job.recorded_state() == *state,
         JobState::Pending => meets(job.eligible, started.or(ended)),
         JobState::Running => meets(started, ended),
-        JobState::Suspended => job.run().is_some_and(|run| run.suspension.is_some() || run.suspended_for > 0) && meets(started, ended),
+        JobState::Suspended => {
+            job.run().is_some_and(|run| run.suspension.is_some() || run.suspended_for > 0) && meets(started, ended)
+        }
         _ => job.recorded_state() == *state && meets(ended, ended),
     };
     match &asked.filter.states[..] {

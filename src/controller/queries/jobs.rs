@@ -39,7 +39,9 @@ pub fn live<'a>(state: &'a State, filter: &'a JobFilter) -> Vec<&'a Arc<Job>> {
 /// The commonest question, which is too cheap to be worth a thread.
 pub fn one_live_job(state: &State, caller: &Caller, asked: &ListJobs) -> Option<Vec<JobView>> {
     let [reference] = &asked.filter.jobs[..] else { return None };
-    let job = state.job(reference.id).filter(|job| job.array.is_none() && reference.touches(job) && state.may_see(caller, job))?;
+    let job = state
+        .job(reference.id)
+        .filter(|job| job.array.is_none() && reference.touches(job) && state.may_see(caller, job))?;
     Some(asked.filter.accepts(job).then(|| view(state, job.clone(), now())).into_iter().collect())
 }
 
@@ -48,16 +50,26 @@ enum Source {
     Ended(HistoryKey),
 }
 
-pub fn jobs(shared: &Arc<Shared>, snapshot: &Arc<Snapshot>, caller: Arc<Caller>, asked: ListJobs) -> Result<Parts<JobView>, Failure> {
+pub fn jobs(
+    shared: &Arc<Shared>,
+    snapshot: &Arc<Snapshot>,
+    caller: Arc<Caller>,
+    asked: ListJobs,
+) -> Result<Parts<JobView>, Failure> {
     let (state, now) = (&snapshot.state, now());
     let ListJobs { mut filter, with_ended, with_hidden } = asked;
     let live = live(state, &filter).into_iter().cloned().map(Source::Live);
     let mut sources: Vec<_> = live.collect();
-    let wants_ended = if filter.states.is_empty() { with_ended } else { filter.states.iter().any(|each| each.is_final()) };
+    let wants_ended =
+        if filter.states.is_empty() { with_ended } else { filter.states.iter().any(|each| each.is_final()) };
     let since = now - state.config.jobs.min_job_age;
     let is_recent = move |job: &Job| job.ending().is_some_and(|ending| ending.at >= since);
     if wants_ended {
-        let keys = if filter.jobs.is_empty() { shared.store.ended_since(since)? } else { shared.store.ended_among(&filter.jobs)? };
+        let keys = if filter.jobs.is_empty() {
+            shared.store.ended_since(since)?
+        } else {
+            shared.store.ended_among(&filter.jobs)?
+        };
         sources.extend(latest(state, keys).into_iter().map(Source::Ended));
     }
     if let [reference] = &filter.jobs[..] {
@@ -66,24 +78,32 @@ pub fn jobs(shared: &Arc<Shared>, snapshot: &Arc<Snapshot>, caller: Arc<Caller>,
         let is_known = |job: &Job| state.may_see(&caller, job);
         let has_ended_lately = || -> Result<bool, Failure> {
             let keys = shared.store.ended_among(&whole)?;
-            Ok(keys.rchunks(64).any(|keys| shared.store.ended(keys).is_ok_and(|jobs| jobs.iter().any(|job| is_recent(job) && is_known(job)))))
+            Ok(keys.rchunks(64).any(|keys| {
+                shared.store.ended(keys).is_ok_and(|jobs| jobs.iter().any(|job| is_recent(job) && is_known(job)))
+            }))
         };
         if !state.named(&whole[0]).next().is_some_and(|job| is_known(job)) && !has_ended_lately()? {
             return Err(FailureKind::NoSuchJob.into());
         }
     }
 
-    let shows_all = with_hidden || !filter.jobs.is_empty() || !filter.partitions.is_empty() || state.is_operator(&caller);
-    let hidden = state.config.partitions.iter().filter(|each| !shows_all && !super::nodes::is_visible(state, &caller, each));
+    let shows_all =
+        with_hidden || !filter.jobs.is_empty() || !filter.partitions.is_empty() || state.is_operator(&caller);
+    let hidden =
+        state.config.partitions.iter().filter(|each| !shows_all && !super::nodes::is_visible(state, &caller, each));
     let hidden: Vec<_> = hidden.map(|partition| partition.name.clone()).collect();
     // `squeue --name` ignores case, unlike the commands that change jobs.
     let names = std::mem::take(&mut filter.names);
     let (shared, snapshot) = (shared.clone(), snapshot.clone());
     Ok(in_parts(sources, move |sources| {
         let state = &snapshot.state;
-        let keys: Vec<_> = sources.iter().filter_map(|source| if let Source::Ended(key) = source { Some(*key) } else { None }).collect();
+        let keys: Vec<_> = sources
+            .iter()
+            .filter_map(|source| if let Source::Ended(key) = source { Some(*key) } else { None })
+            .collect();
         let ended = if keys.is_empty() { Vec::new() } else { shared.store.ended(&keys)? };
-        let live = sources.into_iter().filter_map(|source| if let Source::Live(job) = source { Some(job) } else { None });
+        let live =
+            sources.into_iter().filter_map(|source| if let Source::Live(job) = source { Some(job) } else { None });
         let is_shown = |job: &Arc<Job>| {
             filter.accepts(job)
                 && (names.is_empty() || names.iter().any(|name| name.eq_ignore_ascii_case(&job.spec.name)))

@@ -43,7 +43,8 @@ pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<Cluste
 fn node(shared: &Shared, state: &State, index: usize) -> NodeView {
     let (machine, node, config) = (&state.topology.nodes[index], &state.nodes[index], &state.config);
     let members = config.partitions.iter().zip(&state.topology.partitions);
-    let partitions: Vec<_> = members.filter(|(_, nodes)| nodes.contains(&index)).map(|(partition, _)| partition).collect();
+    let partitions: Vec<_> =
+        members.filter(|(_, nodes)| nodes.contains(&index)).map(|(partition, _)| partition).collect();
     let mut configured = Tres::default();
     machine.add_to(&mut configured, config);
     let billed = partitions.iter().map(|partition| state.accounting.billing(partition, &configured));
@@ -51,13 +52,19 @@ fn node(shared: &Shared, state: &State, index: usize) -> NodeView {
 
     let grants = || node.tenants.iter().map(|tenant| tenant.grant());
     let running = node.tenants.iter().filter(|tenant| !tenant.is_suspended());
-    let busy: crate::model::IndexSet = running.flat_map(|tenant| tenant.grant().cpus.ranges()).copied().collect::<Vec<_>>().into();
+    let busy: crate::model::IndexSet =
+        running.flat_map(|tenant| tenant.grant().cpus.ranges()).copied().collect::<Vec<_>>().into();
     let used = |pool: &crate::model::GresSpec| {
-        let held = || grants().flat_map(|grant| &grant.gres).filter(|held| (&held.name, &held.kind) == (&pool.name, &pool.kind));
-        let (count, devices) = (held().map(|held| held.count).sum(), held().flat_map(|held| held.devices.iter()).collect());
+        let held = || {
+            grants().flat_map(|grant| &grant.gres).filter(|held| (&held.name, &held.kind) == (&pool.name, &pool.kind))
+        };
+        let (count, devices) =
+            (held().map(|held| held.count).sum(), held().flat_map(|held| held.devices.iter()).collect());
         GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices }
     };
-    let covers = |each: &&Reservation| each.is_active(now()) && each.nodes.iter().any(|each| each.node == machine.spec.name && each.cpus.is_none());
+    let covers = |each: &&Reservation| {
+        each.is_active(now()) && each.nodes.iter().any(|each| each.node == machine.spec.name && each.cpus.is_none())
+    };
     let reservation = state.reservations.iter().filter(covers).max_by_key(|each| each.has(ReservationFlag::Maint));
     NodeView {
         spec: machine.spec.clone(),
@@ -69,9 +76,13 @@ fn node(shared: &Shared, state: &State, index: usize) -> NodeView {
         gres_used: machine.spec.gres.iter().map(used).collect(),
         jobs: node.tenants.len() as u32,
         completing: !node.strays.is_empty() || node.tenants.iter().any(|tenant| tenant.run().stop.is_some()),
-        planned: busy.len() < machine.cpu_count().into() && state.plan.bookings.iter().any(|booking| booking.nodes.iter().any(|&(each, _)| each == index)),
+        planned: busy.len() < machine.cpu_count().into()
+            && state.plan.bookings.iter().any(|booking| booking.nodes.iter().any(|&(each, _)| each == index)),
         reservation: reservation.map(|each| (each.name.clone(), each.has(ReservationFlag::Maint))),
-        load: lock(&shared.agents).get(&machine.spec.name).and_then(|agent| agent.load).filter(|_| node.link == Link::Connected),
+        load: lock(&shared.agents)
+            .get(&machine.spec.name)
+            .and_then(|agent| agent.load)
+            .filter(|_| node.link == Link::Connected),
         last_busy: node.last_busy,
     }
 }

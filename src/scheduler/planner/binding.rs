@@ -14,7 +14,9 @@ pub fn bind(demand: &Demand, machine: &Machine, node: &Node, portion: &Portion) 
         let asked = || demand.gres.iter().any(|need| need.name == pool.name && serves(pool, need));
         let count = match pool.name.as_str() {
             _ if pool.inexhaustible && asked() => demand.gres_on(&pool.name, machine.spec.sockets, portion.share),
-            SHARD => (portion.amounts[position] - machine.count(GPU, &portion.amounts) * machine.shards_per_gpu()) as u64,
+            SHARD => {
+                (portion.amounts[position] - machine.count(GPU, &portion.amounts) * machine.shards_per_gpu()) as u64
+            }
             _ => portion.amounts[position] as u64,
         };
         if count == 0 {
@@ -108,7 +110,8 @@ fn gpu_for_shards(machine: &Machine, node: &Node, count: i64) -> Option<u32> {
 
 /// The positions of a pool's devices among the node's devices of that name. GPUs are numbered even without files.
 pub fn device_range(machine: &Machine, position: usize, pool: &GresSpec) -> std::ops::Range<u32> {
-    let count = |pool: &GresSpec| if pool.name == GPU { pool.count.min(4096) as u32 } else { pool.devices.len() as u32 };
+    let count =
+        |pool: &GresSpec| if pool.name == GPU { pool.count.min(4096) as u32 } else { pool.devices.len() as u32 };
     let first = machine.pools(&pool.name).take_while(|&(each, _)| each < position).map(|(_, pool)| count(pool)).sum();
     first..first + count(pool)
 }

@@ -82,7 +82,8 @@ impl Demand {
         let min_nodes = (needs.nodes.map_or(1, |count| count.min).max(required as u32))
             .max(least_for_tasks.min(u32::MAX.into()) as u32)
             .max(1);
-        let min_nodes = if needs.nodes.is_none() && tasks.is_some() { min_nodes.max(partition.min_nodes) } else { min_nodes };
+        let min_nodes =
+            if needs.nodes.is_none() && tasks.is_some() { min_nodes.max(partition.min_nodes) } else { min_nodes };
         let is_elastic = (tasks.is_some() && per_node.is_none()) || divided > 0;
         let asked_max = needs.nodes.map_or(if is_elastic { u32::MAX } else { min_nodes }, |count| count.max);
         let spread_limit = [tasks.unwrap_or(u64::MAX), if divided > 0 { divided } else { u64::MAX }];
@@ -148,7 +149,10 @@ impl Demand {
     /// Likewise for an even share on as few nodes as the job may have.
     pub fn typical(&self) -> [i64; 3] {
         let even = |total: u64, least: u64| total.div_ceil(self.min_nodes.into()).max(least);
-        self.summary(Share { tasks: even(self.total.tasks, self.least.tasks), gres: even(self.total.gres, self.least.gres) })
+        self.summary(Share {
+            tasks: even(self.total.tasks, self.least.tasks),
+            gres: even(self.total.gres, self.least.gres),
+        })
     }
 
     fn summary(&self, share: Share) -> [i64; 3] {
@@ -218,7 +222,8 @@ impl Demand {
         let task_step = if self.one_task_per_core { used_threads } else { 1 };
         let asked = self.cpus_asked(share.tasks, gpus, task_step);
         let round = |cpus: u64| self.round_up(machine, cpus);
-        let cpus = round(if used_threads < threads { asked.div_ceil(used_threads).saturating_mul(threads) } else { asked });
+        let cpus =
+            round(if used_threads < threads { asked.div_ceil(used_threads).saturating_mul(threads) } else { asked });
         let memory_mb = match self.memory {
             None => 0,
             Some(Memory::PerNode(0) | Memory::PerCpu(0) | Memory::PerGpu(0)) => {

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::Head;
 use super::board::Board;
 use super::demand::Demand;
 use super::pass::Verdict;
 use super::queue::{Refusal, Turn};
 use super::search::{Candidates, Fate, Search};
-use super::Head;
 use crate::model::edits::SignalTarget;
 use crate::model::{Job, JobId, Outcome, PreemptMode, Preemption};
 use crate::scheduler::Scheduler;
@@ -40,7 +40,8 @@ impl Scheduler {
             self.queue.replace(&self.state, job.id, Some(job));
             self.stale = true;
         }
-        Arc::make_mut(&mut self.state.plan).heads[demand.partition].get_or_insert(Head { job: job.id, outranked: false });
+        Arc::make_mut(&mut self.state.plan).heads[demand.partition]
+            .get_or_insert(Head { job: job.id, outranked: false });
         let span = Span { start, end: start + length };
         self.book(turn, demand, span, Span { start: self.now, ..span }, &placement, board);
         Verdict::Awaits
@@ -90,7 +91,8 @@ impl Scheduler {
         let suspension = job.active()?.suspension?;
         let sharers = state.partitions_of(job).next().map_or(1, |partition| sharers(partition, job.spec.needs.sharing));
         let has_borrowed = |tenant: &Tenant| {
-            let gives_way = |its| state.preempt_mode(&tenant.job, its).is_some() && !state.outranks(&tenant.job, its, job);
+            let gives_way =
+                |its| state.preempt_mode(&tenant.job, its).is_some() && !state.outranks(&tenant.job, its, job);
             tenant.run().serial > suspension.serial && state.partitions_of(&tenant.job).any(gives_way)
         };
         let mut borrowers = BTreeSet::new();

@@ -51,7 +51,8 @@ impl JobMix {
 
     /// The free GPUs, once for each job seen that could not start there.
     fn stranded(&self, free: [i64; 3]) -> i64 {
-        let shut_out = self.kinds.iter().filter(|(need, _)| need[0] > free[0] || need[1] > free[1] || need[2] > free[2]);
+        let shut_out =
+            self.kinds.iter().filter(|(need, _)| need[0] > free[0] || need[1] > free[1] || need[2] > free[2]);
         free[2].saturating_mul(shut_out.map(|(_, count)| *count as i64).sum())
     }
 }

@@ -66,7 +66,9 @@ impl Scheduler {
         backfill.sort_by_key(|turn| self.queue.shapes[turn.shape as usize].expected);
         for mut turn in backfill {
             while self.is_worth_a_look(&turn, &board) && self.consider(turn, &mut board) == Some(Verdict::Started) {
-                let Some(&next) = self.queue.turns_of(turn.job).iter().find(|next| next.shape == turn.shape) else { break };
+                let Some(&next) = self.queue.turns_of(turn.job).iter().find(|next| next.shape == turn.shape) else {
+                    break;
+                };
                 turn = next;
             }
         }
@@ -158,17 +160,17 @@ impl Scheduler {
             self.note_obstacle(turn, unavailable);
             return Refusal::Barred;
         }
-        let is_head = state.plan.heads[demand.partition].is_none()
-            && obstacle.is_none()
-            && state.short_license(job).is_none();
-        let head = is_head.then(|| Head { job: job.id, outranked: !state.plan.bookings.is_empty() && search.fits_beside_tenants() });
+        let is_head =
+            state.plan.heads[demand.partition].is_none() && obstacle.is_none() && state.short_license(job).is_none();
+        let head = is_head
+            .then(|| Head { job: job.id, outranked: !state.plan.bookings.is_empty() && search.fits_beside_tenants() });
 
         let is_old_enough = job.eligible.is_some_and(|since| self.now - since >= settings.min_age_to_reserve);
         let is_within_limits = board.booked_accounts.as_ref().is_none_or(|accounts| {
             accounts.check_start(job, search.partition(), &job.terms.requested, demand.time_limit, self.now).is_ok()
         });
-        let is_within_count = state.plan.bookings.len() < settings.max_reservation as usize
-            || (is_head && settings.max_reservation > 0);
+        let is_within_count =
+            state.plan.bookings.len() < settings.max_reservation as usize || (is_head && settings.max_reservation > 0);
         let is_entitled = state.accounting.may_reserve(job, search.partition(), turn.priority());
         let books = (is_old_enough && is_within_limits && is_within_count && is_entitled) || self.focus == Some(job.id);
         let found = (books && state.plan.booking(job.id).is_none()).then(|| search.earliest()).flatten();
@@ -191,7 +193,15 @@ impl Scheduler {
     }
 
     /// Keeps the placement for the job during `kept`, which ends with the `span` that it is planned to run in.
-    pub(super) fn book(&mut self, turn: Turn, demand: &Demand, span: Span, kept: Span, placement: &Placement, board: &mut Board) {
+    pub(super) fn book(
+        &mut self,
+        turn: Turn,
+        demand: &Demand,
+        span: Span,
+        kept: Span,
+        placement: &Placement,
+        board: &mut Board,
+    ) {
         let mut holds = Vec::new();
         for portion in placement {
             holds.push(Hold { node: portion.node, span: kept, amounts: portion.amounts.clone() });
@@ -201,7 +211,9 @@ impl Scheduler {
         board.licenses.take(kept, &self.state.license_amounts(&demand.needs().licenses));
         board.last_claim = board.last_claim.max(Some(turn));
 
-        let cpus = |portion: &super::placement::Portion| demand.size(&self.state.topology.nodes[portion.node], portion.share).cpus;
+        let cpus = |portion: &super::placement::Portion| {
+            demand.size(&self.state.topology.nodes[portion.node], portion.share).cpus
+        };
         let nodes: Vec<_> = placement.iter().map(|portion| (portion.node, cpus(portion))).collect();
         if let Some(job) = self.state.job(turn.job).filter(|_| self.state.config.accounting.enforce_limits) {
             let accounts = board.booked_accounts.get_or_insert_with(|| self.state.accounting.clone());
@@ -216,25 +228,32 @@ impl Scheduler {
 fn obstacle(search: &Search) -> Option<Wait> {
     let (state, nodes) = (search.nodes.state, &search.nodes);
     let is_out = |node: &usize| nodes.threshold(*node).is_some() && !state.nodes[*node].is_in_service();
-    let out: Vec<_> = nodes.partition_nodes().filter(|&node| !state.nodes[node].is_in_service()).filter(is_out).collect();
+    let out: Vec<_> =
+        nodes.partition_nodes().filter(|&node| !state.nodes[node].is_in_service()).filter(is_out).collect();
     if !out.is_empty() && nodes.on_empty(|node| state.nodes[node].is_in_service()).is_none() {
         return Some(Wait::NodesUnavailable(state.topology.names(out)));
     }
     let window = search.window(search.now);
     let in_the_way: Vec<(&Reservation, Vec<usize>)> = (state.reservations.iter())
-        .filter(|each| nodes.reservation.is_none() && reservation_spans(each, search.now).any(|span| span.overlaps(window)))
+        .filter(|each| {
+            nodes.reservation.is_none() && reservation_spans(each, search.now).any(|span| span.overlaps(window))
+        })
         .map(|each| (each, each.nodes.iter().filter(|reserved| reserved.cpus.is_none())))
-        .map(|(each, whole)| (each, whole.filter_map(|reserved| state.topology.find(&reserved.node)).collect::<Vec<_>>()))
+        .map(|(each, whole)| {
+            (each, whole.filter_map(|reserved| state.topology.find(&reserved.node)).collect::<Vec<_>>())
+        })
         .filter(|(_, reserved)| reserved.iter().any(|&node| nodes.threshold(node).is_some()))
         .collect();
     let (first, _) = in_the_way.iter().min_by_key(|(each, _)| !each.has(ReservationFlag::Maint))?;
-    let is_open = |node: usize| state.nodes[node].is_in_service() && !in_the_way.iter().any(|(_, taken)| taken.contains(&node));
+    let is_open =
+        |node: usize| state.nodes[node].is_in_service() && !in_the_way.iter().any(|(_, taken)| taken.contains(&node));
     let maintenance = first.has(ReservationFlag::Maint);
     nodes.on_empty(is_open).is_none().then(|| Wait::NodesReserved { reservation: first.name.clone(), maintenance })
 }
 
 fn as_if_running(state: &State, job: &Job, demand: &Demand, nodes: &[(usize, u64)], now: Timestamp) -> Job {
-    let grant = |&(node, _): &(usize, u64)| Grant { node: state.topology.nodes[node].spec.name.clone(), ..Grant::default() };
+    let grant =
+        |&(node, _): &(usize, u64)| Grant { node: state.topology.nodes[node].spec.name.clone(), ..Grant::default() };
     let run = Run {
         partition: state.config.partitions[demand.partition].name.clone(),
         started: now,

@@ -74,7 +74,8 @@ pub fn place(
         let size = Reverse((each.useful.gres, each.useful.tasks));
         (!each.required, each.offer.cost, each.machine.spec.weight, size, each.score, each.offer.node)
     };
-    let is_plain = demand.needs().constraint.as_ref().is_none_or(|each| each.same.is_empty() && each.counted.is_empty());
+    let is_plain =
+        demand.needs().constraint.as_ref().is_none_or(|each| each.same.is_empty() && each.counted.is_empty());
     if demand.min_nodes == 1 && is_plain && (demand.max_nodes == 1 || !demand.wants_most_nodes) {
         // The usual job fits the best node, which takes no sorting to find.
         let best = ranked.iter().min_by_key(|each| by_merit(each))?;

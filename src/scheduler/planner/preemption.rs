@@ -28,7 +28,9 @@ impl State {
     pub fn outranks(&self, job: &Job, partition: &Partition, other: &Job) -> bool {
         match self.config.scheduling.preempt_type {
             PreemptType::None => false,
-            PreemptType::PartitionTier => self.partitions_of(other).all(|its| its.priority_tier < partition.priority_tier),
+            PreemptType::PartitionTier => {
+                self.partitions_of(other).all(|its| its.priority_tier < partition.priority_tier)
+            }
             PreemptType::Qos => self.accounting.may_preempt(&job.terms.qos, &other.terms.qos),
         }
     }
@@ -44,7 +46,10 @@ impl State {
     pub fn exempt_until(&self, job: &Job) -> Option<Timestamp> {
         let settings = &self.config.scheduling;
         let run = job.active().filter(|_| settings.preempt_type != PreemptType::None)?;
-        Some(run.started + self.accounting.preemption(&job.terms.qos).exempt_time.unwrap_or(settings.preempt_exempt_time))
+        Some(
+            run.started
+                + self.accounting.preemption(&job.terms.qos).exempt_time.unwrap_or(settings.preempt_exempt_time),
+        )
     }
 
     /// How much it would cost to lose the job. The dearest are spared first.
@@ -132,7 +137,8 @@ impl Search<'_> {
             }),
         };
         let tenants = state.nodes[node].tenants.iter();
-        let mut prey: Vec<_> = tenants.filter_map(|each| fate(each).map(|fate| (state.worth(each), each.job.id, fate))).collect();
+        let mut prey: Vec<_> =
+            tenants.filter_map(|each| fate(each).map(|fate| (state.worth(each), each.job.id, fate))).collect();
         prey.sort_unstable_by_key(|&(worth, job, _)| Reverse((worth, job)));
         prey
     }

@@ -116,7 +116,8 @@ impl Queue {
         if let Some(job) = after {
             let partitions = (0..).zip(&job.spec.partitions);
             let known = partitions.filter_map(|(choice, name)| Some((choice, state.partition_index(name)?)));
-            let turns: SmallVec<_> = known.map(|(choice, partition)| self.turn(state, job, choice, partition)).collect();
+            let turns: SmallVec<_> =
+                known.map(|(choice, partition)| self.turn(state, job, choice, partition)).collect();
             self.order.extend(&turns);
             self.arrivals.extend(&turns);
             self.turns.insert(id, (job.clone(), turns));

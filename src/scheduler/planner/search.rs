@@ -144,7 +144,8 @@ impl<'a> Search<'a> {
                 }
             }
         }
-        let (licenses, amounts) = (self.inside_licenses.insert(self.board.licenses.clone()), set_aside_licenses(state, own));
+        let (licenses, amounts) =
+            (self.inside_licenses.insert(self.board.licenses.clone()), set_aside_licenses(state, own));
         reservation_spans(own, self.now).for_each(|span| licenses.give(span, &amounts));
     }
 

@@ -51,13 +51,14 @@ impl Scheduler {
     ) -> Verdict {
         let state = &self.state;
         let partition = &state.config.partitions[demand.partition];
-        let grants = placement.iter().map(|each| bind(demand, &state.topology.nodes[each.node], &state.nodes[each.node], each));
+        let grants =
+            placement.iter().map(|each| bind(demand, &state.topology.nodes[each.node], &state.nodes[each.node], each));
         let nodes: Vec<_> = grants.collect();
         let mut tres = tres_of(&nodes, &state.config);
         add_licenses(&mut tres, &state.config, &demand.needs().licenses);
         tres.billing = state.accounting.billing(partition, &tres);
         // Whole cores and whole nodes can come to more than the job asked for.
-        if let Err(hit) = state.accounting.check_start(job, partition, &tres, limit, self.now) {
+        if let Err(hit) = state.accounting.check_placed(job, partition, (&tres, &nodes), limit, self.now) {
             self.note_obstacle(turn, Wait::Limit(hit));
             return Verdict::Refused(Refusal::Barred);
         }

@@ -1,0 +1,23 @@
+//! `rota controller`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::commands::cli;
+use crate::protocol::client::{RUN_DIR_VARIABLE, SYSTEM_RUN_DIR};
+use crate::{config, controller};
+
+pub fn describe() -> clap::Command {
+    cli::command("controller", "Run the controller, which keeps the queue and starts jobs")
+        .arg(cli::option("config", 'f', "FILE", "Read this slurm.conf").value_parser(clap::value_parser!(PathBuf)))
+}
+
+pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let matches = cli::parse(describe(), arguments)?;
+    let path = matches.get_one::<PathBuf>("config").cloned().map_or_else(config::locate, Ok)?;
+    let run_dir = std::env::var_os(RUN_DIR_VARIABLE).map_or_else(|| SYSTEM_RUN_DIR.into(), PathBuf::from);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    controller::run(std::path::absolute(path)?, &run_dir)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,161 @@
+//! The programs that the controller runs for a job: `PrologSlurmctld`, `EpilogSlurmctld` and `MailProg`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::process::Command;
+use tokio::sync::Semaphore;
+use tracing::warn;
+
+use super::shared::{Shared, now};
+use crate::config::Config;
+use crate::model::text::{duration, filename, hostlist};
+use crate::model::{Job, MailEvent};
+use crate::protocol::views::job_label;
+
+/// A large array must not start thousands of programs at once on the controller's host.
+static HOOKS: Semaphore = Semaphore::const_new(64);
+static MAILERS: Semaphore = Semaphore::const_new(16);
+const MAIL_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub async fn prolog(shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>) {
+    let result = run_all(&config, &config.controller.prolog, &job, "prolog_slurmctld").await;
+    let result = result.map_err(|cause| format!("PrologSlurmctld failed: {cause}"));
+    shared.post(move |engine| engine.scheduler.prolog_done(job.attempt(), result));
+}
+
+pub async fn epilog(config: Arc<Config>, job: Arc<Job>) {
+    if let Err(cause) = run_all(&config, &config.controller.epilog, &job, "epilog_slurmctld").await {
+        warn!("job {}: EpilogSlurmctld failed: {cause}", job.id);
+    }
+}
+
+async fn run_all(config: &Config, patterns: &[PathBuf], job: &Job, context: &str) -> Result<(), String> {
+    let _turn = HOOKS.acquire().await;
+    let timeout = config.agent.hook_timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds as u64));
+    for program in patterns.iter().flat_map(|pattern| programs(pattern)) {
+        run(command(&program, config, job).env("SLURM_SCRIPT_CONTEXT", context), timeout).await?;
+    }
+    Ok(())
+}
+
+pub async fn mail(config: Arc<Config>, job: Arc<Job>, event: MailEvent) {
+    let Some(program) = &config.controller.mail_program else { return };
+    let given = job.spec.mail.as_ref().and_then(|mail| mail.recipient.as_ref()).unwrap_or(&job.owner.name);
+    let domain = config.controller.mail_domain.as_ref().filter(|_| !given.contains('@'));
+    let recipient = domain.map_or_else(|| given.to_string(), |domain| format!("{given}@{domain}"));
+    // To a mailer, other words are options, pipes or files.
+    let is_address = |text: &str| text.starts_with(|first: char| first.is_alphanumeric() || first == '<');
+    let is_plain = |character: char| character.is_alphanumeric() || "@.,_+-=<>".contains(character);
+    if !recipient.split(',').all(is_address) || !recipient.chars().all(is_plain) {
+        return warn!("job {}: no mail is sent to {recipient:?}, which is not an address", job.id);
+    }
+    let (kind, subject) = subject(&job, event);
+    let _turn = MAILERS.acquire().await;
+    let mut mailer = command(program, &config, &job);
+    if let Err(cause) =
+        run(mailer.env("SLURM_JOB_MAIL_TYPE", kind).args(["-s", &subject, &recipient]), MAIL_TIMEOUT).await
+    {
+        warn!("job {}: MailProg failed: {cause}", job.id);
+    }
+}
+
+/// The kind of mail and its subject, in the words that sites' mail programs take apart.
+fn subject(job: &Job, event: MailEvent) -> (String, String) {
+    let run_time = format!("Run time {}", duration::long(job.elapsed(now())));
+    let result = format!("{run_time}, {}, ExitCode {}", job.recorded_state().name(), job.exit().code);
+    let queued = job.run().map_or(0, |run| run.started - job.submitted);
+    let (kind, detail) = match event {
+        MailEvent::Begin => ("Began".into(), format!(", Queued time {}", duration::long(queued))),
+        MailEvent::Fail => ("Failed".into(), format!(", {result}")),
+        MailEvent::End | MailEvent::ArrayTasks => ("Ended".into(), format!(", {result}")),
+        MailEvent::Requeue => ("Requeued".into(), format!(", {run_time}")),
+        MailEvent::InvalidDependency => ("Invalid dependency".into(), String::new()),
+        MailEvent::TimeUsed(100) => ("Reached time limit".into(), format!(", {run_time}")),
+        MailEvent::TimeUsed(percent) => (format!("Reached {percent}% of time limit"), format!(", {run_time}")),
+    };
+    let of_each_task = job.spec.mail.as_ref().is_some_and(|mail| mail.events.contains(&MailEvent::ArrayTasks));
+    let id = match &job.array {
+        None => format!("Job_id={}", job.id),
+        Some(_) if of_each_task || event == MailEvent::Fail => {
+            format!("Array Task Job_id={} ({})", job_label(job), job.id)
+        }
+        Some(array) => format!("Array Summary Job_id={0}_* ({0})", array.id),
+    };
+    let subject = format!("Slurm {id} Name={} {kind}{detail}", job.spec.name.replace(char::is_control, "?"));
+    (kind, subject)
+}
+
+/// Gets nothing of the controller's environment or the job's, only facts about the job.
+fn command(program: &Path, config: &Config, job: &Job) -> Command {
+    let (spec, exit) = (&job.spec, job.exit());
+    let nodes = hostlist::fold(job.run().iter().flat_map(|run| &run.nodes).map(|grant| &grant.node));
+    let wait_status = u32::from(exit.code) << 8 | u32::from(exit.signal);
+    let known = [
+        ("SLURM_CLUSTER_NAME", Some(config.cluster_name.to_string())),
+        ("SLURM_JOB_ID", Some(job.id.to_string())),
+        ("SLURM_JOBID", Some(job.id.to_string())),
+        ("SLURM_JOB_NAME", Some(spec.name.to_string())),
+        ("SLURM_JOB_USER", Some(job.owner.name.to_string())),
+        ("SLURM_JOB_UID", Some(job.owner.uid.to_string())),
+        ("SLURM_JOB_GID", Some(job.owner.gid.to_string())),
+        ("SLURM_JOB_GROUP", Some(job.owner.group.to_string())),
+        ("SLURM_JOB_PARTITION", Some(job.partitions().join(","))),
+        ("SLURM_JOB_ACCOUNT", job.terms.account.as_ref().map(ToString::to_string)),
+        ("SLURM_JOB_QOS", Some(job.terms.qos.to_string())),
+        ("SLURM_JOB_COMMENT", spec.comment.as_ref().map(ToString::to_string)),
+        ("SLURM_JOB_CONSTRAINTS", spec.needs.constraint.as_ref().map(|each| each.text.to_string())),
+        ("SLURM_JOB_RESERVATION", spec.reservation.as_ref().map(ToString::to_string)),
+        ("SLURM_WCKEY", spec.wckey.as_ref().map(ToString::to_string)),
+        ("SLURM_JOB_NODELIST", Some(nodes)),
+        ("SLURM_JOB_NUM_NODES", job.run().map(|run| run.nodes.len().to_string())),
+        ("SLURM_JOB_RESTART_COUNT", Some(job.restarts.to_string())),
+        ("SLURM_JOB_STATE", Some(job.recorded_state().name().to_owned())),
+        ("SLURM_JOB_START_TIME", job.run().map(|run| run.started.0.to_string())),
+        ("SLURM_JOB_END_TIME", job.ending().map(|ending| ending.at.0.to_string())),
+        ("SLURM_JOB_EXIT_CODE", job.ending().map(|_| wait_status.to_string())),
+        ("SLURM_JOB_EXIT_CODE2", job.ending().map(|_| exit.to_string())),
+        ("SLURM_ARRAY_JOB_ID", job.array.as_ref().map(|array| array.id.to_string())),
+        ("SLURM_ARRAY_TASK_ID", job.task().map(|task| task.to_string())),
+    ];
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin").current_dir("/");
+    command.envs(known.into_iter().filter_map(|(name, value)| Some((name, value?.replace('\0', "")))));
+    command.envs(
+        std::env::var_os(crate::protocol::client::RUN_DIR_VARIABLE)
+            .map(|dir| (crate::protocol::client::RUN_DIR_VARIABLE, dir)),
+    );
+    let paths =
+        ["SLURM_JOB_STDIN", "SLURM_JOB_STDOUT", "SLURM_JOB_STDERR"].into_iter().zip(filename::batch_streams(job));
+    let paths = paths.chain([("SLURM_JOB_WORK_DIR", OsStr::from_bytes(&spec.files.work_dir).into())]);
+    command.envs(paths.filter(|(_, path)| !path.as_os_str().as_bytes().contains(&0)));
+    command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+async fn run(command: &mut Command, timeout: Duration) -> Result<(), String> {
+    let program = command.as_std().get_program().display().to_string();
+    match tokio::time::timeout(timeout, command.status()).await {
+        Ok(Ok(status)) if status.success() => Ok(()),
+        Ok(Ok(status)) => Err(format!("{program} ended with {status}")),
+        Ok(Err(error)) => Err(format!("cannot run {program}: {error}")),
+        Err(_) => Err(format!("{program} ran for more than {} seconds", timeout.as_secs())),
+    }
+}
+
+/// The files that a path with `*` in its last part names, in the reverse order of their names as Slurm runs them.
+fn programs(pattern: &Path) -> Vec<PathBuf> {
+    let name = pattern.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    let Some((prefix, suffix)) = name.split_once('*') else { return vec![pattern.into()] };
+    let matches =
+        |name: &str| !name.starts_with('.') && name.strip_prefix(prefix).is_some_and(|rest| rest.ends_with(suffix));
+    let entries = pattern.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let mut found: Vec<_> =
+        entries.filter(|entry| entry.file_name().to_str().is_some_and(matches)).map(|entry| entry.path()).collect();
+    found.sort_unstable_by(|left, right| right.cmp(left));
+    found
+}
