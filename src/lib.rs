@@ -8,6 +8,8 @@ pub mod benchmarks;
 
 mod commands;
 
+mod simulator;
+
 mod controller;
 
 mod agent;

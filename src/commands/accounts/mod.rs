@@ -1,6 +1,7 @@
 //! Commands about accounts, shares and priorities.
 
 mod sacctmgr;
+mod simulate;
 mod sprio;
 mod sreport;
 mod sshare;
@@ -20,6 +21,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command { name: "sprio", describe: sprio::describe, run: sprio::run },
     Command { name: "sreport", describe: sreport::describe, run: sreport::run },
     Command { name: "usage", describe: usage::describe, run: usage::run },
+    Command { name: "simulate", describe: simulate::describe, run: simulate::run },
 ];
 
 fn ask<View: TryFrom<AccountsAnswer, Error = Failure>>(

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Association, AssociationKey, Person, Qos, Reading, Spender};
+use super::{Account, Association, AssociationKey, Directory, Person, Qos, Reading, Spender};
 use crate::model::{JobId, Name, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,4 +28,13 @@ pub enum Record {
     Accrual(JobId, Timestamp),
     /// The start of the current `PriorityUsageResetPeriod`.
     LastReset(Timestamp),
+}
+
+impl Directory {
+    pub fn into_records(self) -> impl Iterator<Item = Record> {
+        let accounts = self.accounts.into_iter().map(|(name, account)| Record::Account(name, account));
+        let users = self.users.into_iter().map(|(name, person)| Record::User(name, person));
+        let associations = self.associations.into_iter().map(|(key, each)| Record::Association(key, each));
+        accounts.chain(users).chain(associations).chain(self.qos.into_iter().map(|(name, qos)| Record::Qos(name, qos)))
+    }
 }

@@ -46,19 +46,11 @@ struct Demand<'a> {
 }
 
 impl Accounting {
-    /// The most time that a job of this size can be given.
+    /// The longest time limit that `MaxWall` leaves the job.
     pub fn max_wall(&self, job: &Job, partition: &Partition) -> TimeLimit {
         let rules = Rules::of_job(self, job, partition);
-        let factor = rules.qos.map_or(1.0, |qos| qos.usage_factor);
-        let minutes = rules.all.iter().filter_map(|rule| match rule.bound.limit.measure() {
-            Measure::Wall => Some(rule.allowed),
-            Measure::Minutes | Measure::RunMinutes => {
-                let rate = job.terms.requested.get(&rule.bound.resource) as f64 * factor;
-                (rate > 0.0).then(|| (rule.allowed as f64 / rate) as u64)
-            }
-            _ => None,
-        });
-        let seconds = minutes.min().and_then(|minutes| u32::try_from(minutes.max(1).saturating_mul(60)).ok());
+        let minutes = rules.all.iter().find(|rule| rule.bound.limit == Limit::MaxWall).map(|rule| rule.allowed);
+        let seconds = minutes.and_then(|minutes| u32::try_from(minutes.max(1).saturating_mul(60)).ok());
         seconds.map_or(TimeLimit::Unlimited, TimeLimit::Seconds)
     }
 
@@ -72,14 +64,14 @@ impl Accounting {
         let denies = self.qos_in_force(&job.terms.qos, Some(partition)).any(|(_, qos)| qos.has(QosFlag::DenyOnLimit));
         let counted_in = replacing.map(|old| self.holders(&Who::of(old))).unwrap_or_default();
         let demand = rules.demand(&job.terms.requested, job.terms.time_limit);
-        let excess = rules.all.iter().find_map(|rule| match rule.bound.limit.measure() {
+        let excesses = rules.all.iter().filter_map(|rule| match rule.bound.limit.measure() {
             Measure::Submitted if counted_in.contains(&rules.holder(rule)) => None,
             Measure::Submitted => rules.excess(rule, rules.total(rule, |tally| tally.submitted), job.count()),
             Measure::Running | Measure::Accruing | Measure::Threshold => None,
             _ if denies => rules.excess(rule, 0, demand.of(rule)),
             _ => None,
         });
-        excess.map_or(Ok(()), |excess| Err(LimitHit::from(excess).into_refusal()))
+        excesses.min_by_key(rank_at_submission).map_or(Ok(()), |excess| Err(LimitHit::from(excess).into_refusal()))
     }
 
     /// Whether the job may start now with `tres` for `time_limit`, if it is placed as well as can be.
@@ -169,6 +161,28 @@ impl Demand<'_> {
             }
         }
     }
+}
+
+/// Which of several broken limits a refusal names. Slurm's order here is not that of its pending reasons.
+fn rank_at_submission(excess: &Excess) -> (bool, usize) {
+    use Limit::*;
+    let is_association = matches!(excess.owner, Owner::Association(_));
+    let order: &[Limit] = match is_association {
+        true => &[GrpTres, GrpSubmit, GrpWall, MaxTres, MaxPerNode, MaxSubmit],
+        false => &[
+            AccountTres,
+            UserTres,
+            GrpTres,
+            GrpSubmit,
+            MaxMinutes,
+            GrpMinutes,
+            GrpRunMinutes,
+            MaxWall,
+            GrpWall,
+            MaxTres,
+        ],
+    };
+    (is_association, order.iter().position(|limit| *limit == excess.bound.limit).unwrap_or(order.len()))
 }
 
 /// Whether a QOS's limits replace `bound` on an association or, if not `is_association`, on another QOS.

@@ -101,8 +101,8 @@ impl Request {
                 (None, None) => bail!("Unknown condition: {word}"),
             }
         }
-        request.start = start_of_hour(request.start);
-        request.end = start_of_hour(request.end + (HOUR - 1)).max(request.start + HOUR);
+        request.start = nearest_hour(request.start);
+        request.end = nearest_hour(request.end).max(request.start + HOUR);
         Ok(request)
     }
 
@@ -120,7 +120,8 @@ impl Request {
 }
 
 /// By the local clock, which in some zones is not a whole number of hours from UTC.
-fn start_of_hour(at: Timestamp) -> Timestamp {
+fn nearest_hour(at: Timestamp) -> Timestamp {
+    let at = at + HOUR / 2;
     let local = jiff::Timestamp::from_second(at.0).map(|at| TimeZone::system().to_datetime(at));
     local.map_or(at, |local| at - (i64::from(local.minute()) * 60 + i64::from(local.second())))
 }

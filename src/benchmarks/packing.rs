@@ -1,0 +1,106 @@
+//! How many GPUs placement strands when a cluster is filled with the pods of Alibaba's GPU trace of 2023.
+//!
+//! Pods come in random order and never leave; one that fits nowhere is passed over. The scheduler knows only the pods
+//! that it has been given so far.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+
+use crate::config::{self, Config};
+use crate::model::accounts::Directory;
+use crate::model::edits::NewJob;
+use crate::model::*;
+use crate::simulator::VirtualCluster;
+
+/// Pods are dealt until they have asked for this much of the GPUs.
+const DEMAND_PERCENT: u64 = 130;
+
+/// Thousandths of a CPU, mebibytes and GPUs.
+type Size = [u32; 3];
+
+pub fn run(nodes: &Path, pods: &Path, seed: u64) -> anyhow::Result<String> {
+    let nodes = read(nodes, ["cpu_milli", "memory_mib", "gpu"])?;
+    let pods = read(pods, ["cpu_milli", "memory_mib", "num_gpu"])?;
+    ensure!(pods.iter().any(|pod| pod[2] > 0), "no pod asks for a GPU");
+    let capacity: u64 = nodes.iter().map(|node| u64::from(node[2])).sum();
+    let mut cluster = VirtualCluster::new(configuration(&nodes)?, Directory::initial(), Timestamp(0));
+    let (mut random, mut asked, mut placed) = (SplitMix64(seed), 0, 0);
+    for pod in std::iter::repeat_with(|| random.shuffled(&pods)).flatten() {
+        if cluster.submit(&User::default(), job(pod), Seconds::MAX).is_ok() {
+            placed += u64::from(pod[2]);
+        }
+        cluster.settle();
+        asked += u64::from(pod[2]);
+        if asked * 100 >= capacity * DEMAND_PERCENT {
+            break;
+        }
+    }
+    let stranded = capacity - placed;
+    let percent = 100.0 * stranded as f64 / capacity as f64;
+    Ok(format!("packing with seed {seed}: {stranded} of {capacity} GPUs stranded ({percent:.2}%)\n"))
+}
+
+/// Three columns of a CSV file, which is unpacked if its name ends in `.gz`.
+fn read(path: &Path, columns: [&str; 3]) -> anyhow::Result<Vec<Size>> {
+    let (mut file, mut text) = (std::fs::File::open(path).with_context(|| path.display().to_string())?, String::new());
+    match path.extension().is_some_and(|extension| extension == "gz") {
+        true => flate2::read::MultiGzDecoder::new(file).read_to_string(&mut text)?,
+        false => file.read_to_string(&mut text)?,
+    };
+    let mut rows = text.lines().map(|line| line.split(',').collect::<Vec<_>>());
+    let header = rows.next().unwrap_or_default();
+    let size = |row: Vec<&str>| {
+        let cell = |column| row.get(header.iter().position(|name| *name == column)?)?.parse().ok();
+        Some([cell(columns[0])?, cell(columns[1])?, cell(columns[2])?])
+    };
+    rows.map(size).collect::<Option<_>>().with_context(|| format!("{} needs numbers under {columns:?}", path.display()))
+}
+
+/// Each thousandth of a CPU is a core here.
+fn configuration(nodes: &[Size]) -> anyhow::Result<Config> {
+    let line =
+        |(index, [_, memory, gpus]): (usize, &Size)| format!("NodeName=n{index} RealMemory={memory} Gres=gpu:{gpus}\n");
+    let mut text: String = nodes.iter().enumerate().map(line).collect();
+    text += "GresTypes=gpu\nSelectTypeParameters=CR_Core_Memory\nSchedulerParameters=max_reservation=0\nMaxJobCount=1000000\n";
+    let mut config = config::from_text(&format!("{text}PartitionName=all Nodes=ALL Default=YES"), "")?.config;
+    for (node, &[cpus, ..]) in config.nodes.iter_mut().zip(nodes) {
+        (node.cpus, node.cores_per_socket) = (cpus, cpus);
+    }
+    Ok(config)
+}
+
+fn job([cpus, memory, gpus]: Size) -> NewJob {
+    let needs = Needs {
+        cpus_per_task: Some(cpus.max(1)),
+        memory: Some(Memory::PerNode(memory.max(1).into())),
+        gres: Vec::from_iter((gpus > 0).then(|| GresNeed {
+            name: GPU.into(),
+            kind: None,
+            count: gpus.into(),
+            per: Per::Node,
+        })),
+        ..Needs::default()
+    };
+    NewJob { spec: JobSpec { needs, ..JobSpec::default() }, immediate: true, ..NewJob::default() }
+}
+
+struct SplitMix64(u64);
+
+impl SplitMix64 {
+    fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ (mixed >> 31)
+    }
+
+    fn shuffled(&mut self, pods: &[Size]) -> Vec<Size> {
+        let mut pods = pods.to_vec();
+        for index in (1..pods.len()).rev() {
+            pods.swap(index, (self.next() % (index as u64 + 1)) as usize);
+        }
+        pods
+    }
+}

@@ -1,0 +1,120 @@
+//! `rota simulate`: replays a workload under several settings, and compares how its jobs fare.
+
+mod comparison;
+mod variants;
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::{ArgAction, ArgMatches, value_parser};
+
+use self::variants::Variant;
+use super::ask;
+use crate::commands::cli::{self, flag, option};
+use crate::commands::table;
+use crate::config;
+use crate::model::text::moment;
+use crate::protocol::accounts::{AccountsQuery, DirectoryView};
+use crate::protocol::client::Client;
+use crate::protocol::requests::ListHistory;
+use crate::simulator::{Summary, Trace, replay, swf};
+
+const NAME: &str = "simulate";
+
+pub fn describe() -> clap::Command {
+    cli::command(NAME, "Try scheduling settings on a past workload")
+        .args([
+            option("swf", None, "FILE", "Replay this SWF log (.gz too) instead of the cluster's history")
+                .value_parser(value_parser!(PathBuf)),
+            option("config", None, "FILE", "Start from this slurm.conf").value_parser(value_parser!(PathBuf)),
+            option("set", None, "KEY=VALUE", "A setting to try; give one key several times to compare its values")
+                .action(ArgAction::Append),
+            option("start", None, "TIME", "Replay history from this time").conflicts_with("swf"),
+            option("end", None, "TIME", "Replay history up to this time").conflicts_with("swf"),
+            flag("json", None, "Print JSON"),
+        ])
+        .after_help("Example:\n  rota simulate --start now-4weeks --set SchedulerParameters=backfill_order=shortest")
+}
+
+pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let matches = cli::parse(describe(), arguments)?;
+    let (log, json) = (matches.get_one::<PathBuf>("swf"), matches.get_flag("json"));
+    let trace = log.map_or_else(|| history(&matches), |path| swf::read_file(path))?;
+    let file = match matches.get_one::<PathBuf>("config") {
+        None if log.is_none() => config::locate().ok(),
+        given => given.cloned(),
+    };
+    let settings: Vec<_> = matches.get_many::<String>("set").into_iter().flatten().cloned().collect();
+    let variants = variants::load(file.as_deref(), &settings, trace.processors, !json)?;
+    let summaries = replay_all(&trace, &variants);
+    for (variant, summary) in variants.iter().zip(&summaries) {
+        if let Some(failure) = &summary.first_refusal {
+            cli::hint(
+                NAME,
+                format_args!(
+                    "under {}, {} jobs were refused; the first: {failure}: {}",
+                    variant.label(),
+                    summary.refused,
+                    failure.detail
+                ),
+            );
+        }
+    }
+    let runs: Vec<_> = variants.iter().zip(&summaries).collect();
+    table::print(&if json { comparison::json(&trace, &runs) } else { comparison::text(&trace, &runs) })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn history(matches: &ArgMatches) -> anyhow::Result<Trace> {
+    let now = std::time::SystemTime::now().into();
+    let time = |name| matches.get_one::<String>(name).map(|text| moment::parse_past(text, now)).transpose();
+    let (since, until) = (time("start")?, time("end")?);
+    let mut client = Client::default();
+    let view: DirectoryView = ask(&mut client, AccountsQuery::Directory)?;
+    let records = client.list(ListHistory { since, until, ..ListHistory::default() })?;
+    let trace = Trace::from_history(records.iter().map(|record| &*record.view.job), view.directory);
+    if trace.jobs.is_empty() {
+        bail!("no job ran to its end in that time; widen --start and --end, or give --swf FILE");
+    }
+    Ok(trace)
+}
+
+/// All at once, with the progress on standard error if it takes long.
+fn replay_all(trace: &Trace, variants: &[Variant]) -> Vec<Summary> {
+    let progress: Vec<_> = variants.iter().map(|_| AtomicUsize::new(0)).collect();
+    let (sender, receiver) = mpsc::channel();
+    let is_terminal = std::io::stderr().is_terminal();
+    let show = |text: &str| drop(std::io::stderr().write_all(text.as_bytes()));
+    let mut summaries = Vec::new();
+    std::thread::scope(|scope| {
+        for (index, (variant, progress)) in variants.iter().zip(&progress).enumerate() {
+            let sender = sender.clone();
+            scope.spawn(move || sender.send((index, replay(trace, variant.config.clone(), progress))).is_ok());
+        }
+        drop(sender);
+        loop {
+            match receiver.recv_timeout(Duration::from_secs(if is_terminal { 1 } else { 10 })) {
+                Ok(summary) => summaries.push(summary),
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    let done: usize = progress.iter().map(|count| count.load(Ordering::Relaxed)).sum();
+                    let percent = 100 * done / (variants.len() * trace.jobs.len());
+                    show(&format!(
+                        "{NAME}: {percent}% of {} jobs{}",
+                        trace.jobs.len(),
+                        if is_terminal { '\r' } else { '\n' }
+                    ));
+                }
+            }
+        }
+    });
+    show(if is_terminal { "\x1b[K" } else { "" });
+    summaries.sort_by_key(|(index, _)| *index);
+    summaries.into_iter().map(|(_, summary)| summary).collect()
+}

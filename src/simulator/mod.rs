@@ -1,0 +1,15 @@
+//! The real scheduler on a virtual clock, with nodes that do just as they are told.
+
+mod cluster;
+mod figures;
+mod replay;
+pub mod swf;
+#[cfg(test)]
+mod tests;
+mod trace;
+
+#[cfg(feature = "internals")]
+pub use cluster::VirtualCluster;
+pub use figures::{Figures, Summary};
+pub use replay::replay;
+pub use trace::Trace;

@@ -1,0 +1,61 @@
+//! `sacctmgr`.
+
+use nix::sys::signal::Signal;
+
+use super::with_lab;
+use crate::harness::Cluster;
+
+#[test]
+fn a_change_outlasts_a_crash_straight_after_it() {
+    let cluster = Cluster::start();
+    cluster.ok("sacctmgr -i add qos high priority=7 MaxTRESPU=mem=4G,gres/gpu=2 flags=denyonlimit");
+    cluster.ok(
+        "sacctmgr -i add account lab MaxWall=1-12 qos+=high && sacctmgr -i add user ann account=lab partition=main",
+    );
+    cluster.stop_daemon("controller", Signal::SIGKILL);
+    cluster.start_daemon("controller");
+    assert_eq!(cluster.ok("sacctmgr -nP show qos high format=prio,maxtrespu,flags"), "7|gres/gpu=2,mem=4G|DenyOnLimit");
+    let shown = cluster.ok("sacctmgr -nP show assoc account=lab tree format=account,user,partition,maxwall,qos");
+    assert_eq!(shown, "lab|||1-12:00:00|high,normal\n lab|ann|main|1-12:00:00|high,normal");
+}
+
+#[test]
+fn without_immediate_only_a_yes_changes_anything() {
+    let cluster = Cluster::start();
+    assert!(cluster.ok("echo n | sacctmgr add account refused").ends_with(" Changes Discarded"));
+    assert!(cluster.fails("sacctmgr add account unanswered").contains("-i does not ask"));
+    cluster.ok("printf 'add account wanted\\ny\\nquit\\nadd account late\\n' | sacctmgr");
+    assert_eq!(cluster.ok("sacctmgr -nP show account format=account"), "root\nwanted");
+    let again = cluster.run("sacctmgr -i add account wanted");
+    assert_eq!((again.status, again.stdout.as_str()), (1, " Already existing account wanted on cluster test\n"));
+}
+
+#[test]
+fn a_file_loads_whole_or_not_at_all() {
+    let cluster = with_lab("");
+    cluster.ok("sacctmgr dump test file=saved");
+    cluster.write("bad", "Account - 'extra'\nParent - 'extra'\nUser - 'ann':MaxJobs=lots\n");
+    assert!(cluster.fails("sacctmgr -i load bad").contains("line 3: Invalid value for MaxJobs (lots)"));
+    cluster.ok("sacctmgr dump test file=after && cmp saved after");
+    cluster.ok("sacctmgr -i add account extra && sacctmgr -i load saved clean && sacctmgr dump test file=after && cmp saved after");
+}
+
+#[test]
+fn a_job_held_by_a_limit_blocks_nobody_and_starts_when_it_is_raised() {
+    let cluster = with_lab("AccountingStorageEnforce=limits");
+    cluster.ok("sacctmgr -i modify account science set GrpTRES=cpu=4");
+    let held = cluster.submit("-N2 --exclusive -t5 --wrap true");
+    cluster.await_state(cluster.submit("-t600 --wrap true"), "COMPLETED");
+    assert_eq!(cluster.ok(&format!("squeue -h -j {held} -o %r")), "AssocGrpCpuLimit");
+    assert!(cluster.fails("sacctmgr -i delete account science").contains("account lab has jobs"));
+    cluster.ok("sacctmgr -i modify account science set GrpTRES=cpu=-1");
+    cluster.await_state(held, "COMPLETED");
+}
+
+#[test]
+fn jobs_under_a_limit_on_nodes_share_the_node_and_take_no_other() {
+    let cluster = with_lab("AccountingStorageEnforce=limits");
+    cluster.ok("sacctmgr -i modify account lab set GrpTRES=node=1");
+    cluster.submit("-a 1-3 -c4 --wrap 'await false'");
+    cluster.await_output("squeue -h -r -S i -o '%t %N%r'", "R c1None\nR c1None\nPD AssocGrpNodeLimit");
+}
