@@ -101,7 +101,7 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             exchange.list(move |shared, snapshot| queries::history(shared, snapshot, caller, *asked)).await
         }
         Request::ShowPlan(_) => {
-            exchange.finish::<ShowPlan>(Err(Failure::other("this controller does not show its plan"))).await
+            exchange.query::<ShowPlan>(move |_, snapshot| queries::plan(&snapshot.state, &caller, now())).await
         }
         Request::Backup(_) => back_up(exchange).await,
         Request::WatchJob(asked) => watch::watch_job(exchange, &asked).await,

@@ -82,6 +82,7 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
     tokio::spawn(commands::accept(shared.clone(), local));
     tokio::spawn(agents::accept(shared.clone(), remote));
     tokio::spawn(housekeeping::run(shared.clone()));
+    tokio::spawn(http::run(shared.clone()));
     tokio::spawn(feed_watchdog(shared.clone()));
     watch::await_attendants(shared);
     sd_notify::notify(&[NotifyState::Ready]).ok();

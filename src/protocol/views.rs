@@ -38,7 +38,7 @@ pub struct HistoryView {
     pub cluster: Name,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClusterView {
     pub cluster: Name,
     pub nodes: Vec<NodeView>,

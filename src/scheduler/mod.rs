@@ -39,7 +39,7 @@ pub use self::admission::Submission;
 pub use self::forecast::Rehearsal;
 use self::ledger::Alarms;
 use self::planner::{Board, Queue};
-pub use self::planner::{Booking, Plan};
+pub use self::planner::{Booking, Claim, Claimant, Extent, Plan};
 pub use self::receipts::RECEIPT_LIFE;
 use self::receipts::Receipts;
 pub use self::records::*;

@@ -7,6 +7,7 @@ mod job_row;
 mod node_fields;
 mod options;
 mod partition_fields;
+mod plan;
 mod reservation_fields;
 mod sacct;
 mod scontrol;
@@ -24,6 +25,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command { name: "sacct", describe: sacct::describe, run: sacct::run },
     Command { name: "scontrol", describe: scontrol::describe, run: scontrol::run },
     Command { name: "sdiag", describe: sdiag::describe, run: sdiag::run },
+    Command { name: "plan", describe: plan::describe, run: plan::run },
 ];
 
 /// The output fields of each command, for the compatibility page.

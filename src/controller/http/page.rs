@@ -8,9 +8,9 @@ use askama::Template;
 use super::Status;
 use crate::model::accounts::Share;
 use crate::model::text::{duration, hostlist, moment, size};
-use crate::model::{GPU, JobId, Name, Seconds, Timestamp};
+use crate::model::{GPU, Job, Name, Seconds, Timestamp};
 use crate::protocol::accounts::ShareRow;
-use crate::protocol::views::{Block, JobView, NodePlan, NodeView, job_label, offset_label};
+use crate::protocol::views::{Block, JobView, NodePlan, NodeView, PlanView, job_label, offset_label};
 
 pub const CONTENT_TYPE: &str = "text/html; charset=utf-8";
 
@@ -101,9 +101,9 @@ struct ShareLine<'a> {
 }
 
 /// `why` says in a line what a job waits for.
-pub fn render(status: &Status, why: impl Fn(JobId) -> Option<String>) -> anyhow::Result<String> {
+pub fn render(status: &Status, plan: &PlanView, why: impl Fn(&Job) -> String) -> anyhow::Result<String> {
     let nodes = &status.cluster.nodes;
-    let span = status.plan.natural_span();
+    let span = plan.natural_span();
     let page = Page {
         cluster: &status.cluster.cluster,
         now: moment::strftime(status.now, "%Y-%m-%d %H:%M:%S %Z"),
@@ -112,7 +112,7 @@ pub fn render(status: &Status, why: impl Fn(JobId) -> Option<String>) -> anyhow:
         jobs_waiting: status.counters.jobs_pending,
         nodes: nodes.iter().map(node_line).collect(),
         axis: (0..4).map(|quarter| offset_label(span * quarter / 4)).collect(),
-        plan: status.plan.alike().map(|nodes| plan_line(nodes, status.now, span)).collect(),
+        plan: plan.alike().map(|nodes| plan_line(nodes, status.now, span)).collect(),
         queues: [waiting(status, why), running(status)],
         shares: share_lines(&status.shares),
     };
@@ -202,12 +202,12 @@ fn plan_line(alike: &[NodePlan], now: Timestamp, span: Seconds) -> PlanLine {
     }
 }
 
-fn waiting(status: &Status, why: impl Fn(JobId) -> Option<String>) -> Queue<'_> {
+fn waiting(status: &Status, why: impl Fn(&Job) -> String) -> Queue<'_> {
     let mut views: Vec<_> = status.jobs.iter().filter(|view| view.job.is_pending()).collect();
     views.sort_by_key(|view| (Reverse(view.priority), view.job.id));
     let lines = views.iter().take(MAX_JOBS).map(|view| {
         let start = view.start(status.now).map(|start| moment::strftime(start, "%a %H:%M"));
-        job_line(view, start.unwrap_or_default(), why(view.job.id).unwrap_or_else(|| view.reason.to_string()))
+        job_line(view, start.unwrap_or_default(), why(&view.job))
     });
     let left_out = views.len().saturating_sub(MAX_JOBS);
     Queue { title: "Waiting", time_header: "Starts", place_header: "Why", lines: lines.collect(), left_out }

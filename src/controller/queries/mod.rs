@@ -3,11 +3,13 @@
 mod history;
 mod jobs;
 mod nodes;
+mod plan;
 mod status;
 
 pub use history::history;
-pub use jobs::{jobs, last_attempts, one_live_job, script};
+pub use jobs::{jobs, last_attempts, one_live_job, script, view};
 pub use nodes::{cluster, licenses, locate, reservations};
+pub use plan::plan;
 pub use status::{diagnostics, pong, shown_config};
 
 use crate::model::Failure;

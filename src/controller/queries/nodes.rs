@@ -96,13 +96,14 @@ pub fn locate(shared: &Shared, node: &Name) -> Result<Endpoint, Failure> {
     Ok(Endpoint { node: node.clone(), address: spec.address.clone(), port })
 }
 
+pub fn may_see_reservation(state: &State, caller: &Caller, reservation: &Reservation) -> bool {
+    !state.config.accounting.private.reservations
+        || state.is_operator(caller)
+        || reservation.users.contains(&caller.user.name)
+        || reservation.groups.iter().any(|group| caller.groups.contains(group))
+}
+
 pub fn reservations(state: &State, caller: &Caller) -> Vec<ReservationView> {
-    let is_shown = |each: &&Reservation| {
-        !state.config.accounting.private.reservations
-            || state.is_operator(caller)
-            || each.users.contains(&caller.user.name)
-            || each.groups.iter().any(|group| caller.groups.contains(group))
-    };
     let view = |reservation: &Reservation| {
         let sizes = reservation.nodes.iter().filter_map(|reserved| {
             let machine = &state.topology.nodes[state.topology.find(&reserved.node)?];
@@ -112,7 +113,7 @@ pub fn reservations(state: &State, caller: &Caller) -> Vec<ReservationView> {
         let (cores, cpus) = sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
         ReservationView { reservation: reservation.clone(), cores, cpus, active: reservation.is_active(now()) }
     };
-    state.reservations.iter().filter(is_shown).map(view).collect()
+    state.reservations.iter().filter(|each| may_see_reservation(state, caller, each)).map(view).collect()
 }
 
 pub fn licenses(state: &State) -> Vec<LicenseView> {

@@ -1,0 +1,226 @@
+//! `rota plan`: nodes against time.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use serde_json::{Value, json};
+
+use super::options;
+use crate::commands::cli::{self, flag, option};
+use crate::commands::table::{self, Cell};
+use crate::model::text::{duration, hostlist};
+use crate::model::{Name, Seconds, Timestamp};
+use crate::protocol::client::Client;
+use crate::protocol::requests::ShowPlan;
+use crate::protocol::views::{Gap, Holder, NodePlan, PlanView, Slot, SlotKind, offset_label};
+
+const COLUMNS: usize = 48;
+const COLUMNS_PER_MARK: usize = 12;
+const FREE: char = '.';
+const CLOSED: char = '!';
+const RESERVED: char = '#';
+
+/// Each node gets up to four lines, and fewer if the picture would be taller than this.
+const COMFORTABLE_HEIGHT: usize = 48;
+
+pub fn describe() -> clap::Command {
+    cli::command("plan", "Show nodes against time: what runs, what is planned, and the gaps")
+        .mut_arg("help", |help| help.short('h'))
+        .args([
+            option("nodelist", 'w', "NODES", "Only these nodes"),
+            option("partition", 'p', "PARTITIONS", "Only the nodes of these partitions"),
+            option("time", 't', "TIME", "How far ahead to look [default: to the end of the planned jobs]"),
+            flag("json", None, "Print JSON"),
+        ])
+}
+
+pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let matches = cli::parse(describe(), arguments)?;
+    let given = |option| matches.get_one::<String>(option);
+    let span = |text: &String| duration::parse_limit(text)?.seconds().context("--time needs a length, such as 8:00:00");
+    let span = given("time").map(span).transpose()?;
+    let nodes = given("nodelist").map(|list| hostlist::expand(list)).transpose()?;
+    let partitions = given("partition").map(|list| options::names(list));
+    let mut plan = Client::default().ask(ShowPlan)?;
+    keep_named(&mut plan, nodes, "node", |node| std::slice::from_ref(&node.name))?;
+    keep_named(&mut plan, partitions, "partition", |node| &node.partitions)?;
+    if matches.get_flag("json") {
+        table::print(&format!("{:#}\n", document(&plan)))?;
+    } else {
+        let coloured = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+        table::print(&Picture::new(&plan, span.unwrap_or_else(|| plan.natural_span()), coloured).text())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn keep_named(
+    plan: &mut PlanView,
+    wanted: Option<Vec<Name>>,
+    what: &str,
+    names: fn(&NodePlan) -> &[Name],
+) -> anyhow::Result<()> {
+    let Some(wanted) = wanted else { return Ok(()) };
+    if let Some(name) = wanted.iter().find(|name| !plan.nodes.iter().any(|node| names(node).contains(name))) {
+        anyhow::bail!("the plan has no {what} `{name}`; `sinfo -N` lists nodes and their partitions");
+    }
+    plan.nodes.retain(|node| names(node).iter().any(|name| wanted.contains(name)));
+    Ok(())
+}
+
+struct Picture<'a> {
+    plan: &'a PlanView,
+    span: Seconds,
+    coloured: bool,
+    /// In the order of the legend.
+    entries: Vec<Entry<'a>>,
+}
+
+/// A job or a reservation, over all its nodes.
+struct Entry<'a> {
+    symbol: char,
+    slot: &'a Slot,
+    nodes: Vec<&'a Name>,
+}
+
+impl<'a> Picture<'a> {
+    fn new(plan: &'a PlanView, span: Seconds, coloured: bool) -> Self {
+        let mut entries: Vec<Entry> = Vec::new();
+        let mut positions = HashMap::new();
+        for node in &plan.nodes {
+            for slot in node.slots.iter().filter(|slot| slot.start < plan.now + span) {
+                let position = *positions.entry(identity(slot)).or_insert(entries.len());
+                if position == entries.len() {
+                    entries.push(Entry { symbol: RESERVED, slot, nodes: Vec::new() });
+                }
+                entries[position].nodes.push(&node.name);
+            }
+        }
+        entries.sort_by_key(|entry| (entry.slot.kind, entry.slot.start));
+        let (mut capitals, mut smalls) = ('A'..='Z', 'a'..='z');
+        for entry in &mut entries {
+            entry.symbol = match entry.slot.kind {
+                SlotKind::Running => capitals.next().unwrap_or('='),
+                SlotKind::Booked => smalls.next().unwrap_or('-'),
+                SlotKind::Reserved => RESERVED,
+            };
+        }
+        Self { plan, span, coloured, entries }
+    }
+
+    fn text(&self) -> String {
+        let groups: Vec<_> =
+            self.plan.alike().map(|run| (hostlist::fold(run.iter().map(|it| &it.name)), &run[0])).collect();
+        let width = groups.iter().map(|(names, _)| names.len()).fold("NODES".len(), usize::max);
+        let most_lines = (COMFORTABLE_HEIGHT / groups.len().max(1)).clamp(1, 4);
+        let symbols = self.entries.iter().map(|entry| (identity(entry.slot), entry.symbol)).collect();
+        let mark = |column: usize| offset_label(self.span.saturating_mul(column as i64) / COLUMNS as i64);
+        let axis = (0..=COLUMNS).step_by(COLUMNS_PER_MARK).map(|column| format!("{:<COLUMNS_PER_MARK$}", mark(column)));
+        let mut text = format!("{:<width$} CPUS {}\n", "NODES", axis.collect::<String>().trim_end());
+        for (names, node) in &groups {
+            let mut label = format!("{names:<width$} {:>4}", node.capacity.cpus);
+            for line in self.lines(node, most_lines, &symbols) {
+                text += &format!("{label} {}\n", self.paint(&line));
+                label = " ".repeat(label.len());
+            }
+        }
+        text += &self.legend();
+        text += "\nA job could start now with:\n";
+        let gaps =
+            groups.iter().flat_map(|(names, node)| node.gaps.iter().map(move |gap| format!("{names:<width$} {gap}\n")));
+        text + &gaps
+            .reduce(|all, next| all + &next)
+            .unwrap_or("nothing: every CPU is in use, kept or out of service\n".into())
+    }
+
+    /// Each line is an equal part of the node's CPUs, and shows what holds the first of them.
+    fn lines(&self, node: &NodePlan, most: usize, symbols: &HashMap<Identity, char>) -> Vec<[char; COLUMNS]> {
+        let count = if node.slots.is_empty() { 1 } else { node.capacity.cpus.clamp(1, most as u64) };
+        let blocks = node.blocks(self.plan.now, self.span, COLUMNS);
+        let line = |position| {
+            let mut line = [if node.open { FREE } else { CLOSED }; COLUMNS];
+            for block in blocks.iter().filter(|block| block.cpus.contains(&(node.capacity.cpus * position / count))) {
+                line[block.columns.clone()].fill(symbols.get(&identity(block.slot)).copied().unwrap_or(RESERVED));
+            }
+            line
+        };
+        (0..count).map(line).collect()
+    }
+
+    fn legend(&self) -> String {
+        let mut text = format!("\n{FREE} free  {CLOSED} down or drained\n");
+        let is_lettered = |entry: &&Entry| entry.symbol.is_ascii_alphabetic() || entry.symbol == RESERVED;
+        for Entry { symbol, slot, nodes } in self.entries.iter().filter(is_lettered) {
+            let hidden = Holder { label: "private".into(), user: Name::default(), job_name: Name::default() };
+            let Holder { label, user, job_name } = slot.holder.as_ref().unwrap_or(&hidden);
+            let (start, end) = (Cell::Moment(slot.start), Cell::or(slot.end, "no end"));
+            text += &format!(
+                "{} {:<8} {:<10} {:<8} {:<12.12} {start} to {end:<19} {}\n",
+                self.paint(&[*symbol]),
+                slot.kind.name(),
+                Cell::from(label),
+                Cell::from(user),
+                Cell::from(job_name),
+                hostlist::fold(nodes),
+            );
+        }
+        for (symbol, kind) in [('=', SlotKind::Running), ('-', SlotKind::Booked)] {
+            if let count @ 1.. = self.entries.iter().filter(|entry| entry.symbol == symbol).count() {
+                text += &format!("{} {count} more {}\n", self.paint(&[symbol]), kind.name());
+            }
+        }
+        text
+    }
+
+    fn paint(&self, symbols: &[char]) -> String {
+        let painted = symbols.chunk_by(|a, b| a == b).map(|run| {
+            let text: String = run.iter().collect();
+            let colour = match run[0] {
+                _ if !self.coloured => return text,
+                FREE => "2",
+                CLOSED => "31",
+                RESERVED => "33",
+                'A'..='Z' | '=' => "32",
+                _ => "36",
+            };
+            format!("\x1b[{colour}m{text}\x1b[0m")
+        });
+        painted.collect()
+    }
+}
+
+/// What the slots of one job on several nodes have in common.
+type Identity<'a> = (SlotKind, Option<&'a Holder>, Timestamp, Option<Timestamp>);
+
+fn identity(slot: &Slot) -> Identity<'_> {
+    (slot.kind, slot.holder.as_ref(), slot.start, slot.end)
+}
+
+fn document(plan: &PlanView) -> Value {
+    let slot = |slot: &Slot| {
+        let holder = slot.holder.as_ref();
+        json!({
+            "kind": slot.kind.name(),
+            "id": holder.map(|it| &it.label),
+            "user": holder.map(|it| &it.user),
+            "name": holder.map(|it| &it.job_name),
+            "start": slot.start,
+            "end": slot.end,
+            "resources": slot.room,
+        })
+    };
+    let gap = |gap: &Gap| json!({"resources": gap.room, "longest_seconds": gap.longest});
+    let node = |node: &NodePlan| {
+        json!({
+            "name": node.name,
+            "partitions": node.partitions,
+            "resources": node.capacity,
+            "open": node.open,
+            "slots": node.slots.iter().map(slot).collect::<Value>(),
+            "gaps": node.gaps.iter().map(gap).collect::<Value>(),
+        })
+    };
+    json!({"now": plan.now, "nodes": plan.nodes.iter().map(node).collect::<Value>()})
+}

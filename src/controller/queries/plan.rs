@@ -1,0 +1,47 @@
+//! The plan, without the names that `PrivateData` keeps from the caller.
+
+use crate::model::{Caller, Failure, FailureKind, Job, Name, Timestamp};
+use crate::protocol::views::{Gap, Holder, NodePlan, PlanView, Room, Slot, SlotKind, job_label};
+use crate::scheduler::{Claim, Claimant, Extent, State};
+
+pub fn plan(state: &State, caller: &Caller, now: Timestamp) -> Result<PlanView, Failure> {
+    let private = state.config.accounting.private;
+    if private.nodes && !state.is_operator(caller) {
+        return Err(FailureKind::Denied.because("PrivateData keeps nodes to operators"));
+    }
+    let partitions = state.config.partitions.iter().zip(&state.topology.partitions);
+    let partitions = partitions.filter(|_| !private.partitions || state.is_operator(caller));
+    let nodes = state.picture(now).into_iter().enumerate().map(|(node, picture)| NodePlan {
+        name: state.topology.nodes[node].spec.name.clone(),
+        partitions: partitions
+            .clone()
+            .filter(|(_, nodes)| nodes.contains(&node))
+            .map(|(it, _)| it.name.clone())
+            .collect(),
+        capacity: room(picture.capacity),
+        open: state.nodes[node].is_ready(),
+        slots: picture.claims.iter().map(|claim| slot(state, caller, claim)).collect(),
+        gaps: picture.gaps.into_iter().map(|(extent, longest)| Gap { room: room(extent), longest }).collect(),
+    });
+    Ok(PlanView { now, nodes: nodes.collect() })
+}
+
+fn slot(state: &State, caller: &Caller, claim: &Claim) -> Slot {
+    let of_job = |job: &Job| {
+        let (user, job_name) = (job.owner.name.clone(), job.spec.name.clone());
+        state.may_see(caller, job).then(|| Holder { label: job_label(job).into(), user, job_name })
+    };
+    let (kind, holder) = match claim.claimant {
+        Claimant::Running(job) => (SlotKind::Running, of_job(job)),
+        Claimant::Booked(job) => (SlotKind::Booked, of_job(job)),
+        Claimant::Reservation(reservation) => {
+            let holder = Holder { label: reservation.name.clone(), user: Name::default(), job_name: Name::default() };
+            (SlotKind::Reserved, super::nodes::may_see_reservation(state, caller, reservation).then_some(holder))
+        }
+    };
+    Slot { kind, holder, start: claim.start, end: claim.end, room: room(claim.extent) }
+}
+
+fn room([cpus, memory_mb, gpus]: Extent) -> Room {
+    Room { cpus, memory_mb, gpus }
+}

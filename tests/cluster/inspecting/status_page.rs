@@ -1,0 +1,84 @@
+//! The status page and the metrics.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use super::{FOREVER, cluster};
+use crate::harness::Cluster;
+
+const HOSTILE_NAME: &str = "<img src=x onerror=\"document.title=1\">";
+
+/// With a running job and a waiting one, and the address that the page is served on.
+fn serving(more_settings: &str) -> (Cluster, String) {
+    let cluster = cluster(&format!("SlurmctldParameters=http=127.0.0.1:0\n{more_settings}"));
+    cluster.submit(&format!("-J '{HOSTILE_NAME}' -p gpu --gres=gpu:3 -t 60 --export=ALL,TOKEN=secret {FOREVER}"));
+    cluster.await_state(1, "RUNNING");
+    cluster.submit(&format!("-J second -p gpu --gres=gpu:2 -t 60 {FOREVER}"));
+    let address = cluster.ok("grep -o 'http://[0-9.:]*' ../controller.log | cut -d/ -f3");
+    (cluster, address)
+}
+
+fn ask(address: &str, request_line: &str) -> String {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(format!("{request_line} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+#[test]
+fn the_metrics_count_nodes_jobs_and_gpus() {
+    let (_cluster, address) = serving("");
+    let metrics = ask(&address, "GET /metrics");
+    let samples = [
+        r#"rota_nodes{state="idle"} 2"#,
+        r#"rota_node_resources{node="g1",resource="gres/gpu"} 4"#,
+        r#"rota_node_resources_allocated{node="g1",resource="gres/gpu"} 3"#,
+        r#"rota_jobs_waiting{partition="gpu",reason="Resources"} 1"#,
+        r#"rota_job_events_total{event="submitted"} 2"#,
+    ];
+    for sample in samples {
+        assert!(metrics.lines().any(|line| line.trim_end_matches(".0") == sample), "{sample} in {metrics}");
+    }
+}
+
+#[test]
+fn the_page_shows_users_text_as_text_and_no_secrets() {
+    let (_cluster, address) = serving("");
+    let page = ask(&address, "GET /");
+    assert!(page.starts_with("HTTP/1.1 200") && page.contains("content-security-policy: default-src 'none'"), "{page}");
+    assert!(page.contains("second") && page.contains("img src=x") && !page.contains("<img"), "{page}");
+    assert!(!page.contains("secret") && !page.contains("await false"), "{page}");
+}
+
+#[test]
+fn private_jobs_keep_their_place_in_the_plan_and_nothing_else() {
+    let (cluster, address) = serving("PrivateData=jobs,usage");
+    let (page, metrics) = (ask(&address, "GET /"), ask(&address, "GET /metrics"));
+    assert!(page.contains("private: running") && !page.contains("second") && !page.contains("img src"), "{page}");
+    assert!(!metrics.contains(&format!("user=\"{}\"", cluster.ok("id -un"))), "{metrics}");
+    assert!(metrics.contains("rota_queue_jobs{state=\"pending\"} 1"), "{metrics}");
+}
+
+#[test]
+fn nothing_else_is_served_and_an_idle_client_blocks_no_other() {
+    let (_cluster, address) = serving("");
+    let _idle = TcpStream::connect(&address).unwrap();
+    assert!(ask(&address, "GET /other").starts_with("HTTP/1.1 404"));
+    assert!(ask(&address, "POST /").starts_with("HTTP/1.1 405"));
+    assert!(ask(&address, "not a request").starts_with("HTTP/1.1 400"));
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_browser_makes_no_element_of_a_jobs_name() {
+    let (cluster, address) = serving("");
+    let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };
+    let document = cluster.ok(&format!(
+        "chromium --headless {sandbox} --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+         --disable-component-update --disable-sync --user-data-dir=profile --dump-dom http://{address}/"
+    ));
+    let as_text = format!("<bdi>{}</bdi>", HOSTILE_NAME.replace('<', "&lt;").replace('>', "&gt;"));
+    assert!(document.contains("<title>test · rota</title>") && document.contains(&as_text), "{document}");
+    assert_eq!(document.matches("<i class=\"running\" title=").count(), 3, "{document}");
+}
