@@ -2,7 +2,7 @@
 
 use super::settings::{AllocationUnit, Config};
 use super::syntax::{ConfigError, Line, Warnings};
-use super::table::{Key, Style, Table};
+use super::table::{Key, Style, Support, Table};
 use super::values;
 use super::{keys, parameters};
 use crate::model::text::duration;
@@ -26,7 +26,7 @@ pub struct Draft {
     pub old_hosts: [Vec<Name>; 2],
     pub old_addresses: [Vec<Name>; 2],
     /// Warnings about the value that was last applied.
-    pub remarks: Vec<String>,
+    pub remarks: Vec<(Support, String)>,
 }
 
 struct Assignment<'a> {
@@ -44,8 +44,8 @@ pub fn read(lines: &[Line], warnings: &mut Warnings) -> Result<(Draft, Rows), Co
     parameters::scheduler_defaults(&mut draft.config.scheduling);
     for Assignment { key, value, line } in &assignments {
         key.apply(&mut draft, value).map_err(|problem| line.error(problem))?;
-        for remark in draft.remarks.drain(..) {
-            warnings.add(line, format_args!("{}: {remark}", key.name));
+        for (support, remark) in draft.remarks.drain(..) {
+            warnings.add_about_key(line, format_args!("{}: {remark}", key.name), Some(support));
         }
     }
     draft.settle();

@@ -20,10 +20,10 @@ use std::path::{Path, PathBuf};
 pub use nodes::set_node;
 pub use partitions::{new_partition, set_partition};
 pub use settings::*;
-pub use syntax::ConfigError;
+pub use syntax::{ConfigError, Warning};
 use syntax::{Line, Warnings};
 pub use table::{KeyInfo, Support};
-pub use values::{LIMITS, limit_numbers};
+pub use values::limit_numbers;
 
 const VARIABLES: [&str; 2] = ["ROTA_CONF", "SLURM_CONF"];
 const DIRECTORIES: [&str; 3] = ["/etc/rota", "/etc/slurm", "/etc/slurm-llnl"];
@@ -34,6 +34,8 @@ pub struct Loaded {
     pub config: Config,
     /// What has no effect or looks wrong, each with its file and line.
     pub warnings: Vec<String>,
+    /// The same, with what `rota doctor` ranks them by.
+    pub remarks: Vec<Warning>,
     /// The rows of `scontrol show config`.
     pub shown: Vec<(String, String)>,
 }
@@ -92,7 +94,8 @@ fn build(main: &[Line], gres: &[Line], cgroup: &[Line]) -> Result<Loaded, Config
     gres::merge(gres, &mut config, &mut warnings)?;
     partitions::read(main, &mut config, draft.disable_root_jobs, &mut warnings)?;
     cluster::show(&mut shown, "MaxNodeCount", config.nodes.len().to_string());
-    Ok(Loaded { config, warnings: warnings.into_list(), shown })
+    let remarks = warnings.into_list();
+    Ok(Loaded { config, warnings: remarks.iter().map(|remark| remark.text.clone()).collect(), remarks, shown })
 }
 
 /// Every key that rota knows, under the name of the file or line that takes it.

@@ -2,7 +2,7 @@
 
 use super::cluster::Draft;
 use super::settings::{AllocationUnit, BackfillOrder, SchedulingSettings};
-use super::table::put;
+use super::table::{Support, put};
 use super::values::{self, choice, count, tres_name};
 use crate::model::text::{TextError, duration, items};
 use crate::model::{Name, Seconds, TimeLimit};
@@ -19,7 +19,9 @@ fn each_word(draft: &mut Draft, text: &str, apply: impl Fn(&mut Draft, &str, &st
             None => unused.push(word),
         }
     }
-    draft.remarks.extend((!unused.is_empty()).then(|| format!("no effect comes from {}", unused.join(", "))));
+    draft.remarks.extend(
+        (!unused.is_empty()).then(|| (Support::Unneeded, format!("no effect comes from {}", unused.join(", ")))),
+    );
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::table::Support;
 use crate::model::text::{after_prefix, excerpt};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -67,25 +68,36 @@ impl Line {
     }
 }
 
+#[derive(Clone, Debug)]
+pub struct Warning {
+    pub text: String,
+    /// Set where it says that a key has no effect.
+    pub support: Option<Support>,
+}
+
 /// Each message is kept once, with the first line that gave rise to it.
 #[derive(Default)]
 pub struct Warnings {
     seen: HashSet<String>,
-    list: Vec<String>,
+    list: Vec<Warning>,
 }
 
 impl Warnings {
     pub fn add(&mut self, line: &Line, message: impl Display) {
+        self.add_about_key(line, message, None);
+    }
+
+    pub fn add_about_key(&mut self, line: &Line, message: impl Display, support: Option<Support>) {
         if self.list.len() < MAX_WARNINGS && self.seen.insert(message.to_string()) {
-            self.list.push(line.error(message).to_string());
+            self.list.push(Warning { text: line.error(message).to_string(), support });
         }
     }
 
-    pub fn add_general(&mut self, message: String) {
-        self.list.push(message);
+    pub fn add_general(&mut self, text: String) {
+        self.list.push(Warning { text, support: None });
     }
 
-    pub fn into_list(self) -> Vec<String> {
+    pub fn into_list(self) -> Vec<Warning> {
         self.list
     }
 }

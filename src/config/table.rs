@@ -107,12 +107,10 @@ pub trait Table<T: 'static>: IntoIterator<Item = &'static Key<T>> + Clone {
             self.named(&pair.key).inspect_err(|problem| warnings.add(line, format_args!("ignored: {problem}"))).ok()?;
         let asks_nothing =
             ["", "0", "no"].contains(&pair.value.to_ascii_lowercase().as_str()) || pair.value.ends_with("none");
-        match key.support {
-            Support::Works => {}
-            Support::Missing if !asks_nothing => {
-                warnings.add(line, format_args!("{} is not supported: {}", key.name, key.about))
-            }
-            _ => warnings.add(line, format_args!("{} has no effect: {}", key.name, key.about)),
+        let support = if key.support == Support::Missing && asks_nothing { Support::Unneeded } else { key.support };
+        let verdict = if support == Support::Missing { "is not supported" } else { "has no effect" };
+        if support != Support::Works {
+            warnings.add_about_key(line, format_args!("{} {verdict}: {}", key.name, key.about), Some(support));
         }
         Some(key)
     }

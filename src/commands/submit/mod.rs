@@ -1,5 +1,8 @@
 //! Commands that submit and cancel jobs.
 
+mod compatibility;
+mod doctor;
+mod grid;
 pub mod options;
 mod sbatch;
 mod scancel;
@@ -12,4 +15,9 @@ use super::Command;
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "sbatch", describe: || options::describe(options::Tool::Sbatch), run: sbatch::run },
     Command { name: "scancel", describe: scancel::describe, run: scancel::run },
+    Command { name: "qsub", describe: grid::qsub::describe, run: grid::qsub::run },
+    Command { name: "qstat", describe: grid::qstat::describe, run: grid::qstat::run },
+    Command { name: "qdel", describe: grid::qdel::describe, run: grid::qdel::run },
+    Command { name: "doctor", describe: doctor::describe, run: doctor::run },
+    Command { name: "compatibility", describe: compatibility::describe, run: compatibility::run },
 ];

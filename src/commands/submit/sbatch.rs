@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::grid;
 use super::options::{self, Environment, Mistake, Options, Setting, Source, Tool};
 use super::script::{Directive, Script};
 use crate::commands::cli;
@@ -82,9 +83,30 @@ pub(super) fn interpret(
     for directive in script.directives(PREFIX)? {
         directives.extend(settings_of(&directive)?);
     }
-    let mut options = Options::gather(Tool::Sbatch, directives, typed, command, environment)?;
+    let (mut settings, hints) = from_pbs(script, directives.iter().chain(&typed), &environment)?;
+    settings.extend(directives);
+    let mut options = Options::gather(Tool::Sbatch, settings, typed, command, environment)?;
+    options.hints.extend(hints);
     options.hints.extend(script.overlooked(PREFIX));
     Ok(options)
+}
+
+/// What the script's `#PBS` lines add to the options in Slurm's own words, and hints about them.
+fn from_pbs<'a>(
+    script: &Script,
+    own: impl Iterator<Item = &'a Setting>,
+    environment: &Environment,
+) -> Result<(Vec<Setting>, Vec<String>), Mistake> {
+    let given: Vec<_> = own.map(|setting| setting.option.long).collect();
+    if !script.has_directive("#PBS")
+        || given.contains(&"ignore-pbs")
+        || environment.get("", "SBATCH_IGNORE_PBS").is_some()
+    {
+        return Ok(Default::default());
+    }
+    let (mut settings, hints) = grid::settings_for_sbatch(script)?;
+    settings.retain(|setting| !given.iter().any(|long| options::are_rivals(long, setting.option.long)));
+    Ok((settings, hints))
 }
 
 fn settings_of(Directive { words, source }: &Directive) -> Result<Vec<Setting>, Mistake> {

@@ -99,7 +99,11 @@ impl Script {
 
     /// Those that start their line, wherever it is, as Grid Engine has it.
     pub fn directives_anywhere(&self, prefix: &str) -> Result<Vec<Directive>, Mistake> {
-        self.read_directives(self.lines().take_while(|(line, _)| !opens_document(line)), prefix)
+        let lines = self.lines().take_while(|(line, _)| !opens_document(line));
+        // `#$HOME/bin/tool` is a command that has been commented out.
+        let is_comment =
+            |line: &[u8]| line.get(prefix.len()).is_some_and(|next| next.is_ascii_graphic() && *next != b'-');
+        self.read_directives(lines.filter(|(line, _)| !is_comment(line)), prefix)
     }
 
     fn read_directives<'a>(

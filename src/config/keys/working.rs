@@ -4,7 +4,7 @@ use crate::config::cluster::Draft;
 use crate::config::parameters;
 use crate::config::settings::{EnforcePartitionLimits, PreemptType};
 use crate::config::table::Style::*;
-use crate::config::table::{Key, Setter, put, works};
+use crate::config::table::{Key, Setter, Support, put, works};
 use crate::config::values::*;
 use crate::model::text::{TextError, array, duration, licenses};
 use crate::model::{Memory, Name, Seconds};
@@ -215,9 +215,8 @@ fn cluster_preempt_mode(draft: &mut Draft, text: &str) -> Result<(), String> {
 /// A default that rota cannot serve must not break every `srun`.
 fn mpi_default(draft: &mut Draft, text: &str) -> Result<(), String> {
     let served = plugin(text, &[("none", "none"), ("pmi2", "pmi2")]);
-    draft
-        .remarks
-        .extend(served.is_err().then(|| format!("{text} is not supported, so none is used; start MPI with mpirun")));
+    let remark = format!("{text} is not supported, so none is used; start MPI programs with mpirun");
+    draft.remarks.extend(served.is_err().then_some((Support::Missing, remark)));
     draft.config.agent.mpi_default = served.unwrap_or("none").into();
     Ok(())
 }

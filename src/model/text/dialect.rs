@@ -28,13 +28,19 @@ pub fn host_file(job: &Job) -> Option<String> {
     run.nodes.iter().map(lines).collect()
 }
 
-/// A job's id as `qsub` and `qstat` print it for PBS: `7`, `7[3]`, or `7[]` for the waiting part of an array.
+/// A job's id as PBS prints it: `7.host`, `7[3].host`, or `7[].host` for the waiting part of an array.
 pub fn pbs_id(job: &Job) -> String {
+    let server = pbs_server(&job.spec.origin.host);
     match (job.task(), &job.array) {
-        (Some(task), _) => format!("{}[{task}]", job.family()),
-        (None, Some(_)) => format!("{}[]", job.family()),
-        (None, None) => job.id.to_string(),
+        (Some(task), _) => format!("{}[{task}].{server}", job.family()),
+        (None, Some(_)) => format!("{}[].{server}", job.family()),
+        (None, None) => format!("{}.{server}", job.id),
     }
+}
+
+/// The host that a job came from stands in for PBS's server. One that looks like task numbers would be misread.
+pub fn pbs_server(host: &str) -> &str {
+    host.split('.').next().filter(|name| name.contains(char::is_alphabetic)).unwrap_or("rota")
 }
 
 pub fn slots(grant: &Grant) -> u32 {
@@ -60,7 +66,7 @@ fn pbs_variables(job: &Job, run: &Run, host_file: String) -> Vec<(&'static str, 
     variables.extend(job.terms.time_limit.seconds().map(|seconds| ("PBS_WALLTIME", seconds.to_string())));
     if let Some(task) = job.task() {
         variables.extend(["PBS_ARRAYID", "PBS_ARRAY_INDEX"].map(|name| (name, task.to_string())));
-        variables.push(("PBS_ARRAY_ID", format!("{}[]", job.family())));
+        variables.push(("PBS_ARRAY_ID", format!("{}[].{}", job.family(), pbs_server(&job.spec.origin.host))));
     }
     variables
 }

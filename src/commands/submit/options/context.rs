@@ -52,6 +52,11 @@ impl Environment {
         Self { variables: std::env::vars_os().collect() }
     }
 
+    pub fn without(mut self, prefix: &str) -> Self {
+        self.variables.retain(|(name, _)| !name.as_bytes().starts_with(prefix.as_bytes()));
+        self
+    }
+
     /// The variable whose name is the two parts together.
     pub fn get(&self, prefix: &str, rest: &str) -> Option<&OsStr> {
         let is_named = |name: &OsString| name.as_bytes().strip_suffix(rest.as_bytes()) == Some(prefix.as_bytes());
@@ -146,7 +151,7 @@ impl Options {
     fn umask(&self) -> u32 {
         let asked =
             self.environment.get("", "SLURM_UMASK").and_then(|mask| u32::from_str_radix(mask.to_str()?, 8).ok());
-        asked.map(|mask| mask & 0o777).unwrap_or_else(|| {
+        self.umask.or(asked).map(|mask| mask & 0o777).unwrap_or_else(|| {
             // The only way to read the mask is to set it.
             let current = umask(Mode::from_bits_truncate(0o022));
             umask(current);

@@ -1,7 +1,7 @@
 //! From words to settings, with the habits of `getopt_long`.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::row::Takes;
 use super::{Effect, JobOption, Mistake, Setting, Source, Tool, all};
@@ -35,6 +35,13 @@ pub fn split(tool: Tool, words: &[OsString], source: &Source) -> Result<(Vec<Set
 }
 
 impl Setting {
+    /// As it would be typed.
+    pub fn as_argument(&self) -> OsString {
+        let is_bare = self.value.is_empty() && !matches!(self.option.takes, Takes::Value(_));
+        let parts = [&b"--"[..], self.option.long.as_bytes(), if is_bare { b"" } else { b"=" }, &self.value];
+        OsString::from_vec(parts.concat())
+    }
+
     /// For an option that the program itself names, and so is known to be in the table.
     pub fn of(long: &str, value: impl Into<Vec<u8>>, source: &Source) -> Self {
         let option = all().find(|option| option.long == long).expect("the option is in the table");

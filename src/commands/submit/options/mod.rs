@@ -19,6 +19,7 @@ pub use context::{Environment, Export};
 pub use getopt::split;
 pub use mistake::Mistake;
 pub use row::{Effect, JobOption, Setting, Source, Tool, describe};
+pub use settle::are_rivals;
 pub use table::all;
 
 use crate::commands::cli;
@@ -45,6 +46,8 @@ pub struct Options {
     pub(super) export: Export,
     /// Variables that tell the job what was asked for.
     pub(super) announced: Vec<(&'static str, OsString)>,
+    /// In place of the submitter's own.
+    pub(super) umask: Option<u32>,
     step: StepSpec,
     limits: Option<Vec<u32>>,
     environment: Environment,

@@ -156,11 +156,12 @@ pub struct Setting {
     pub source: Source,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Source {
     /// A script's name, and a line of it.
     Line(Rc<str>, usize),
     Variable(String),
+    #[default]
     CommandLine,
 }
 

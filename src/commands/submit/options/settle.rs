@@ -24,6 +24,10 @@ const GPU_COUNTS: [&str; 5] = ["gres", "gpus", "gpus-per-node", "gpus-per-socket
 /// Inside a job these variables describe the job, and ask nothing of a step.
 const NOT_FOR_STEPS: [&str; 3] = ["job-name", "gpus-per-node", "time"];
 
+pub fn are_rivals(one: &str, other: &str) -> bool {
+    RIVALS.iter().any(|(rivals, _)| rivals.contains(&one) && rivals.contains(&other))
+}
+
 fn names(settings: &[Setting], long: &str) -> bool {
     settings.iter().any(|setting| setting.option.long == long)
 }

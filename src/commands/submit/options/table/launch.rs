@@ -3,7 +3,7 @@
 use super::*;
 use crate::commands::submit::options::row::works;
 use crate::commands::submit::options::values::*;
-use crate::config::limit_numbers;
+use crate::config::{QSUB_DIALECTS, limit_numbers};
 use crate::model::JobId;
 use crate::model::text::signal;
 
@@ -26,6 +26,8 @@ pub static FILES: &[JobOption] = &[
     works("--export-file=FILE", SBATCH, "Pass on only the zero-separated variables in a file", export_file),
     works("--get-user-env[=MODE]", SBATCH, "Start from the login environment on the node",
         |o, _| put(&mut o.export.login, true)).env("SBATCH_GET_USER_ENV"),
+    works("--dialect=pbs|sge", SBATCH_SALLOC, "Also set the variables of PBS or Grid Engine; rota's own",
+        |o, v| put(&mut o.job.spec.origin.dialect, choice(v, &QSUB_DIALECTS)?)),
     works("--propagate[=LIMITS]", SBATCH_SRUN, "The resource limits to pass on",
         |o, v| put(&mut o.limits, limit_numbers(if v.is_empty() { "ALL" } else { v })?)),
 ];

@@ -1,0 +1,82 @@
+//! What the running cluster shows of its nodes.
+
+use std::collections::BTreeMap;
+
+use super::Findings;
+use super::Level::{self, Error, Note, Warning};
+use crate::model::text::hostlist;
+use crate::model::{Hardware, NodeSpec, NoticeCause, Seconds};
+use crate::protocol::views::NodeView;
+
+/// More than a reading in whole seconds and a slow answer can explain.
+const SKEW_TOLERANCE: Seconds = 5;
+const CLOCK_FIX: &str = "run chrony or systemd-timesyncd on every host";
+
+type Remark = (Level, String, String);
+
+/// `own_skew` is the controller's clock less this host's. Nodes with the same trouble are named together.
+pub fn check(nodes: &[NodeView], own_skew: Seconds, findings: &mut Findings) {
+    if own_skew.abs() > SKEW_TOLERANCE {
+        findings.add(
+            Warning,
+            format_args!("this host's clock is {} seconds from the controller's", own_skew.abs()),
+            CLOCK_FIX,
+        );
+    }
+    let mut grouped: BTreeMap<Remark, Vec<&str>> = BTreeMap::new();
+    for node in nodes {
+        remarks(node).into_iter().for_each(|remark| grouped.entry(remark).or_default().push(&node.spec.name));
+    }
+    for ((level, problem, fix), names) in grouped {
+        let names = hostlist::fold(names);
+        findings.add(level, format_args!("{names}: {problem}"), fix.replace("NODES", &names));
+    }
+}
+
+fn remarks(node: &NodeView) -> Vec<Remark> {
+    let mut remarks = Vec::new();
+    let notice = node.status.down.as_ref().or(node.status.drain.as_ref());
+    match notice.map(|notice| (notice.cause, &notice.reason)) {
+        Some((NoticeCause::Mismatch, reason)) => remarks.push((
+            Error,
+            format!("takes no jobs: {reason}"),
+            "correct its NodeName line or its hardware".into(),
+        )),
+        Some((NoticeCause::Silent, _)) | None if !node.responding => {
+            remarks.push((Warning, "no agent is connected".into(), "start `rota agent` there".into()))
+        }
+        Some((cause, reason)) => {
+            let level = if matches!(cause, NoticeCause::Admin | NoticeCause::Configured) { Note } else { Warning };
+            remarks.push((
+                level,
+                format!("takes no jobs: {reason}"),
+                "when it is ready, run `scontrol update NodeName=NODES State=RESUME`".into(),
+            ));
+        }
+        None => {}
+    }
+    remarks.extend(node.status.hardware.as_ref().and_then(|hardware| difference(&node.spec, hardware)));
+    if let Some(skew) = node.load.map(|load| load.clock_skew.abs()).filter(|&skew| skew > SKEW_TOLERANCE) {
+        remarks.push((Warning, format!("its clock is {skew} seconds from the controller's"), CLOCK_FIX.into()));
+    }
+    remarks
+}
+
+/// Memory that is left out on purpose, up to a fifth, is no difference.
+pub fn difference(spec: &NodeSpec, found: &Hardware) -> Option<Remark> {
+    let is_close = (found.memory_mb / 5 * 4..=found.memory_mb).contains(&spec.memory_mb);
+    let cores = found.sockets.saturating_mul(found.cores_per_socket);
+    let problem = format!(
+        "its line says {} CPUs and {} MB, and the host has {} and {}",
+        spec.cpus, spec.memory_mb, found.cpus, found.memory_mb
+    );
+    let fix = format!(
+        "write CPUs={} Sockets={} CoresPerSocket={} ThreadsPerCore={} RealMemory={}",
+        found.cpus,
+        found.sockets,
+        found.cores_per_socket,
+        found.threads_per_core,
+        found.memory_mb / 100 * 98
+    );
+    (!is_close || ![found.cpus, cores].contains(&spec.cpus)).then_some((Warning, problem, fix))
+}

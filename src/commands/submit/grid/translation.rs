@@ -1,0 +1,254 @@
+//! What `qsub` was asked for, on its way to becoming `sbatch`'s options.
+
+use std::ffi::OsString;
+
+use jiff::civil::DateTime;
+
+use super::pbs_resources::Chunks;
+use super::syntax;
+use crate::commands::submit::options::{Export, Mistake, Setting, Source};
+use crate::commands::submit::script::Directive;
+use crate::model::Dialect;
+use crate::model::text::{TextError, array, digits, duration, excerpt};
+
+/// What is not a plain option of `sbatch` waits here until all the words have been read.
+#[derive(Default)]
+pub struct Translation {
+    pub dialect: Dialect,
+    /// Where the word being read stands.
+    pub source: Source,
+    pub settings: Vec<Setting>,
+    pub hints: Vec<String>,
+    pub output: Option<String>,
+    pub error: Option<String>,
+    pub join: Join,
+    pub directory: Option<String>,
+    pub shell: Option<String>,
+    pub arguments: Vec<OsString>,
+    pub export: Export,
+    pub umask: Option<u32>,
+    pub features: Vec<String>,
+    pub array: Option<String>,
+    pub throttle: Option<u32>,
+    /// Torque puts a dash between an array's id and a task's in the names of logs, and the others a dot.
+    pub dashed_logs: bool,
+    pub chunks: Chunks,
+    pub max_slots: Option<u32>,
+    pub megabytes_per_slot: Option<u64>,
+    pub memory_was_typed: bool,
+    /// Patterns, which only the cluster can resolve.
+    pub queues: Vec<String>,
+    pub hosts: Option<String>,
+    /// Kinds of dependency, each with a job's id or a pattern for names.
+    pub parents: Vec<(&'static str, String)>,
+    /// Under `-soft`, which makes wishes of the requests that follow.
+    pub soft: bool,
+    pub interactive: bool,
+    /// The operand is a command, not a script.
+    pub binary: bool,
+    pub terse: bool,
+    pub quiet: bool,
+    pub wait: bool,
+}
+
+/// Which file takes both streams.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Join {
+    #[default]
+    Neither,
+    Output,
+    Error,
+}
+
+pub type Outcome = Result<(), String>;
+
+impl Translation {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, export: Export { limited: true, chosen: Vec::new(), login: true }, ..Self::default() }
+    }
+
+    /// Returns the words after the options.
+    pub fn read<'a>(&mut self, words: &'a [OsString], source: &Source) -> Result<&'a [OsString], Mistake> {
+        let (options, rest) = syntax::scan(self.dialect, words, source)?;
+        self.source = source.clone();
+        for (row, value) in options {
+            let refusal = Mistake::error(format_args!("cannot use {} {}", row.name(), excerpt(&value)));
+            row.apply(self, row.name(), &value).map_err(|fix| refusal.hint(format_args!("{source}{fix}")))?;
+        }
+        Ok(rest)
+    }
+
+    pub fn read_directive(&mut self, Directive { words, source }: &Directive) -> Result<(), Mistake> {
+        let Some(stray) = self.read(words, source)?.first() else { return Ok(()) };
+        let fix = "start an option with a plain dash, put quotes around a value with blanks, and # before a comment";
+        let message = format!("`{}` is not an option", excerpt(&stray.to_string_lossy()));
+        Err(Mistake::error(message).hint(format_args!("{source}{fix}")))
+    }
+
+    /// Sets an option of `sbatch`, in place of any earlier value.
+    pub fn set(&mut self, long: &str, value: impl ToString) -> Outcome {
+        self.unset(long);
+        self.settings.push(Setting::of(long, value.to_string(), &self.source));
+        Ok(())
+    }
+
+    pub fn unset(&mut self, long: &str) {
+        self.settings.retain(|setting| setting.option.long != long);
+    }
+
+    pub fn has(&self, long: &str) -> bool {
+        self.settings.iter().any(|setting| setting.option.long == long)
+    }
+
+    pub fn add_gres(&mut self, name: &str, count: u32) -> Outcome {
+        let earlier = self.settings.iter().find(|setting| setting.option.long == "gres");
+        let earlier = earlier.map(|setting| format!("{},", String::from_utf8_lossy(&setting.value)));
+        self.set("gres", format!("{}{name}:{count}", earlier.unwrap_or_default()))
+    }
+
+    pub fn set_array(&mut self, indexes: &str) -> Outcome {
+        self.throttle = array::parse(indexes)?.throttle.or(self.throttle);
+        self.array = indexes.split('%').next().map(String::from);
+        Ok(())
+    }
+
+    pub fn export_all(&mut self) -> Outcome {
+        (self.export.limited, self.export.login) = (false, false);
+        Ok(())
+    }
+
+    pub fn export_some(&mut self, list: &str) -> Outcome {
+        let unquoted = |item: Vec<u8>| match item.iter().position(|&byte| byte == b'=').map(|at| item.split_at(at + 1))
+        {
+            Some((name, [first @ (b'"' | b'\''), value @ .., last])) if first == last => {
+                [name.trim_ascii_start(), value].concat()
+            }
+            _ => item.trim_ascii_start().to_vec(),
+        };
+        for item in Export::items(list.as_bytes()).into_iter().map(unquoted) {
+            let starts_a_name = item.first().is_some_and(|&first| first.is_ascii_alphabetic() || first == b'_');
+            // In `A='1,2'` the quotes are gone by now, and what cannot be a name still belongs to the value.
+            match self.export.chosen.last_mut().filter(|last| !starts_a_name && last.contains(&b'=')) {
+                Some(last) => last.extend(b",".iter().chain(&item)),
+                None => self.export.chosen.push(item),
+            }
+        }
+        Ok(())
+    }
+
+    /// `a` for a failure, `b` for the beginning and `e` for the end.
+    pub fn set_mail(&mut self, letters: &str) -> Outcome {
+        let event = |letter| match letter {
+            'a' => Ok(Some("FAIL,REQUEUE")),
+            'b' => Ok(Some("BEGIN")),
+            'e' => Ok(Some("END")),
+            'f' => Ok(Some("FAIL")),
+            'j' => Ok(Some("ARRAY_TASKS")),
+            'n' | 'p' | 's' | ',' => Ok(None),
+            _ => Err("choose from a, b, e and n"),
+        };
+        let events: Vec<_> = letters.chars().map(event).filter_map(Result::transpose).collect::<Result<_, _>>()?;
+        self.set("mail-type", if events.is_empty() { "NONE".into() } else { events.join(",") })
+    }
+
+    pub fn set_rerun(&mut self, text: &str) -> Outcome {
+        let (chosen, other) = if yes(text)? { ("requeue", "no-requeue") } else { ("no-requeue", "requeue") };
+        self.unset(other);
+        self.set(chosen, "")
+    }
+
+    /// From -1024 to 1024. Users may only lower a job's priority.
+    pub fn set_priority(&mut self, text: &str) -> Outcome {
+        let priority: i16 = text.parse().map_err(|_| "write a number from -1024 to 1024")?;
+        self.hints
+            .extend((priority > 0).then(|| format!("{}-p above zero has no effect: use `scontrol top`", self.source)));
+        self.set("nice", priority.min(0).unsigned_abs())
+    }
+
+    /// Turns what has been waiting into options.
+    pub fn settle(&mut self) -> Outcome {
+        std::mem::take(&mut self.chunks).settle(self)?;
+        if let Some(megabytes) = self.megabytes_per_slot {
+            self.set("mem-per-cpu", megabytes)?;
+        }
+        if !self.features.is_empty() {
+            self.set("constraint", self.features.join("&"))?;
+        }
+        match self.array.clone() {
+            Some(indexes) => self.set("array", format!("{indexes}%{}", self.throttle.unwrap_or(0))),
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn put<T>(place: &mut T, value: impl Into<T>) -> Outcome {
+    *place = value.into();
+    Ok(())
+}
+
+pub fn yes(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "y" | "yes" | "true" | "1" | "" => Ok(true),
+        "n" | "no" | "false" | "0" => Ok(false),
+        _ => Err("write y or n".into()),
+    }
+}
+
+pub fn count(text: &str) -> Result<u32, String> {
+    digits(text).ok_or_else(|| TextError::new(text, "a count", "write a whole number").into())
+}
+
+/// `[[[DAYS:]HOURS:]MINUTES:]SECONDS`, as `--time` takes it.
+pub fn time_limit(text: &str) -> Result<String, String> {
+    if text.eq_ignore_ascii_case("infinity") {
+        return Ok("0".into());
+    }
+    let units = [1, duration::MINUTE, duration::HOUR, duration::DAY];
+    let part = |(index, part): (usize, &str)| {
+        let count = if part.is_empty() && !text.is_empty() { 0 } else { digits::<u32>(part)? };
+        Some(i64::from(count) * units.get(index)?)
+    };
+    let seconds: Option<i64> = text.rsplit(':').enumerate().map(part).sum();
+    Ok(duration::long(seconds.ok_or_else(|| TextError::new(text, "a length of time", "write seconds, or HH:MM:SS"))?))
+}
+
+/// A bare number is bytes. Rounded up.
+pub fn megabytes(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let unit = unit.to_ascii_lowercase();
+    let (prefix, word) =
+        unit.strip_suffix('w').map_or((unit.trim_end_matches(['b', 'i']), 1.0), |prefix| (prefix, 8.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
+    let amount = number.parse::<f64>().ok().filter(|amount| (0.0..1e15).contains(amount));
+    let amount = amount.zip(power).map(|(amount, power)| amount * word * 1024f64.powi(power as i32 - 2));
+    match amount {
+        Some(amount) if amount >= 1.0 || (amount > 0.0 && !unit.is_empty()) => Ok(amount.ceil() as u64),
+        _ => Err(TextError::new(text, "an amount of memory", "write a number and a unit, as in 4gb or 500M").into()),
+    }
+}
+
+/// `[[[[CC]YY]MM]DD]hhmm[.SS]`, as `--begin` takes it. A part that is left out makes it the next such moment.
+pub fn moment(text: &str, today: DateTime) -> Result<String, String> {
+    let (stamp, seconds) = text.split_once('.').unwrap_or((text, "00"));
+    let refuse = || String::from(TextError::new(text, "a date and time", "write [[[[CC]YY]MM]DD]hhmm[.SS]"));
+    let clock_at = digits::<u64>(stamp).and(stamp.len().checked_sub(4)).ok_or_else(refuse)?;
+    let (date, clock) = stamp.split_at(clock_at);
+    let time = format!("{}:{}:{seconds}", &clock[..2], &clock[2..]);
+    match date.len() {
+        0 => Ok(time),
+        2 => {
+            let month = if digits(date) < Some(today.day()) { today.month() % 12 + 1 } else { today.month() };
+            Ok(format!("{month:02}{date}T{time}"))
+        }
+        4 => Ok(format!("{date}T{time}")),
+        6 | 8 => {
+            let date = format!("{}{date}", if date.len() == 6 { "20" } else { "" });
+            Ok(format!("{}-{}-{}T{time}", &date[..4], &date[4..6], &date[6..]))
+        }
+        _ => Err(refuse()),
+    }
+}
+
+pub fn set_moment(job: &mut Translation, long: &str, text: &str) -> Outcome {
+    job.set(long, moment(text, jiff::ZonedDateTime::now().datetime())?)
+}
