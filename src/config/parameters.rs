@@ -49,7 +49,11 @@ pub fn scheduler_defaults(scheduling: &mut SchedulingSettings) {
 }
 
 pub fn scheduler(draft: &mut Draft, text: &str) -> Outcome {
-    let orders = [("priority", BackfillOrder::Priority), ("shortest", BackfillOrder::Shortest)];
+    let orders = [
+        ("priority", BackfillOrder::Priority),
+        ("shortest", BackfillOrder::Shortest),
+        ("responsive", BackfillOrder::Responsive),
+    ];
     each_word(draft, text, |draft, word, value| {
         let scheduling = &mut draft.config.scheduling;
         Some(match word {

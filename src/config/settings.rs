@@ -169,6 +169,8 @@ pub enum BackfillOrder {
     #[default]
     Priority,
     Shortest,
+    /// The longest wait for its length first.
+    Responsive,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
