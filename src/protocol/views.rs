@@ -20,6 +20,8 @@ pub struct JobView {
     pub priority: u32,
     /// Slurm's word for why it waits or why it ended, or `None`.
     pub reason: Name,
+    /// How many nodes it has, or needs at the least.
+    pub nodes: u32,
     pub planned: Option<Box<PlannedStart>>,
 }
 

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::commands::table::Cell;
 use crate::commands::table::json::Shape;
-use crate::model::text::size;
-use crate::model::{Exit, Grant, Seconds, TimeLimit};
+use crate::model::text::{hostlist, size};
+use crate::model::{Exit, Grant, Name, Seconds, TimeLimit};
 
 pub const NULL: &str = "(null)";
 pub const NA: &str = "N/A";
@@ -46,6 +46,18 @@ pub fn exit(exit: Exit) -> Cell<'static> {
 
 pub fn granted_hosts<'a>(grants: impl IntoIterator<Item = &'a Grant>, word: &'static str) -> Cell<'a> {
     Cell::hosts(grants.into_iter().map(|grant| &grant.node), word)
+}
+
+pub fn sorted_hosts<'a>(names: &'a [Name], word: &'static str) -> Cell<'a> {
+    let mut names: Vec<_> = names.iter().collect();
+    names.sort_by(|a, b| hostlist::compare(a, b));
+    Cell::hosts(names, word)
+}
+
+/// A job's, as they are usually typed: without a count of one.
+pub fn licenses(licenses: &[(Name, u32)], word: &'static str) -> Cell<'static> {
+    let each = licenses.iter().map(|(name, count)| if *count == 1 { name.to_string() } else { format!("{name}:{count}") });
+    filled(each.collect::<Vec<_>>().join(","), word)
 }
 
 pub fn exit_json(exit: Exit) -> Value {

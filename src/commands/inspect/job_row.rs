@@ -127,15 +127,20 @@ impl<'a> JobRow<'a> {
         }
     }
 
-    pub fn most_nodes(&self) -> u64 {
+    pub fn most_nodes(&self) -> u32 {
         let asked = self.needs().nodes.filter(|_| self.job.run().is_none());
-        asked.map_or(self.view.tres().nodes, |count| count.max.into())
+        asked.map_or(0, |count| count.max).max(self.view.nodes)
     }
 
+    /// Slurm also gives a range for a held job that says nothing of how its tasks lie.
     pub fn node_range(&self) -> Cell<'a> {
-        match self.needs().nodes.filter(|_| self.job.run().is_none()) {
-            Some(count) => format!("{}-{}", count.min, count.max).into(),
-            None => self.view.tres().nodes.into(),
+        let needs = self.needs();
+        let is_plain = needs.cpus_per_task.unwrap_or(1) == 1 && needs.tasks_per_node.is_none();
+        match self.job.run() {
+            None if needs.nodes.is_some() || (is_plain && self.job.hold.is_some()) => {
+                format!("{}-{}", self.view.nodes, self.most_nodes()).into()
+            }
+            _ => self.view.nodes.into(),
         }
     }
 

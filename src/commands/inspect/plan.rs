@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::options;
 use crate::commands::cli::{self, flag, option};
 use crate::commands::table::{self, Cell};
-use crate::model::text::{duration, hostlist};
+use crate::model::text::{duration, hostlist, moment};
 use crate::model::{Name, Seconds, Timestamp};
 use crate::protocol::client::Client;
 use crate::protocol::requests::ShowPlan;
@@ -155,9 +155,9 @@ impl<'a> Picture<'a> {
         for Entry { symbol, slot, nodes } in self.entries.iter().filter(is_lettered) {
             let hidden = Holder { label: "private".into(), user: Name::default(), job_name: Name::default() };
             let Holder { label, user, job_name } = slot.holder.as_ref().unwrap_or(&hidden);
-            let (start, end) = (Cell::Moment(slot.start), Cell::or(slot.end, "no end"));
+            let (start, end) = (when(slot.start), slot.end.map_or("no end".into(), when));
             text += &format!(
-                "{} {:<8} {:<10} {:<8} {:<12.12} {start} to {end:<19} {}\n",
+                "{} {:<8} {:<10} {:<8} {:<12.12} {start} to {end:<12} {}\n",
                 self.paint(&[*symbol]),
                 slot.kind.name(),
                 Cell::from(label),
@@ -189,6 +189,10 @@ impl<'a> Picture<'a> {
         });
         painted.collect()
     }
+}
+
+fn when(at: Timestamp) -> String {
+    moment::strftime(at, "%b %d %H:%M")
 }
 
 /// What the slots of one job on several nodes have in common.

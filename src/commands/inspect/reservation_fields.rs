@@ -30,7 +30,7 @@ pub const FIELDS: &[F] = &[
     F::new("ReservationName", |r| (&r.reservation.name).into()).header("RESV_NAME").json("name", Text),
     F::new("StartTime", |r| r.reservation.start.into()).header("START_TIME").json("start_time", Set),
     F::new("EndTime", |r| r.reservation.end.into()).header("END_TIME").json("end_time", Set),
-    F::new("Duration", |r| Cell::Long(r.reservation.end - r.reservation.start)).header("DURATION"),
+    F::new("Duration", |r| Cell::Long(r.reservation.end - r.reservation.start)).header("DURATION").spills(),
     F::new("Nodes", |r| Cell::hosts(r.reservation.nodes.iter().map(|part| &part.node), NULL)).header("NODELIST").json("node_list", Text),
     F::new("NodeCnt", |r| r.reservation.nodes.len().into()).json("node_count", Number),
     F::new("CoreCnt", |r| r.cores.into()).json("core_count", Number),

@@ -14,6 +14,8 @@ pub struct Field<R> {
     pub width: i16,
     /// Part of `ALL` and of `--helpformat`.
     pub listed: bool,
+    /// In a [`Layout`](super::Layout), aligned on the right, a long value overflows instead of being cut.
+    pub(super) spills: bool,
     pub(super) json: Option<(&'static str, Shape)>,
     value: Value<R>,
 }
@@ -44,7 +46,7 @@ impl<R> Field<R> {
     }
 
     const fn with_value(name: &'static str, value: Value<R>) -> Self {
-        Self { name, aliases: &[], letter: None, header: name, width: 10, listed: true, json: None, value }
+        Self { name, aliases: &[], letter: None, header: name, width: 10, listed: true, spills: false, json: None, value }
     }
 
     pub const fn aliases(self, aliases: &'static [&'static str]) -> Self {
@@ -61,6 +63,10 @@ impl<R> Field<R> {
 
     pub const fn width(self, width: i16) -> Self {
         Self { width, ..self }
+    }
+
+    pub const fn spills(self) -> Self {
+        Self { spills: true, ..self }
     }
 
     pub const fn unlisted(self) -> Self {

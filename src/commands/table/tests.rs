@@ -11,7 +11,7 @@ impl<'a> Row<'a> {
         Field::<Self>::new("JobID", |row| row.0.into()).letter('i').width(-6).json("id", Shape::Number),
         Field::<Self>::new("JobName", |row| row.1.into()).letter('j').header("NAME").json("a.name", Shape::Text),
         Field::<Self>::new("Limit", |row| row.2.map_or(Cell::Unbounded("UNLIMITED"), Cell::Short))
-            .letter('l')
+            .letter('l').spills()
             .json("a.limit", Shape::Minutes),
         Field::fixed("Network", "(null)"),
     ];
@@ -36,6 +36,11 @@ fn reported(format: &str, style: Style) -> String {
 fn letters_pad_cut_and_keep_what_they_do_not_know() {
     let layout = Layout::from_letters(Row::FIELDS, "[%6i][%.6i][%2j]%l %? %");
     assert_eq!(laid_out(layout, &ROW), "[JobID ][ JobID][NA]Limit %? \n[1234  ][  1234][h ]5:00 %? \n");
+}
+
+#[test]
+fn a_field_that_spills_is_cut_only_on_the_left() {
+    assert_eq!(laid_out(Layout::from_letters(Row::FIELDS, "%.2l %2l"), &ROW), "Li Li\n5:00 5:\n");
 }
 
 #[test]

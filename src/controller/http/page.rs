@@ -67,7 +67,7 @@ struct Shape {
     width: f32,
     top: f32,
     height: f32,
-    label: Name,
+    label: String,
     title: String,
 }
 
@@ -185,7 +185,7 @@ fn plan_line(alike: &[NodePlan], now: Timestamp, span: Seconds) -> PlanLine {
             width: across(columns.len()),
             top: down(cpus.start),
             height,
-            label: holder.filter(|_| has_room_for_label).map(|it| it.label.clone()).unwrap_or_default(),
+            label: holder.filter(|_| has_room_for_label).map(|it| format!("{} {}", it.label, it.job_name)).unwrap_or_default(),
             title: format!(
                 "{who}: {}, {} CPUs, {} to {end}",
                 slot.kind.name(),
@@ -204,7 +204,7 @@ fn plan_line(alike: &[NodePlan], now: Timestamp, span: Seconds) -> PlanLine {
 
 fn waiting(status: &Status, why: impl Fn(&Job) -> String) -> Queue<'_> {
     let mut views: Vec<_> = status.jobs.iter().filter(|view| view.job.is_pending()).collect();
-    views.sort_by_key(|view| (Reverse(view.priority), view.job.id));
+    views.sort_by_key(|view| (view.start(status.now).unwrap_or(Timestamp::NEVER), Reverse(view.priority), view.job.id));
     let lines = views.iter().take(MAX_JOBS).map(|view| {
         let start = view.start(status.now).map(|start| moment::strftime(start, "%a %H:%M"));
         job_line(view, start.unwrap_or_default(), why(&view.job))

@@ -22,7 +22,20 @@ pub fn view(state: &State, job: Arc<Job>, now: Timestamp) -> JobView {
         (start > now).then(|| PlannedStart { at: Some(start), nodes: Vec::new() })
     };
     let planned = job.eligible.filter(|_| job.is_pending()).and_then(|_| booked().or_else(reserved)).map(Box::new);
-    JobView { priority: state.priority(&job), reason: state.reason(&job, now), planned, job }
+    JobView { priority: state.priority(&job), reason: state.reason(&job, now), nodes: node_count(state, &job), planned, job }
+}
+
+/// A waiting job is shown with more nodes than it asked for if its CPUs do not fit on so few.
+fn node_count(state: &State, job: &Job) -> u32 {
+    if let Some(run) = job.run() {
+        return run.nodes.len() as u32;
+    }
+    let (asked, cpus) = (job.terms.requested.nodes.max(1), job.terms.requested.cpus);
+    let partition = job.partitions().first().filter(|_| cpus > asked).and_then(|name| state.partition_index(name));
+    let nodes = partition.into_iter().flat_map(|partition| &state.topology.partitions[partition]);
+    let counts = nodes.map(|&node| cpus.div_ceil(state.topology.nodes[node].cpu_count().max(1).into()));
+    let fewest = counts.clone().find(|count| *count <= asked).or_else(|| counts.min());
+    fewest.unwrap_or(0).max(asked).try_into().unwrap_or(u32::MAX)
 }
 
 /// The live records that the filter's references touch, or all.

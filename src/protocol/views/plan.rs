@@ -101,7 +101,8 @@ impl NodePlan {
         let mut blocks: Vec<Block> = Vec::new();
         let mut latest_blocks: Vec<Option<usize>> = vec![None; slots.len()];
         for column in 0..columns {
-            let moment = now + span.saturating_mul(column as i64) / columns as i64;
+            // The middle of a column, so that the moments between two jobs do not show as a gap.
+            let moment = now + if column == 0 { 0 } else { span.saturating_mul(2 * column as i64 + 1) / (2 * columns as i64) };
             let mut used: u64 = 0;
             for (slot, latest) in slots.iter().zip(&mut latest_blocks).filter(|(slot, _)| slot.holds_at(moment, now)) {
                 let cpus = used..used.saturating_add(slot.room.cpus).min(self.capacity.cpus);
@@ -176,7 +177,7 @@ mod tests {
         let slots = vec![
             slot(SlotKind::Reserved, 30, 99, 8),
             slot(SlotKind::Running, -5, 10, 4),
-            slot(SlotKind::Booked, 10, 35, 6),
+            slot(SlotKind::Booked, 10, 40, 6),
             slot(SlotKind::Running, 0, 20, 2),
         ];
         let node = NodePlan { capacity: Room { cpus: 8, ..Room::default() }, slots, ..NodePlan::default() };

@@ -26,6 +26,13 @@ fn squeue_filters_sorts_and_narrows_arrays() {
 }
 
 #[test]
+fn a_waiting_job_shows_the_nodes_that_its_cpus_take() {
+    let cluster = cluster("");
+    cluster.submit("-H -n 12 -t 1-12 --wrap true");
+    assert_prints(&cluster, &[("squeue -h -o '%D %.9l'", "2 1-12:00:00")]);
+}
+
+#[test]
 fn a_misspelling_is_named() {
     let cluster = busy_cluster();
     assert!(cluster.fails("squeue -t runing").contains("Invalid job state specified: runing"));

@@ -7,7 +7,6 @@ use crate::commands::inspect::job_row::stream;
 use crate::commands::table::json::Shape::*;
 use crate::commands::table::{Cell, Field};
 use crate::model::Tres;
-use crate::model::text::licenses;
 use crate::protocol::views::{gres_label, job_label};
 
 type F<'a> = Field<Record<'a>>;
@@ -54,7 +53,7 @@ impl<'a> Record<'a> {
         F::new("JobIDRaw", |r| r.with_step(r.job.id.to_string())).width(-12),
         F::new("JobName", |r| r.step.map_or(&r.job.spec.name, |(_, step)| &step.name).into()).json("name", Text),
         F::new("Layout", |r| r.step.map(|_| "Unknown").into()).width(9),
-        F::new("Licenses", |r| r.of_job(licenses::format(&r.job.spec.needs.licenses))).json("licenses", Text),
+        F::new("Licenses", |r| r.of_job(cells::licenses(&r.job.spec.needs.licenses, ""))).json("licenses", Text),
         F::new("MaxDiskRead", |r| r.bytes(r.of_only_task(|used| used.read_bytes))).width(12),
         F::new("MaxDiskReadNode", |r| r.only_node()).width(15),
         F::new("MaxDiskReadTask", |r| r.of_only_task(|_| 0).into()).width(15),

@@ -8,11 +8,11 @@ use crate::commands::inspect::cells::{self, NA, NULL, bound, measure};
 use crate::commands::inspect::{node_fields, partition_fields};
 use crate::commands::table::json::{self, Shape::*};
 use crate::commands::table::{Cell, Field};
-use crate::model::{Notice, Partition, PartitionState, TimeLimit};
+use crate::model::{Notice, Partition, TimeLimit};
 use crate::protocol::views::{NodeState, NodeView, PartitionView};
 
-/// Fields that add up or list their nodes, and so never part them.
-const POOLED: [&str; 5] = ["CPUsState", "NodeAI", "NodeAIOT", "NodeList", "Nodes"];
+/// Fields that never part nodes: most add them up or list them.
+const POOLED: [&str; 6] = ["CPUsState", "NodeAI", "NodeAIOT", "NodeList", "Nodes", "Port"];
 
 /// Fields that show a range, and part nodes only under `--exact`.
 const RANGED: [&str; 10] =
@@ -35,7 +35,7 @@ impl<'a> Group<'a> {
     pub const FIELDS: &'a [F<'a>] = &[
         F::new("AllocMem", |g| g.first().map_or(0, |n| n.allocated.memory_mb).into()).header("ALLOCMEM").json("memory.allocated", Number),
         F::new("AllocNodes", |g| Cell::hosts(&g.partition().submit_hosts, "all")).letter('S').header("ALLOCNODES"),
-        F::new("Available", |g| g.availability()).letter('a').header("AVAIL"),
+        F::new("Available", |g| partition_fields::state(g.partition()).to_lowercase().into()).letter('a').header("AVAIL"),
         F::fixed("Cluster", NA).letter('V').header("CLUSTER").json("cluster", Text),
         F::new("Comment", |g| Cell::or(g.first().and_then(|n| n.spec.comment.as_ref()), NULL)).header("COMMENT").json("comment", Text),
         F::new("Cores", |g| g.least(|n| n.spec.cores_per_socket.into())).letter('Y').header("CORES"),
@@ -158,13 +158,6 @@ impl<'a> Group<'a> {
 
     fn features(&self) -> Cell<'a> {
         Cell::list(self.first().map_or(&[], |node| &node.spec.features), NULL)
-    }
-
-    fn availability(&self) -> Cell<'a> {
-        match self.partition().state {
-            PartitionState::Inactive => "inact".into(),
-            _ => partition_fields::state(self.partition()).to_lowercase().into(),
-        }
     }
 
     fn job_size(&self) -> Cell<'a> {

@@ -205,6 +205,6 @@ fn show_reservations(client: &mut Client, matches: &ArgMatches) -> anyhow::Resul
         return Ok(table::print(reservation_fields::NONE_EXIST)?);
     };
     let format =
-        format!("ReservationName:{}  ,State:.8  ,StartTime:.19  ,EndTime:.19,Duration:.13  ,Nodes:", longest.max(9));
+        format!("ReservationName:{}  ,State:.8  ,StartTime:.19  ,EndTime:.19  ,Duration:.11  ,Nodes:", longest.max(9));
     Ok(Layout::from_names(fields, &format).print(!matches.get_flag("noheader"), &views)?)
 }
