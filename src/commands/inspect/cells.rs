@@ -56,7 +56,8 @@ pub fn sorted_hosts<'a>(names: &'a [Name], word: &'static str) -> Cell<'a> {
 
 /// A job's, as they are usually typed: without a count of one.
 pub fn licenses(licenses: &[(Name, u32)], word: &'static str) -> Cell<'static> {
-    let each = licenses.iter().map(|(name, count)| if *count == 1 { name.to_string() } else { format!("{name}:{count}") });
+    let each =
+        licenses.iter().map(|(name, count)| if *count == 1 { name.to_string() } else { format!("{name}:{count}") });
     filled(each.collect::<Vec<_>>().join(","), word)
 }
 

@@ -46,7 +46,17 @@ impl<R> Field<R> {
     }
 
     const fn with_value(name: &'static str, value: Value<R>) -> Self {
-        Self { name, aliases: &[], letter: None, header: name, width: 10, listed: true, spills: false, json: None, value }
+        Self {
+            name,
+            aliases: &[],
+            letter: None,
+            header: name,
+            width: 10,
+            listed: true,
+            spills: false,
+            json: None,
+            value,
+        }
     }
 
     pub const fn aliases(self, aliases: &'static [&'static str]) -> Self {

@@ -106,8 +106,8 @@ impl<'t, R> Layout<'t, R> {
             match (cell.spell(scratch), column.width) {
                 (text, 0) => line.push_str(text),
                 (text, width) if column.right && column.field.spills && !matches!(cell, Cell::Absent(_)) => {
- pad(line, text, width, true);
-}
+                    pad(line, text, width, true);
+                }
                 (text, width) => pad(line, cut(text, width), width, column.right),
             }
             line.push_str(&column.suffix);

@@ -11,7 +11,8 @@ impl<'a> Row<'a> {
         Field::<Self>::new("JobID", |row| row.0.into()).letter('i').width(-6).json("id", Shape::Number),
         Field::<Self>::new("JobName", |row| row.1.into()).letter('j').header("NAME").json("a.name", Shape::Text),
         Field::<Self>::new("Limit", |row| row.2.map_or(Cell::Unbounded("UNLIMITED"), Cell::Short))
-            .letter('l').spills()
+            .letter('l')
+            .spills()
             .json("a.limit", Shape::Minutes),
         Field::fixed("Network", "(null)"),
     ];

@@ -185,7 +185,10 @@ fn plan_line(alike: &[NodePlan], now: Timestamp, span: Seconds) -> PlanLine {
             width: across(columns.len()),
             top: down(cpus.start),
             height,
-            label: holder.filter(|_| has_room_for_label).map(|it| format!("{} {}", it.label, it.job_name)).unwrap_or_default(),
+            label: holder
+                .filter(|_| has_room_for_label)
+                .map(|it| format!("{} {}", it.label, it.job_name))
+                .unwrap_or_default(),
             title: format!(
                 "{who}: {}, {} CPUs, {} to {end}",
                 slot.kind.name(),

@@ -67,7 +67,8 @@ fn is_in_window(job: &Job, asked: &ListHistory, now: Timestamp) -> bool {
     let is_instant = since >= until.min(now);
     let was_in = |state: &JobState| match state {
         _ if is_instant && !state.is_final() && until >= now - 1 => {
- job.recorded_state() == *state && meets(job.eligible.or(started), None) }
+            job.recorded_state() == *state && meets(job.eligible.or(started), None)
+        }
         JobState::Pending => meets(job.eligible, started.or(ended)),
         JobState::Running => meets(started, ended),
         JobState::Suspended => {

@@ -22,7 +22,13 @@ pub fn view(state: &State, job: Arc<Job>, now: Timestamp) -> JobView {
         (start > now).then(|| PlannedStart { at: Some(start), nodes: Vec::new() })
     };
     let planned = job.eligible.filter(|_| job.is_pending()).and_then(|_| booked().or_else(reserved)).map(Box::new);
-    JobView { priority: state.priority(&job), reason: state.reason(&job, now), nodes: node_count(state, &job), planned, job }
+    JobView {
+        priority: state.priority(&job),
+        reason: state.reason(&job, now),
+        nodes: node_count(state, &job),
+        planned,
+        job,
+    }
 }
 
 /// A waiting job is shown with more nodes than it asked for if its CPUs do not fit on so few.

@@ -102,7 +102,8 @@ impl NodePlan {
         let mut latest_blocks: Vec<Option<usize>> = vec![None; slots.len()];
         for column in 0..columns {
             // The middle of a column, so that the moments between two jobs do not show as a gap.
-            let moment = now + if column == 0 { 0 } else { span.saturating_mul(2 * column as i64 + 1) / (2 * columns as i64) };
+            let moment =
+                now + if column == 0 { 0 } else { span.saturating_mul(2 * column as i64 + 1) / (2 * columns as i64) };
             let mut used: u64 = 0;
             for (slot, latest) in slots.iter().zip(&mut latest_blocks).filter(|(slot, _)| slot.holds_at(moment, now)) {
                 let cpus = used..used.saturating_add(slot.room.cpus).min(self.capacity.cpus);
