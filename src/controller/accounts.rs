@@ -72,7 +72,14 @@ impl Viewer<'_> {
     fn resources(&self) -> Vec<Name> {
         let tracked =
             self.state.config.accounting.tracked.iter().filter(|name| !BUILT_IN_RESOURCES.contains(&name.as_str()));
-        BUILT_IN_RESOURCES.into_iter().map(Name::new_static).chain(tracked.cloned()).collect()
+        let mut all: Vec<_> = BUILT_IN_RESOURCES.into_iter().map(Name::new_static).chain(tracked.cloned()).collect();
+        // Slurm lists these wherever it tracks GPUs. Nothing is ever charged to them here.
+        for implied in ["gres/gpumem", "gres/gpuutil"].map(Name::new_static) {
+            if all.iter().any(|name| name == "gres/gpu") && !all.contains(&implied) {
+                all.push(implied);
+            }
+        }
+        all
     }
 
     fn directory(&self) -> DirectoryView {

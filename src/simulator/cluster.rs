@@ -87,7 +87,8 @@ impl VirtualCluster {
         loop {
             self.scheduler.pass();
             let (changes, effects) = self.scheduler.take_output();
-            let has_reported = effects.into_iter().fold(false, |reported, effect| self.obey(effect) || reported);
+            let mut has_reported = false;
+            effects.into_iter().for_each(|effect| has_reported |= self.obey(effect));
             for job in changes.ended.into_iter().filter(|job| self.scheduler.state().job(job.id).is_none()) {
                 self.lengths.remove(&job.id);
                 self.finished.push(job);

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, bail};
 
 use super::trace::{Trace, TraceJob};
-use crate::model::accounts::{Account, Association, AssociationKey, Directory, Person, ROOT};
+use crate::model::accounts::{Account, AssociationKey, Directory, ROOT};
 use crate::model::{JobSpec, Name, Needs, TimeLimit, Timestamp, User};
 
 const FIELDS: usize = 18;
@@ -123,9 +123,9 @@ fn directory(jobs: &[TraceJob]) -> Directory {
             .accounts
             .entry(group.clone())
             .or_insert_with(|| Account { parent: Some(ROOT.into()), ..Account::default() });
-        directory.users.entry(name.clone()).or_insert_with(Person::default);
+        directory.users.entry(name.clone()).or_default();
         for key in [AssociationKey::of_account(group), AssociationKey::of_user(group, name)] {
-            directory.associations.entry(key).or_insert_with(Association::default);
+            directory.associations.entry(key).or_default();
         }
     }
     directory

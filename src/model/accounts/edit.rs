@@ -66,6 +66,26 @@ pub fn admits<T: PartialEq>(wanted: &[T], value: &T) -> bool {
 }
 
 impl Selection {
+    /// How many values it lists in all.
+    pub fn terms(&self) -> usize {
+        let Self {
+            clusters,
+            accounts,
+            users,
+            partitions,
+            qos,
+            parents,
+            default_accounts,
+            descriptions,
+            organizations,
+            levels,
+            ids,
+        } = self;
+        let names =
+            [clusters, accounts, users, partitions, qos, parents, default_accounts, descriptions, organizations];
+        names.into_iter().map(Vec::len).sum::<usize>() + levels.len() + ids.len()
+    }
+
     pub fn admits_key(&self, key: &AssociationKey) -> bool {
         admits(&self.accounts, &key.account)
             && admits(&self.users, &key.user.clone().unwrap_or_default())

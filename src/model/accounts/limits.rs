@@ -49,8 +49,6 @@ macro_rules! limits {
         pub enum Limit { $($limit,)* }
 
         impl Limit {
-            pub const ALL: &[Self] = &[$(Self::$limit,)*];
-
             /// As it is called on an association, or on a QOS if only a QOS has it.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$limit => $name,)* }

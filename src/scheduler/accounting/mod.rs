@@ -229,7 +229,8 @@ impl Accounting {
         fn compare<K: Ord + Clone, V: PartialEq + Clone>(
             changes: &mut imbl::OrdMap<RecordKey, Option<Arc<Record>>>,
             (old, new): (&BTreeMap<K, V>, &BTreeMap<K, V>),
-            (key_of, record_of): (fn(K) -> RecordKey, fn(K, V) -> Record),
+            key_of: fn(K) -> RecordKey,
+            record_of: fn(K, V) -> Record,
         ) {
             for key in old.keys().filter(|key| !new.contains_key(key)) {
                 changes.insert(key_of(key.clone()), None);
@@ -239,9 +240,9 @@ impl Accounting {
             }
         }
         let (old, changes) = (&self.tree.directory, &mut self.changes);
-        compare(changes, (&old.accounts, &new.accounts), (RecordKey::Account, Record::Account));
-        compare(changes, (&old.users, &new.users), (RecordKey::User, Record::User));
-        compare(changes, (&old.associations, &new.associations), (RecordKey::Association, Record::Association));
-        compare(changes, (&old.qos, &new.qos), (RecordKey::Qos, Record::Qos));
+        compare(changes, (&old.accounts, &new.accounts), RecordKey::Account, Record::Account);
+        compare(changes, (&old.users, &new.users), RecordKey::User, Record::User);
+        compare(changes, (&old.associations, &new.associations), RecordKey::Association, Record::Association);
+        compare(changes, (&old.qos, &new.qos), RecordKey::Qos, Record::Qos);
     }
 }

@@ -31,6 +31,25 @@ fn without_immediate_only_a_yes_changes_anything() {
 }
 
 #[test]
+fn an_empty_or_misplaced_condition_deletes_nothing() {
+    let cluster = with_lab("");
+    let before = cluster.ok("sacctmgr show assoc");
+    for rest in [
+        "user ''",
+        "user name= account=lab",
+        "user where account=",
+        "account ''",
+        "qos ,",
+        "user where",
+        "user qos=x",
+        "qos account=x",
+    ] {
+        cluster.fails(&format!("sacctmgr -i delete {rest}"));
+    }
+    assert_eq!(cluster.ok("sacctmgr show assoc"), before);
+}
+
+#[test]
 fn a_file_loads_whole_or_not_at_all() {
     let cluster = with_lab("");
     cluster.ok("sacctmgr dump test file=saved");

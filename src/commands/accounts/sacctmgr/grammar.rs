@@ -55,47 +55,64 @@ const SWITCHES: &[(&[&str], Switch)] = &[
     (&["where", "withdeleted"], Switch::Nothing),
 ];
 
-type Select = fn(&mut Selection, &str) -> Result<(), Failure>;
+/// The list of a selection that a condition adds to.
+#[derive(Clone, Copy)]
+enum Condition {
+    /// Whatever names the subject.
+    Names,
+    Lower(fn(&mut Selection) -> &mut Vec<Name>),
+    /// Case is kept, and an empty value picks the associations that have none.
+    Exact(fn(&mut Selection) -> &mut Vec<Name>),
+    Level,
+    Ids,
+}
+
+const ACCOUNTS: Condition = Condition::Lower(|selection| &mut selection.accounts);
+const USERS: Condition = Condition::Exact(|selection| &mut selection.users);
+const CLUSTERS: Condition = Condition::Lower(|selection| &mut selection.clusters);
+const QOS: Condition = Condition::Lower(|selection| &mut selection.qos);
 
 /// The conditions that also say what to add.
-const PLACES: &[(&str, Select)] = &[
-    ("Accounts", |selection, value| Ok(selection.accounts.extend(lower_names(value)))),
-    ("Acct", |selection, value| Ok(selection.accounts.extend(lower_names(value)))),
-    ("Users", |selection, value| Ok(selection.users.extend(names_or_none(value)))),
-    ("Clusters", |selection, value| Ok(selection.clusters.extend(lower_names(value)))),
-    ("Partitions", |selection, value| Ok(selection.partitions.extend(names_or_none(value)))),
+const PLACES: &[(&str, Condition)] = &[
+    ("Names", Condition::Names),
+    ("Accounts", ACCOUNTS),
+    ("Acct", ACCOUNTS),
+    ("Users", USERS),
+    ("Clusters", CLUSTERS),
+    ("Partitions", Condition::Exact(|selection| &mut selection.partitions)),
 ];
 
-const FILTERS: &[(&str, Select)] = &[
-    ("Parents", |selection, value| Ok(selection.parents.extend(lower_names(value)))),
-    ("QOS", |selection, value| Ok(selection.qos.extend(lower_names(value)))),
-    ("QosLevel", |selection, value| Ok(selection.qos.extend(lower_names(value)))),
-    ("DefaultAccount", |selection, value| Ok(selection.default_accounts.extend(lower_names(value)))),
-    ("Descriptions", |selection, value| Ok(selection.descriptions.extend(lower_names(value)))),
-    ("Organizations", |selection, value| Ok(selection.organizations.extend(lower_names(value)))),
-    ("AdminLevel", |selection, value| Ok(selection.levels.push(settings::level(value)?))),
-    ("Ids", select_ids),
+const FILTERS: &[(&str, Condition)] = &[
+    ("Parents", Condition::Lower(|selection| &mut selection.parents)),
+    ("QosLevel", QOS),
+    ("DefaultAccount", Condition::Lower(|selection| &mut selection.default_accounts)),
+    ("Descriptions", Condition::Lower(|selection| &mut selection.descriptions)),
+    ("Organizations", Condition::Lower(|selection| &mut selection.organizations)),
+    ("AdminLevel", Condition::Level),
+    ("Ids", Condition::Ids),
 ];
 
-/// `user=` picks the associations that have no user.
-fn names_or_none(value: &str) -> Vec<Name> {
-    if value.is_empty() { vec![Name::default()] } else { words::names(value) }
-}
-
-fn select_ids(selection: &mut Selection, value: &str) -> Result<(), Failure> {
-    words::names(value).iter().try_for_each(|id| Ok(selection.ids.push(settings::number("an id", id)?)))
-}
-
-fn select_names(selection: &mut Selection, subject: Subject, value: &str) -> Result<(), Failure> {
-    let (list, names) = match subject {
-        Subject::Entity(Entity::Account) => (&mut selection.accounts, lower_names(value)),
-        Subject::Entity(Entity::Qos) => (&mut selection.qos, lower_names(value)),
-        Subject::Entity(Entity::Cluster) => (&mut selection.clusters, lower_names(value)),
-        Subject::Association => return select_ids(selection, value),
-        _ => (&mut selection.users, words::names(value)),
-    };
-    list.extend(names);
-    Ok(())
+impl Condition {
+    fn apply(self, selection: &mut Selection, subject: Subject, value: &str) -> Result<(), Failure> {
+        match (self, subject) {
+            (Self::Names, Subject::Entity(Entity::Account)) => ACCOUNTS.apply(selection, subject, value)?,
+            (Self::Names, Subject::Entity(Entity::Qos)) => QOS.apply(selection, subject, value)?,
+            (Self::Names, Subject::Entity(Entity::Cluster)) => CLUSTERS.apply(selection, subject, value)?,
+            (Self::Names, Subject::Association) | (Self::Ids, _) => {
+                let ids = words::names(value).into_iter().map(|id| settings::number::<u32>("an id", &id));
+                selection.ids.extend(ids.collect::<Result<Vec<_>, _>>()?);
+            }
+            (Self::Names, _) => USERS.apply(selection, subject, value)?,
+            (Self::Level, _) => selection.levels.push(settings::level(value)?),
+            // An empty name matches nothing, whereas an empty list would match everything.
+            (Self::Lower(list) | Self::Exact(list), _) if words::names(value).is_empty() => {
+                list(selection).push(Name::default())
+            }
+            (Self::Lower(list), _) => list(selection).extend(lower_names(value)),
+            (Self::Exact(list), _) => list(selection).extend(words::names(value)),
+        }
+        Ok(())
+    }
 }
 
 /// Adds a condition. False if the word is a pair with none of these keys.
@@ -103,16 +120,11 @@ fn select(
     selection: &mut Selection,
     subject: Subject,
     word: &str,
-    tables: &[&[(&'static str, Select)]],
+    tables: &[&[(&'static str, Condition)]],
 ) -> Result<bool, Failure> {
-    let Some(Pair { key, value, .. }) = Pair::of(word) else {
-        return select_names(selection, subject, word).map(|()| true);
-    };
-    if words::lookup([("Names", ())], key).is_some() {
-        return select_names(selection, subject, value).map(|()| true);
-    }
-    let apply = words::lookup(tables.iter().flat_map(|table| table.iter().copied()), key);
-    apply.map_or(Ok(false), |apply| apply(selection, value).map(|()| true))
+    let (key, value) = Pair::of(word).map_or(("Names", word), |pair| (pair.key, pair.value));
+    let condition = words::lookup(tables.iter().flat_map(|table| table.iter().copied()), key);
+    condition.map_or(Ok(false), |condition| condition.apply(selection, subject, value).map(|()| true))
 }
 
 fn require_condition(selection: &mut Selection, subject: Subject, word: &str) -> Result<(), Failure> {
@@ -120,7 +132,7 @@ fn require_condition(selection: &mut Selection, subject: Subject, word: &str) ->
         return Ok(());
     }
     let known: Vec<_> = PLACES.iter().chain(FILTERS).map(|(name, _)| *name).collect();
-    let hint = format!("changes go after `set`; the conditions are: Names, {}", known.join(", "));
+    let hint = format!("changes go after `set`; the conditions are: {}", known.join(", "));
     Err(FailureKind::Other(format!("Unknown condition: {word}")).because(hint))
 }
 
@@ -148,13 +160,30 @@ pub fn change(action: Action, words: &[String]) -> Result<Change, Failure> {
             require_condition(&mut change.selection, subject, word)?;
         }
     }
+    let own = own_terms(entity, &change.selection);
+    if own + change.selection.clusters.len() < change.selection.terms() {
+        return Err(Failure::other(format!("one of the conditions does not apply to {entity:?} records")));
+    }
     match action {
         Action::Modify if change.settings.is_empty() => Err(Failure::other("You didn't give me anything to set")),
-        Action::Add if change.selection == Selection::default() => Err(Failure::other("Need a name to add.")),
-        Action::Delete if change.selection == Selection::default() => {
+        Action::Add if own == 0 && entity != Entity::Cluster => Err(Failure::other("Need a name to add.")),
+        Action::Delete if own == 0 && entity != Entity::Cluster => {
             Err(Failure::other("No conditions given to remove, not executing."))
         }
         _ => Ok(change),
+    }
+}
+
+/// How many of the values narrow down records of this kind. To pass over any other would widen the change.
+fn own_terms(entity: Entity, it: &Selection) -> usize {
+    match entity {
+        Entity::Account => it.accounts.len() + it.parents.len() + it.descriptions.len() + it.organizations.len(),
+        Entity::User => {
+            it.users.len() + it.accounts.len() + it.partitions.len() + it.default_accounts.len() + it.levels.len()
+        }
+        Entity::Coordinator => it.users.len() + it.accounts.len(),
+        Entity::Qos => it.qos.len() + it.ids.len() + it.descriptions.len(),
+        Entity::Cluster => 0,
     }
 }
 

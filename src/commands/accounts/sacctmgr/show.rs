@@ -107,7 +107,7 @@ fn associations<'a>(listing: &Listing, view: &'a DirectoryView, branches: &'a [B
     branches.iter().map(row).collect()
 }
 
-fn grouped<'a>(branches: &'a [Branch], key: impl Fn(&Branch) -> Option<&Name>) -> HashMap<&'a Name, Vec<&'a Branch>> {
+fn grouped(branches: &[Branch], key: impl Fn(&Branch) -> Option<&Name>) -> HashMap<&Name, Vec<&Branch>> {
     let mut groups = HashMap::<_, Vec<_>>::default();
     for (name, branch) in branches.iter().filter_map(|branch| Some((key(branch)?, branch))) {
         groups.entry(name).or_default().push(branch);

@@ -13,6 +13,7 @@ use crate::simulator::{Figures, Summary, Trace};
 /// Only the busiest are listed as text.
 const MOST_ACCOUNTS: usize = 10;
 
+type Count = fn(&Summary) -> usize;
 type Runs<'a> = [(&'a Variant, &'a Summary)];
 
 fn time(seconds: f64) -> String {
@@ -43,7 +44,7 @@ pub fn text(trace: &Trace, runs: &Runs) -> String {
         row("wide jobs' mean wait", &|run| time(run.wide.mean_wait())),
         row("utilisation", &|run| format!("{:.1}%", 100.0 * run.utilisation())),
     ]);
-    let losses: [(_, fn(&Summary) -> usize); 3] = [
+    let losses: [(_, Count); 3] = [
         ("refused", |run| run.refused),
         ("never started", |run| run.never_started),
         ("cut short", |run| run.cut_short),

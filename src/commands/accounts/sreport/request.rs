@@ -59,16 +59,30 @@ const UNITS: &[(&str, Unit)] = &[
     ("HourPer", Unit { time: Some(("Hours", 3600.0)), percent: true }),
 ];
 
-type Apply = fn(&mut Request, &str, Timestamp) -> anyhow::Result<()>;
+#[derive(Clone, Copy)]
+enum Key {
+    Start,
+    End,
+    Accounts,
+    Users,
+    Format,
+    Tree,
+    TopCount,
+    Group,
+    Clusters,
+}
 
-const OPTIONS: &[(&str, Apply)] = &[
-    ("Start", |request, value, now| Ok(request.start = moment::parse_past(value, now)?)),
-    ("End", |request, value, now| Ok(request.end = moment::parse_past(value, now)?)),
-    ("Accounts", |request, value, _| Ok(request.accounts.extend(words::lower_names(value)))),
-    ("Users", |request, value, _| Ok(request.users.extend(words::names(value)))),
-    ("Format", |request, value, _| Ok(request.format.extend(value.split(',').map(String::from)))),
-    ("TopCount", |request, value, _| Ok(request.top_count = value.parse().context("TopCount is a whole number")?)),
-    ("Clusters", |_, _, _| Ok(())),
+const KEYS: &[(&str, Key)] = &[
+    ("Start", Key::Start),
+    ("End", Key::End),
+    ("Accounts", Key::Accounts),
+    ("Users", Key::Users),
+    ("Format", Key::Format),
+    ("Tree", Key::Tree),
+    ("TopCount", Key::TopCount),
+    ("Group", Key::Group),
+    ("Clusters", Key::Clusters),
+    ("All_Clusters", Key::Clusters),
 ];
 
 impl Request {
@@ -93,17 +107,27 @@ impl Request {
             top_count: 10,
         };
         for word in words {
-            match (Pair::of(word), words::lookup([("Tree", true), ("Group", false)], word)) {
-                (Some(pair), _) => words::choose(OPTIONS, pair.key, "option")?(&mut request, pair.value, now)?,
-                (None, Some(true)) => request.tree = true,
-                (None, Some(false)) => request.group = true,
-                (None, None) if word.eq_ignore_ascii_case("all_clusters") => {}
-                (None, None) => bail!("Unknown condition: {word}"),
-            }
+            let (key, value) = Pair::of(word).map_or((word, ""), |pair| (pair.key, pair.value));
+            request.set(words::choose(KEYS, key, "option")?, value, now)?;
         }
         request.start = nearest_hour(request.start);
         request.end = nearest_hour(request.end).max(request.start + HOUR);
         Ok(request)
+    }
+
+    fn set(&mut self, key: Key, value: &str, now: Timestamp) -> anyhow::Result<()> {
+        match key {
+            Key::Start => self.start = moment::parse_past(value, now)?,
+            Key::End => self.end = moment::parse_past(value, now)?,
+            Key::Accounts => self.accounts.extend(words::lower_names(value)),
+            Key::Users => self.users.extend(words::names(value)),
+            Key::Format => self.format.extend(value.split(',').map(String::from)),
+            Key::TopCount => self.top_count = value.parse().context("TopCount is a whole number")?,
+            Key::Tree => self.tree = true,
+            Key::Group => self.group = true,
+            Key::Clusters => {}
+        }
+        Ok(())
     }
 
     /// Spells out `ALL`, and refuses what the cluster does not track.

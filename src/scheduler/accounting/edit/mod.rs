@@ -15,6 +15,9 @@ use crate::config::Config;
 use crate::model::accounts::*;
 use crate::model::{Caller, Failure, FailureKind, Name, Timestamp, User};
 
+const MOST_TERMS: usize = 10_000;
+const MOST_SETTINGS: usize = 100;
+
 struct Editor<'a> {
     directory: Directory,
     config: &'a Config,
@@ -59,6 +62,9 @@ impl Accounting {
             usage_edits: Vec::new(),
             last_association_id: self.directory().associations.values().map(|each| each.id).max().unwrap_or(0),
         };
+        if edit.changes.len() > 1 {
+            editor.require(AdminLevel::Operator)?;
+        }
         if edit.clean {
             editor.require(AdminLevel::Admin)?;
             editor.directory = Directory { qos: editor.directory.qos, ..Directory::initial() };
@@ -71,8 +77,8 @@ impl Accounting {
         }
         let Editor { directory, lines, usage_edits, .. } = editor;
         let tree = Tree::new(directory);
-        validate::tree(&tree)?;
         validate::keeps_jobs(&self.tree, &tree, self.submitted.keys())?;
+        validate::tree(&tree)?;
         if !edit.dry_run {
             self.adopt(tree, &usage_edits, now);
         }
@@ -121,6 +127,11 @@ fn is_beneath(tree: &Tree, member: &Member, key: &AssociationKey) -> bool {
 impl Editor<'_> {
     fn apply(&mut self, change: &Change) -> Outcome {
         let Change { action, entity, selection, settings, .. } = change;
+        if selection.terms() > MOST_TERMS || settings.len() > MOST_SETTINGS {
+            return Err(Failure::other(format!(
+                "one command takes at most {MOST_TERMS} names and {MOST_SETTINGS} settings"
+            )));
+        }
         let cluster = &self.config.cluster_name;
         if *action != Action::Load && !selection.clusters.iter().all(|name| name.eq_ignore_ascii_case(cluster)) {
             return Err(Failure::other(format!("this controller keeps the accounts of cluster {cluster} only")));
