@@ -24,7 +24,7 @@ pub fn required(request: &Request) -> Access {
     match request {
         Ping(_) | Submit(_) | Estimate(_) | Locate(_) | ListLicenses(_) | ShowConfig(_) => Access::Anyone,
         ListJobs(_) | ListHistory(_) | ListNodes(_) | ListReservations(_) => Access::Filtered,
-        AccountsQuery(_) | ListPriorities(_) | ShowPlan(_) => Access::Filtered,
+        AccountsQuery(_) | ListPriorities(_) | Explain(_) | ShowPlan(_) => Access::Filtered,
         Diagnose(diagnose) if !diagnose.reset => Access::Filtered,
         ActOnJobs(_) | WatchJob(_) | CreateStep(_) | Attach(_) | ReadScript(_) | AccountsEdit(_) => Access::ByOwnership,
         ReservationEdit(_) | Diagnose(_) => Access::Operator,

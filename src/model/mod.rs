@@ -19,6 +19,7 @@ mod tres;
 pub mod accounts;
 pub mod codec;
 pub mod edits;
+pub mod explanation;
 pub mod link;
 pub mod text;
 

@@ -83,6 +83,7 @@ requests! {
     ListPriorities -> Vec<PriorityView>,
     Backup -> Vec<(u8, Bytes, Bytes)>,
     ShowPlan -> PlanView,
+    Explain -> Explained,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -249,3 +250,16 @@ pub struct Backup;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ShowPlan;
+
+/// For an array, of its first task that waits, or else of the one that fared worst.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explain(pub JobRef);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explained {
+    pub job: Arc<Job>,
+    /// For a pending job.
+    pub waiting: Option<explanation::Explanation>,
+    /// CPU time of all its steps, and the memory of the largest.
+    pub usage: Usage,
+}

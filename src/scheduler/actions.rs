@@ -137,7 +137,7 @@ impl Scheduler {
                     return Err(FailureKind::Disabled
                         .because(format!("job {by} preempted it; it resumes when its CPUs are free")));
                 }
-                None => self.resume(&job),
+                None => self.resume_when_free(&job),
             },
             JobAction::Top => self.move_to_top(&job)?,
             JobAction::Update(edits) => self.update(caller, &job, tasks, edits, past)?,

@@ -2,71 +2,67 @@
 
 use std::sync::Arc;
 
-use super::tenancy::Node;
-use super::timeline::Profile;
 use super::{Counters, Scheduler, State, Submission};
-use crate::model::edits::NewJob;
-use crate::model::{Caller, Failure, Job, JobId, Name, Timestamp};
+use crate::model::edits::{JobEdit, NewJob};
+use crate::model::explanation::Prospect;
+use crate::model::{Caller, Failure, FailureKind, Job, JobId, Timestamp};
 
 /// A scheduler of its own around a snapshot.
 pub struct Rehearsal(Scheduler);
 
-/// Where and when a job would start.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Prospect {
-    /// `None` if it comes after jobs that have no end.
-    pub start: Option<Timestamp>,
-    pub partition: Name,
-    pub nodes: Vec<Name>,
-    pub cpus: u64,
-}
-
 impl Rehearsal {
+    /// With only the waiting jobs that hold something of the plan. The rest could not start, so they are in nobody's way.
     pub fn new(state: &State, counters: Counters, now: Timestamp) -> Self {
-        let mut state = state.clone();
-        let machines = state.topology.nodes.iter().zip(state.nodes.iter());
-        let empty = machines.map(|(machine, node)| {
-            Arc::new(Node {
-                tenants: Vec::new(),
-                profile: Arc::new(Profile::new(&machine.capacity)),
-                ..Node::clone(node)
-            })
-        });
-        state.nodes = Arc::new(empty.collect());
-        state.licenses = Arc::new(state.all_licenses());
-        let mut scheduler = Scheduler { counters, ..Scheduler::around(state, now) };
-        scheduler.reindex();
+        let plan = &state.plan;
+        let claimants = plan.bookings.iter().map(|each| each.job).chain(plan.heads.iter().flatten().map(|each| each.job));
+        Self::with(state, counters, now, claimants.filter_map(|id| state.job(id)))
+    }
+
+    /// With every waiting job, since one of them might take what a changed job leaves or wants.
+    pub(super) fn in_full(state: &State, counters: Counters, now: Timestamp) -> Self {
+        Self::with(state, counters, now, state.jobs())
+    }
+
+    fn with<'a>(state: &State, counters: Counters, now: Timestamp, jobs: impl Iterator<Item = &'a Arc<Job>>) -> Self {
+        let mut scheduler = Scheduler { counters, ..Scheduler::around(state.clone(), now) };
+        for job in jobs.filter(|job| job.is_pending() && job.eligible.is_some()) {
+            scheduler.queue.replace(state, job.id, Some(job));
+        }
         Self(scheduler)
     }
 
     /// The prospect of a job that is yet to be submitted, were nothing to hold it.
     pub fn submit(mut self, caller: &Caller, job: NewJob, past: &[Job]) -> Result<Prospect, Failure> {
         let begin = job.begin;
-        let job = NewJob { hold: false, immediate: false, begin: None, array: None, ..job };
+        let job = NewJob { hold: false, immediate: false, begin: None, ..job };
         let id = self.0.submit(caller, Submission { token: 0, job, payload: None }, past)?;
-        if let Some(job) = self.0.state.job(id).filter(|job| !job.dependency.is_met()) {
+        if let Some(job) = self.0.state.job(id) {
             self.0.put(Job { dependency: Default::default(), ..Job::clone(job) });
         }
         let prospect = self.prospect(id).ok_or_else(|| {
-            let reason = self.0.state.job(id).map(|job| self.0.state.reason(job, self.0.now)).unwrap_or_default();
-            crate::model::FailureKind::Busy.because(format!("no start can be planned: {reason}"))
+            let headline = self.0.state.job(id).map(|job| self.0.state.headline(job, self.0.now));
+            FailureKind::Busy.because(format!("no start can be planned: {}", headline.unwrap_or_default()))
         })?;
         Ok(Prospect { start: prospect.start.map(|start| start.max(begin.unwrap_or(start))), ..prospect })
     }
 
-    /// Runs a pass in which the job books wherever it stands in the queue.
+    /// The prospect of a waiting job if its owner made these changes.
+    pub(super) fn change(mut self, owner: &Caller, job: &Arc<Job>, edits: &[JobEdit]) -> Option<Prospect> {
+        self.0.update(owner, job, None, edits, &[]).ok()?;
+        self.prospect(job.id)
+    }
+
+    /// Runs a pass in which the job books wherever it stands in the queue. For an array, of its next task.
     fn prospect(&mut self, id: JobId) -> Option<Prospect> {
+        let job = self.0.state.job(id)?.clone();
+        let next = job.waiting_tasks().map(|tasks| super::arrays::part(&job, id, &tasks.first_n(1)));
+        next.map(|task| self.0.put(task));
         (self.0.focus, self.0.stale) = (Some(id), true);
         self.0.plan();
         let state = &self.0.state;
         if let Some(run) = state.job(id)?.run() {
             let nodes = run.nodes.iter().map(|grant| grant.node.clone()).collect();
-            return Some(Prospect {
-                start: Some(run.started),
-                partition: run.partition.clone(),
-                nodes,
-                cpus: run.tres.cpus,
-            });
+            return Some(Prospect { start: Some(run.started), partition: run.partition.clone(), nodes, cpus: run.tres.cpus });
         }
         state.plan.booking(id).map(|booking| Prospect {
             start: booking.start(),

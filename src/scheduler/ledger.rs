@@ -112,7 +112,7 @@ impl Scheduler {
         let partition = self.state.partition_index(&job.partitions()[0]).filter(|_| !job.spec.needs.gres.is_empty());
         if let Some(partition) = partition {
             let need = Demand::new(&self.state, job, partition).typical();
-            self.queue.mix.learn(need, job.count());
+            Arc::make_mut(&mut self.state.mix).learn(need, job.count());
         }
     }
 
@@ -166,6 +166,7 @@ impl Scheduler {
         if ending.run.is_some() && !self.state.config.controller.epilog.is_empty() {
             self.effects.push(Effect::Epilog(job.clone()));
         }
+        self.queue.predictor.learn(job, self.now);
         if is_requeued(job) {
             return self.mail(job, MailEvent::Requeue);
         }

@@ -8,7 +8,9 @@ mod actions;
 mod admission;
 mod amendments;
 mod arrays;
+mod audit;
 mod dependencies;
+mod explain;
 mod forecast;
 mod health;
 mod ledger;
@@ -24,6 +26,8 @@ mod step_layout;
 mod steps;
 mod tenancy;
 mod terms;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod topology;
 mod update;
@@ -56,6 +60,9 @@ use crate::model::{Caller, Failure, Job, JobId, Name, Outcome, Seconds, Timestam
 const SLOWEST_REFRESH: Seconds = 5;
 /// A queue takes new priorities one second less often for each so many jobs in it.
 const JOBS_PER_REFRESH_SECOND: usize = 2000;
+
+/// A debug build checks every total after each pass, while that is cheap.
+const AUDITED_JOBS: usize = 100;
 
 pub struct Scheduler {
     state: State,
@@ -184,6 +191,7 @@ impl Scheduler {
         self.follow_idle_users();
         self.plan();
         self.spread_news();
+        debug_assert_eq!(if self.state.jobs.len() < AUDITED_JOBS { self.audit_indexes() } else { Ok(()) }, Ok(()));
     }
 
     /// When `pass` next has something to do if no event comes first. `None` on an idle cluster.

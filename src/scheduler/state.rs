@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::accounting::Accounting;
-use super::planner::Plan;
+use super::planner::{JobMix, Plan};
 use super::tenancy::{Node, Tenure};
 use super::timeline::Profile;
 use super::topology::Topology;
@@ -23,6 +23,7 @@ pub struct State {
     pub licenses: Arc<Profile>,
     pub reservations: Arc<Vec<Reservation>>,
     pub plan: Arc<Plan>,
+    pub(super) mix: Arc<JobMix>,
     /// Those that have not ended.
     pub(super) jobs: imbl::OrdMap<JobId, Arc<Job>>,
     /// The records of each array, as the array's id and the record's.
@@ -42,6 +43,7 @@ impl State {
             licenses: Arc::new(Profile::new(&[])),
             reservations: Arc::default(),
             plan: Arc::default(),
+            mix: Arc::default(),
             jobs: imbl::OrdMap::new(),
             members: imbl::OrdSet::new(),
             tenures: imbl::OrdMap::new(),

@@ -2,10 +2,12 @@
 
 mod backup;
 mod controller;
+mod why;
 
 use super::Command;
 
 pub(super) const COMMANDS: &[Command] = &[
+    Command { name: "why", describe: why::describe, run: why::run },
     Command { name: "controller", describe: controller::describe, run: controller::run },
     Command { name: "backup", describe: backup::describe_backup, run: backup::back_up },
     Command { name: "restore", describe: backup::describe_restore, run: backup::restore },

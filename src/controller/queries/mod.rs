@@ -1,11 +1,13 @@
 //! Answers that are read from a snapshot or from history, off the loop.
 
+mod explain;
 mod history;
 mod jobs;
 mod nodes;
 mod plan;
 mod status;
 
+pub use explain::explain;
 pub use history::history;
 pub use jobs::{jobs, last_attempts, one_live_job, script, view};
 pub use nodes::{cluster, licenses, locate, reservations};

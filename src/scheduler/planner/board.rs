@@ -24,6 +24,8 @@ pub struct Board {
     pub ceiling: [i64; 3],
     /// Some job keeps other users off its nodes.
     pub has_rivals: bool,
+    /// A job has started on a guess of its run time, and its limit may reach into a booking.
+    pub has_guessed: bool,
     /// The last turn that booked, or was first to wait in its partition. An arrival ahead of it needs a new plan.
     pub last_claim: Option<Turn>,
     /// The accounts as they will be when the booked jobs run, so that no more book than their limits will let start.
@@ -41,6 +43,7 @@ impl Board {
             ceiling: ceiling(&free),
             free,
             has_rivals: state.nodes.iter().any(|node| node.tenants.iter().any(|tenant| tenant.excludes_users)),
+            has_guessed: false,
             last_claim: None,
             booked_accounts: None,
         };

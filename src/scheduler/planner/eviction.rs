@@ -19,7 +19,7 @@ use crate::scheduler::topology::CPU;
 
 impl Scheduler {
     pub(super) fn try_to_preempt(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Verdict {
-        let search = Search::new(Candidates::new(&self.state, demand), job, board, &self.queue.mix, self.now);
+        let search = Search::new(Candidates::new(&self.state, demand), job, board, self.now);
         let Some((placement, victims)) = search.make_room(&self.state.plan.bookings) else {
             return Verdict::Refused(Refusal::NoRoom);
         };
@@ -83,6 +83,16 @@ impl Scheduler {
                 self.resume(&job);
             }
         }
+    }
+
+    /// Other jobs may use the CPUs of one that an operator suspended. It then waits for them like a preempted one.
+    pub(in crate::scheduler) fn resume_when_free(&mut self, job: &Job) {
+        if self.borrowers(job).is_some_and(|borrowers| borrowers.is_empty()) {
+            return self.resume(job);
+        }
+        let tenants = self.state.tenancies(job.id).flat_map(|(node, _)| &self.state.nodes[node].tenants);
+        let newest = tenants.max_by_key(|tenant| tenant.run().serial).map(|tenant| tenant.job.id);
+        self.amend(job, |run| run.suspension.iter_mut().for_each(|suspension| suspension.preemptor = newest));
     }
 
     /// The jobs that have to give way for a suspended one; `None` if it cannot resume even then.

@@ -8,6 +8,7 @@ mod job_mix;
 mod pass;
 mod picture;
 mod placement;
+mod prediction;
 mod preemption;
 mod queue;
 mod search;
@@ -15,11 +16,12 @@ mod start;
 
 pub use board::Hold;
 pub(super) use board::{Board, reservation_spans};
-pub(super) use demand::{Demand, Lack, serves};
+pub(super) use demand::{Demand, Lack, greatest, serves};
+pub(super) use job_mix::JobMix;
 pub use picture::{Claim, Claimant, Extent};
 pub(super) use placement::deal;
 pub(super) use queue::{Queue, ShapeKey};
-pub(super) use search::Candidates;
+pub(super) use search::{Candidates, Search};
 
 use super::tenancy::HORIZON;
 use super::timeline::Span;

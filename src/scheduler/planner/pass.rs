@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::board::{Board, Hold, reservation_spans};
 use super::demand::Demand;
 use super::placement::Placement;
+use super::prediction::{BOOKING_AGE, PATIENCE, gap_needed, urgency};
 use super::queue::{Refusal, Turn};
 use super::search::{Candidates, Search};
 use super::{Booking, Head, Plan};
 use crate::config::{BackfillOrder, PreemptType};
-use crate::model::{Grant, Job, Phase, Reservation, ReservationFlag, Run, Timestamp};
+use crate::model::{Grant, Job, JobId, Phase, Reservation, ReservationFlag, Run, Seconds, Timestamp};
 use crate::scheduler::timeline::{Span, covers};
 use crate::scheduler::wait::Wait;
 use crate::scheduler::{Scheduler, State};
@@ -34,7 +35,7 @@ impl Scheduler {
             let is_overtaken = || self.state.plan.bookings.iter().any(|booking| booking.span.start < self.now);
             let board = match self.board.take() {
                 Some(board) if self.queue.arrivals.is_empty() && !self.stale => return self.board = Some(board),
-                Some(board) if !self.stale && !is_overtaken() => self.consider_arrivals(board),
+                Some(board) if !self.stale && !board.has_guessed && !is_overtaken() => self.consider_arrivals(board),
                 _ => self.replan(),
             };
             self.board = Some(board);
@@ -50,11 +51,11 @@ impl Scheduler {
         let mut board = Board::new(&self.state, self.statistics.plans, self.now);
         self.queue.arrivals.clear();
 
-        let shortest_first = self.state.config.scheduling.backfill_order == BackfillOrder::Shortest;
+        let order = self.state.config.scheduling.backfill_order;
         let (mut cursor, mut backfill) = (None, Vec::new());
         loop {
             let next = self.queue.after(cursor).filter(|turn| self.is_worth_a_look(turn, &board)).find(|&turn| {
-                let is_put_off = shortest_first && !self.may_claim(turn);
+                let is_put_off = order != BackfillOrder::Priority && !self.may_claim(turn);
                 backfill.extend(is_put_off.then_some(*turn));
                 !is_put_off
             });
@@ -63,7 +64,15 @@ impl Scheduler {
             self.consider(turn, &mut board);
             self.queue.arrivals.retain(|arrival| *arrival < turn);
         }
-        backfill.sort_by_key(|turn| self.queue.shapes[turn.shape as usize].expected);
+        let expected = |turn: &Turn| self.queue.shapes[turn.shape as usize].expected;
+        match order {
+            BackfillOrder::Responsive => backfill.sort_by_cached_key(|turn| {
+                let urgency = urgency(self.waited(turn.job), turn.predicted.map_or(expected(turn), Seconds::from));
+                // For numbers above zero, the order of the bits is that of the numbers.
+                std::cmp::Reverse(urgency.to_bits())
+            }),
+            _ => backfill.sort_by_key(expected),
+        }
         for mut turn in backfill {
             while self.is_worth_a_look(&turn, &board) && self.consider(turn, &mut board) == Some(Verdict::Started) {
                 let Some(&next) = self.queue.turns_of(turn.job).iter().find(|next| next.shape == turn.shape) else {
@@ -91,9 +100,26 @@ impl Scheduler {
     /// The first job to wait in each partition books whatever the count, so that no partition's queue starves another's.
     fn may_claim(&self, turn: &Turn) -> bool {
         let plan = &self.state.plan;
-        plan.bookings.len() < self.state.config.scheduling.max_reservation as usize
+        let has_aged = || !self.is_responsive() || self.waited(turn.job) >= BOOKING_AGE;
+        (plan.bookings.len() < self.state.config.scheduling.max_reservation as usize && has_aged())
             || plan.heads[self.queue.shapes[turn.shape as usize].partition].is_none()
             || self.focus == Some(turn.job)
+    }
+
+    fn is_responsive(&self) -> bool {
+        self.state.config.scheduling.backfill_order == BackfillOrder::Responsive
+    }
+
+    fn waited(&self, job: JobId) -> Seconds {
+        self.state.job(job).and_then(|job| job.eligible).map_or(0, |since| (self.now - since).max(0))
+    }
+
+    /// The run time by which a job backfills, if that is less than its limit. Advance reservations are never gambled with.
+    pub(super) fn guess(&self, turn: &Turn, job: &Job, demand: &Demand) -> Option<Seconds> {
+        let is_patient = || self.state.plan.bookings.iter().all(|booking| self.waited(booking.job) < PATIENCE);
+        let may_guess = self.is_responsive() && job.spec.time_min.is_none() && self.state.reservations.is_empty();
+        let limit = demand.time_limit.seconds().filter(|_| may_guess && !self.may_claim(turn) && is_patient())?;
+        Some(gap_needed(limit, turn.predicted?.into())).filter(|&gap| gap < limit)
     }
 
     fn preempts(&self) -> bool {
@@ -140,7 +166,9 @@ impl Scheduler {
         if may_claim && verdict == Verdict::Refused(Refusal::NoRoom) {
             verdict = Verdict::Refused(self.claim(turn, &job, &demand, board));
         }
-        if let Verdict::Refused(refusal) = verdict {
+        // Jobs of one shape have guesses of their own, so one's refusal then says nothing of the next.
+        let is_personal = may_fit && self.is_responsive() && verdict == Verdict::Refused(Refusal::NoRoom);
+        if let (Verdict::Refused(refusal), false) = (verdict, is_personal) {
             self.queue.shapes[turn.shape as usize].refused = Some((board.number, refusal));
         }
         Some(verdict)
@@ -154,7 +182,7 @@ impl Scheduler {
     /// Makes a job that cannot start the head of its partition, if that has none, and books for it.
     fn claim(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Refusal {
         let (state, settings) = (&self.state, &self.state.config.scheduling);
-        let search = Search::new(Candidates::new(state, demand), job, board, &self.queue.mix, self.now);
+        let search = Search::new(Candidates::new(state, demand), job, board, self.now);
         let obstacle = obstacle(&search);
         if let Some(unavailable @ Wait::NodesUnavailable(_)) = obstacle {
             self.note_obstacle(turn, unavailable);
@@ -230,7 +258,8 @@ fn obstacle(search: &Search) -> Option<Wait> {
     let is_out = |node: &usize| nodes.threshold(*node).is_some() && !state.nodes[*node].is_in_service();
     let out: Vec<_> =
         nodes.partition_nodes().filter(|&node| !state.nodes[node].is_in_service()).filter(is_out).collect();
-    if !out.is_empty() && nodes.on_empty(|node| state.nodes[node].is_in_service()).is_none() {
+    // With every node in service, only a change of configuration can have left it nowhere to run.
+    if nodes.on_empty(|node| state.nodes[node].is_in_service()).is_none() {
         return Some(Wait::NodesUnavailable(state.topology.names(out)));
     }
     let window = search.window(search.now);

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::demand::Demand;
-use super::job_mix::JobMix;
+use super::prediction::Predictor;
 use crate::model::{Job, JobId, Seconds};
 use crate::scheduler::State;
 
@@ -29,6 +29,8 @@ pub struct Turn {
     /// The position of the partition in the job's list.
     choice: u16,
     pub shape: u32,
+    /// Its run time, as guessed when it was queued.
+    pub predicted: Option<u32>,
 }
 
 impl Turn {
@@ -85,7 +87,7 @@ pub struct Queue {
     pub arrivals: BTreeSet<Turn>,
     /// Jobs that wait for their victims to leave.
     pub preemptors: BTreeSet<JobId>,
-    pub mix: JobMix,
+    pub predictor: Predictor,
 }
 
 impl Queue {
@@ -152,7 +154,7 @@ impl Queue {
 
     /// Forgets every job, and keeps what was learnt from them.
     pub fn clear(&mut self) {
-        *self = Self { mix: std::mem::take(&mut self.mix), ..Self::default() };
+        *self = Self { predictor: std::mem::take(&mut self.predictor), ..Self::default() };
     }
 
     fn turn(&mut self, state: &State, job: &Job, choice: u16, partition: usize) -> Turn {
@@ -166,6 +168,7 @@ impl Queue {
             task: job.task().or_else(|| job.waiting_tasks()?.first()).unwrap_or(0),
             job: job.id,
             choice,
+            predicted: self.predictor.predict(job).map(|seconds| seconds as u32),
             shape: self.shape(state, job, partition),
         }
     }

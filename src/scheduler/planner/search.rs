@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::binding::{cpus_of, cpus_with_room, device_range, shards_in_use};
 use super::board::{Board, reservation_spans, set_aside, set_aside_licenses};
 use super::demand::{Demand, Share};
-use super::job_mix::{JobMix, summary};
+use super::job_mix::summary;
 use super::placement::{Offer, Placement, Score, could_suffice, place};
 use crate::model::{GPU, Job, Reservation, ReservationFlag, SHARD, Seconds, TimeLimit, Timestamp};
 use crate::scheduler::State;
@@ -105,19 +105,20 @@ pub struct Search<'a> {
     pub job: &'a Job,
     pub now: Timestamp,
     pub limit: TimeLimit,
+    /// A run time below the limit, which is all that has to fit before the bookings.
+    pub guess: Option<Seconds>,
     pub licenses: Amounts,
     board: &'a Board,
-    mix: &'a JobMix,
     /// For a job in an advance reservation: the profiles with that given back, and the most CPUs it may take.
     inside: HashMap<usize, (Profile, i64)>,
     inside_licenses: Option<Profile>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(nodes: Candidates<'a>, job: &'a Job, board: &'a Board, mix: &'a JobMix, now: Timestamp) -> Self {
+    pub fn new(nodes: Candidates<'a>, job: &'a Job, board: &'a Board, now: Timestamp) -> Self {
         let (limit, licenses) = (nodes.demand.time_limit, nodes.state.license_amounts(&job.spec.needs.licenses));
         let mut search =
-            Self { nodes, job, now, limit, licenses, board, mix, inside: HashMap::default(), inside_licenses: None };
+            Self { nodes, job, now, limit, licenses, board, guess: None, inside: HashMap::default(), inside_licenses: None };
         if let Some(own) = search.nodes.reservation {
             search.enter(own);
         }
@@ -161,7 +162,7 @@ impl<'a> Search<'a> {
     /// What the job is planned to occupy if it starts at `start`.
     pub fn span(&self, start: Timestamp) -> Span {
         let settings = &self.nodes.state.config.scheduling;
-        let end = match self.limit.seconds().or(settings.default_duration.seconds()) {
+        let end = match self.guess.or(self.limit.seconds()).or(settings.default_duration.seconds()) {
             Some(duration) => start + duration + settings.duration_offset,
             None => Timestamp::NEVER,
         };
@@ -201,7 +202,7 @@ impl<'a> Search<'a> {
             match least_loaded {
                 true => [-cpus, 0, 0, 0],
                 false => {
-                    let stranding = self.mix.stranding(machine, free, taken);
+                    let stranding = state.mix.stranding(machine, free, taken);
                     [stranding, gpus - taken_sum[2], cpus - taken_sum[0], memory - taken_sum[1]]
                 }
             }
@@ -243,6 +244,10 @@ impl<'a> Search<'a> {
             }
         }
         Some(self.within_reservation(node, free))
+    }
+
+    pub fn room_now(&self, node: usize, free: Amounts) -> Option<Share> {
+        self.nodes.demand.room(self.nodes.machine(node), &self.usable_now(node, free, &|_| Fate::Stays)?)
     }
 
     /// A tenant that the job may not share a node with.

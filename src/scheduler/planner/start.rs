@@ -18,7 +18,7 @@ use crate::scheduler::wait::Wait;
 
 impl Scheduler {
     pub(super) fn try_to_start(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Verdict {
-        let Some(mut found) = self.find_start(job, demand, board) else { return Verdict::Refused(Refusal::NoRoom) };
+        let Some(mut found) = self.find_start(turn, job, demand, board) else { return Verdict::Refused(Refusal::NoRoom) };
         let mut demand = Cow::Borrowed(demand);
         if let Some(most) = demand.needs().max_tasks {
             let partition = &self.state.config.partitions[demand.partition];
@@ -26,15 +26,20 @@ impl Scheduler {
                 let wider = demand.with_tasks(tasks as u32);
                 let tres = wider.requested(&self.state);
                 let is_allowed = self.state.accounting.check_start(job, partition, &tres, found.1, self.now).is_ok();
-                is_allowed && self.find_start(job, &wider, board).map(|better| found = better).is_some()
+                is_allowed && self.find_start(turn, job, &wider, board).map(|better| found = better).is_some()
             });
             demand = Cow::Owned(demand.with_tasks(tasks as u32));
         }
         self.start_on(turn, job, &demand, &found.0, found.1, board)
     }
 
-    fn find_start(&self, job: &Job, demand: &Demand, board: &Board) -> Option<(Placement, TimeLimit)> {
-        let on = |nodes| Search::new(nodes, job, board, &self.queue.mix, self.now).longest_start();
+    fn find_start(&self, turn: Turn, job: &Job, demand: &Demand, board: &Board) -> Option<(Placement, TimeLimit)> {
+        let guess = self.guess(&turn, job, demand);
+        let on = |nodes| {
+            let mut search = Search::new(nodes, job, board, self.now);
+            search.guess = guess;
+            search.longest_start()
+        };
         let nodes = || Candidates::new(&self.state, demand);
         let preferred = demand.needs().preference.as_ref().and_then(|_| on(nodes().preferred()?));
         preferred.or_else(|| on(nodes()))
@@ -76,9 +81,11 @@ impl Scheduler {
         // The board follows a plain start; what else a start can change calls for a new plan.
         let needs_new_plan = self.stale || state.plan.booking(job.id).is_some() || job.spec.reservation.is_some();
         let licenses = state.license_amounts(&demand.needs().licenses);
+        let has_guessed = self.guess(&turn, job, demand).is_some();
         self.queue.preemptors.remove(&job.id);
         let started = self.start(job, run, limit, demand.memory);
         self.stale = needs_new_plan;
+        board.has_guessed |= has_guessed;
         board.settle(&self.state, started.id);
         board.licenses.take(Span::until(self.state.tenures[&started.id].end), &licenses);
         if let Some(accounts) = &mut board.booked_accounts {

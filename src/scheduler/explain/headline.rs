@@ -1,0 +1,116 @@
+//! A wait in a sentence, and what to do about it.
+
+use crate::model::text::{duration, hostlist};
+use crate::model::{Clause, Condition, Hold, Job, JobRef, Parent, Progress, Timestamp};
+use crate::scheduler::{State, Wait};
+
+impl State {
+    /// What a pending job waits for. It names no other user, and is cheap enough for every row of a list.
+    pub fn headline(&self, job: &Job, now: Timestamp) -> String {
+        let partition = job.partitions().join(" or ");
+        match self.wait(job, now) {
+            Wait::Held(Hold::User) => "it is held by its owner".into(),
+            Wait::Held(Hold::Admin) => "it is held by an administrator".into(),
+            Wait::Held(Hold::Requeued | Hold::SpecialExit) => "it was requeued, and is held until it is released".into(),
+            Wait::Held(Hold::LaunchFailed) => "it could not be launched, and is held until it is released".into(),
+            Wait::Held(Hold::ReservationDeleted) => "its reservation is gone, and it is held until it is released".into(),
+            Wait::Dependency => format!("it waits for {}", clauses(job, |each| each.progress != Progress::Failed, now)),
+            Wait::DependencyNeverSatisfied => {
+                format!("it waits for {}, which can no longer happen", clauses(job, |each| each.progress == Progress::Failed, now))
+            }
+            Wait::Begin(begin) => format!("it was asked to begin no sooner than {} from now", duration::short(begin - now)),
+            Wait::Throttle => {
+                let most = job.array.as_ref().and_then(|array| array.throttle).unwrap_or(0);
+                format!("its array may run {most} tasks at a time, and does")
+            }
+            Wait::PartitionGone => format!("partition {partition} no longer exists"),
+            Wait::PartitionDown => format!("partition {partition} is down"),
+            Wait::PartitionInactive => format!("partition {partition} is inactive"),
+            Wait::PartitionTime { most } => {
+                let text = |limit: crate::model::TimeLimit| limit.seconds().map_or("no limit".into(), duration::short);
+                format!("it asks for {}, and partition {partition} allows {}", text(job.terms.time_limit), text(most))
+            }
+            Wait::PartitionNodes { least, most } => {
+                let range = most.map_or(format!("at least {least}"), |most| format!("{} to {most}", least.max(1)));
+                format!("it asks for {} nodes, and partition {partition} allows {range}", job.terms.requested.nodes)
+            }
+            Wait::Reservation { begins: Some(start) } => format!("its reservation begins in {}", duration::short(start - now)),
+            Wait::Reservation { begins: None } => "its reservation no longer exists".into(),
+            Wait::Limit(hit) => format!("a limit holds it: {hit}"),
+            Wait::NodesUnavailable(nodes) if nodes.is_empty() => format!("no nodes of partition {partition} can run it any more"),
+            Wait::NodesUnavailable(nodes) => format!("it needs some of {}, which are down or drained", hostlist::fold(nodes)),
+            Wait::NodesReserved { reservation, maintenance } => {
+                let purpose = if maintenance { " for maintenance" } else { "" };
+                format!("it would run into the reservation {reservation}, which takes its nodes{purpose}")
+            }
+            Wait::License(name) => format!("running jobs hold too many of the licence {name}"),
+            Wait::Resources => format!("it is next in partition {partition}, and waits for room"),
+            Wait::Priority => format!("jobs ahead of it in partition {partition} wait too, and it cannot start without delaying them"),
+        }
+    }
+
+    pub(super) fn advice(&self, job: &Job, wait: &Wait) -> Vec<String> {
+        let id = job.id;
+        match wait {
+            Wait::Held(Hold::Admin) => vec![format!("An administrator can let it go with `scontrol release {id}`.")],
+            Wait::Held(_) => vec![format!("`scontrol release {id}` lets it go.")],
+            Wait::Begin(_) => vec![format!("`scontrol update job {id} StartTime=now` lets it go sooner.")],
+            Wait::Throttle => vec![format!("`scontrol update job {} ArrayTaskThrottle=N` changes that.", job.family())],
+            Wait::PartitionGone => vec![format!("`scontrol update job {id} Partition=NAME` moves it.")],
+            Wait::Dependency => self.doomed_ancestor(job).map(|root| format!("That will not happen either: `rota why {}` says why.", root.id)).into_iter().collect(),
+            Wait::DependencyNeverSatisfied => {
+                let chain = self.chain_from(job).iter().map(ToString::to_string).collect::<Vec<_>>();
+                let whom = if chain.len() > 1 { "it and the jobs that wait behind it" } else { "it" };
+                vec![
+                    format!("`scontrol update job {id} Dependency=` lets it run anyway."),
+                    format!("`scancel {}` cancels {whom}.", chain.join(" ")),
+                ]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// A job further up the chain of dependencies that will never start.
+    fn doomed_ancestor<'a>(&'a self, job: &'a Job) -> Option<&'a Job> {
+        let (mut seen, mut ahead) = (foldhash::HashSet::default(), vec![job]);
+        while let Some(job) = ahead.pop() {
+            if job.dependency.is_hopeless() {
+                return Some(job);
+            }
+            let parents = job.dependency.clauses.iter().filter_map(|clause| self.job(clause.condition.parent()?.job));
+            ahead.extend(parents.filter(|parent| !job.dependency.any && seen.insert(parent.id)).map(|parent| &**parent));
+        }
+        None
+    }
+
+    /// The job, and its owner's jobs that wait on it however indirectly. Parents are submitted before their children.
+    fn chain_from(&self, job: &Job) -> Vec<crate::model::JobId> {
+        let mut chain = std::collections::BTreeSet::from([job.id]);
+        for other in self.jobs().filter(|other| other.owner.uid == job.owner.uid) {
+            if other.dependency.clauses.iter().filter_map(|clause| clause.condition.parent()).any(|each| chain.contains(&each.job)) {
+                chain.insert(other.id);
+            }
+        }
+        chain.into_iter().collect()
+    }
+}
+
+fn clauses(job: &Job, wanted: impl Fn(&&Clause) -> bool, now: Timestamp) -> String {
+    const NAMED: usize = 5;
+    let name = |parent: Parent| JobRef { id: parent.job, tasks: parent.task.map(|task| vec![(task, task)].into()) };
+    let describe = |clause: &Clause| match (clause.condition, clause.progress) {
+        (Condition::After(parent, _), Progress::Due(time)) => {
+            format!("{} more to pass since job {} started", duration::short(time - now), name(parent))
+        }
+        (Condition::After(parent, _), _) => format!("job {} to start", name(parent)),
+        (Condition::AfterAny(parent), _) => format!("job {} to end", name(parent)),
+        (Condition::AfterOk(parent), _) => format!("job {} to succeed", name(parent)),
+        (Condition::AfterNotOk(parent), _) => format!("job {} to fail", name(parent)),
+        (Condition::AfterCorresponding(parent), _) => format!("the same task of job {} to succeed", name(parent)),
+        (Condition::Singleton, _) => "its owner's earlier jobs of the same name to end".into(),
+    };
+    let all = || job.dependency.clauses.iter().filter(&wanted);
+    let mut parts: Vec<_> = all().take(NAMED).map(describe).collect();
+    parts.extend(all().nth(NAMED).map(|_| format!("{} more", all().count() - NAMED)));
+    parts.join(if job.dependency.any { " or " } else { " and " })
+}

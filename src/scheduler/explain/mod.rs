@@ -1,0 +1,46 @@
+//! `rota why`. Every answer comes from the checks that the pass makes, or from a rehearsal of the pass.
+
+mod headline;
+mod nodes;
+mod place;
+mod suggestions;
+
+use std::sync::Arc;
+
+use super::planner::Demand;
+use super::{Counters, Rehearsal, State, Wait};
+use crate::model::explanation::Explanation;
+use crate::model::{Caller, Job, Timestamp};
+
+impl State {
+    /// For a pending job.
+    pub fn explain(&self, caller: &Caller, job: &Arc<Job>, counters: Counters, now: Timestamp) -> Explanation {
+        let wait = self.wait(job, now);
+        let mut explanation = Explanation {
+            reason: wait.reason(),
+            headline: self.headline(job, now),
+            notes: self.advice(job, &wait),
+            ..Explanation::default()
+        };
+        if job.eligible.is_none() || matches!(wait, Wait::Throttle) {
+            return explanation;
+        }
+        // Only the owner's own groups are known, and only when it is they who ask.
+        let groups = if caller.user.uid == job.owner.uid { caller.groups.clone() } else { Vec::new() };
+        let owner = Caller { user: job.owner.clone(), groups };
+        let prospect = Rehearsal::new(self, counters, now).change(&owner, job, &[]);
+        let planned_in = prospect.as_ref().map(|prospect| &prospect.partition);
+        let Some(partition) = planned_in.into_iter().chain(job.partitions()).find_map(|name| self.partition_index(name)) else {
+            return explanation;
+        };
+        let demand = Demand::new(self, job, partition);
+        if self.bar(job, &demand, now).is_none() {
+            explanation.nodes = nodes::groups(self, caller, job, &demand, now);
+            (explanation.blockers, explanation.more_blockers) = nodes::blockers(self, caller, job, prospect.as_ref(), now);
+            explanation.notes.extend(nodes::memory_note(self, job, &demand, &explanation.nodes));
+            explanation.place = Some(place::in_queue(self, caller, job, partition));
+        }
+        explanation.suggestions = suggestions::find(self, &owner, job, &demand, prospect.as_ref(), counters, now);
+        Explanation { prospect, ..explanation }
+    }
+}

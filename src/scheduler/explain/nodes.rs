@@ -1,0 +1,128 @@
+//! Why each node cannot take a job now, and which jobs are in its way.
+
+use std::collections::BTreeMap;
+
+use crate::model::explanation::{Blocker, NodeGroup, Prospect};
+use crate::model::text::size;
+use crate::model::{Caller, GPU, Job, JobRef, Memory, Name, Timestamp};
+use crate::scheduler::State;
+use crate::scheduler::planner::{Board, Candidates, Demand, Lack, Search, reservation_spans};
+use crate::scheduler::tenancy::Tenant;
+use crate::scheduler::topology::Machine;
+
+const NAMED_BLOCKERS: usize = 8;
+
+pub fn groups(state: &State, caller: &Caller, job: &Job, demand: &Demand, now: Timestamp) -> Vec<NodeGroup> {
+    if state.config.accounting.private.nodes && !state.is_operator(caller) {
+        return Vec::new();
+    }
+    let board = Board::new(state, 0, now);
+    let search = Search::new(Candidates::new(state, demand), job, &board, now);
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for node in search.nodes.partition_nodes() {
+        groups.entry(cause(&search, caller, node)).or_default().push(node);
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, nodes)| nodes[0]);
+    let group = |((cause, detail), nodes)| NodeGroup { cause: Name::new_static(cause), detail, nodes: state.topology.names(nodes) };
+    groups.into_iter().map(group).collect()
+}
+
+fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, String) {
+    let (state, demand, machine) = (search.nodes.state, search.nodes.demand, search.nodes.machine(index));
+    let node = &state.nodes[index];
+    let lack_in = |free: &[i64]| demand.amounts(machine, demand.least, free).err();
+    if !search.nodes.is_allowed(index) {
+        return ("excluded", "left out by the job's list of nodes or by its reservation".into());
+    }
+    if let Some(lack) = demand.mismatch(machine).or_else(|| lack_in(&machine.capacity)) {
+        return describe(&lack, demand, machine, "too small:");
+    }
+    match (&node.status.down, &node.status.drain) {
+        (Some(notice), _) => return ("down", format!("down: {}", notice.reason)),
+        (_, Some(notice)) => return ("drained", format!("drained: {}", notice.reason)),
+        _ if !node.is_ready() => return ("silent", "its agent is not connected, or is clearing old jobs".into()),
+        _ => {}
+    }
+    if let Some(lack) = lack_in(node.free()) {
+        return describe(&lack, demand, machine, "busy:");
+    }
+    let window = search.window(search.now);
+    let beside_reservations = search.profile(index).during(window);
+    let is_reserving = |each: &&crate::model::Reservation| {
+        each.nodes.iter().any(|each| each.node == machine.spec.name) && reservation_spans(each, search.now).any(|span| span.overlaps(window))
+    };
+    if let Some(reservation) = lack_in(&beside_reservations).and_then(|_| state.reservations.iter().find(is_reserving)) {
+        return ("reserved", format!("reserved for {} before the job would end", reservation.name));
+    }
+    let mut profile = search.profile(index).clone();
+    for booking in state.plan.bookings.iter().take_while(|booking| booking.job != search.job.id) {
+        booking.holds.iter().filter(|hold| hold.node == index).for_each(|hold| profile.take(hold.span, &hold.amounts));
+        if lack_in(&profile.during(window)).is_some() {
+            let ahead = state.job(booking.job).filter(|job| state.may_see(caller, job));
+            let ahead = ahead.map_or("another job".into(), |job| format!("job {}", label(job)));
+            return ("kept", format!("kept for {ahead}, which is planned to start there before this one would end"));
+        }
+    }
+    match search.room_now(index, profile.during(window)) {
+        None => ("shared", "its jobs do not share with this one what they leave free".into()),
+        Some(room) if demand.total.tasks > room.tasks => ("room", format!("room for {} of its {} tasks on each", room.tasks, demand.total.tasks)),
+        Some(_) => ("room", format!("room for its share, but it needs {} nodes at once", demand.min_nodes.max(2))),
+    }
+}
+
+fn describe(lack: &Lack, demand: &Demand, machine: &Machine, state: &str) -> (&'static str, String) {
+    let size = demand.size(machine, demand.least);
+    match lack {
+        Lack::Feature => {
+            let asked = demand.needs().constraint.as_ref().map_or("", |constraint| &constraint.text);
+            ("feature", format!("without the feature {asked}"))
+        }
+        Lack::Layout => ("layout", "too few sockets, cores or threads".into()),
+        Lack::TmpDisk => ("disk", "too little temporary disk".into()),
+        Lack::Cpus => ("cpus", format!("{state} it needs {} free CPUs", size.cpus)),
+        Lack::Memory => ("memory", format!("{state} it needs {} of free memory", size::format_mb(size.memory_mb))),
+        Lack::Gres(name) => {
+            let count = demand.gres_on(name, machine.spec.sockets, demand.least).max(1);
+            ("gres", format!("{state} it needs {count} free {}", if name == GPU { "GPUs" } else { name }))
+        }
+    }
+}
+
+pub fn label(job: &Job) -> String {
+    JobRef { id: job.family(), tasks: job.task().map(|task| vec![(task, task)].into()) }.to_string()
+}
+
+/// Those that end on its planned nodes before it starts, and those that hold its licences.
+pub fn blockers(state: &State, caller: &Caller, job: &Job, prospect: Option<&Prospect>, now: Timestamp) -> (Vec<Blocker>, u64) {
+    let Some(prospect) = prospect else { return (Vec::new(), 0) };
+    let tenants = prospect.nodes.iter().filter_map(|name| state.topology.find(name)).flat_map(|node| &state.nodes[node].tenants);
+    let leaves_first = |tenant: &&Tenant| prospect.start.is_none_or(|start| tenant.tenure.end <= start);
+    let mut jobs: Vec<_> = tenants.filter(leaves_first).map(|tenant| &tenant.job).collect();
+    if let Some(license) = state.short_license(job) {
+        jobs = state.active_jobs().filter(|other| other.spec.needs.licenses.iter().any(|(name, _)| *name == license)).collect();
+    }
+    let ends = |job: &Job| job.time_left(now).map(|left| if job.verdict().is_some() { now } else { now + left.max(0) });
+    jobs.sort_unstable_by_key(|job| (ends(job).unwrap_or(Timestamp::NEVER), job.id));
+    jobs.dedup_by_key(|job| job.id);
+    let blocker = |job: &&std::sync::Arc<Job>| {
+        let grants = job.run().map_or(&[][..], |run| &run.nodes);
+        Blocker {
+            who: state.may_see(caller, job).then(|| (label(job), job.owner.name.clone())),
+            cpus: grants.iter().map(|grant| grant.cpus.len()).sum(),
+            gpus: grants.iter().map(|grant| grant.gres_count(GPU)).sum(),
+            nodes: grants.iter().map(|grant| grant.node.clone()).collect(),
+            ends: ends(job),
+        }
+    };
+    (jobs.iter().take(NAMED_BLOCKERS).map(blocker).collect(), jobs.len().saturating_sub(NAMED_BLOCKERS) as u64)
+}
+
+/// Memory that nobody asked for is the commonest reason why a small cluster runs one job on each node.
+pub fn memory_note(state: &State, job: &Job, demand: &Demand, groups: &[NodeGroup]) -> Option<String> {
+    let takes_all = |job: &Job| job.spec.needs.memory.is_none() && job.terms.memory == Some(Memory::PerNode(0));
+    let mut tenants = state.topology.partitions[demand.partition].iter().flat_map(|&node| &state.nodes[node].tenants);
+    (groups.iter().any(|group| group.cause == "memory") && (takes_all(job) || tenants.any(|tenant| takes_all(&tenant.job)))).then(|| {
+        "Jobs without --mem take all the memory of a node here. Give --mem, or set DefMemPerCPU in slurm.conf.".into()
+    })
+}
