@@ -103,7 +103,11 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
         Request::ShowPlan(_) => {
             exchange.query::<ShowPlan>(move |_, snapshot| queries::plan(&snapshot.state, &caller, now())).await
         }
-        Request::Explain(asked) => exchange.query::<Explain>(move |shared, snapshot| queries::explain(shared, snapshot, &caller, &asked.0)).await,
+        Request::Explain(asked) => {
+            exchange
+                .query::<Explain>(move |shared, snapshot| queries::explain(shared, snapshot, &caller, &asked.0))
+                .await
+        }
         Request::Backup(_) => back_up(exchange).await,
         Request::WatchJob(asked) => watch::watch_job(exchange, &asked).await,
         Request::CreateStep(asked) => watch::create_step(exchange, Arc::from(asked)).await,

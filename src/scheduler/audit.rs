@@ -23,7 +23,8 @@ impl Scheduler {
             let mut profile = Profile::new(&machine.capacity);
             node.tenants.iter().for_each(|tenant| profile.take(Span::until(tenant.tenure.end), &tenant.amounts));
             ensure!(profile == *node.profile, "the profile of {name} is not what its tenants leave");
-            let is_here = |grant: &crate::model::Grant| !grant.finished && state.topology.find(&grant.node) == Some(index);
+            let is_here =
+                |grant: &crate::model::Grant| !grant.finished && state.topology.find(&grant.node) == Some(index);
             let holders = state.jobs().filter(|job| job.active().is_some_and(|run| run.nodes.iter().any(is_here)));
             let tenants: BTreeSet<_> = node.tenants.iter().map(|tenant| tenant.job.id).collect();
             ensure!(holders.map(|job| job.id).eq(tenants.iter().copied()), "the tenants of {name} are not its jobs");
@@ -36,18 +37,36 @@ impl Scheduler {
             ensure!(job.ending().is_none(), "job {} has ended and is still in the queue", job.id);
             ensure!(job.id.0 <= self.counters.job, "job {} has an id that is yet to be handed out", job.id);
             ensure!(tenure.is_some() == job.active().is_some(), "the tenure of job {} is wrong", job.id);
-            tenure.iter().for_each(|each| licenses.take(Span::until(each.end), &state.license_amounts(&job.spec.needs.licenses)));
+            tenure.iter().for_each(|each| {
+                licenses.take(Span::until(each.end), &state.license_amounts(&job.spec.needs.licenses))
+            });
             let is_member = state.members.contains(&(job.family(), job.id));
             ensure!(is_member == job.array.is_some(), "job {} is wrong in the index of arrays", job.id);
-            let should_queue = job.is_pending() && gate(job, self.now).is_none() && state.partitions_of(job).next().is_some();
-            ensure!(!should_queue || !self.queue.turns_of(job.id).is_empty(), "job {} is missing from the queue", job.id);
-            ensure!(job.is_pending() || self.queue.turns_of(job.id).is_empty(), "job {} has started and is queued", job.id);
+            let should_queue =
+                job.is_pending() && gate(job, self.now).is_none() && state.partitions_of(job).next().is_some();
+            ensure!(
+                !should_queue || !self.queue.turns_of(job.id).is_empty(),
+                "job {} is missing from the queue",
+                job.id
+            );
+            ensure!(
+                job.is_pending() || self.queue.turns_of(job.id).is_empty(),
+                "job {} has started and is queued",
+                job.id
+            );
             let running = state.members(job.id).filter(|task| task.active().is_some()).count() as u32;
-            ensure!(state.running_tasks.get(&job.id).copied().unwrap_or(0) == running, "array {} is miscounted", job.id);
+            ensure!(
+                state.running_tasks.get(&job.id).copied().unwrap_or(0) == running,
+                "array {} is miscounted",
+                job.id
+            );
         }
         ensure!(licenses == *state.licenses, "the licences in use are not those of the running jobs");
         ensure!(self.namesakes.len() == state.jobs.len(), "the index of names has jobs that are gone");
-        ensure!(state.members.iter().all(|(_, id)| state.job(*id).is_some()), "the index of arrays has jobs that are gone");
+        ensure!(
+            state.members.iter().all(|(_, id)| state.job(*id).is_some()),
+            "the index of arrays has jobs that are gone"
+        );
         ensure!(self.dependents.iter().all(|(_, id)| state.job(*id).is_some()), "a dependent is gone");
         Ok(())
     }
@@ -70,9 +89,14 @@ impl Scheduler {
                 ensure!(grant.devices(GPU).len() == grant.gres_count(GPU), "job {id} has too few devices for its GPUs");
                 ensure!(grant.devices(SHARD).len() == grant.gres_count(SHARD).min(1), "job {id} has shards of no GPU");
                 for other in &node.tenants[..position] {
-                    let may_share = (one.shares_cpus && other.shares_cpus) || one.amounts[CPU] == 0 || other.amounts[CPU] == 0;
+                    let may_share =
+                        (one.shares_cpus && other.shares_cpus) || one.amounts[CPU] == 0 || other.amounts[CPU] == 0;
                     let cpus = grant.cpus.intersection(&other.grant().cpus);
-                    ensure!(may_share || cpus.is_empty(), "jobs {id} and {} both have CPUs {cpus} of {name}", other.job.id);
+                    ensure!(
+                        may_share || cpus.is_empty(),
+                        "jobs {id} and {} both have CPUs {cpus} of {name}",
+                        other.job.id
+                    );
                     for (ours, theirs) in [(GPU, GPU), (GPU, SHARD), (SHARD, GPU)] {
                         let gpus = grant.devices(ours).intersection(&other.grant().devices(theirs));
                         ensure!(gpus.is_empty(), "jobs {id} and {} both have GPUs {gpus} of {name}", other.job.id);

@@ -14,7 +14,8 @@ impl Rehearsal {
     /// With only the waiting jobs that hold something of the plan. The rest could not start, so they are in nobody's way.
     pub fn new(state: &State, counters: Counters, now: Timestamp) -> Self {
         let plan = &state.plan;
-        let claimants = plan.bookings.iter().map(|each| each.job).chain(plan.heads.iter().flatten().map(|each| each.job));
+        let claimants =
+            plan.bookings.iter().map(|each| each.job).chain(plan.heads.iter().flatten().map(|each| each.job));
         Self::with(state, counters, now, claimants.filter_map(|id| state.job(id)))
     }
 
@@ -62,7 +63,12 @@ impl Rehearsal {
         let state = &self.0.state;
         if let Some(run) = state.job(id)?.run() {
             let nodes = run.nodes.iter().map(|grant| grant.node.clone()).collect();
-            return Some(Prospect { start: Some(run.started), partition: run.partition.clone(), nodes, cpus: run.tres.cpus });
+            return Some(Prospect {
+                start: Some(run.started),
+                partition: run.partition.clone(),
+                nodes,
+                cpus: run.tres.cpus,
+            });
         }
         state.plan.booking(id).map(|booking| Prospect {
             start: booking.start(),

@@ -21,6 +21,8 @@ mod receipts;
 mod records;
 mod reports;
 mod reservations;
+#[cfg(any(test, feature = "internals"))]
+pub mod rig;
 mod state;
 mod step_layout;
 mod steps;

@@ -148,6 +148,12 @@ impl Scheduler {
             .filter(|_| !ran_script || run.exit != Some(Exit::default()))
             .map_or((requeue, outcome), |each| (each.requeue, Outcome::Preempted { by: each.by }));
         let carries_on = no_kill && position > 0 && matches!(outcome.1, Outcome::NodeFailed(_));
+        // An attending client knows its tasks' exits, but not that the kernel killed one for memory.
+        if let Some(stop) =
+            run.stop.as_mut().filter(|stop| stop.outcome == Outcome::Exited && outcome.1 == Outcome::OutOfMemory)
+        {
+            stop.outcome = Outcome::OutOfMemory;
+        }
         if run.stop.is_none() && !carries_on {
             let at = (self.now - end.ago.max(0)).max(run.started);
             run.stop = Some(Stop { at, outcome: outcome.1, requeue: outcome.0 });

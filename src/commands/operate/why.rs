@@ -28,7 +28,9 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let explained = Client::default().ask(Explain(reference))?;
     let now = SystemTime::now().into();
     let (headline, lines) = match &explained.waiting {
-        Some(waiting) => (format!("waits ({}): {}", waiting.reason, waiting.headline), waiting_lines(&explained.job, waiting, now)),
+        Some(waiting) => {
+            (format!("waits ({}): {}", waiting.reason, waiting.headline), waiting_lines(&explained.job, waiting, now))
+        }
         None => (fate(&explained.job, now), used_lines(&explained.job, &explained.usage, now)),
     };
     let mut out = std::io::stdout().lock();
@@ -36,7 +38,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         writeln!(out, "{:#}", as_json(&explained, &headline, now))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (bold, plain) = if out.is_terminal() && std::env::var_os("NO_COLOR").is_none() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
+    let (bold, plain) =
+        if out.is_terminal() && std::env::var_os("NO_COLOR").is_none() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
     let title = format!("Job {} ({}) {headline}.", job_label(&explained.job), explained.job.spec.name);
     writeln!(out, "{bold}{}{plain}", cli::printable(&title))?;
     lines.iter().try_for_each(|line| writeln!(out, "{}", cli::printable(line)))?;
@@ -57,11 +60,17 @@ fn waiting_lines(job: &Job, waiting: &Explanation, now: Timestamp) -> Vec<String
     lines.extend((waiting.more_blockers > 0).then(|| format!("  and {} more", waiting.more_blockers)));
     if let Some(place) = &waiting.place {
         let why = place.decided_by.as_ref().map_or(String::new(), |why| format!("; {why}"));
-        lines.push(format!("It is number {} of {} in partition {}, with priority {}{why}.", place.position, place.of, place.partition, place.priority));
+        lines.push(format!(
+            "It is number {} of {} in partition {}, with priority {}{why}.",
+            place.position, place.of, place.partition, place.priority
+        ));
     }
     lines.extend(waiting.prospect.as_ref().map(|prospect| match prospect.start {
         Some(start) => format!("It should start {}, on {}.", when(start, now), hostlist::fold(&prospect.nodes)),
-        None => format!("It will start on {} when jobs without a time limit have ended there.", hostlist::fold(&prospect.nodes)),
+        None => format!(
+            "It will start on {} when jobs without a time limit have ended there.",
+            hostlist::fold(&prospect.nodes)
+        ),
     }));
     lines.extend(waiting.notes.iter().cloned());
     lines.extend(waiting.suggestions.iter().map(|Suggestion { option, setting, start, starts_now, .. }| {
@@ -83,7 +92,9 @@ fn fate(job: &Job, now: Timestamp) -> String {
     let nodes = |run: &Run| hostlist::fold(run.nodes.iter().filter(|grant| !grant.finished).map(|grant| &grant.node));
     let Some((at, outcome)) = job.verdict() else {
         return match job.active().map(|run| (run, run.suspension.map(|suspension| suspension.preemptor))) {
-            Some((_, Some(Some(by)))) => format!("is suspended to make room for job {by}, and resumes when its CPUs are free"),
+            Some((_, Some(Some(by)))) => {
+                format!("is suspended to make room for job {by}, and resumes when its CPUs are free")
+            }
             Some((_, Some(None))) => format!("was suspended by an operator; `scontrol resume {}` resumes it", job.id),
             Some((run, None)) if run.configuring => "is about to start: PrologSlurmctld is running".into(),
             Some((run, None)) => format!("is running on {}", nodes(run)),
@@ -117,18 +128,30 @@ fn fate(job: &Job, now: Timestamp) -> String {
 
 fn used_lines(job: &Job, usage: &Usage, now: Timestamp) -> Vec<String> {
     let Some(run) = job.run() else { return Vec::new() };
-    let percent = |used: u64, of: u64| (used.saturating_mul(100)).checked_div(of).map_or(String::new(), |part| format!(" ({part}%)"));
+    let percent = |used: u64, of: u64| {
+        (used.saturating_mul(100)).checked_div(of).map_or(String::new(), |part| format!(" ({part}%)"))
+    };
     let elapsed = job.elapsed(now);
     let mut lines = vec![match job.terms.time_limit.seconds() {
-        Some(limit) => format!("  time    {} of {}{}", duration::short(elapsed), duration::short(limit), percent(elapsed as u64, limit as u64)),
+        Some(limit) => format!(
+            "  time    {} of {}{}",
+            duration::short(elapsed),
+            duration::short(limit),
+            percent(elapsed as u64, limit as u64)
+        ),
         None => format!("  time    {}, with no limit", duration::short(elapsed)),
     }];
     if job.ending().is_some() {
         let (cpu, offered) = ((usage.user_ms + usage.system_ms) / 1000, elapsed as u64 * run.tres.cpus);
         let (cpu_time, offered_time) = (duration::short(cpu as i64), duration::short(offered as i64));
-        lines.push(format!("  CPU     {cpu_time} of {offered_time} on {} CPUs{}", run.tres.cpus, percent(cpu, offered)));
+        lines.push(format!(
+            "  CPU     {cpu_time} of {offered_time} on {} CPUs{}",
+            run.tres.cpus,
+            percent(cpu, offered)
+        ));
         let (peak, asked) = (usage.summed_rss_kb.max(usage.peak_rss_kb).div_ceil(1024), run.tres.memory_mb);
-        let of = if asked > 0 { format!(" of {}{}", size::format_mb(asked), percent(peak, asked)) } else { String::new() };
+        let of =
+            if asked > 0 { format!(" of {}{}", size::format_mb(asked), percent(peak, asked)) } else { String::new() };
         lines.push(format!("  memory  {}{of} at its peak", size::format_mb(peak)));
     }
     lines

@@ -7,7 +7,12 @@ use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::{Caller, Failure, FailureKind, JobRef, JobState, Usage};
 use crate::protocol::requests::Explained;
 
-pub fn explain(shared: &Shared, snapshot: &Snapshot, caller: &Caller, reference: &JobRef) -> Result<Explained, Failure> {
+pub fn explain(
+    shared: &Shared,
+    snapshot: &Snapshot,
+    caller: &Caller,
+    reference: &JobRef,
+) -> Result<Explained, Failure> {
     let state = &snapshot.state;
     let job = match state.named(reference).min_by_key(|job| !job.is_pending()) {
         Some(job) => Some(job.clone()),

@@ -11,14 +11,23 @@ impl State {
         match self.wait(job, now) {
             Wait::Held(Hold::User) => "it is held by its owner".into(),
             Wait::Held(Hold::Admin) => "it is held by an administrator".into(),
-            Wait::Held(Hold::Requeued | Hold::SpecialExit) => "it was requeued, and is held until it is released".into(),
+            Wait::Held(Hold::Requeued | Hold::SpecialExit) => {
+                "it was requeued, and is held until it is released".into()
+            }
             Wait::Held(Hold::LaunchFailed) => "it could not be launched, and is held until it is released".into(),
-            Wait::Held(Hold::ReservationDeleted) => "its reservation is gone, and it is held until it is released".into(),
+            Wait::Held(Hold::ReservationDeleted) => {
+                "its reservation is gone, and it is held until it is released".into()
+            }
             Wait::Dependency => format!("it waits for {}", clauses(job, |each| each.progress != Progress::Failed, now)),
             Wait::DependencyNeverSatisfied => {
-                format!("it waits for {}, which can no longer happen", clauses(job, |each| each.progress == Progress::Failed, now))
+                format!(
+                    "it waits for {}, which can no longer happen",
+                    clauses(job, |each| each.progress == Progress::Failed, now)
+                )
             }
-            Wait::Begin(begin) => format!("it was asked to begin no sooner than {} from now", duration::short(begin - now)),
+            Wait::Begin(begin) => {
+                format!("it was asked to begin no sooner than {} from now", duration::short(begin - now))
+            }
             Wait::Throttle => {
                 let most = job.array.as_ref().and_then(|array| array.throttle).unwrap_or(0);
                 format!("its array may run {most} tasks at a time, and does")
@@ -34,18 +43,26 @@ impl State {
                 let range = most.map_or(format!("at least {least}"), |most| format!("{} to {most}", least.max(1)));
                 format!("it asks for {} nodes, and partition {partition} allows {range}", job.terms.requested.nodes)
             }
-            Wait::Reservation { begins: Some(start) } => format!("its reservation begins in {}", duration::short(start - now)),
+            Wait::Reservation { begins: Some(start) } => {
+                format!("its reservation begins in {}", duration::short(start - now))
+            }
             Wait::Reservation { begins: None } => "its reservation no longer exists".into(),
             Wait::Limit(hit) => format!("a limit holds it: {hit}"),
-            Wait::NodesUnavailable(nodes) if nodes.is_empty() => format!("no nodes of partition {partition} can run it any more"),
-            Wait::NodesUnavailable(nodes) => format!("it needs some of {}, which are down or drained", hostlist::fold(nodes)),
+            Wait::NodesUnavailable(nodes) if nodes.is_empty() => {
+                format!("no nodes of partition {partition} can run it any more")
+            }
+            Wait::NodesUnavailable(nodes) => {
+                format!("it needs some of {}, which are down or drained", hostlist::fold(nodes))
+            }
             Wait::NodesReserved { reservation, maintenance } => {
                 let purpose = if maintenance { " for maintenance" } else { "" };
                 format!("it would run into the reservation {reservation}, which takes its nodes{purpose}")
             }
             Wait::License(name) => format!("running jobs hold too many of the licence {name}"),
             Wait::Resources => format!("it is next in partition {partition}, and waits for room"),
-            Wait::Priority => format!("jobs ahead of it in partition {partition} wait too, and it cannot start without delaying them"),
+            Wait::Priority => {
+                format!("jobs ahead of it in partition {partition} wait too, and it cannot start without delaying them")
+            }
         }
     }
 
@@ -57,7 +74,11 @@ impl State {
             Wait::Begin(_) => vec![format!("`scontrol update job {id} StartTime=now` lets it go sooner.")],
             Wait::Throttle => vec![format!("`scontrol update job {} ArrayTaskThrottle=N` changes that.", job.family())],
             Wait::PartitionGone => vec![format!("`scontrol update job {id} Partition=NAME` moves it.")],
-            Wait::Dependency => self.doomed_ancestor(job).map(|root| format!("That will not happen either: `rota why {}` says why.", root.id)).into_iter().collect(),
+            Wait::Dependency => self
+                .doomed_ancestor(job)
+                .map(|root| format!("That will not happen either: `rota why {}` says why.", root.id))
+                .into_iter()
+                .collect(),
             Wait::DependencyNeverSatisfied => {
                 let chain = self.chain_from(job).iter().map(ToString::to_string).collect::<Vec<_>>();
                 let whom = if chain.len() > 1 { "it and the jobs that wait behind it" } else { "it" };
@@ -78,7 +99,8 @@ impl State {
                 return Some(job);
             }
             let parents = job.dependency.clauses.iter().filter_map(|clause| self.job(clause.condition.parent()?.job));
-            ahead.extend(parents.filter(|parent| !job.dependency.any && seen.insert(parent.id)).map(|parent| &**parent));
+            ahead
+                .extend(parents.filter(|parent| !job.dependency.any && seen.insert(parent.id)).map(|parent| &**parent));
         }
         None
     }
@@ -87,7 +109,13 @@ impl State {
     fn chain_from(&self, job: &Job) -> Vec<crate::model::JobId> {
         let mut chain = std::collections::BTreeSet::from([job.id]);
         for other in self.jobs().filter(|other| other.owner.uid == job.owner.uid) {
-            if other.dependency.clauses.iter().filter_map(|clause| clause.condition.parent()).any(|each| chain.contains(&each.job)) {
+            if other
+                .dependency
+                .clauses
+                .iter()
+                .filter_map(|clause| clause.condition.parent())
+                .any(|each| chain.contains(&each.job))
+            {
                 chain.insert(other.id);
             }
         }

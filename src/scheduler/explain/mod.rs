@@ -30,13 +30,16 @@ impl State {
         let owner = Caller { user: job.owner.clone(), groups };
         let prospect = Rehearsal::new(self, counters, now).change(&owner, job, &[]);
         let planned_in = prospect.as_ref().map(|prospect| &prospect.partition);
-        let Some(partition) = planned_in.into_iter().chain(job.partitions()).find_map(|name| self.partition_index(name)) else {
+        let Some(partition) =
+            planned_in.into_iter().chain(job.partitions()).find_map(|name| self.partition_index(name))
+        else {
             return explanation;
         };
         let demand = Demand::new(self, job, partition);
         if self.bar(job, &demand, now).is_none() {
             explanation.nodes = nodes::groups(self, caller, job, &demand, now);
-            (explanation.blockers, explanation.more_blockers) = nodes::blockers(self, caller, job, prospect.as_ref(), now);
+            (explanation.blockers, explanation.more_blockers) =
+                nodes::blockers(self, caller, job, prospect.as_ref(), now);
             explanation.notes.extend(nodes::memory_note(self, job, &demand, &explanation.nodes));
             explanation.place = Some(place::in_queue(self, caller, job, partition));
         }

@@ -24,7 +24,11 @@ pub fn groups(state: &State, caller: &Caller, job: &Job, demand: &Demand, now: T
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, nodes)| nodes[0]);
-    let group = |((cause, detail), nodes)| NodeGroup { cause: Name::new_static(cause), detail, nodes: state.topology.names(nodes) };
+    let group = |((cause, detail), nodes)| NodeGroup {
+        cause: Name::new_static(cause),
+        detail,
+        nodes: state.topology.names(nodes),
+    };
     groups.into_iter().map(group).collect()
 }
 
@@ -50,9 +54,11 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
     let window = search.window(search.now);
     let beside_reservations = search.profile(index).during(window);
     let is_reserving = |each: &&crate::model::Reservation| {
-        each.nodes.iter().any(|each| each.node == machine.spec.name) && reservation_spans(each, search.now).any(|span| span.overlaps(window))
+        each.nodes.iter().any(|each| each.node == machine.spec.name)
+            && reservation_spans(each, search.now).any(|span| span.overlaps(window))
     };
-    if let Some(reservation) = lack_in(&beside_reservations).and_then(|_| state.reservations.iter().find(is_reserving)) {
+    if let Some(reservation) = lack_in(&beside_reservations).and_then(|_| state.reservations.iter().find(is_reserving))
+    {
         return ("reserved", format!("reserved for {} before the job would end", reservation.name));
     }
     let mut profile = search.profile(index).clone();
@@ -66,7 +72,9 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
     }
     match search.room_now(index, profile.during(window)) {
         None => ("shared", "its jobs do not share with this one what they leave free".into()),
-        Some(room) if demand.total.tasks > room.tasks => ("room", format!("room for {} of its {} tasks on each", room.tasks, demand.total.tasks)),
+        Some(room) if demand.total.tasks > room.tasks => {
+            ("room", format!("room for {} of its {} tasks on each", room.tasks, demand.total.tasks))
+        }
         Some(_) => ("room", format!("room for its share, but it needs {} nodes at once", demand.min_nodes.max(2))),
     }
 }
@@ -94,13 +102,28 @@ pub fn label(job: &Job) -> String {
 }
 
 /// Those that end on its planned nodes before it starts, and those that hold its licences.
-pub fn blockers(state: &State, caller: &Caller, job: &Job, prospect: Option<&Prospect>, now: Timestamp) -> (Vec<Blocker>, u64) {
+pub fn blockers(
+    state: &State,
+    caller: &Caller,
+    job: &Job,
+    prospect: Option<&Prospect>,
+    now: Timestamp,
+) -> (Vec<Blocker>, u64) {
     let Some(prospect) = prospect else { return (Vec::new(), 0) };
-    let tenants = prospect.nodes.iter().filter_map(|name| state.topology.find(name)).flat_map(|node| &state.nodes[node].tenants);
+    let tenants =
+        prospect.nodes.iter().filter_map(|name| state.topology.find(name)).flat_map(|node| &state.nodes[node].tenants);
     let leaves_first = |tenant: &&Tenant| prospect.start.is_none_or(|start| tenant.tenure.end <= start);
     let mut jobs: Vec<_> = tenants.filter(leaves_first).map(|tenant| &tenant.job).collect();
+    if jobs.is_empty() {
+        // Its nodes are kept for jobs ahead of it, which wait for these.
+        let ahead = state.plan.bookings.iter().take_while(|booking| booking.job != job.id).flat_map(|booking| &booking.nodes);
+        jobs = ahead.flat_map(|&(node, _)| &state.nodes[node].tenants).filter(leaves_first).map(|tenant| &tenant.job).collect();
+    }
     if let Some(license) = state.short_license(job) {
-        jobs = state.active_jobs().filter(|other| other.spec.needs.licenses.iter().any(|(name, _)| *name == license)).collect();
+        jobs = state
+            .active_jobs()
+            .filter(|other| other.spec.needs.licenses.iter().any(|(name, _)| *name == license))
+            .collect();
     }
     let ends = |job: &Job| job.time_left(now).map(|left| if job.verdict().is_some() { now } else { now + left.max(0) });
     jobs.sort_unstable_by_key(|job| (ends(job).unwrap_or(Timestamp::NEVER), job.id));
@@ -122,7 +145,9 @@ pub fn blockers(state: &State, caller: &Caller, job: &Job, prospect: Option<&Pro
 pub fn memory_note(state: &State, job: &Job, demand: &Demand, groups: &[NodeGroup]) -> Option<String> {
     let takes_all = |job: &Job| job.spec.needs.memory.is_none() && job.terms.memory == Some(Memory::PerNode(0));
     let mut tenants = state.topology.partitions[demand.partition].iter().flat_map(|&node| &state.nodes[node].tenants);
-    (groups.iter().any(|group| group.cause == "memory") && (takes_all(job) || tenants.any(|tenant| takes_all(&tenant.job)))).then(|| {
+    (groups.iter().any(|group| group.cause == "memory")
+        && (takes_all(job) || tenants.any(|tenant| takes_all(&tenant.job))))
+    .then(|| {
         "Jobs without --mem take all the memory of a node here. Give --mem, or set DefMemPerCPU in slurm.conf.".into()
     })
 }

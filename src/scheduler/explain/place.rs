@@ -48,7 +48,8 @@ fn difference(ahead: Priority, own: Priority) -> String {
     match (ahead, own) {
         (Priority::Pinned(_), _) | (_, Priority::Pinned(_)) => "by a priority that an administrator set".into(),
         (Priority::Computed(theirs), Priority::Computed(ours)) if ahead.value() > own.value() => {
-            let leads = parts(theirs).into_iter().zip(parts(ours)).map(|((name, theirs), (_, ours))| (name, theirs - ours));
+            let leads =
+                parts(theirs).into_iter().zip(parts(ours)).map(|((name, theirs), (_, ours))| (name, theirs - ours));
             let (name, lead) = leads.max_by(|left, right| left.1.total_cmp(&right.1)).unwrap_or_default();
             format!("by {} points, mostly for {name} (+{lead:.0})", ahead.value() - own.value())
         }

@@ -35,15 +35,19 @@ pub fn find(
     let starts_now = |prospect: &Prospect| prospect.start == Some(now);
     // Half the wait or less is worth a change. For a job that has no start at all, any start is.
     let halfway = prospect.and_then(|prospect| prospect.start).map(|start| now + (start - now) / 2);
-    let starts_sooner = |changed: &Prospect| changed.start.is_some_and(|start| halfway.is_none_or(|halfway| start <= halfway));
+    let starts_sooner =
+        |changed: &Prospect| changed.start.is_some_and(|start| halfway.is_none_or(|halfway| start <= halfway));
 
     for is_good in [&starts_now as &dyn Fn(&Prospect) -> bool, &starts_sooner] {
         let works = |change: &Change| quickly(&change.0).is_some_and(|prospect| is_good(&prospect));
-        let turned = dials(state, job, demand).into_iter().filter(|(asked, dial)| *asked > 1 && works(&dial(1))).map(|(asked, dial)| {
-            let amount = greatest(1, asked - 1, |amount| works(&dial(amount)));
-            (amount as f64 / asked as f64, dial(amount))
-        });
-        let mut found: Vec<_> = turned.chain(switches(state, job).into_iter().filter(|(_, change)| works(change))).collect();
+        let turned = dials(state, job, demand).into_iter().filter(|(asked, dial)| *asked > 1 && works(&dial(1))).map(
+            |(asked, dial)| {
+                let amount = greatest(1, asked - 1, |amount| works(&dial(amount)));
+                (amount as f64 / asked as f64, dial(amount))
+            },
+        );
+        let mut found: Vec<_> =
+            turned.chain(switches(state, job).into_iter().filter(|(_, change)| works(change))).collect();
         found.sort_by(|left, right| right.0.total_cmp(&left.0));
         let confirmed = found.into_iter().take(MOST_SUGGESTED).filter_map(|(_, (edit, option, setting))| {
             let prospect = try_out(Rehearsal::in_full(state, counters, now), &edit).filter(is_good)?;
@@ -76,7 +80,12 @@ fn dials<'a>(state: &State, job: &'a Job, demand: &Demand) -> Vec<Dial<'a>> {
         count(needs.cpus_per_task, JobEdit::CpusPerTask, "cpus-per-task", "CPUsPerTask"),
         count(needs.tasks, JobEdit::Tasks, "ntasks", "NumTasks"),
         count(needs.tasks_per_node, JobEdit::TasksPerNode, "ntasks-per-node", "TasksPerNode"),
-        count(needs.nodes.map(|nodes| nodes.min), |min| JobEdit::Nodes(NodeCount { min, max: min }), "nodes", "NumNodes"),
+        count(
+            needs.nodes.map(|nodes| nodes.min),
+            |min| JobEdit::Nodes(NodeCount { min, max: min }),
+            "nodes",
+            "NumNodes",
+        ),
     ];
     let memory = |asked: u64, kind: fn(u64) -> Memory, option: &'static str, key: &'static str| -> Dial<'a> {
         let change = move |steps: u64| {
@@ -88,7 +97,9 @@ fn dials<'a>(state: &State, job: &'a Job, demand: &Demand) -> Vec<Dial<'a>> {
     };
     let largest_node = state.topology.nodes.iter().map(|machine| machine.capacity[MEMORY] as u64).max().unwrap_or(0);
     dials.extend(match demand.memory {
-        Some(Memory::PerNode(mb)) => Some(memory(if mb == 0 { largest_node } else { mb }, Memory::PerNode, "mem", "MinMemoryNode")),
+        Some(Memory::PerNode(mb)) => {
+            Some(memory(if mb == 0 { largest_node } else { mb }, Memory::PerNode, "mem", "MinMemoryNode"))
+        }
         Some(Memory::PerCpu(mb)) => Some(memory(mb, Memory::PerCpu, "mem-per-cpu", "MinMemoryCPU")),
         _ => None,
     });
@@ -97,7 +108,14 @@ fn dials<'a>(state: &State, job: &'a Job, demand: &Demand) -> Vec<Dial<'a>> {
         && gpus.per == Per::Node
     {
         let kind = gpus.kind.as_ref().map_or(String::new(), |kind| format!(":{kind}"));
-        let change = move |count| spelled(JobEdit::Gres(Per::Node, vec![GresNeed { count, ..gpus.clone() }]), "gres", "Gres", format!("gpu{kind}:{count}"));
+        let change = move |count| {
+            spelled(
+                JobEdit::Gres(Per::Node, vec![GresNeed { count, ..gpus.clone() }]),
+                "gres",
+                "Gres",
+                format!("gpu{kind}:{count}"),
+            )
+        };
         dials.push((gpus.count, Box::new(change)));
     }
     dials
@@ -106,13 +124,20 @@ fn dials<'a>(state: &State, job: &'a Job, demand: &Demand) -> Vec<Dial<'a>> {
 /// Changes that are all or nothing, each with how much of the job it is reckoned to keep.
 fn switches(state: &State, job: &Job) -> Vec<(f64, Change)> {
     let needs = &job.spec.needs;
-    let others = state.config.partitions.iter().filter(|each| !each.hidden && !job.spec.partitions.contains(&each.name));
-    let moved = |name: &crate::model::Name| spelled(JobEdit::Partitions(vec![name.clone()]), "partition", "Partition", name);
+    let others =
+        state.config.partitions.iter().filter(|each| !each.hidden && !job.spec.partitions.contains(&each.name));
+    let moved =
+        |name: &crate::model::Name| spelled(JobEdit::Partitions(vec![name.clone()]), "partition", "Partition", name);
     let mut switches: Vec<_> = others.take(32).map(|partition| (0.75, moved(&partition.name))).collect();
     let dropped = [
         (needs.constraint.is_some(), JobEdit::Constraint(None), "constraint", "Features="),
         (!needs.required_nodes.is_empty(), JobEdit::RequiredNodes(Vec::new()), "nodelist", "ReqNodeList="),
-        (needs.sharing == Sharing::Exclusive, JobEdit::Sharing(Sharing::Oversubscribe), "exclusive", "OverSubscribe=YES"),
+        (
+            needs.sharing == Sharing::Exclusive,
+            JobEdit::Sharing(Sharing::Oversubscribe),
+            "exclusive",
+            "OverSubscribe=YES",
+        ),
     ];
     let asked = dropped.into_iter().filter(|(is_asked, ..)| *is_asked);
     switches.extend(asked.map(|(_, edit, option, setting)| (0.5, (edit, format!("no --{option}"), setting.into()))));

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::Plan;
 use super::job_mix::summary;
 use super::queue::Turn;
 use crate::model::{JobId, Reservation, ReservedNode, Timestamp};
 use crate::scheduler::State;
 use crate::scheduler::accounting::Accounting;
+use crate::scheduler::tenancy::Tenant;
 use crate::scheduler::timeline::{Amounts, Profile, Span};
 use crate::scheduler::topology::{CPU, WHOLE_CPU};
 
@@ -16,13 +18,15 @@ pub struct Board {
     /// Tells this plan's refusals from an earlier one's.
     pub number: u64,
     pub laid: Timestamp,
+    /// The plan before this one.
+    pub previous: Arc<Plan>,
     pub nodes: Vec<Arc<Profile>>,
     pub licenses: Profile,
     /// The CPUs, memory and GPUs free on each node now; nothing on one that cannot start a job.
     pub free: Vec<[i64; 3]>,
     /// The most of each that any node has free.
     pub ceiling: [i64; 3],
-    /// Some job keeps other users off its nodes.
+    /// Some job keeps other users off its nodes, or lends its cores to only some jobs.
     pub has_rivals: bool,
     /// A job has started on a guess of its run time, and its limit may reach into a booking.
     pub has_guessed: bool,
@@ -38,11 +42,12 @@ impl Board {
         let mut board = Self {
             number,
             laid: now,
+            previous: state.plan.clone(),
             nodes: state.nodes.iter().map(|node| node.profile.clone()).collect(),
             licenses: Profile::clone(&state.licenses),
             ceiling: ceiling(&free),
             free,
-            has_rivals: state.nodes.iter().any(|node| node.tenants.iter().any(|tenant| tenant.excludes_users)),
+            has_rivals: state.nodes.iter().any(|node| node.tenants.iter().any(is_choosy)),
             has_guessed: false,
             last_claim: None,
             booked_accounts: None,
@@ -90,7 +95,7 @@ impl Board {
         for (node, tenant) in state.tenancies(job) {
             Arc::make_mut(&mut self.nodes[node]).take(Span::until(tenant.tenure.end), &tenant.amounts);
             self.free[node] = free_now(state, node);
-            self.has_rivals |= tenant.excludes_users;
+            self.has_rivals |= is_choosy(tenant);
         }
         self.ceiling = ceiling(&self.free);
     }
@@ -102,6 +107,10 @@ pub struct Hold {
     pub node: usize,
     pub span: Span,
     pub amounts: Amounts,
+}
+
+fn is_choosy(tenant: &Tenant) -> bool {
+    tenant.excludes_users || tenant.is_suspended()
 }
 
 fn ceiling(free: &[[i64; 3]]) -> [i64; 3] {

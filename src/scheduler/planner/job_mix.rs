@@ -46,14 +46,16 @@ impl JobMix {
             return 0;
         }
         let taken = summary(machine, taken);
-        self.stranded([0, 1, 2].map(|resource| before[resource] - taken[resource])) - self.stranded(before)
+        let all = machine.count(GPU, &machine.capacity);
+        self.stranded([0, 1, 2].map(|resource| before[resource] - taken[resource]), all) - self.stranded(before, all)
     }
 
-    /// The free GPUs, once for each job seen that could not start there.
-    fn stranded(&self, free: [i64; 3]) -> i64 {
+    /// The free GPUs, once for each job seen that could not start there. One job that takes `all` of a node's GPUs is
+    /// taken as seen, so that a new cluster keeps nodes whole too.
+    fn stranded(&self, free: [i64; 3], all: i64) -> i64 {
         let shut_out =
             self.kinds.iter().filter(|(need, _)| need[0] > free[0] || need[1] > free[1] || need[2] > free[2]);
-        free[2].saturating_mul(shut_out.map(|(_, count)| *count as i64).sum())
+        free[2].saturating_mul(shut_out.map(|(_, count)| *count as i64).sum::<i64>() + i64::from(free[2] < all))
     }
 }
 

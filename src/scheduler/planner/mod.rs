@@ -48,6 +48,8 @@ pub struct Booking {
     /// Each node, with the CPUs that the job would have there.
     pub nodes: Vec<(usize, u64)>,
     pub holds: Vec<Hold>,
+    shape: ShapeKey,
+    placement: placement::Placement,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -46,9 +46,9 @@ impl Scheduler {
         self.resume_suspended();
         self.stale = false;
         self.statistics.plans += 1;
+        let mut board = Board::new(&self.state, self.statistics.plans, self.now);
         let heads = vec![None; self.state.config.partitions.len()];
         self.state.plan = Arc::new(Plan { heads, ..Plan::default() });
-        let mut board = Board::new(&self.state, self.statistics.plans, self.now);
         self.queue.arrivals.clear();
 
         let order = self.state.config.scheduling.backfill_order;
@@ -201,7 +201,9 @@ impl Scheduler {
             state.plan.bookings.len() < settings.max_reservation as usize || (is_head && settings.max_reservation > 0);
         let is_entitled = state.accounting.may_reserve(job, search.partition(), turn.priority());
         let books = (is_old_enough && is_within_limits && is_within_count && is_entitled) || self.focus == Some(job.id);
-        let found = (books && state.plan.booking(job.id).is_none()).then(|| search.earliest()).flatten();
+        let shape = self.queue.shapes[turn.shape as usize].key;
+        let before = board.previous.booking(job.id).filter(|booking| booking.shape == shape);
+        let found = (books && state.plan.booking(job.id).is_none()).then(|| search.earliest(before)).flatten();
         let found = found.map(|(start, placement)| (search.span(start), placement));
 
         if let Some(obstacle) = obstacle {
@@ -247,7 +249,8 @@ impl Scheduler {
             let accounts = board.booked_accounts.get_or_insert_with(|| self.state.accounting.clone());
             accounts.observe(None, Some(&as_if_running(&self.state, job, demand, &nodes, self.now)), self.now);
         }
-        let booking = Booking { job: turn.job, partition: demand.partition, span, nodes, holds };
+        let (shape, placement) = (self.queue.shapes[turn.shape as usize].key, placement.clone());
+        let booking = Booking { job: turn.job, partition: demand.partition, span, nodes, holds, shape, placement };
         Arc::make_mut(&mut self.state.plan).bookings.push(booking);
     }
 }
@@ -258,8 +261,10 @@ fn obstacle(search: &Search) -> Option<Wait> {
     let is_out = |node: &usize| nodes.threshold(*node).is_some() && !state.nodes[*node].is_in_service();
     let out: Vec<_> =
         nodes.partition_nodes().filter(|&node| !state.nodes[node].is_in_service()).filter(is_out).collect();
-    // With every node in service, only a change of configuration can have left it nowhere to run.
-    if nodes.on_empty(|node| state.nodes[node].is_in_service()).is_none() {
+    // With every node in service, only a new configuration can leave a job nowhere to run. Such a job books nothing,
+    // and has to be found out only before it becomes a head.
+    let is_worth_checking = !out.is_empty() || state.plan.heads[nodes.demand.partition].is_none();
+    if is_worth_checking && nodes.on_empty(|node| state.nodes[node].is_in_service()).is_none() {
         return Some(Wait::NodesUnavailable(state.topology.names(out)));
     }
     let window = search.window(search.now);

@@ -5,11 +5,12 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 
+use super::Booking;
 use super::binding::{cpus_of, cpus_with_room, device_range, shards_in_use};
 use super::board::{Board, reservation_spans, set_aside, set_aside_licenses};
 use super::demand::{Demand, Share};
 use super::job_mix::summary;
-use super::placement::{Offer, Placement, Score, could_suffice, place};
+use super::placement::{Offer, Placement, Portion, Score, could_suffice, place};
 use crate::model::{GPU, Job, Reservation, ReservationFlag, SHARD, Seconds, TimeLimit, Timestamp};
 use crate::scheduler::State;
 use crate::scheduler::tenancy::{HORIZON, Tenant};
@@ -117,8 +118,17 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(nodes: Candidates<'a>, job: &'a Job, board: &'a Board, now: Timestamp) -> Self {
         let (limit, licenses) = (nodes.demand.time_limit, nodes.state.license_amounts(&job.spec.needs.licenses));
-        let mut search =
-            Self { nodes, job, now, limit, licenses, board, guess: None, inside: HashMap::default(), inside_licenses: None };
+        let mut search = Self {
+            nodes,
+            job,
+            now,
+            limit,
+            licenses,
+            board,
+            guess: None,
+            inside: HashMap::default(),
+            inside_licenses: None,
+        };
         if let Some(own) = search.nodes.reservation {
             search.enter(own);
         }
@@ -271,16 +281,19 @@ impl<'a> Search<'a> {
         free
     }
 
-    /// The earliest start on the board, and where. Among places equally soon, the one nearest to free.
-    pub fn earliest(&self) -> Option<(Timestamp, Placement)> {
-        let (start, placement) = self.first_fit()?;
+    /// The earliest start on the board, and where. Among places equally soon, the one that it had `before`, since
+    /// others were planned and started around that; but the one nearest to free where the ends are only assumed.
+    pub fn earliest(&self, before: Option<&Booking>) -> Option<(Timestamp, Placement)> {
+        let kept = before.filter(|booking| self.still_fits(booking)).map(|each| (each.span.start, each.placement.clone()));
+        let sooner = self.first_fit(kept.as_ref().map_or(Timestamp::NEVER, |(start, _)| *start));
+        let (start, placement) = sooner.or(kept)?;
         let state = self.nodes.state;
         let is_doubtful = |tenant: &Tenant| tenant.tenure.assumed && tenant.tenure.end <= start;
-        if start >= HORIZON || !placement.iter().any(|each| state.nodes[each.node].tenants.iter().any(is_doubtful)) {
+        if !placement.iter().any(|each| state.nodes[each.node].tenants.iter().any(is_doubtful)) {
             return Some((start, placement));
         }
         // Assumed ends that differ by less than the offset tell nothing.
-        let latest = start + state.config.scheduling.duration_offset;
+        let latest = if start < HORIZON { start + state.config.scheduling.duration_offset } else { start };
         let nodes = self.nodes.partition_nodes().filter(|&node| self.opens(node, latest) == Some(latest));
         let offers: Vec<_> = nodes.filter_map(|node| self.offer_at(node, latest)).collect();
         let Some(nearer) = self.place_later(&offers).filter(|_| self.has_licenses(latest)) else {
@@ -295,6 +308,15 @@ impl<'a> Search<'a> {
         Some((if holds { soonest } else { latest }, nearer))
     }
 
+    fn still_fits(&self, booking: &Booking) -> bool {
+        let start = booking.span.start;
+        let fits = |portion: &Portion| {
+            self.opens(portion.node, start) == Some(start)
+                && self.offer_at(portion.node, start).is_some_and(|offer| covers(&offer.free, &portion.amounts))
+        };
+        start > self.now && self.has_licenses(start) && booking.placement.iter().all(fits)
+    }
+
     fn end_of(&self) -> impl Fn(Timestamp) -> Timestamp {
         |start| self.window(start).end
     }
@@ -303,7 +325,7 @@ impl<'a> Search<'a> {
     fn opens(&self, node: usize, from: Timestamp) -> Option<Timestamp> {
         let (threshold, held) = (self.nodes.threshold(node)?, &self.nodes.state.nodes[node]);
         let rivals = held.tenants.iter().take_while(|_| self.board.has_rivals || self.nodes.demand.excludes_users);
-        let from = rivals.filter(|each| self.is_rival(each)).map(|each| each.tenure.end).fold(from, Timestamp::max);
+        let from = rivals.filter(|each| self.is_rival(each) || self.may_not_borrow_from(each)).map(|each| each.tenure.end).fold(from, Timestamp::max);
         self.profile(node).earliest(from, threshold, self.end_of()).filter(|_| held.is_in_service())
     }
 
@@ -311,8 +333,8 @@ impl<'a> Search<'a> {
         self.nodes.offer(node, self.within_reservation(node, self.profile(node).during(self.window(start))))
     }
 
-    /// Sweeps forward through the moments at which some node gains room, until the job fits.
-    fn first_fit(&self) -> Option<(Timestamp, Placement)> {
+    /// Sweeps forward through the moments at which some node gains room, until the job fits or it is too late.
+    fn first_fit(&self, too_late: Timestamp) -> Option<(Timestamp, Placement)> {
         let demand = self.nodes.demand;
         let licensed = |from| self.license_profile().earliest(from, &self.licenses, self.end_of());
         let first = licensed(self.nodes.reservation.map_or(self.now, |each| each.start).max(self.now + 1))?;
@@ -320,7 +342,7 @@ impl<'a> Search<'a> {
         let mut gains: BinaryHeap<_> = self.nodes.partition_nodes().filter_map(|node| opening(node, first)).collect();
         let mut open = Open::default();
         let mut start = first;
-        let last = self.nodes.reservation.map_or(Timestamp::NEVER, |reservation| reservation.end);
+        let last = self.nodes.reservation.map_or(too_late, |reservation| reservation.end.min(too_late));
         while let Some(&Reverse((next, _))) = gains.peek() {
             start = licensed(start.max(next)).filter(|&start| start < last)?;
             let mut due = Vec::new();

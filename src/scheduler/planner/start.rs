@@ -18,7 +18,9 @@ use crate::scheduler::wait::Wait;
 
 impl Scheduler {
     pub(super) fn try_to_start(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Verdict {
-        let Some(mut found) = self.find_start(turn, job, demand, board) else { return Verdict::Refused(Refusal::NoRoom) };
+        let Some(mut found) = self.find_start(turn, job, demand, board) else {
+            return Verdict::Refused(Refusal::NoRoom);
+        };
         let mut demand = Cow::Borrowed(demand);
         if let Some(most) = demand.needs().max_tasks {
             let partition = &self.state.config.partitions[demand.partition];
