@@ -1,9 +1,52 @@
-//! The waiting part of an array is one record, which listings narrow or spread out.
+//! The waiting part of an array is one record, which listings join, narrow or spread out.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::model::{IndexSet, JobRef, Tasks};
 use crate::protocol::views::JobView;
+
+/// Tasks that were changed by themselves have records of their own. Those that still wait under the same name and in
+/// the same partitions are shown with the rest, under all their reasons, as Slurm shows them.
+pub fn rejoin(views: &mut Vec<JobView>) {
+    let is_rest = |view: &JobView| view.job.is_pending() && view.job.waiting_tasks().is_some();
+    let mut rests = HashMap::new();
+    for (position, view) in views.iter().enumerate().filter(|(_, view)| is_rest(view)) {
+        rests.entry(view.job.family()).or_insert(position);
+    }
+    let mut strays: HashMap<usize, Vec<usize>> = HashMap::new();
+    let mut is_kept = vec![true; views.len()];
+    for (position, JobView { job, .. }) in views.iter().enumerate().filter(|(_, view)| view.job.array.is_some()) {
+        let Some(&rest) = rests.get(&job.family()).filter(|rest| **rest != position && job.is_pending()) else {
+            continue;
+        };
+        if (&job.spec.name, job.partitions()) == (&views[rest].job.spec.name, views[rest].job.partitions()) {
+            strays.entry(rest).or_default().push(position);
+            is_kept[position] = false;
+        }
+    }
+    for (rest, strays) in strays {
+        views[rest] = joined(&views[rest], strays.into_iter().map(|position| &views[position]));
+    }
+    let mut is_kept = is_kept.into_iter();
+    views.retain(|_| is_kept.next().unwrap_or(true));
+}
+
+fn joined<'a>(rest: &'a JobView, strays: impl Iterator<Item = &'a JobView>) -> JobView {
+    let (mut ranges, mut reasons) = (Vec::new(), Vec::new());
+    for view in std::iter::once(rest).chain(strays) {
+        ranges.extend(view.job.task().map(|task| (task, task)));
+        ranges.extend(view.job.waiting_tasks().into_iter().flat_map(IndexSet::ranges));
+        if !reasons.contains(&view.reason.as_str()) {
+            reasons.push(view.reason.as_str());
+        }
+    }
+    let mut whole = JobView { reason: reasons.join(",").into(), ..rest.clone() };
+    if let Some(array) = &mut Arc::make_mut(&mut whole.job).array {
+        (array.tasks, array.throttle) = (Tasks::Many(ranges.into()), None);
+    }
+    whole
+}
 
 /// Keeps only the tasks that are named, unless the whole array is.
 pub fn narrow(view: &mut JobView, named: &[JobRef]) {

@@ -51,7 +51,7 @@ impl<'a> JobRow<'a> {
         F::fixed("HetJobId", NA).header("HET_JOB_ID").json("het_job_id", Set),
         F::fixed("HetJobIdSet", NA).header("HET_JOB_ID_SET").json("het_job_id_set", Text),
         F::fixed("HetJobOffset", NA).header("HET_JOB_OFFSET").json("het_job_offset", Set),
-        F::new("JobArrayId", |r| r.label()).letter('i').header("JOBID"),
+        F::new("JobArrayId", |r| r.label()).sorted_by(|r| r.rank().into()).letter('i').header("JOBID"),
         F::new("JobId", |r| r.job.id.0.into()).letter('A').header("JOBID").json("job_id", Number),
         F::new("LastSchedEval", |r| r.last_considered().into()).header("LAST_SCHED_EVAL").json("last_sched_evaluation", Set),
         F::new("Licenses", |r| cells::licenses(&r.needs().licenses, NULL)).letter('W').header("LICENSES").json("licenses", Text),

@@ -69,9 +69,16 @@ impl<'a> JobRow<'a> {
 
     pub fn label(&self) -> Cell<'a> {
         match self.job.array {
-            Some(_) => Cell::Measure(self.job.family().0.into(), job_label(self.job).into()),
+            Some(_) => job_label(self.job).into(),
             None => self.job.id.0.into(),
         }
+    }
+
+    /// By array, then by task, with those that wait last.
+    pub fn rank(&self) -> u64 {
+        const LAST: u32 = u32::MAX >> 1;
+        let task = self.job.task().filter(|_| !self.job.is_pending()).map_or(LAST, |task| task.min(LAST));
+        u64::from(self.job.family().0) << 31 | u64::from(task)
     }
 
     pub fn array_task(&self) -> Cell<'a> {
@@ -95,8 +102,8 @@ impl<'a> JobRow<'a> {
     }
 
     pub fn end(&self) -> Cell<'a> {
-        let endless = if self.job.is_pending() { NA } else { "NONE" };
-        self.view.end(self.listing.now).map_or(Cell::Unbounded(endless), Cell::Moment)
+        let unknown = if self.job.is_pending() { Cell::Absent(NA) } else { Cell::Unbounded("NONE") };
+        self.view.end(self.listing.now).map_or(unknown, Cell::Moment)
     }
 
     pub fn time_left(&self) -> Cell<'a> {

@@ -176,6 +176,8 @@ impl<'m> Query<'m> {
         views.iter_mut().for_each(|view| arrays::narrow(view, &filter.jobs));
         if options::is_set(matches, "array", "SQUEUE_ARRAY") {
             std::mem::take(&mut views).into_iter().for_each(|view| arrays::spread(view, &mut views));
+        } else if !matches.contains_id("json") {
+            arrays::rejoin(&mut views);
         }
         if options::is_set(matches, "priority", "SQUEUE_PRIORITY") {
             views = views.iter().flat_map(|view| in_each_partition(view, &filter.partitions)).collect();

@@ -18,6 +18,7 @@ pub struct Field<R> {
     pub(super) spills: bool,
     pub(super) json: Option<(&'static str, Shape)>,
     value: Value<R>,
+    rank: Option<fn(&R) -> Cell<'_>>,
 }
 
 enum Value<R> {
@@ -55,6 +56,7 @@ impl<R> Field<R> {
             listed: true,
             spills: false,
             json: None,
+            rank: None,
             value,
         }
     }
@@ -75,6 +77,11 @@ impl<R> Field<R> {
         Self { width, ..self }
     }
 
+    /// For a field that does not sort by its value.
+    pub const fn sorted_by(self, rank: fn(&R) -> Cell<'_>) -> Self {
+        Self { rank: Some(rank), ..self }
+    }
+
     pub const fn spills(self) -> Self {
         Self { spills: true, ..self }
     }
@@ -93,6 +100,10 @@ impl<R> Field<R> {
             Value::Of(value) => value(row),
             Value::Fixed(text) => Cell::Absent(text),
         }
+    }
+
+    pub(super) fn rank<'r>(&self, row: &'r R) -> Cell<'r> {
+        self.rank.map_or_else(|| self.value(row), |rank| rank(row))
     }
 
     pub fn note(&self) -> FieldNote {

@@ -32,7 +32,7 @@ impl<'t, R> Order<'t, R> {
 
     /// The rows in order. Those that tie stay as they were.
     pub fn sorted<'r>(&self, rows: &'r [R]) -> Vec<&'r R> {
-        let cells: Vec<Cell> = rows.iter().flat_map(|row| self.0.iter().map(|(field, _)| field.value(row))).collect();
+        let cells: Vec<Cell> = rows.iter().flat_map(|row| self.0.iter().map(|(field, _)| field.rank(row))).collect();
         let cells_of = |index: usize| &cells[index * self.0.len()..][..self.0.len()];
         let mut positions: Vec<usize> = (0..rows.len()).collect();
         positions.sort_by(|&a, &b| {

@@ -33,6 +33,15 @@ fn a_waiting_job_shows_the_nodes_that_its_cpus_take() {
 }
 
 #[test]
+fn waiting_tasks_that_were_changed_apart_are_listed_with_the_rest() {
+    let cluster = cluster("");
+    cluster.submit("-a 1-6 --begin=now+1day --wrap true");
+    cluster.ok("scontrol uhold 1_2 && scontrol update job 1_5 name=other");
+    let together = "1_5 BeginTime\n1_[1-4,6] BeginTime,JobHeldUser";
+    assert_prints(&cluster, &[("squeue -h -S j -o '%i %r'", together), ("squeue -h -j 1_2 -o %r", "JobHeldUser")]);
+}
+
+#[test]
 fn a_misspelling_is_named() {
     let cluster = busy_cluster();
     assert!(cluster.fails("squeue -t runing").contains("Invalid job state specified: runing"));

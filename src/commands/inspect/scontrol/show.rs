@@ -206,9 +206,8 @@ impl<R> Kind<'_, '_, R> {
     }
 }
 
-fn config(session: &mut Session, key: Option<&str>) -> anyhow::Result<ExitCode> {
-    let mut rows = session.client.list(ShowConfig).map_err(failed("slurm_load_ctl_conf error"))?;
-    rows.retain(|(name, _)| key.is_none_or(|key| name.eq_ignore_ascii_case(key)));
+fn config(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> {
+    let rows = session.client.list(ShowConfig).map_err(failed("slurm_load_ctl_conf error"))?;
     if session.as_json {
         json::print(json!({"config": rows.into_iter().collect::<serde_json::Value>()}))?;
         return Ok(ExitCode::SUCCESS);
