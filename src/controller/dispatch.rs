@@ -244,7 +244,10 @@ async fn submit(exchange: &mut Exchange<'_>, Submit { token, job, batch }: Submi
         let past = engine.recall(parents(&job.dependency))?;
         let id = engine.scheduler.submit(&caller, Submission { token, job, payload }, &past)?;
         engine.blobs.extend(blobs.into_iter().flatten());
-        Ok(Submitted { id, cluster: engine.scheduler.state().config.cluster_name.clone(), hints: Vec::new() })
+        let state = engine.scheduler.state();
+        let misfit = state.job(id).filter(|job| job.hold.is_some()).and_then(|job| state.never_fits(job));
+        let hints = misfit.map(|cause| format!("it cannot run as it is: {cause}")).into_iter().collect();
+        Ok(Submitted { id, cluster: state.config.cluster_name.clone(), hints })
     });
     let submitted = submitted.await?;
     if kind == JobKind::Attended {

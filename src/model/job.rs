@@ -283,6 +283,12 @@ impl From<JobId> for JobRef {
     }
 }
 
+impl From<super::Parent> for JobRef {
+    fn from(parent: super::Parent) -> Self {
+        Self { id: parent.job, tasks: parent.task.map(|task| vec![(task, task)].into()) }
+    }
+}
+
 impl std::fmt::Display for JobRef {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match &self.tasks {

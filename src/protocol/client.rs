@@ -87,7 +87,10 @@ impl Client {
         restartable: bool,
         mut progress: impl FnMut(A::Answer),
     ) -> Result<A::Answer, Failure> {
-        let request = frame::pack::<Request>(&request.into());
+        let request: Request = request.into();
+        // Its token makes it safe to send again, and its user would otherwise have to find out whether it was queued.
+        let mut may_retry_late = matches!(request, Request::Submit(_));
+        let request = frame::pack(&request);
         if request.len() > frame::MAX_FRAME {
             return Err(Failure::other(format!("the request is over the limit of {} MiB", frame::MAX_FRAME >> 20)));
         }
@@ -106,6 +109,9 @@ impl Client {
                 Err(error) => describe(&error),
             };
             self.connection = None;
+            if failure.kind == FailureKind::TimedOut && std::mem::take(&mut may_retry_late) {
+                continue;
+            }
             if answered {
                 failing_since = None;
             }

@@ -165,6 +165,9 @@ impl State {
         if let Some(name) = named.find(|name| self.topology.find(name).is_none()) {
             return Err(FailureKind::NoSuchNode.because(format!("there is no node {name}; `sinfo -N` lists them")));
         }
+        if let Some(name) = needs.required_nodes.iter().find(|name| needs.excluded_nodes.contains(name)) {
+            return Err(FailureKind::NoSuchNode.because(format!("{name} is both asked for and excluded")));
+        }
         let mut features = needs.constraint.iter().chain(&needs.preference).flat_map(|each| each.features());
         if let Some(feature) = features.find(|feature| !machines().any(|node| node.features.contains(feature))) {
             return Err(FailureKind::BadFeature
@@ -257,11 +260,21 @@ impl State {
             }
         }
         self.accounting.check_submit(job, partition, old)?;
-        let candidates = Candidates::new(self, &demand);
-        match candidates.on_empty(|_| true) {
-            Some(_) => Ok(()),
-            None => Err(FailureKind::NeverFits.because(misfit(&candidates))),
-        }
+        // As in Slurm, a held job is taken as it is: its owner may mean to change it, or the cluster may grow.
+        let misfit = job.hold.is_none().then(|| self.misfit(&demand)).flatten();
+        misfit.map_or(Ok(()), |cause| Err(FailureKind::NeverFits.because(cause)))
+    }
+
+    fn misfit(&self, demand: &Demand) -> Option<String> {
+        let candidates = Candidates::new(self, demand);
+        candidates.on_empty(|_| true).is_none().then(|| misfit(&candidates))
+    }
+
+    /// Why a queued job could not run even on an empty cluster, if it could not.
+    pub fn never_fits(&self, job: &Job) -> Option<String> {
+        let partitions = job.partitions().iter().filter_map(|name| self.partition_index(name));
+        let causes: Option<Vec<_>> = partitions.map(|index| self.misfit(&Demand::new(self, job, index))).collect();
+        causes?.into_iter().next()
     }
 }
 

@@ -12,10 +12,6 @@ use crate::model::{
 
 const MOST_CLAUSES: usize = 20_000;
 
-fn reference(parent: Parent) -> JobRef {
-    JobRef { id: parent.job, tasks: parent.task.map(|task| vec![(task, task)].into()) }
-}
-
 fn tasks_of(job: &Job) -> Option<IndexSet> {
     Some(match &job.array.as_ref()?.tasks {
         Tasks::One(task) => vec![(*task, *task)].into(),
@@ -44,7 +40,7 @@ impl Scheduler {
             return problem(format!("a job may wait for at most {MOST_CLAUSES} others"));
         }
         let parents = |dependency: &Dependency| {
-            dependency.clauses.iter().filter_map(|clause| clause.condition.parent()).map(reference).collect::<Vec<_>>()
+            dependency.clauses.iter().filter_map(|clause| clause.condition.parent()).map(JobRef::from).collect::<Vec<_>>()
         };
         let mut ahead = parents(&child.dependency);
         let is_unknown =
@@ -71,7 +67,7 @@ impl Scheduler {
         let count = clauses.len();
         clauses.retain_mut(|clause| {
             clause.progress = Progress::Waiting;
-            let Some(parent) = clause.condition.parent().map(reference) else { return true };
+            let Some(parent) = clause.condition.parent().map(JobRef::from) else { return true };
             let ended = self.recall(&parent, past);
             if matches!(clause.condition, Condition::AfterCorresponding(_)) && job.waiting_tasks().is_some() {
                 corresponding.extend(ended.into_iter().map(|parent| Arc::new(parent.clone())));
@@ -176,7 +172,7 @@ impl Scheduler {
     fn advance(&self, clause: &mut Clause, child: &Job, parent: &Job) -> bool {
         let is_open = matches!(clause.progress, Progress::Waiting | Progress::SawFailure);
         let is_about = |each: &Parent| is_open && (each.job == parent.id || each.job == parent.family());
-        let Some(named) = clause.condition.parent().filter(is_about).map(reference) else { return false };
+        let Some(named) = clause.condition.parent().filter(is_about).map(JobRef::from) else { return false };
         if !named.touches(parent) {
             return false;
         }

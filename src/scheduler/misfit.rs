@@ -10,9 +10,9 @@ pub fn misfit(candidates: &Candidates) -> String {
     let (partition, needs) = (&state.config.partitions[demand.partition], demand.needs());
     let place = format!("partition {}", partition.name);
     if let Some(node) =
-        needs.required_nodes.iter().find(|node| !partition.nodes.contains(node) || needs.excluded_nodes.contains(node))
+        needs.required_nodes.iter().find(|node| !partition.nodes.contains(node))
     {
-        return format!("node {node} is asked for, and is excluded or not in {place}");
+        return format!("node {node} is asked for, and is not in {place}");
     }
     let allowed: Vec<_> = candidates.partition_nodes().filter(|&node| candidates.is_allowed(node)).collect();
     let able = allowed.iter().filter(|&&node| candidates.threshold(node).is_some()).count();

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use crate::model::{JobId, Seconds, Timestamp};
 
 /// Longer than any command goes on retrying.
-pub const RECEIPT_LIFE: Seconds = 120;
+pub const RECEIPT_LIFE: Seconds = 150;
 
 #[derive(Default)]
 pub struct Receipts {

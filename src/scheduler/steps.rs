@@ -101,7 +101,10 @@ impl Scheduler {
         }
         if step.nodes.iter().all(|grant| grant.finished) {
             step.ended = Some((self.now - end.ago.max(0)).max(step.started));
-            run.derived_exit = run.derived_exit.max(step.exit);
+            // A step that was only ended along with its job hides no earlier failure.
+            if run.stop.is_none() || run.derived_exit == Default::default() {
+                run.derived_exit = run.derived_exit.max(step.exit);
+            }
             self.changes.steps.push((attempt, run.steps.remove(position)));
         }
     }

@@ -48,8 +48,7 @@ impl Wait {
         Name::new_static(match self {
             Self::Held(Hold::User) => "JobHeldUser",
             Self::Held(Hold::Admin) => "JobHeldAdmin",
-            Self::Held(Hold::Requeued) => "job requeued in held state",
-            Self::Held(Hold::SpecialExit) => "job requeued in special exit state",
+            Self::Held(Hold::Requeued | Hold::SpecialExit) => "job requeued in held state",
             Self::Held(Hold::LaunchFailed) => "launch failed requeued held",
             Self::Held(Hold::ReservationDeleted) => "ReservationDeleted",
             Self::Dependency => "Dependency",

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::last_attempts;
 use crate::controller::shared::{Shared, Snapshot, now};
-use crate::model::{Caller, Failure, FailureKind, JobRef, JobState, Usage};
+use crate::model::{Caller, Failure, FailureKind, Job, JobRef, JobState, Progress, Usage};
 use crate::protocol::requests::Explained;
+use crate::protocol::views::job_label;
+use crate::scheduler::State;
 
 pub fn explain(
     shared: &Shared,
@@ -16,11 +18,7 @@ pub fn explain(
     let state = &snapshot.state;
     let job = match state.named(reference).min_by_key(|job| !job.is_pending()) {
         Some(job) => Some(job.clone()),
-        None => {
-            let ended = last_attempts(shared, state, shared.store.ended_among(std::slice::from_ref(reference))?)?;
-            let named = ended.into_iter().filter(|job| reference.touches(job));
-            named.min_by_key(|job| job.state() == JobState::Completed).map(Arc::new)
-        }
+        None => worst_ended(shared, state, reference)?.map(Arc::new),
     };
     let job = job.filter(|job| state.may_see(caller, job)).ok_or(FailureKind::NoSuchJob)?;
     let steps = shared.store.ended_steps(job.attempt())?;
@@ -30,6 +28,27 @@ pub fn explain(
         usage.merge(part);
         usage.summed_rss_kb = largest;
     }
-    let waiting = job.is_pending().then(|| state.explain(caller, &job, snapshot.counters, now()));
+    let mut waiting = job.is_pending().then(|| state.explain(caller, &job, snapshot.counters, now()));
+    if let Some(waiting) = &mut waiting {
+        waiting.notes.splice(0..0, fates_of_parents(shared, state, caller, &job)?);
+    }
     Ok(Explained { job, waiting, usage })
+}
+
+/// How the first few parents ended whose clauses have failed.
+fn fates_of_parents(shared: &Shared, state: &State, caller: &Caller, job: &Job) -> Result<Vec<String>, Failure> {
+    let failed = job.dependency.clauses.iter().filter(|clause| clause.progress == Progress::Failed);
+    let mut notes = Vec::new();
+    for parent in failed.filter_map(|clause| clause.condition.parent()).take(5) {
+        let worst = worst_ended(shared, state, &parent.into())?.filter(|parent| state.may_see(caller, parent));
+        notes.extend(worst.map(|parent| {
+            format!("Its parent, job {}, ended as {} with exit code {}.", job_label(&parent), parent.state().name(), parent.exit())
+        }));
+    }
+    Ok(notes)
+}
+
+fn worst_ended(shared: &Shared, state: &State, reference: &JobRef) -> Result<Option<Job>, Failure> {
+    let ended = last_attempts(shared, state, shared.store.ended_among(std::slice::from_ref(reference))?)?;
+    Ok(ended.into_iter().filter(|job| reference.touches(job)).min_by_key(|job| job.state() == JobState::Completed))
 }

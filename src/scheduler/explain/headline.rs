@@ -49,7 +49,7 @@ impl State {
             Wait::Reservation { begins: None } => "its reservation no longer exists".into(),
             Wait::Limit(hit) => format!("a limit holds it: {hit}"),
             Wait::NodesUnavailable(nodes) if nodes.is_empty() => {
-                format!("no nodes of partition {partition} can run it any more")
+                self.never_fits(job).unwrap_or_else(|| format!("no nodes of partition {partition} can run it"))
             }
             Wait::NodesUnavailable(nodes) => {
                 format!("it needs some of {}, which are down or drained", hostlist::fold(nodes))
@@ -125,7 +125,7 @@ impl State {
 
 fn clauses(job: &Job, wanted: impl Fn(&&Clause) -> bool, now: Timestamp) -> String {
     const NAMED: usize = 5;
-    let name = |parent: Parent| JobRef { id: parent.job, tasks: parent.task.map(|task| vec![(task, task)].into()) };
+    let name = |parent: Parent| JobRef::from(parent);
     let describe = |clause: &Clause| match (clause.condition, clause.progress) {
         (Condition::After(parent, _), Progress::Due(time)) => {
             format!("{} more to pass since job {} started", duration::short(time - now), name(parent))

@@ -149,19 +149,21 @@ fn gather(demand: &Demand, mut rest: Vec<&Ranked>) -> Option<Placement> {
 }
 
 fn divide(demand: &Demand, mut chosen: Vec<&Ranked>) -> Option<Placement> {
-    chosen.sort_unstable_by_key(|each| each.offer.node);
+    chosen.sort_unstable_by_key(|each| (!each.required, each.offer.node));
     let rooms = |part: fn(Share) -> u64| chosen.iter().map(|each| part(each.offer.room)).collect::<Vec<_>>();
     // As Slurm does: nodes fill one by one, unless the job has them whole or gave a number of tasks for each.
-    let evenly = demand.exclusive || demand.needs().tasks_per_node.is_some() || demand.needs().spread;
+    let evenly = demand.exclusive || demand.needs().tasks_per_node.is_some() || demand.needs().overcommit;
     let tasks = deal(demand.total.tasks, demand.least.tasks, &rooms(|room| room.tasks), evenly);
     let gres = deal(demand.total.gres, demand.least.gres, &rooms(|room| room.gres), false);
-    (chosen.iter().zip(tasks).zip(gres))
+    let portions = (chosen.iter().zip(tasks).zip(gres))
         .map(|((each, tasks), gres)| {
             let share = Share { tasks, gres };
             let amounts = demand.amounts(each.machine, share, &each.offer.free).ok()?;
             Some(Portion { node: each.offer.node, share, amounts })
-        })
-        .collect()
+        });
+    let mut placement: Placement = portions.collect::<Option<_>>()?;
+    placement.sort_unstable_by_key(|portion| portion.node);
+    Some(placement)
 }
 
 /// Gives each place `least`, and then the rest of `total` as far as `rooms` allow.

@@ -16,6 +16,9 @@ use crate::scheduler::timeline::Span;
 use crate::scheduler::topology::{add_licenses, tres_of};
 use crate::scheduler::wait::Wait;
 
+/// How long a slot range waits for jobs that are completing.
+const CLEARING: crate::model::Seconds = 10;
+
 impl Scheduler {
     pub(super) fn try_to_start(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Verdict {
         let Some(mut found) = self.find_start(turn, job, demand, board) else {
@@ -30,6 +33,12 @@ impl Scheduler {
                 let is_allowed = self.state.accounting.check_start(job, partition, &tres, found.1, self.now).is_ok();
                 is_allowed && self.find_start(turn, job, &wider, board).map(|better| found = better).is_some()
             });
+            // Jobs that were cancelled together leave one by one, and the range would be cut at the first to go.
+            let nodes = || found.0.iter().flat_map(|portion| &self.state.nodes[portion.node].tenants);
+            let has_just_stopped = |run: &Run| run.stop.as_ref().is_some_and(|stop| self.now - stop.at < CLEARING);
+            if tasks < most.into() && nodes().any(|tenant| has_just_stopped(tenant.run())) {
+                return Verdict::Refused(Refusal::NoRoom);
+            }
             demand = Cow::Owned(demand.with_tasks(tasks as u32));
         }
         self.start_on(turn, job, &demand, &found.0, found.1, board)
