@@ -40,7 +40,12 @@ impl Scheduler {
             return problem(format!("a job may wait for at most {MOST_CLAUSES} others"));
         }
         let parents = |dependency: &Dependency| {
-            dependency.clauses.iter().filter_map(|clause| clause.condition.parent()).map(JobRef::from).collect::<Vec<_>>()
+            dependency
+                .clauses
+                .iter()
+                .filter_map(|clause| clause.condition.parent())
+                .map(JobRef::from)
+                .collect::<Vec<_>>()
         };
         let mut ahead = parents(&child.dependency);
         let is_unknown =

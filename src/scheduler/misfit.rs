@@ -9,9 +9,7 @@ pub fn misfit(candidates: &Candidates) -> String {
     let (state, demand) = (candidates.state, candidates.demand);
     let (partition, needs) = (&state.config.partitions[demand.partition], demand.needs());
     let place = format!("partition {}", partition.name);
-    if let Some(node) =
-        needs.required_nodes.iter().find(|node| !partition.nodes.contains(node))
-    {
+    if let Some(node) = needs.required_nodes.iter().find(|node| !partition.nodes.contains(node)) {
         return format!("node {node} is asked for, and is not in {place}");
     }
     let allowed: Vec<_> = candidates.partition_nodes().filter(|&node| candidates.is_allowed(node)).collect();

@@ -42,7 +42,12 @@ fn fates_of_parents(shared: &Shared, state: &State, caller: &Caller, job: &Job) 
     for parent in failed.filter_map(|clause| clause.condition.parent()).take(5) {
         let worst = worst_ended(shared, state, &parent.into())?.filter(|parent| state.may_see(caller, parent));
         notes.extend(worst.map(|parent| {
-            format!("Its parent, job {}, ended as {} with exit code {}.", job_label(&parent), parent.state().name(), parent.exit())
+            format!(
+                "Its parent, job {}, ended as {} with exit code {}.",
+                job_label(&parent),
+                parent.state().name(),
+                parent.exit()
+            )
         }));
     }
     Ok(notes)

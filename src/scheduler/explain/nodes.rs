@@ -116,8 +116,13 @@ pub fn blockers(
     let mut jobs: Vec<_> = tenants.filter(leaves_first).map(|tenant| &tenant.job).collect();
     if jobs.is_empty() {
         // Its nodes are kept for jobs ahead of it, which wait for these.
-        let ahead = state.plan.bookings.iter().take_while(|booking| booking.job != job.id).flat_map(|booking| &booking.nodes);
-        jobs = ahead.flat_map(|&(node, _)| &state.nodes[node].tenants).filter(leaves_first).map(|tenant| &tenant.job).collect();
+        let ahead =
+            state.plan.bookings.iter().take_while(|booking| booking.job != job.id).flat_map(|booking| &booking.nodes);
+        jobs = ahead
+            .flat_map(|&(node, _)| &state.nodes[node].tenants)
+            .filter(leaves_first)
+            .map(|tenant| &tenant.job)
+            .collect();
     }
     if let Some(license) = state.short_license(job) {
         jobs = state

@@ -86,7 +86,8 @@ impl Scheduler {
 
     fn consider_arrivals(&mut self, mut board: Board) -> Board {
         // Several arrivals have to be put in the order of backfill, which only a whole plan does.
-        self.stale |= self.queue.arrivals.len() > 1 && self.state.config.scheduling.backfill_order != BackfillOrder::Priority;
+        self.stale |=
+            self.queue.arrivals.len() > 1 && self.state.config.scheduling.backfill_order != BackfillOrder::Priority;
         while let Some(turn) = self.queue.arrivals.pop_first() {
             self.stale |= board.last_claim.is_some_and(|last| turn < last);
             if self.stale {

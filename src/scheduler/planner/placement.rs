@@ -155,12 +155,11 @@ fn divide(demand: &Demand, mut chosen: Vec<&Ranked>) -> Option<Placement> {
     let evenly = demand.exclusive || demand.needs().tasks_per_node.is_some() || demand.needs().overcommit;
     let tasks = deal(demand.total.tasks, demand.least.tasks, &rooms(|room| room.tasks), evenly);
     let gres = deal(demand.total.gres, demand.least.gres, &rooms(|room| room.gres), false);
-    let portions = (chosen.iter().zip(tasks).zip(gres))
-        .map(|((each, tasks), gres)| {
-            let share = Share { tasks, gres };
-            let amounts = demand.amounts(each.machine, share, &each.offer.free).ok()?;
-            Some(Portion { node: each.offer.node, share, amounts })
-        });
+    let portions = (chosen.iter().zip(tasks).zip(gres)).map(|((each, tasks), gres)| {
+        let share = Share { tasks, gres };
+        let amounts = demand.amounts(each.machine, share, &each.offer.free).ok()?;
+        Some(Portion { node: each.offer.node, share, amounts })
+    });
     let mut placement: Placement = portions.collect::<Option<_>>()?;
     placement.sort_unstable_by_key(|portion| portion.node);
     Some(placement)

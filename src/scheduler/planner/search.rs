@@ -284,7 +284,8 @@ impl<'a> Search<'a> {
     /// The earliest start on the board, and where. Among places equally soon, the one that it had `before`, since
     /// others were planned and started around that; but the one nearest to free where the ends are only assumed.
     pub fn earliest(&self, before: Option<&Booking>) -> Option<(Timestamp, Placement)> {
-        let kept = before.filter(|booking| self.still_fits(booking)).map(|each| (each.span.start, each.placement.clone()));
+        let kept =
+            before.filter(|booking| self.still_fits(booking)).map(|each| (each.span.start, each.placement.clone()));
         let sooner = self.first_fit(kept.as_ref().map_or(Timestamp::NEVER, |(start, _)| *start));
         let (start, placement) = sooner.or(kept)?;
         let state = self.nodes.state;
@@ -325,7 +326,10 @@ impl<'a> Search<'a> {
     fn opens(&self, node: usize, from: Timestamp) -> Option<Timestamp> {
         let (threshold, held) = (self.nodes.threshold(node)?, &self.nodes.state.nodes[node]);
         let rivals = held.tenants.iter().take_while(|_| self.board.has_rivals || self.nodes.demand.excludes_users);
-        let from = rivals.filter(|each| self.is_rival(each) || self.may_not_borrow_from(each)).map(|each| each.tenure.end).fold(from, Timestamp::max);
+        let from = rivals
+            .filter(|each| self.is_rival(each) || self.may_not_borrow_from(each))
+            .map(|each| each.tenure.end)
+            .fold(from, Timestamp::max);
         self.profile(node).earliest(from, threshold, self.end_of()).filter(|_| held.is_in_service())
     }
 
