@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -22,7 +23,7 @@ use crate::protocol::tls::{TlsStream, Trust};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// After a refusal, which only an administrator can mend.
-const REFUSED_PAUSE: Duration = Duration::from_secs(3);
+const REFUSED_PAUSE: Duration = Duration::from_secs(10);
 const WELCOME_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The way to the controller.
@@ -34,6 +35,8 @@ pub struct Dialer {
     port_file: PathBuf,
     /// Where it last answered.
     preferred: Cell<usize>,
+    /// This host's, as the controller sees it.
+    pub own_address: Cell<IpAddr>,
 }
 
 enum Setback {
@@ -55,15 +58,24 @@ impl From<io::Error> for Setback {
 
 impl Dialer {
     pub fn new(trust: Trust, addresses: Vec<Name>, port: u16, run_dir: &Path) -> Self {
-        Self { trust, addresses, port, port_file: run_dir.join("controller.port"), preferred: Cell::new(0) }
+        Self {
+            trust,
+            addresses,
+            port,
+            port_file: run_dir.join("controller.port"),
+            preferred: Cell::new(0),
+            own_address: Cell::new(Ipv4Addr::LOCALHOST.into()),
+        }
+    }
+
+    fn picked_port(&self) -> io::Result<u16> {
+        let port = std::fs::read_to_string(&self.port_file).ok().and_then(|text| text.trim().parse().ok());
+        port.ok_or_else(|| io::Error::other(format!("it has not written its port to {}", self.port_file.display())))
     }
 
     /// Tries each `SlurmctldHost` in turn.
     pub async fn dial(&self, hello: &Hello) -> io::Result<TlsStream> {
-        let port = match self.port {
-            0 => std::fs::read_to_string(&self.port_file)?.trim().parse().map_err(io::Error::other)?,
-            port => port,
-        };
+        let port = if self.port == 0 { self.picked_port()? } else { self.port };
         let mut failure = io::Error::other("the configuration has no SlurmctldHost");
         for (index, address) in
             self.addresses.iter().enumerate().cycle().skip(self.preferred.get()).take(self.addresses.len())
@@ -71,6 +83,7 @@ impl Dialer {
             match self.trust.dial(address, port).await {
                 Ok(mut stream) => {
                     self.preferred.set(index);
+                    self.own_address.set(stream.get_ref().0.local_addr()?.ip());
                     return frame::send(&mut stream, hello).await.map(|()| stream);
                 }
                 Err(error) => failure = io::Error::new(error.kind(), format!("{address}:{port}: {error}")),

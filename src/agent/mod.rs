@@ -50,6 +50,7 @@ use self::link::Dialer;
 use self::node::Node;
 use self::pool::{Line, Pool};
 use self::relay::Relay;
+pub use self::shepherd::hooks_matching;
 use self::spool::Spool;
 use crate::config;
 use crate::model::link::Registration;

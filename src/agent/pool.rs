@@ -25,7 +25,8 @@ pub struct Line(AsyncFd<Channel>);
 
 impl Line {
     pub fn new(channel: Channel) -> io::Result<Self> {
-        AsyncFd::new(channel).map(Self)
+        // SAFETY: a channel owns one socket for all its life, and nothing here swaps the channel for another.
+        Ok(Self(unsafe { AsyncFd::register(channel) }?))
     }
 
     /// What does not fit at once is sent during `receive`.

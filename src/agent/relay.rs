@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::Agent;
 use super::node::Node;
 use super::shepherd::ToShepherd;
+use super::step::Approach;
 use crate::model::{Failure, FailureKind, StepId};
 use crate::protocol::agent::{Hello, Relayed};
 use crate::protocol::frame;
@@ -48,20 +49,17 @@ pub async fn serve_commands(agent: &Rc<Agent>, listener: UnixListener) {
             continue;
         };
         let Ok(caller) = client.peer_cred() else { continue };
-        let (agent, uid) = (agent.clone(), caller.uid());
-        let count = |change| {
-            let mut connections = agent.relay.connections.borrow_mut();
-            let count = connections.entry(uid).or_default();
-            *count = count.saturating_add_signed(change);
-            *count
-        };
-        if count(0) < CONNECTIONS_PER_USER {
-            count(1);
-            spawn_local(async move {
-                let _ = serve_command(&agent, BufReader::new(client), uid, caller.gid()).await;
-                agent.relay.connections.borrow_mut().entry(uid).and_modify(|count| *count -= 1);
-            });
-        }
+        let (agent, uid, mut client) = (agent.clone(), caller.uid(), BufReader::new(client));
+        let count = *agent.relay.connections.borrow_mut().entry(uid).and_modify(|count| *count += 1).or_insert(1);
+        spawn_local(async move {
+            let _ = if count <= CONNECTIONS_PER_USER {
+                serve_command(&agent, client, uid, caller.gid()).await
+            } else {
+                let detail = format!("a user may have {CONNECTIONS_PER_USER} commands under way on this host");
+                refuse(&mut client, FailureKind::QueueFull.because(detail)).await
+            };
+            agent.relay.connections.borrow_mut().entry(uid).and_modify(|count| *count -= 1);
+        });
     }
 }
 
@@ -154,7 +152,8 @@ async fn attach_command(
 ) -> io::Result<()> {
     if let Some(node) = agent.node().filter(|node| node.host().node.name == attach.node) {
         let mut client = client.into_inner();
-        let message = receive_visitor(&node, &mut client, uid, &attach, true).await?;
+        let approach = Approach { direct: true, from: agent.dialer.own_address.get() };
+        let message = receive_visitor(&node, &mut client, uid, &attach, approach).await?;
         node.hand_over(attach.attempt, (message, Some(client.into_std()?.into())));
         return Ok(());
     }
@@ -184,10 +183,11 @@ pub async fn serve_visits(agent: Rc<Agent>, node: Rc<Node>, listener: TcpListene
 }
 
 async fn serve_visit(agent: Rc<Agent>, node: Rc<Node>, stream: TcpStream) -> io::Result<()> {
+    let approach = Approach { direct: false, from: stream.peer_addr()?.ip().to_canonical() };
     let mut visitor = agent.dialer.trust.accept(stream).await?;
     let Visit { uid, attach } = timeout(ATTACH_PATIENCE, frame::receive(&mut visitor)).await??;
-    let message = receive_visitor(&node, &mut visitor, uid, &attach, false).await?;
-    let is_srun = matches!(message, ToShepherd::Attach { .. });
+    let message = receive_visitor(&node, &mut visitor, uid, &attach, approach).await?;
+    let is_srun = matches!(message, ToShepherd::Attach(..));
     let (near, far) = UnixStream::pair()?;
     node.hand_over(attach.attempt, (message, Some(OwnedFd::from(far.into_std()?))));
     if let (true, true, StepId::Numbered(number)) = (tunnel::join(visitor, near).await?, is_srun, attach.step) {
@@ -203,7 +203,7 @@ async fn receive_visitor(
     visitor: &mut (impl AsyncRead + AsyncWrite + Unpin),
     uid: u32,
     attach: &Attach,
-    direct: bool,
+    approach: Approach,
 ) -> io::Result<ToShepherd> {
     let admitted = timeout(ATTACH_PATIENCE, node.await_step(attach.attempt, attach.step, uid)).await;
     let owner = match admitted.unwrap_or_else(|_| Err(FailureKind::NoSuchJob.because("the node holds no such step"))) {
@@ -213,7 +213,7 @@ async fn receive_visitor(
     frame::send(visitor, &Answer::Last(())).await?;
     match (timeout(ATTACH_PATIENCE, frame::receive(visitor)).await??, attach.step) {
         (Purpose::Sample, step) => Ok(ToShepherd::Sample(step)),
-        (Purpose::Run, StepId::Numbered(step)) if uid == owner => Ok(ToShepherd::Attach { step, direct }),
+        (Purpose::Run, StepId::Numbered(step)) if uid == owner => Ok(ToShepherd::Attach(step, approach)),
         (Purpose::Run, _) => Err(io::ErrorKind::PermissionDenied.into()),
     }
 }

@@ -44,6 +44,16 @@ const OF_A_JOB: &[&str] = &[
     "PMI_JOBID",
 ];
 
+/// These make each MPI's `mpirun` tell `srun` that what it starts is a daemon, which needs all of its node's share.
+const FOR_MPIRUN: [(&str, &str); 6] = [
+    ("HYDRA_BOOTSTRAP", "slurm"),
+    ("HYDRA_LAUNCHER_EXTRA_ARGS", "--external-launcher"),
+    ("I_MPI_HYDRA_BOOTSTRAP", "slurm"),
+    ("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", "--external-launcher"),
+    ("OMPI_MCA_plm_slurm_args", "--external-launcher"),
+    ("PRTE_MCA_plm_slurm_args", "--external-launcher"),
+];
+
 #[derive(Clone, Debug, Default)]
 pub struct Environment(BTreeMap<OsString, OsString>);
 
@@ -104,6 +114,9 @@ impl Environment {
         self.0.retain(|name, _| !OF_A_JOB.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())));
         self.describe_job(job, cluster);
         self.describe_request(job);
+        for (name, value) in FOR_MPIRUN {
+            self.0.entry(name.into()).or_insert(value.into());
+        }
     }
 
     fn describe_job(&mut self, job: &Job, cluster: &str) {
@@ -149,10 +162,10 @@ impl Environment {
         self.set_some("SLURM_NTASKS_PER_NODE", needs.tasks_per_node);
         self.set_some("SLURM_CPUS_PER_TASK", needs.cpus_per_task);
         match job.terms.memory {
+            Some(Memory::PerNode(0)) | None => {}
             Some(Memory::PerNode(megabytes)) => self.set("SLURM_MEM_PER_NODE", megabytes),
             Some(Memory::PerCpu(megabytes)) => self.set("SLURM_MEM_PER_CPU", megabytes),
             Some(Memory::PerGpu(megabytes)) => self.set("SLURM_MEM_PER_GPU", megabytes),
-            None => {}
         }
     }
 

@@ -49,10 +49,9 @@ impl Cgroup {
         daemons.iter().try_for_each(|pid| leaf.write("cgroup.procs", pid))?;
         let node = own.make(name)?;
 
-        let limits_memory = settings.constrain_ram || settings.constrain_swap;
-        let enable = |controller: &str, wanted: bool| {
+        let enable = |controller: &str| {
             let enabled = own.enable(controller).and_then(|()| node.enable(controller));
-            if let Some(error) = enabled.as_ref().err().filter(|_| wanted) {
+            if let Err(error) = &enabled {
                 tracing::warn!(
                     "{controller} limits are not enforced: {error}; give the agent a cgroup of its own, as systemd \
                      does with Delegate=yes"
@@ -60,8 +59,8 @@ impl Cgroup {
             }
             enabled.is_ok()
         };
-        settings.constrain_cores = settings.constrain_cores && enable("cpuset", true);
-        if !enable("memory", limits_memory) {
+        settings.constrain_cores = settings.constrain_cores && enable("cpuset");
+        if (settings.constrain_ram || settings.constrain_swap) && !enable("memory") {
             (settings.constrain_ram, settings.constrain_swap) = (false, false);
         }
         if let Some(error) = settings.constrain_devices.then(device_filter::probe).and_then(Result::err) {

@@ -38,7 +38,8 @@ impl Hooks {
     }
 
     fn new(name: &'static str, patterns: &[String], host: &Host, job: &Job) -> Self {
-        let waiting: Vec<PathBuf> = patterns.iter().rev().flat_map(|pattern| matches(pattern.as_ref())).collect();
+        let waiting: Vec<PathBuf> =
+            patterns.iter().rev().flat_map(|pattern| hooks_matching(pattern.as_ref())).collect();
         let mut environment =
             if waiting.is_empty() { Environment::default() } else { Environment::of_hook(host, Some(job)) };
         environment.set("SLURM_SCRIPT_CONTEXT", format_args!("{}_slurmd", name.to_lowercase()));
@@ -61,7 +62,7 @@ impl Hooks {
 
     pub fn child_ended(&mut self, pid: Pid, exit: Exit) {
         let Some((_, program)) = self.running.take_if(|(running, _)| *running == pid) else { return };
-        let _ = set_child_subreaper(true);
+
         if exit != Exit::default() {
             self.fail(format!("{} ended with status {}", program.display(), exit.status()));
         }
@@ -84,7 +85,6 @@ impl Hooks {
     }
 
     fn fail(&mut self, cause: String) {
-        let _ = set_child_subreaper(true);
         self.failure = Some(format!("{} error: {cause}", self.name));
         self.waiting.clear();
         self.running = None;
@@ -92,7 +92,7 @@ impl Hooks {
 }
 
 /// The files that a path names, whose last part may have `*` in it, in order.
-fn matches(pattern: &Path) -> Vec<PathBuf> {
+pub fn hooks_matching(pattern: &Path) -> Vec<PathBuf> {
     let name = pattern.file_name().unwrap_or_default().as_bytes();
     let Some(directory) = pattern.parent().filter(|_| name.contains(&b'*')) else { return vec![pattern.into()] };
     let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
@@ -122,7 +122,7 @@ mod tests {
             std::fs::write(directory.path().join(name), "").unwrap();
         }
         assert_eq!(
-            matches(&directory.path().join("*.sh")),
+            hooks_matching(&directory.path().join("*.sh")),
             ["10-a.sh", "20-b.sh"].map(|name| directory.path().join(name))
         );
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFd;
+use nix::sys::prctl::set_child_subreaper;
 use nix::unistd::Pid;
 
 use super::batch::{self, LaunchFailure, Script};
@@ -32,7 +33,8 @@ use crate::protocol::step::TaskSample;
 
 /// How long TERM waits for the reason to be written to the log, on a file system that hangs.
 const LOG_PATIENCE: Duration = Duration::from_secs(1);
-const TASK_EPILOG_PATIENCE: Duration = Duration::from_secs(60);
+/// What a `TaskEpilog` gets to finish, and a `Prolog` whose job has been stopped.
+const HOOK_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What does not change while the attempt runs.
 pub struct Charge<'a> {
@@ -129,10 +131,11 @@ impl<'a> Tending<'a> {
             (ToShepherd::Notify(text), _) if self.script.is_some() => drop(self.write_to_log(&notices::error(text))),
             (ToShepherd::Notify(text), _) => self.steps.tell(None, &ToRunner::Notify(text)),
             (ToShepherd::Admit(step), _) => {
-                self.note(Entry::Admitted(step.number), agent);
+                let number = step.number;
+                self.note(Entry::Admitted(number), agent);
                 self.steps.admit(step);
-                if !matches!(self.stage, Stage::Prolog(_) | Stage::Ready | Stage::Running) {
-                    self.steps.stop(None, &self.end.outcome, Duration::ZERO);
+                if self.is_ending() {
+                    self.steps.stop(Some(number), &self.end.outcome, Duration::ZERO);
                 }
             }
             (ToShepherd::StopStep(number, outcome), _) => self.steps.stop(Some(number), &outcome, Duration::ZERO),
@@ -140,7 +143,7 @@ impl<'a> Tending<'a> {
                 self.note(Entry::StepForgotten(number), agent);
                 self.steps.tell(Some(number), &ToRunner::Committed);
             }
-            (ToShepherd::Attach { step, direct }, Some(client)) => self.steps.attach(step, client, direct),
+            (ToShepherd::Attach(step, approach), Some(client)) => self.steps.attach(step, client, approach),
             (ToShepherd::Abandon(number), _) => self.steps.tell(Some(number), &ToRunner::Abandoned),
             (ToShepherd::Sample(step), Some(client)) => Channel::new(client).send(&self.sample(step)),
             _ => {}
@@ -229,8 +232,8 @@ impl<'a> Tending<'a> {
         }
         self.stage = Stage::Running;
         let charge = &self.charge;
-        let contained = charge.cgroup.iter().try_for_each(|cgroup| cgroup.create_for_job(charge.host, &charge.grant));
-        let started = contained.and_then(|()| {
+        let started = set_child_subreaper(true).map_err(io::Error::from).and_then(|()| {
+            charge.cgroup.iter().try_for_each(|cgroup| cgroup.create_for_job(charge.host, &charge.grant))?;
             self.payload
                 .as_mut()
                 .map(|(script, context)| Script::start(charge, &std::mem::take(script), context))
@@ -317,6 +320,7 @@ impl<'a> Tending<'a> {
             self.script.as_ref().and_then(|_| notices::ending(&subject, &self.charge.host.node.name, &outcome));
         self.scribe = notice.and_then(|notice| self.write_to_log(&notice));
         let sweep = match outcome {
+            _ if matches!(self.stage, Stage::Prolog(_)) => Sweep::new(HOOK_PATIENCE, Duration::from_secs(1)),
             Outcome::Exited => Sweep::of_leftovers(),
             _ => Sweep::new(
                 self.scribe.map_or(Duration::ZERO, |_| LOG_PATIENCE),
@@ -325,8 +329,7 @@ impl<'a> Tending<'a> {
         };
         self.steps.stop(None, &outcome, sweep.kill_at - sweep.next);
         self.end.outcome = outcome;
-        // A prolog that is cut short is swept like any other process.
-        let _ = nix::sys::prctl::set_child_subreaper(true);
+
         self.stage = Stage::Clearing(sweep);
     }
 
@@ -368,7 +371,7 @@ impl<'a> Tending<'a> {
             }
             batch::clean_up(&self.charge);
         }
-        self.stage = Stage::Closing(Sweep::new(TASK_EPILOG_PATIENCE, Duration::from_secs(1)));
+        self.stage = Stage::Closing(Sweep::new(HOOK_PATIENCE, Duration::from_secs(1)));
     }
 
     fn signal(&mut self, signal: i32, target: SignalTarget) {

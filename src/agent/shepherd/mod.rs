@@ -18,11 +18,13 @@ use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::{getsockopt, sockopt};
 use serde::{Deserialize, Serialize};
 
+pub use self::hooks::hooks_matching;
 use self::job::Tending;
 use super::host::Host;
 use super::launcher::child_signals;
 use super::os::Forker;
 use super::spool::{Entry, Keeper};
+use super::step::Approach;
 use super::users::Login;
 use crate::model::edits::SignalTarget;
 use crate::model::link::Directions;
@@ -41,11 +43,8 @@ pub enum ToShepherd {
     Admit(Box<Step>),
     StopStep(u32, Outcome),
     ForgetStep(u32),
-    /// Comes with a connection to the step's `srun`. The end of a `direct` one is the end of `srun` itself.
-    Attach {
-        step: u32,
-        direct: bool,
-    },
+    /// Comes with a connection to the step's `srun`.
+    Attach(u32, Approach),
     /// The step's `srun`, on another host, has gone.
     Abandon(u32),
     /// Comes with a connection to an `sstat`.
@@ -95,7 +94,7 @@ pub fn main(forker: Forker, agent: Channel) -> u8 {
 
 fn serve(forker: Forker, mut agent: Channel) -> io::Result<()> {
     nix::sys::prctl::set_name(c"rota-shepherd")?;
-    nix::sys::prctl::set_child_subreaper(true)?;
+
     nix::unistd::setsid()?;
     let host = loop {
         match agent.take() {
@@ -140,7 +139,7 @@ impl Shepherd<'_> {
         self.agent.0.iter_mut().for_each(|agent| agent.exchange(ready));
         while let Some(agent) = &mut self.agent.0 {
             let Some(message) = agent.take() else { break };
-            let has_client = matches!(message, ToShepherd::Attach { .. } | ToShepherd::Sample(_));
+            let has_client = matches!(message, ToShepherd::Attach(..) | ToShepherd::Sample(_));
             let client = has_client.then(|| agent.take_fd()).flatten();
             match (message, &mut self.job) {
                 (ToShepherd::Tend(assignment, directions), None) => {

@@ -14,7 +14,7 @@ use crate::agent::cgroup::Cgroup;
 use crate::agent::host::duration;
 use crate::agent::os;
 use crate::agent::processes::{self, Census, Process};
-use crate::agent::step::{self, FromRunner, Stage, ToRunner};
+use crate::agent::step::{self, Approach, FromRunner, Stage, ToRunner};
 use crate::model::link::NodeEnd;
 use crate::model::{Exit, Outcome, Step, StepId, Usage};
 use crate::protocol::channel::{Channel, Ready};
@@ -34,7 +34,7 @@ pub struct Steps {
 struct Admitted {
     step: Box<Step>,
     since: Instant,
-    client: Option<(OwnedFd, bool)>,
+    client: Option<(OwnedFd, Approach)>,
 }
 
 struct Runner {
@@ -74,11 +74,11 @@ impl Steps {
         self.admitted.insert(step.number, Admitted { step, since: Instant::now(), client: None });
     }
 
-    pub fn attach(&mut self, number: u32, client: OwnedFd, direct: bool) {
+    pub fn attach(&mut self, number: u32, client: OwnedFd, approach: Approach) {
         if let Some(runner) = self.runners.get_mut(&number) {
-            runner.channel.send_with_fd(&ToRunner::Client { direct }, client);
+            runner.channel.send_with_fd(&ToRunner::Client(approach), client);
         } else if let Some(admitted) = self.admitted.get_mut(&number) {
-            admitted.client = Some((client, direct));
+            admitted.client = Some((client, approach));
         }
     }
 
@@ -169,17 +169,31 @@ impl Steps {
 }
 
 impl Runner {
-    fn start(charge: &Charge, step: &Step, (client, direct): (OwnedFd, bool), now: Duration) -> std::io::Result<Self> {
+    fn start(
+        charge: &Charge,
+        step: &Step,
+        (client, approach): (OwnedFd, Approach),
+        now: Duration,
+    ) -> std::io::Result<Self> {
         let position = step.nodes.iter().position(|grant| grant.node == charge.host.node.name);
         let position = position.ok_or_else(|| std::io::Error::other("the step has no part on this node"))?;
         let cgroup = charge.cgroup.as_ref().map(|job| job.child(&format!("step-{}", step.number)));
         cgroup.iter().try_for_each(|cgroup| cgroup.create_within(charge.host, &step.nodes[position]))?;
         let Charge { forker, host, job, login, .. } = charge;
-        let stage = Stage { forker: *forker, host, job, login, step, position, cgroup: cgroup.as_ref() };
+        let stage = Stage {
+            forker: *forker,
+            host,
+            job,
+            login,
+            step,
+            position,
+            cgroup: cgroup.as_ref(),
+            launcher: approach.from,
+        };
         let (near, far) = UnixStream::pair()?;
         let pid = forker.fork_with(far.into(), |shepherd| step::main(&stage, Channel::new(shepherd)))?;
         let mut channel = Channel::new(near);
-        channel.send_with_fd(&ToRunner::Client { direct }, client);
+        channel.send_with_fd(&ToRunner::Client(approach), client);
         let time_limit = step.time_limit.seconds().map(|limit| now + duration(limit));
         Ok(Self { pid, channel, cgroup, tasks: Vec::new(), time_limit, stop: None, kill_at: None, has_reported: false })
     }

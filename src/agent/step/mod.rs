@@ -8,6 +8,7 @@ mod task;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -34,10 +35,8 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToRunner {
-    /// Comes with a connection to `srun`. The end of a `direct` one is the end of `srun` itself.
-    Client {
-        direct: bool,
-    },
+    /// Comes with a connection to `srun`.
+    Client(Approach),
     Abandoned,
     Signal(i32),
     Notify(String),
@@ -53,6 +52,15 @@ pub enum FromRunner {
     Ended(Option<Exit>, Usage, Outcome),
 }
 
+/// How an `srun` has come.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Approach {
+    /// With no daemon between, so that the end of the connection is the end of `srun` itself.
+    pub direct: bool,
+    /// The address of its host.
+    pub from: IpAddr,
+}
+
 /// Where a step runs.
 pub struct Stage<'a> {
     pub forker: Forker,
@@ -63,6 +71,8 @@ pub struct Stage<'a> {
     /// This node's, among the step's.
     pub position: usize,
     pub cgroup: Option<&'a Cgroup>,
+    /// The address of `srun`'s host.
+    pub launcher: IpAddr,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -174,7 +184,7 @@ impl Runner<'_> {
         self.shepherd.exchange(ready);
         while let Some(message) = self.shepherd.take() {
             match message {
-                ToRunner::Client { direct } => {
+                ToRunner::Client(Approach { direct, .. }) => {
                     let Some(client) = self.shepherd.take_fd().filter(|_| self.client != Client::Gone) else {
                         continue;
                     };
@@ -185,7 +195,9 @@ impl Runner<'_> {
                 ToRunner::Signal(signal) => self.signal(signal),
                 ToRunner::Notify(text) => self.say(notices::error(text)),
                 ToRunner::Stop(outcome, grace) => self.stop_from_outside(outcome, grace),
-                ToRunner::Committed if self.phase != Phase::Done => self.phase = Phase::Reported(Instant::now()),
+                ToRunner::Committed if matches!(self.phase, Phase::Reported(_)) => {
+                    self.phase = Phase::Reported(Instant::now())
+                }
                 ToRunner::Committed => {}
             }
         }

@@ -44,6 +44,8 @@ impl<'a> Starter<'a> {
         });
         let mut environment = Environment::of_context(&launch.context.variables);
         environment.enter_step(stage.host, stage.job, stage.step, stage.position, &launch);
+        environment.set("SLURM_LAUNCH_NODE_IPADDR", stage.launcher);
+        environment.set("SLURM_SRUN_COMM_HOST", stage.launcher);
         if environment.get("PWD").is_some() {
             environment.set_os("PWD", if lost.is_some() { Path::new("/tmp") } else { directory });
         }

@@ -63,6 +63,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let path = std::env::join_paths([site.state.join("bin")].into_iter().chain(std::env::split_paths(&others)))?;
     let mut command = Command::new(program);
     command.args(arguments).env("PATH", path).env(RUN_DIR_VARIABLE, &site.run_dir);
+    // A job that `rota up` itself is in belongs to another cluster.
+    command.env_remove("SLURM_JOB_ID").env_remove("SLURM_JOBID");
     let mut child =
         os::start_afresh(&mut command, None).spawn().with_context(|| format!("cannot run {}", program.display()))?;
     loop {
