@@ -64,6 +64,11 @@ pub fn load(path: &Path) -> Result<Loaded, ConfigError> {
 /// As if `extra_lines` ended the file. A key among them replaces the file's, even one that otherwise adds up.
 pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, ConfigError> {
     let mut main = path.map(syntax::read_file).transpose()?.unwrap_or_default();
+    // A failed copy or template must not take every node away.
+    if let Some(path) = path.filter(|_| main.is_empty() && extra_lines.is_empty()) {
+        let message = "holds no settings; it needs at least a SlurmctldHost line".into();
+        return Err(ConfigError { file: path.into(), line: None, message });
+    }
     let extra = syntax::read_text(Path::new("(added settings)"), &extra_lines.join("\n"))?;
     for line in main.iter_mut().filter(|line| line.subject().is_none()) {
         let replacements = extra.iter().filter(|line| line.subject().is_none()).flat_map(|line| &line.pairs);
@@ -79,6 +84,7 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
     Ok(loaded)
 }
 
+#[cfg(test)]
 pub fn from_text(slurm_conf: &str, gres_conf: &str) -> Result<Loaded, ConfigError> {
     let main = syntax::read_text(Path::new(MAIN_FILE), slurm_conf)?;
     build(&main, &syntax::read_text(Path::new("gres.conf"), gres_conf)?, &[])

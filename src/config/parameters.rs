@@ -99,6 +99,18 @@ pub fn priority(draft: &mut Draft, text: &str) -> Outcome {
     })
 }
 
+pub fn priority_flags(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| {
+        let acts = match word.strip_prefix("no_normal_") {
+            Some(factor) => ["all", "assoc", "part", "qos", "tres"].contains(&factor),
+            None => ["accrue_always", "depth_oblivious", "max_tres", "no_fair_tree", "small_relative_to_time"]
+                .contains(&word),
+        };
+        draft.config.priority.flags.extend(acts.then(|| word.to_ascii_uppercase().into()));
+        acts.then_some(Ok(()))
+    })
+}
+
 pub fn dependency(draft: &mut Draft, text: &str) -> Outcome {
     each_word(draft, text, |draft, word, _| {
         (word == "kill_invalid_depend").then(|| on(&mut draft.config.jobs.kill_invalid_dependency))

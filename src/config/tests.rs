@@ -50,14 +50,15 @@ fn defaults_are_slurms_and_rotas() {
 #[test]
 fn keys_without_effect_warn_once_and_stop_nothing() {
     let old = "FastSchedule=1\nCryptoType=crypto/munge\nAccountingStorageType=accounting_storage/filetxt\nSlurmdDebug=3\n\
-        SlurmdDebug=3\nKillWiat=5\nJobSubmitPlugins=lua\nAccountingStoragePass=secret\n";
+        SlurmdDebug=3\nKillWiat=5\nJobSubmitPlugins=lua\nAccountingStoragePass=secret\nPriorityFlags=max_tres,INCR_ONLY\n";
     let loaded = from_text(old, "").unwrap();
-    assert_eq!(loaded.warnings.len(), 7, "{:#?}", loaded.warnings);
+    assert_eq!(loaded.warnings.len(), 8, "{:#?}", loaded.warnings);
     assert!(
         loaded
             .warnings
             .contains(&"slurm.conf:6: ignored: KillWiat is not a known key here; did you mean KillWait?".into())
     );
+    assert_eq!(loaded.config.priority.flags, ["MAX_TRES"]);
     assert!(!format!("{loaded:?}").contains("secret"));
 }
 
@@ -172,6 +173,8 @@ fn neighbours_includes_and_added_lines() {
     assert!(cgroups.constrain_ram && !cgroups.constrain_cores && cgroups.allowed_ram_percent == 97.5);
     write("lab.conf", "\nInclude slurm.conf");
     assert!(load(&main).unwrap_err().message.contains("include each other"));
+    write("slurm.conf", "# nothing\n");
+    assert!(load(&main).unwrap_err().message.contains("no settings"));
 }
 
 #[test]

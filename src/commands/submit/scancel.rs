@@ -9,6 +9,7 @@ use anyhow::{anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches};
 
 use super::sbatch::check_cluster;
+use crate::commands::Verbatim;
 use crate::commands::cli::{self, flag, option};
 use crate::model::edits::{JobAction, JobFilter, SignalTarget};
 use crate::model::text::{digits, excerpt, hostlist, items, job_ref, signal};
@@ -110,8 +111,10 @@ impl Request {
             named.insert(None, Vec::new());
         }
         let read_signal = |name: &String| {
-            signal::parse(name)
-                .map_err(|error| FailureKind::Other(format!("Unknown job signal: {}", excerpt(name))).because(error))
+            signal::parse(name).map_err(|error| Verbatim {
+                line: format!("Unknown job signal: {}", excerpt(name)),
+                hint: error.into(),
+            })
         };
         let target = match (is_on(matches, "full"), is_on(matches, "batch")) {
             (true, _) => SignalTarget::Everything,
@@ -222,8 +225,9 @@ fn read_filter(matches: &ArgMatches) -> anyhow::Result<JobFilter> {
     let list = |long| value(matches, long).map(split).unwrap_or_default();
     let lower = |long| list(long).iter().map(|name| name.to_lowercase().into()).collect();
     let state = |name: &Name| {
-        let invalid = FailureKind::Other(format!("Invalid job state specified: {}", excerpt(name)));
-        JobState::parse(name).ok_or_else(|| invalid.because("choose from PENDING, RUNNING and SUSPENDED"))
+        let line = format!("Invalid job state specified: {}", excerpt(name));
+        JobState::parse(name)
+            .ok_or_else(|| Verbatim { line, hint: "choose from PENDING, RUNNING and SUSPENDED".into() })
     };
     let nodes = value(matches, "nodelist").map(|list| hostlist::expand(&list)).transpose()?;
     if nodes.as_ref().is_some_and(Vec::is_empty) {

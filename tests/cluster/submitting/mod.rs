@@ -1,1 +1,5 @@
-//! Submitting and cancelling on a running cluster.
+//! What people type: `sbatch`, `scancel`, the `qsub` family and `rota doctor`, against a running cluster.
+
+mod batch;
+mod cancel;
+mod grid;

@@ -120,7 +120,7 @@ impl Options {
         Context {
             arguments: self.command.iter().skip(1).map(|word| word.clone().into_vec().into()).collect(),
             variables: self.variables(),
-            login_environment: self.export.login && self.tool == Tool::Sbatch,
+            login_environment: (self.export.login || self.wants_login) && self.tool == Tool::Sbatch,
             umask: self.umask(),
             limits: RESOURCES.into_iter().filter(is_wanted).filter_map(soft_limit).collect(),
             limits_chosen: self.limits.is_some(),

@@ -48,6 +48,8 @@ pub struct Options {
     pub(super) announced: Vec<(&'static str, OsString)>,
     /// In place of the submitter's own.
     pub(super) umask: Option<u32>,
+    /// `--get-user-env`.
+    wants_login: bool,
     step: StepSpec,
     limits: Option<Vec<u32>>,
     environment: Environment,

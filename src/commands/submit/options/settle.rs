@@ -8,7 +8,7 @@ use super::row::Takes;
 use super::values::{Bad, Value};
 use super::{Distribution, Effect, Environment, Mistake, Options, Setting, Source, Tool, all};
 use crate::model::text::{digits, excerpt, gres};
-use crate::model::{GPU, NodeCount, Per, Sharing};
+use crate::model::{FailureKind, GPU, Memory, Needs, NodeCount, Per, Sharing};
 
 /// Options of which only one may be typed, with Slurm's words for it.
 const RIVALS: [(&[&str], &str); 3] = [
@@ -26,6 +26,16 @@ const NOT_FOR_STEPS: [&str; 3] = ["job-name", "gpus-per-node", "time"];
 
 pub fn are_rivals(one: &str, other: &str) -> bool {
     RIVALS.iter().any(|(rivals, _)| rivals.contains(&one) && rivals.contains(&other))
+}
+
+/// Of all kinds together.
+fn gpus(needs: &Needs, per: Per) -> Option<u64> {
+    needs
+        .gres
+        .iter()
+        .filter(|need| need.per == per && need.name == GPU)
+        .map(|need| need.count)
+        .reduce(u64::saturating_add)
 }
 
 fn names(settings: &[Setting], long: &str) -> bool {
@@ -56,7 +66,11 @@ impl Options {
         if options.launch.job.is_some() {
             options.settle_step(&typed);
         }
-        options.settle_counts()?;
+        options.settle_counts();
+        if let Some(fix) = options.gpu_contradiction() {
+            return Err(Mistake::error(FailureKind::BadGres).hint(fix));
+        }
+        options.infer_tasks();
         options.settle_announcements();
         options.settle_directory()?;
         Ok(options)
@@ -93,6 +107,7 @@ impl Options {
                 (Mistake::error(format_args!("Invalid numeric value \"{}\" for --{long}.", excerpt(value))), fix)
             }
             Bad::Worded(message, fix) => (Mistake::error(message), fix),
+            Bad::Unreadable(message, fix) => (Mistake::unreadable(message), fix),
             Bad::Job(failure) => (Mistake::error(format_args!("{}: {failure}", self.tool.refusal())), failure.detail),
         };
         let fix = if value.text == "=" { format!("take out the blanks around the = after --{long}") } else { fix };
@@ -138,40 +153,63 @@ impl Options {
         needs.sharing = Sharing::Default;
     }
 
-    fn settle_counts(&mut self) -> Result<(), Mistake> {
+    fn settle_counts(&mut self) {
         let needs = &mut self.job.spec.needs;
         self.step.exact |= needs.cpus_per_task.or(needs.cpus_per_gpu).or(needs.threads_per_core).is_some();
-        if let (Some(tasks), Some(nodes)) = (needs.tasks, &mut needs.nodes) {
-            if tasks < nodes.min {
-                self.warnings
-                    .push(format!("can't run {tasks} processes on {} nodes, setting nnodes to {tasks}", nodes.min));
-            }
-            *nodes = NodeCount { min: nodes.min.min(tasks), max: nodes.max.min(tasks) };
-            if let Some(each) =
-                needs.tasks_per_node.take_if(|each| self.tool == Tool::Srun && each.saturating_mul(nodes.max) < tasks)
-            {
-                self.warnings.push(format!(
-                    "can't honor --ntasks-per-node set to {each} which doesn't match the requested tasks {tasks} with the \
-                     maximum number of requested nodes {}. Ignoring --ntasks-per-node.",
-                    nodes.max
-                ));
-            }
+        let (Some(tasks), Some(NodeCount { min, max })) = (needs.tasks, needs.nodes) else { return };
+        if tasks < min {
+            self.warnings.push(format!("can't run {tasks} processes on {min} nodes, setting nnodes to {tasks}"));
         }
-        let counted = |per| needs.gres.iter().any(|need| need.per == per);
-        let knows_tasks = needs.tasks.or(needs.tasks_per_node).is_some() || needs.nodes.is_some() || counted(Per::Job);
-        if counted(Per::Task) && !knows_tasks && self.tool != Tool::Srun {
-            let mistake = Mistake::error(crate::model::FailureKind::BadGres);
-            return Err(mistake.hint("GPUs for each task need a number of tasks: add --ntasks or --gpus"));
+        needs.nodes = Some(NodeCount { min: min.min(tasks), max: max.min(tasks) });
+        let is_too_few = |each: &mut u32| self.tool == Tool::Srun && each.saturating_mul(max) < tasks;
+        if let Some(each) = needs.tasks_per_node.take_if(is_too_few) {
+            self.warnings.push(format!(
+                "can't honor --ntasks-per-node set to {each} which doesn't match the requested tasks {tasks} with the \
+                 maximum number of requested nodes {max}. Ignoring --ntasks-per-node."
+            ));
         }
-        Ok(())
+    }
+
+    /// With GPUs for each task and no number of tasks, the job's GPUs or nodes give one.
+    fn infer_tasks(&mut self) {
+        let needs = &mut self.job.spec.needs;
+        let Some(each) = gpus(needs, Per::Task).filter(|_| needs.tasks.or(needs.tasks_per_node).is_none()) else {
+            return;
+        };
+        let by_gpus =
+            gpus(needs, Per::Job).and_then(|total| u32::try_from(total / each).ok()).filter(|&tasks| tasks > 0);
+        needs.tasks = by_gpus.or(needs.nodes.filter(|nodes| nodes.min == nodes.max).map(|nodes| nodes.min));
+    }
+
+    /// The fix, if the counts of GPUs contradict each other. A step is left to its job's counts.
+    fn gpu_contradiction(&self) -> Option<&'static str> {
+        let needs = &self.job.spec.needs;
+        let (total, per_node, per_task) = (gpus(needs, Per::Job), gpus(needs, Per::Node), gpus(needs, Per::Task));
+        let is_uneven = |part: Option<u64>| total.zip(part).is_some_and(|(total, part)| total % part != 0);
+        let has_gpus = needs.gres.iter().any(|need| need.name == GPU) || needs.tasks_per_gpu.is_some();
+        let counts_by_gpu = needs.cpus_per_gpu.is_some() || matches!(needs.memory, Some(Memory::PerGpu(_)));
+        let knows_tasks = needs.tasks.or(needs.tasks_per_node).is_some() || needs.nodes.is_some() || total.is_some();
+        let contradictions = [
+            (
+                total.zip(needs.nodes).is_some_and(|(total, nodes)| total < nodes.min.into()),
+                "--gpus is for the whole job, and must be at least --nodes",
+            ),
+            (is_uneven(per_node), "make --gpus a multiple of the GPUs on each node"),
+            (is_uneven(per_task), "make --gpus a multiple of --gpus-per-task"),
+            (counts_by_gpu && !has_gpus, "--cpus-per-gpu and --mem-per-gpu need GPUs: add --gpus"),
+            (
+                gpus(needs, Per::Socket).is_some() && needs.min_sockets.is_none(),
+                "--gpus-per-socket needs --sockets-per-node",
+            ),
+            (per_task.is_some() && !knows_tasks && self.tool != Tool::Srun, "--gpus-per-task needs --ntasks or --gpus"),
+        ];
+        contradictions.into_iter().find(|(applies, _)| *applies && self.launch.job.is_none()).map(|(_, fix)| fix)
     }
 
     /// What an `srun` inside the job must know to run as was asked.
     fn settle_announcements(&mut self) {
         let needs = self.job.spec.needs.clone();
-        let for_each_task: u64 =
-            needs.gres.iter().filter(|need| need.per == Per::Task && need.name == GPU).map(|need| need.count).sum();
-        let implied = (for_each_task > 0).then(|| format!("per_task:{for_each_task}"));
+        let implied = gpus(&needs, Per::Task).map(|each| format!("per_task:{each}"));
         let implied = implied.or_else(|| needs.tasks_per_gpu.map(|tasks| format!("single:{tasks}")));
         self.launch.gpu_bind = self.launch.gpu_bind.take().or(implied);
         let cpus = needs.cpus_per_task.map(|cpus| format!("cpu={cpus}"));
@@ -180,8 +218,7 @@ impl Options {
             .launch
             .distribution
             .and_then(|way| if let Distribution::Plane(size) = way { Some(size) } else { None });
-        let per_gpu =
-            needs.memory.and_then(|memory| if let crate::model::Memory::PerGpu(mb) = memory { Some(mb) } else { None });
+        let per_gpu = needs.memory.and_then(|memory| if let Memory::PerGpu(mb) = memory { Some(mb) } else { None });
         let derived = [
             ("SLURM_TRES_PER_TASK", (!per_task.is_empty()).then(|| per_task.join(","))),
             ("SLURM_TRES_BIND", self.launch.gpu_bind.as_ref().map(|bind| format!("gres/gpu:{bind}"))),

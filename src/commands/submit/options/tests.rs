@@ -107,6 +107,15 @@ fn gpus_in_every_form() {
     assert_eq!(gpus("--gpus=a100"), "Job gpu Some(\"a100\") 1");
     assert_eq!(gpus("--gpus-per-node=2 --gres=nvme:1"), "Node gpu None 2, Node nvme None 1");
     assert_eq!(gpus("-n2 --gpus-per-task=1 --gpu-bind=closest"), "Task gpu None 1");
+    assert_eq!(job("#SBATCH -G4 --gpus-per-task=2").spec.needs.tasks, Some(2));
+}
+
+#[test]
+fn counts_of_gpus_must_agree() {
+    for line in ["-G1 -N2", "-G3 --gpus-per-node=2", "-G3 --gpus-per-task=2", "--mem-per-gpu=1G", "--gpus-per-task=1"] {
+        let mistake = directives(&format!("#SBATCH {line}")).expect_err(line);
+        assert_eq!(mistake.lines, ["error: Invalid generic resource (gres) specification"]);
+    }
 }
 
 #[test]

@@ -33,6 +33,7 @@ pub enum Bad {
     Value(String),
     Number(String),
     Worded(String, String),
+    Unreadable(String, String),
     /// Slurm leaves it to the controller to refuse.
     Job(Failure),
 }
@@ -135,7 +136,7 @@ pub fn hosts_in_file(value: &Value) -> Parsed<Vec<Name>> {
 
 pub fn node_count(text: &str) -> Parsed<NodeCount> {
     let refuse =
-        |error: TextError| Bad::Worded(format!("\"{}\" is not a valid node count", excerpt(text)), error.into());
+        |error: TextError| Bad::Unreadable(format!("\"{}\" is not a valid node count", excerpt(text)), error.into());
     text::nodes::parse_count(text).map_err(refuse)
 }
 
@@ -148,7 +149,8 @@ pub fn minutes(text: &str) -> Parsed<Option<i64>> {
 }
 
 pub fn memory(options: &mut Options, form: fn(u64) -> Memory, text: &str) -> Parsed<()> {
-    put(&mut options.job.spec.needs.memory, form(size::parse_mb(text)?))
+    let megabytes = size::parse_mb(text)?;
+    put(&mut options.job.spec.needs.memory, if megabytes == 0 { Memory::PerNode(0) } else { form(megabytes) })
 }
 
 pub fn cpus_per_task(options: &mut Options, text: &str) -> Parsed<()> {
@@ -209,10 +211,15 @@ pub fn tres_per_task(options: &mut Options, value: &Value) -> Parsed<()> {
 /// `gres/gpu:closest`, joined to others by `+`.
 pub fn tres_bind(options: &mut Options, value: &Value) -> Parsed<()> {
     let binding = value.split('+').find_map(|part| part.trim_start_matches("gres/").strip_prefix("gpu:"));
-    put(
-        &mut options.launch.gpu_bind,
-        binding.ok_or(Bad::Value("only GPUs can be bound: write gres/gpu:TYPE".into()))?.to_owned(),
-    )
+    gpu_bind(options, binding.ok_or(Bad::Value("only GPUs can be bound: write gres/gpu:TYPE".into()))?)
+}
+
+/// Only the kind is checked here; `srun` reads the rest.
+pub fn gpu_bind(options: &mut Options, text: &str) -> Parsed<()> {
+    let kind = items(text).find(|word| !["v", "verbose", "q", "quiet"].contains(word)).unwrap_or_default();
+    let kind = kind.split(':').next().unwrap_or(kind);
+    choice(kind, &["", "none", "closest", "single", "per_task", "map_gpu", "mask_gpu"].map(|kind| (kind, ())))?;
+    put(&mut options.launch.gpu_bind, text.to_owned())
 }
 
 /// `SOCKETS[:CORES[:THREADS]]`, each a number or `*`.
@@ -278,13 +285,6 @@ pub fn mail_events(options: &mut Options, value: &Value) -> Parsed<()> {
 
 pub fn priority(text: &str) -> Parsed<u32> {
     if text.eq_ignore_ascii_case("top") { Ok(u32::MAX - 2) } else { number(text) }
-}
-
-pub fn export(options: &mut Options, value: &Value) -> Parsed<()> {
-    if value.is_empty() {
-        return Err(Bad::Value("write ALL, NONE, or a list of NAME and NAME=value".into()));
-    }
-    put(&mut options.export, Export::parse(value.bytes))
 }
 
 /// `NAME=value` entries that each end in a zero byte, from a file or a descriptor's number.

@@ -133,5 +133,5 @@ pub static GPUS: &[JobOption] = &[
     works("--mem-per-gpu=SIZE", ALL, "Memory for each GPU", |o, v| memory(o, Memory::PerGpu, v)).env("*MEM_PER_GPU"),
     works("--tres-bind=gres/gpu:TYPE", ALL, "The same as --gpu-bind", tres_bind).env("*TRES_BIND"),
     works("--gpu-bind=TYPE", ALL, "Which of the step's GPUs each task sees",
-        |o, v| put(&mut o.launch.gpu_bind, v.to_string())).env("*GPU_BIND"),
+        |o, v| gpu_bind(o, v)).env("*GPU_BIND"),
 ];

@@ -1,6 +1,7 @@
 //! Options that say how the job's processes run, and how the command itself behaves.
 
 use super::*;
+use crate::commands::submit::options::Export;
 use crate::commands::submit::options::row::works;
 use crate::commands::submit::options::values::*;
 use crate::config::{QSUB_DIALECTS, limit_numbers};
@@ -21,11 +22,12 @@ pub static FILES: &[JobOption] = &[
         |o, v| put(&mut o.launch.input, bytes(v))).env("SBATCH_INPUT SLURM_STDINMODE SRUN_INPUT"),
     works("--open-mode=append|truncate", SBATCH_SRUN, "What happens to an output file that exists",
         |o, v| put(&mut o.launch.append, choice(v, &OPEN_MODES)?)).env("*OPEN_MODE"),
-    works("--export=LIST", SBATCH_SRUN, "The variables to pass on: ALL, NONE, NIL or [ALL,]NAME[=value],...", export)
+    works("--export=LIST", SBATCH_SRUN, "The variables to pass on: ALL, NONE, NIL or [ALL,]NAME[=value],...",
+        |o, v| put(&mut o.export, Export::parse(v.bytes)))
         .env("SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV").announced("SLURM_EXPORT_ENV"),
     works("--export-file=FILE", SBATCH, "Pass on only the zero-separated variables in a file", export_file),
     works("--get-user-env[=MODE]", SBATCH, "Start from the login environment on the node",
-        |o, _| put(&mut o.export.login, true)).env("SBATCH_GET_USER_ENV"),
+        |o, _| put(&mut o.wants_login, true)).env("SBATCH_GET_USER_ENV"),
     works("--dialect=pbs|sge", SBATCH_SALLOC, "Also set the variables of PBS or Grid Engine; rota's own",
         |o, v| put(&mut o.job.spec.origin.dialect, choice(v, &QSUB_DIALECTS)?)),
     works("--propagate[=LIMITS]", SBATCH_SRUN, "The resource limits to pass on",
