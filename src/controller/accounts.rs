@@ -111,13 +111,8 @@ impl Viewer<'_> {
     fn shares(&self, now: Timestamp) -> SharesView {
         let State { config, accounting, .. } = self.state;
         let directory = accounting.directory();
-        let caller = &self.caller.user.name;
-        let is_visible = |key: &AssociationKey| {
-            !config.accounting.private.usage
-                || self.is_privy(&key.account, key.user.as_ref())
-                || (key.user.is_none()
-                    && directory.associations_of(&key.account).any(|(each, _)| each.user.as_ref() == Some(caller)))
-        };
+        let is_visible =
+            |key: &AssociationKey| !config.accounting.private.usage || self.is_privy(&key.account, key.user.as_ref());
         let row = |Position { branch, standing, used, promised }| ShareRow {
             parent: directory.accounts.get(&branch.key.account).and_then(|account| account.parent.clone()),
             id: branch.rules.id,
