@@ -119,19 +119,25 @@ pub fn format_help<R>(matches: &ArgMatches, fields: &[Field<R>], states: impl Fn
     }
 }
 
-/// From `-o` or `-O`; or else, unless an option has picked the layout, from `COMMAND_FORMAT` or `COMMAND_FORMAT2`.
-pub fn chosen_layout<'t, R>(
-    command: &str,
-    matches: &ArgMatches,
-    fields: &'t [Field<R>],
-    is_picked: bool,
-) -> Option<Layout<'t, R>> {
-    let variable = |suffix| std::env::var(command.to_uppercase() + suffix).ok().filter(|_| !is_picked);
-    let letters = |format: String| Layout::from_letters(fields, &format);
-    let names = |format: String| Layout::from_names(fields, &format);
-    let given = text(matches, "format", None).map(letters).or_else(|| text(matches, "Format", None).map(names));
-    let layout = given.or_else(|| variable("_FORMAT").map(letters)).or_else(|| variable("_FORMAT2").map(names))?;
-    Some(layout.warn(command, fields))
+pub enum Format {
+    Letters(String),
+    Names(String),
+}
+
+impl Format {
+    /// From `-o` or `-O`; or else, unless an option has picked the layout, from `COMMAND_FORMAT` or `COMMAND_FORMAT2`.
+    pub fn chosen(command: &str, matches: &ArgMatches, is_picked: bool) -> Option<Self> {
+        let variable = |suffix| std::env::var(command.to_uppercase() + suffix).ok().filter(|_| !is_picked);
+        let given = text(matches, "format", None).map(Self::Letters).or(text(matches, "Format", None).map(Self::Names));
+        given.or_else(|| variable("_FORMAT").map(Self::Letters)).or_else(|| variable("_FORMAT2").map(Self::Names))
+    }
+
+    pub fn layout<'t, R>(&self, fields: &'t [Field<R>]) -> Layout<'t, R> {
+        match self {
+            Self::Letters(format) => Layout::from_letters(fields, format),
+            Self::Names(format) => Layout::from_names(fields, format),
+        }
+    }
 }
 
 /// Gives a failure the words that Slurm's library puts before it, which clients match on.

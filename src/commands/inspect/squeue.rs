@@ -6,13 +6,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::ArgMatches;
+use clap::parser::ValueSource;
 
 use super::arrays;
 use super::job_row::{JobRow, Listing};
-use super::options::{self, failed, no_effect, refusal};
+use super::options::{self, Format, failed, no_effect, refusal};
 use super::step_fields::StepRow;
 use crate::commands::cli::{self, flag, option};
-use crate::commands::table::{self, Field, Layout, Order, json};
+use crate::commands::table::{self, Field, Order, Sheet, json};
 use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref};
 use crate::model::{Failure, FailureKind, JobRef, JobState, Name, StepId, Timestamp};
@@ -21,13 +22,14 @@ use crate::protocol::requests::{ListJobs, ListNodes, Ping};
 use crate::protocol::views::JobView;
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
-const STEP_FORMAT: &str = "%.15i %.8j %.9P %.8u %.9M %N";
+const DEFAULT_ORDER: &str = "P,t,-p";
 
-/// The flags that pick a layout, of which the first that is given wins.
-const LAYOUTS: [(&str, &str); 3] = [
-    ("start", "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"),
-    ("only-job-state", "%.18i %.2t"),
-    ("long", "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"),
+/// The options that pick a format and an order, of which the first that is given wins.
+const LAYOUTS: [(&str, &str, &str); 4] = [
+    ("steps", "%.15i %.8j %.9P %.8u %.9M %N", "P,i"),
+    ("start", "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R", "S,i"),
+    ("only-job-state", "%.18i %.2t", DEFAULT_ORDER),
+    ("long", "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R", DEFAULT_ORDER),
 ];
 
 pub fn describe() -> clap::Command {
@@ -86,6 +88,8 @@ struct Query<'m> {
     matches: &'m ArgMatches,
     filter: JobFilter,
     all_states: bool,
+    format: Format,
+    order: String,
     /// What `--jobs` and `--steps` name.
     named: Vec<(JobRef, Option<StepId>)>,
 }
@@ -121,68 +125,103 @@ impl<'m> Query<'m> {
             },
             ..JobFilter::default()
         };
-        Ok(Self { matches, filter, all_states, named })
+        let (format, order) = format_and_order(matches);
+        Ok(Self { matches, filter, all_states, format, order, named })
     }
 
     fn show(&self, client: &mut Client) -> anyhow::Result<()> {
         let matches = self.matches;
-        let cluster = options::named_cluster(client, matches)?;
-        let views = self.fetch(client)?;
+        let named_cluster = options::named_cluster(client, matches)?;
         let as_json = matches.contains_id("json");
-        let fields = options::text(matches, "Format", "SQUEUE_FORMAT2").unwrap_or_default().to_lowercase();
+        let shows_cluster = matches!(&self.format, Format::Names(names) if names.to_lowercase().contains("cluster"));
         let listing = Listing {
             now: options::now(),
-            cluster: if as_json || fields.contains("cluster") { client.ask(Ping)?.cluster } else { Name::default() },
+            cluster: if as_json || shows_cluster { client.ask(Ping)?.cluster } else { Name::default() },
             in_megabytes: matches.get_flag("noconvert"),
             expand_patterns: matches.get_flag("expand-patterns"),
         };
-        if matches.contains_id("steps") {
-            let rows = StepRow::running(&views, &self.named, &listing);
-            return match as_json {
-                true => Ok(json::print_list("steps", rows.iter().map(|row| json::object(StepRow::FIELDS, row)))?),
-                false => self.print(StepRow::FIELDS, &rows, Some(STEP_FORMAT), "P,i", cluster),
-            };
-        }
-        let mut rows: Vec<_> = views.iter().map(|view| JobRow::new(view, &listing)).collect();
         if as_json {
-            return Ok(json::print_list("jobs", rows.iter().map(JobRow::json))?);
+            self.print_json(client, &listing)
+        } else if matches.contains_id("steps") {
+            self.print(client, StepRow::FIELDS, named_cluster, |views, sheet| {
+                let (layout, order) = (self.format.layout(StepRow::FIELDS), Order::parse(StepRow::FIELDS, &self.order)?);
+                StepRow::running(views, &self.named, &listing).iter().for_each(|row| sheet.add(&layout, &order, row, ()));
+                Ok(())
+            })
+        } else {
+            self.print(client, JobRow::FIELDS, named_cluster, |views, sheet| {
+                let (layout, order) = (self.format.layout(JobRow::FIELDS), Order::parse(JobRow::FIELDS, &self.order)?);
+                for view in views {
+                    sheet.add(&layout, &order, &JobRow::new(view, &listing), tie_break(view, listing.now));
+                }
+                Ok(())
+            })
         }
-        rows.sort_by_cached_key(|row| tie_break(row.view, listing.now));
-        let picked = LAYOUTS.iter().find(|(flag, _)| matches.get_flag(flag)).map(|(_, format)| *format);
-        self.print(JobRow::FIELDS, &rows, picked, if matches.get_flag("start") { "S,i" } else { "P,t,-p" }, cluster)?;
-        if !matches.contains_id("iterate") {
-            // The process ends next, and freeing a long queue takes as long as printing it.
-            std::mem::forget(views);
-        }
-        Ok(())
     }
 
-    fn fetch(&self, client: &mut Client) -> anyhow::Result<Vec<JobView>> {
-        let (matches, filter) = (self.matches, &self.filter);
-        let is_specific = !filter.jobs.is_empty() || !filter.partitions.is_empty();
-        let with_hidden = !matches.get_flag("hide") && (is_specific || options::is_set(matches, "all", "SQUEUE_ALL"));
-        let mut views = match client.list(ListJobs { filter: filter.clone(), with_ended: self.all_states, with_hidden })
-        {
-            Err(failure) if failure.kind == FailureKind::NoSuchJob && matches.contains_id("steps") => Vec::new(),
-            answer => answer.map_err(failed("slurm_load_jobs error"))?,
-        };
-        if views.is_empty() {
+    fn print_json(&self, client: &mut Client, listing: &Listing) -> anyhow::Result<()> {
+        let of_steps = self.matches.contains_id("steps");
+        let mut objects = Vec::new();
+        self.fetch(client, |views| {
+            if of_steps {
+                let rows = StepRow::running(views, &self.named, listing);
+                objects.extend(rows.iter().map(|row| json::object(StepRow::FIELDS, row)));
+            } else {
+                objects.extend(views.iter().map(|view| JobRow::new(view, listing).json()));
+            }
+            Ok(())
+        })?;
+        Ok(json::print_list(if of_steps { "steps" } else { "jobs" }, objects)?)
+    }
+
+    /// `lay_out` adds the lines of each part of the answer. Its rows borrow from that part, so it has its own layout.
+    fn print<R, Tie: Ord + Default>(
+        &self,
+        client: &mut Client,
+        fields: &[Field<R>],
+        cluster: Option<Name>,
+        lay_out: impl Fn(&[JobView], &mut Sheet<Tie>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (layout, order) = (self.format.layout(fields).warn("squeue", fields), Order::parse(fields, &self.order)?);
+        let mut sheet = Sheet::default();
+        self.fetch(client, |views| lay_out(views, &mut sheet))?;
+        options::print_preamble(self.matches, cluster.as_ref())?;
+        Ok(sheet.print(if self.matches.get_flag("noheader") { String::new() } else { layout.header() }, &order)?)
+    }
+
+    /// Hands on the jobs as they arrive, but the waiting tasks of arrays last and together.
+    fn fetch(&self, client: &mut Client, mut each: impl FnMut(&[JobView]) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let matches = self.matches;
+        let with_hidden = options::is_set(matches, "all", "SQUEUE_ALL") && !matches.get_flag("hide");
+        let request = ListJobs { filter: self.filter.clone(), with_ended: self.all_states, with_hidden };
+        let left_out = matches.get_flag("notme").then(|| nix::unistd::geteuid().as_raw());
+        let by_partition = options::is_set(matches, "priority", "SQUEUE_PRIORITY");
+        let (mut waiting_tasks, mut found_any, mut outcome) = (Vec::new(), false, Ok(()));
+        let streamed = client.stream(request, |mut views| {
+            found_any |= !views.is_empty();
+            views.retain(|view| Some(view.job.owner.uid) != left_out);
+            if by_partition {
+                views = views.iter().flat_map(|view| in_each_partition(view, &self.filter.partitions)).collect();
+            }
+            views.iter_mut().for_each(|view| arrays::narrow(view, &self.filter.jobs));
+            waiting_tasks.extend(views.extract_if(.., |view| view.job.array.is_some() && view.job.is_pending()));
+            if outcome.is_ok() {
+                outcome = each(&views);
+            }
+        });
+        match streamed {
+            Err(failure) if failure.kind == FailureKind::NoSuchJob && matches.contains_id("steps") => {}
+            streamed => streamed.map_err(failed("slurm_load_jobs error"))?,
+        }
+        if !found_any {
             self.check_names(client)?;
         }
-        if matches.get_flag("notme") {
-            let me = nix::unistd::geteuid().as_raw();
-            views.retain(|view| view.job.owner.uid != me);
-        }
-        views.iter_mut().for_each(|view| arrays::narrow(view, &filter.jobs));
         if options::is_set(matches, "array", "SQUEUE_ARRAY") {
-            std::mem::take(&mut views).into_iter().for_each(|view| arrays::spread(view, &mut views));
+            std::mem::take(&mut waiting_tasks).into_iter().for_each(|view| arrays::spread(view, &mut waiting_tasks));
         } else if !matches.contains_id("json") {
-            arrays::rejoin(&mut views);
+            arrays::rejoin(&mut waiting_tasks);
         }
-        if options::is_set(matches, "priority", "SQUEUE_PRIORITY") {
-            views = views.iter().flat_map(|view| in_each_partition(view, &filter.partitions)).collect();
-        }
-        Ok(views)
+        outcome.and_then(|()| each(&waiting_tasks))
     }
 
     /// A misspelt name finds nothing, so names are looked up only then.
@@ -199,26 +238,19 @@ impl<'m> Query<'m> {
         }
         Ok(())
     }
+}
 
-    fn print<R>(
-        &self,
-        fields: &[Field<R>],
-        rows: &[R],
-        picked: Option<&str>,
-        default_order: &str,
-        cluster: Option<Name>,
-    ) -> anyhow::Result<()> {
-        let layout = options::chosen_layout("squeue", self.matches, fields, picked.is_some())
-            .unwrap_or_else(|| Layout::from_letters(fields, picked.unwrap_or(DEFAULT_FORMAT)));
-        let order = options::text(self.matches, "sort", "SQUEUE_SORT");
-        let order = Order::parse(fields, order.as_deref().unwrap_or(default_order))?;
-        options::print_preamble(self.matches, cluster.as_ref())?;
-        Ok(layout.print(!self.matches.get_flag("noheader"), order.sorted(rows))?)
-    }
+fn format_and_order(matches: &ArgMatches) -> (Format, String) {
+    let picked = LAYOUTS.iter().find(|(option, ..)| matches.value_source(option) == Some(ValueSource::CommandLine));
+    let (format, order) = picked.map_or((DEFAULT_FORMAT, DEFAULT_ORDER), |&(_, format, order)| (format, order));
+    (
+        Format::chosen("squeue", matches, picked.is_some()).unwrap_or_else(|| Format::Letters(format.into())),
+        options::text(matches, "sort", "SQUEUE_SORT").unwrap_or_else(|| order.into()),
+    )
 }
 
 /// Slurm's order beneath any sort: the latest start first, and then the jobs without one, the newest first.
-fn tie_break(view: &JobView, now: Timestamp) -> impl Ord + use<> {
+fn tie_break(view: &JobView, now: Timestamp) -> (Reverse<Option<Timestamp>>, i64, u32) {
     let (start, family) = (view.start(now), i64::from(view.job.family().0));
     (Reverse(start), if start.is_some() { family } else { -family }, view.job.task().unwrap_or(u32::MAX))
 }

@@ -71,11 +71,28 @@ impl<'a> Cell<'a> {
             },
             Self::Number(number) => write!(scratch, "{number}"),
             Self::Real(number, decimals) => write!(scratch, "{number:.decimals$}"),
+            // What nearly every line of a long queue has.
+            Self::Short(0) => return "0:00",
             Self::Short(seconds) => scratch.write_str(&duration::short(*seconds)),
             Self::Long(seconds) => scratch.write_str(&duration::long(*seconds)),
             Self::Moment(at) => scratch.write_str(&moment::format(*at, *NOW)),
         };
         scratch
+    }
+
+    pub(super) fn into_owned(self) -> Cell<'static> {
+        match self {
+            Self::Absent(word) => Cell::Absent(word),
+            Self::Unbounded(word) => Cell::Unbounded(word),
+            Self::Text(text) => Cell::Text(text.into_owned().into()),
+            Self::Hosts(text) => Cell::Hosts(text.into_owned().into()),
+            Self::Number(number) => Cell::Number(number),
+            Self::Real(number, decimals) => Cell::Real(number, decimals),
+            Self::Measure(number, text) => Cell::Measure(number, text.into_owned().into()),
+            Self::Short(seconds) => Cell::Short(seconds),
+            Self::Long(seconds) => Cell::Long(seconds),
+            Self::Moment(at) => Cell::Moment(at),
+        }
     }
 
     pub fn number(&self) -> Option<i64> {

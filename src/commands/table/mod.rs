@@ -19,7 +19,7 @@ use std::io::{self, Write};
 pub use cell::Cell;
 pub use field::{Field, FieldNote, in_columns};
 pub use layout::Layout;
-pub use order::Order;
+pub use order::{Order, Sheet};
 pub use report::{Report, Style};
 
 /// No column is padded further, so that a mistyped width cannot ask for all of memory.

@@ -45,7 +45,7 @@ fn documents(shared: Arc<Shared>) -> Arc<[Document]> {
         let snapshot = shared.snapshot();
         let (state, status) = (&snapshot.state, Status::of(&shared, &snapshot)?);
         let plan = queries::plan(state, &nobody(), status.now).unwrap_or_default();
-        page::render(&status, &plan, |job| state.reason(job, status.now).into())
+        page::render(&status, &plan, |job| state.headline(job, status.now))
     };
     Arc::new([Document::new("/", page::CONTENT_TYPE, page), Document::new("/metrics", metrics::CONTENT_TYPE, metrics)])
 }

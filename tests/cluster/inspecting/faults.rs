@@ -25,7 +25,7 @@ fn a_job_whose_parent_failed_names_it_and_is_easily_cleared() {
     cluster
         .await_output("squeue -h -j 3 -o '%r %E'", "DependencyNeverSatisfied afterok:1(failed),afterok:2(unfulfilled)");
     let why = cluster.ok("rota why 3");
-    assert!(why.contains("job 1") && why.contains("FAILED"), "{why}");
+    assert!(why.contains("job 1 to succeed") && why.contains("`scancel 3 4`"), "{why}");
     cluster.ok("scontrol update job 3 dependency=");
     cluster.await_state(4, "COMPLETED");
 }
