@@ -75,7 +75,7 @@ fn explain(word: &str) -> ExitCode {
     use std::io::Write;
     let overview = || {
         let line = |command: &Command| {
-            format!("  {:<12}{}\n", command.name, (command.describe)().get_about().cloned().unwrap_or_default())
+            format!("  {:<15}{}\n", command.name, (command.describe)().get_about().cloned().unwrap_or_default())
         };
         let commands: String = commands().map(line).collect();
         format!("Usage: rota COMMAND [OPTION]...\n\n{commands}\n`rota COMMAND --help` describes each.\n")

@@ -144,8 +144,11 @@ impl<'m> Query<'m> {
             self.print_json(client, &listing)
         } else if matches.contains_id("steps") {
             self.print(client, StepRow::FIELDS, named_cluster, |views, sheet| {
-                let (layout, order) = (self.format.layout(StepRow::FIELDS), Order::parse(StepRow::FIELDS, &self.order)?);
-                StepRow::running(views, &self.named, &listing).iter().for_each(|row| sheet.add(&layout, &order, row, ()));
+                let (layout, order) =
+                    (self.format.layout(StepRow::FIELDS), Order::parse(StepRow::FIELDS, &self.order)?);
+                StepRow::running(views, &self.named, &listing)
+                    .iter()
+                    .for_each(|row| sheet.add(&layout, &order, row, ()));
                 Ok(())
             })
         } else {

@@ -69,7 +69,8 @@ impl<Tie: Ord> Sheet<Tie> {
 
     pub fn print<R>(&self, header: String, order: &Order<R>) -> std::io::Result<()> {
         let mut positions: Vec<usize> = (0..self.lines.len()).collect();
-        positions.sort_by(|&a, &b| order.compare(&self.ranks, a, b).then_with(|| self.lines[a].1.cmp(&self.lines[b].1)));
+        positions
+            .sort_by(|&a, &b| order.compare(&self.ranks, a, b).then_with(|| self.lines[a].1.cmp(&self.lines[b].1)));
         super::print_rows(header, positions, |text, line| text.push_str(&self.text[self.lines[line].0.clone()]))
     }
 }

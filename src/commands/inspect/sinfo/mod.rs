@@ -117,7 +117,8 @@ impl<'m> Query<'m> {
             return Ok(json::print_list("sinfo", self.groups(cluster, &shown).iter().map(Group::json))?);
         }
         let is_picked = ["summarize", "Node", "list-reasons", "long"].iter().any(|flag| matches.get_flag(flag));
-        let format = Format::chosen("sinfo", matches, is_picked).unwrap_or_else(|| Format::Letters(self.default_format(cluster)));
+        let format = Format::chosen("sinfo", matches, is_picked)
+            .unwrap_or_else(|| Format::Letters(self.default_format(cluster)));
         let layout = format.layout(Group::FIELDS).warn("sinfo", Group::FIELDS);
         let groups = self.groups(cluster, &layout.fields().collect::<Vec<_>>());
         let default_order = match (matches.get_flag("Node"), matches.get_flag("list-reasons")) {
