@@ -11,6 +11,10 @@ pub fn run(arguments: &[String]) -> anyhow::Result<String> {
         ["why"] => planner::why(),
         ["priorities"] => priorities::run(),
         ["packing", nodes, pods, seed] => packing::run(nodes.as_ref(), pods.as_ref(), seed.parse()?),
-        _ => anyhow::bail!("name one of: passes; why; priorities; packing NODES.csv PODS.csv SEED"),
+        ["faults", seeds] => crate::simulator::faults::run(match seeds.split_once("..") {
+            Some((first, past)) => first.parse()?..past.parse()?,
+            None => 0..seeds.parse()?,
+        }),
+        _ => anyhow::bail!("name one of: passes; why; priorities; faults SEEDS; packing NODES.csv PODS.csv SEED"),
     }
 }

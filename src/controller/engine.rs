@@ -27,6 +27,7 @@ type Reply = Box<dyn FnOnce(Result<(), Failure>) + Send>;
 const LARGEST_BATCH: usize = 4096;
 /// How long after a failed commit the store is tried again.
 const RETRY: Duration = Duration::from_secs(2);
+const COMPLAINT_PAUSE: Duration = Duration::from_secs(60);
 
 /// An agent's connection. A node has one at a time, and what an older one still says is ignored.
 pub struct AgentLink {
@@ -47,6 +48,7 @@ pub struct Engine {
     monitor: Monitor,
     /// Set from a failed commit until the scheduler is loaded anew. Meanwhile nothing that it does counts.
     broken: Option<(Instant, Failure)>,
+    complained: Option<Instant>,
     stopping: bool,
 }
 
@@ -69,6 +71,7 @@ impl Engine {
             replies: Vec::new(),
             monitor: Monitor::default(),
             broken: None,
+            complained: None,
             stopping: false,
         }
     }
@@ -114,6 +117,7 @@ impl Engine {
                 "a new StateSaveLocation, SlurmctldPort or http address takes a restart of the controller".into(),
             );
         }
+        self.check_store()?;
         self.scheduler.reconfigure(caller, config.clone())?;
         (self.file_config, self.shown) = (config, Arc::new(loaded.shown));
         info!("{} has had the configuration read again", caller.user.name);
@@ -229,12 +233,26 @@ impl Engine {
     }
 
     pub fn break_down(&mut self, error: &StoreError) {
+        let still_failing = self.shared.store.reopen().err();
+        let error = still_failing.as_ref().unwrap_or(error);
         let place = self.file_config.controller.state_dir.display();
         let message = format!("the controller cannot write to {place}: {error}");
-        error!("{message}");
+        self.complain(&message);
         let detail = "running jobs go on; changes are taken again as soon as the disk has room and works";
         self.broken = Some((Instant::now(), FailureKind::Other(message).because(detail)));
-        self.shared.store.reopen().unwrap_or_else(|error| error!("cannot open the store again: {error}"));
+    }
+
+    /// The log may be on the very disk that is full.
+    fn complain(&mut self, message: &str) {
+        if self.complained.is_none_or(|last| last.elapsed() > COMPLAINT_PAUSE) {
+            self.complained = Some(Instant::now());
+            error!("{message}");
+        }
+    }
+
+    /// While the store is broken, it may hold more than the last snapshot does.
+    pub fn check_store(&self) -> Result<(), Failure> {
+        self.broken.as_ref().map_or(Ok(()), |(_, failure)| Err(failure.clone()))
     }
 
     /// Starts over from what the store holds. Agents connect anew, and so report again what went unrecorded.
@@ -242,7 +260,8 @@ impl Engine {
         if self.broken.as_ref().is_none_or(|(since, _)| since.elapsed() < RETRY) {
             return;
         }
-        match self.shared.store.load(now()) {
+        let store = &self.shared.store;
+        match store.commit(&Changes::default(), &[]).and_then(|()| store.load(now())) {
             Ok(saved) => {
                 self.scheduler = Scheduler::restore(self.file_config.clone(), saved, now());
                 self.links.clear();

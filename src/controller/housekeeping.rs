@@ -73,6 +73,7 @@ fn in_use(store: &Store, state: &State) -> Result<(HashSet<BlobId>, HashSet<Blob
 
 /// Sees the state as of the last commit. What this batch submits brings its own blobs, which are written after.
 fn write<T>(engine: &mut Engine, change: impl FnOnce(&Store, &State) -> Result<T, StoreError>) -> Result<T, Failure> {
+    engine.check_store()?;
     let shared = engine.shared.clone();
     change(&shared.store, &shared.snapshot().state).inspect_err(|error| engine.break_down(error)).map_err(Failure::from)
 }

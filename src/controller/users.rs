@@ -10,12 +10,14 @@ use tokio::sync::Semaphore;
 
 use super::shared::lock;
 use crate::model::{Caller, Name, User};
+use crate::protocol::frame::MAX_FRAME;
 
 /// Asking a directory server can take long, so its answers are kept this long.
 const NAME_LIFE: Duration = Duration::from_secs(60);
 
 pub const CONNECTIONS_PER_USER: usize = 4096;
 const CHANGES_PER_USER: usize = 256;
+const LISTINGS_PER_USER: usize = 32;
 
 /// What one user may have under way at once. The rest of their requests wait, and nobody else's do.
 pub struct Allowance {
@@ -24,13 +26,17 @@ pub struct Allowance {
     pub queries: Semaphore,
     /// Events in the loop's inbox.
     pub changes: Semaphore,
-    /// Large requests being read.
+    /// Answers in parts, each of which holds a snapshot and a frame for as long as its reader takes.
+    pub listings: Semaphore,
+    /// The bytes of large requests, from their headers until they are answered.
     pub uploads: Semaphore,
 }
 
+type LookedUp = (Instant, Arc<Caller>);
+
 #[derive(Default)]
 pub struct Users {
-    names: Mutex<HashMap<(u32, u32), (Instant, Arc<Caller>)>>,
+    names: Mutex<HashMap<(u32, u32), LookedUp>>,
     allowances: Mutex<HashMap<u32, Arc<Allowance>>>,
 }
 
@@ -40,7 +46,8 @@ impl Users {
             connections: Arc::new(Semaphore::new(CONNECTIONS_PER_USER)),
             queries: Semaphore::new(1),
             changes: Semaphore::new(CHANGES_PER_USER),
-            uploads: Semaphore::new(2),
+            listings: Semaphore::new(LISTINGS_PER_USER),
+            uploads: Semaphore::new(MAX_FRAME),
         };
         lock(&self.allowances).entry(uid).or_insert_with(|| Arc::new(fresh())).clone()
     }

@@ -1,12 +1,16 @@
 //! The encoding of everything that is stored or sent: a format version, then bincode.
 
+mod budget;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use self::budget::Bounded;
 
 const VERSION: u8 = 1;
 
 /// Bounds what decoding may allocate, so that a few bad bytes cannot ask for all of memory.
-const DECODED_LIMIT: usize = 128 << 20;
+const DECODED_LIMIT: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
@@ -32,7 +36,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     let config = bincode::config::standard().with_limit::<DECODED_LIMIT>();
     match bytes {
         [VERSION, body @ ..] => match bincode::serde::decode_from_slice(body, config) {
-            Ok((value, used)) if used == body.len() => Ok(value),
+            Ok((Bounded(value), used)) if used == body.len() => Ok(value),
             Ok(_) => Err(DecodeError::Damaged("bytes are left over".into())),
             Err(error) => Err(DecodeError::Damaged(error.to_string())),
         },

@@ -202,9 +202,6 @@ impl Scheduler {
             _ => {}
         }
         let mut job = self.single_out(job, tasks);
-        if job.hold == Some(Hold::ReservationDeleted) && hold.is_none() {
-            Arc::make_mut(&mut job.spec).reservation.take_if(|name| self.state.reservation(name).is_none());
-        }
         job.pinned_priority.take_if(|_| hold.is_none());
         job.hold = hold;
         self.put(job);

@@ -31,7 +31,7 @@ impl Scheduler {
             return Ok(id);
         }
         let most = self.state.config.jobs.max_job_count;
-        if self.state.jobs.len() >= most as usize || self.counters.job == u32::MAX {
+        if self.is_full_for(caller.user.uid) || self.counters.job == u32::MAX {
             return Err(FailureKind::QueueFull.because(format!("the queue holds MaxJobCount={most} jobs already")));
         }
         if new.priority.is_some_and(|priority| priority > 0) && !self.state.is_operator(caller) {
@@ -81,6 +81,13 @@ impl Scheduler {
         }
         self.receipts.keep(receipt, id, self.now);
         Ok(id)
+    }
+
+    /// A queue that others have filled still takes a hundredth of `MaxJobCount` from each user, up to a tenth in all.
+    fn is_full_for(&self, uid: u32) -> bool {
+        let (queued, most) = (self.state.jobs.len(), self.state.config.jobs.max_job_count as usize);
+        let own = || self.namesakes.range((uid, Name::default(), false, JobId(0))..).take_while(|each| each.0 == uid);
+        queued >= most && (queued >= most + most / 10 || own().take(most / 100).count() == most / 100)
     }
 }
 

@@ -42,6 +42,10 @@ impl Scheduler {
 
     pub(super) fn lift_drain(&mut self, index: usize, cause: NoticeCause) {
         self.set_status(index, |status| drop(status.drain.take_if(|notice| notice.cause == cause)));
+        if cause == NoticeCause::Stuck {
+            // It may have taken the place of a mismatch that still holds.
+            self.compare_with_line(index);
+        }
     }
 
     /// Takes in what an agent has found on its node, and compares it with the node's line.

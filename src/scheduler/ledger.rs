@@ -45,6 +45,11 @@ impl Scheduler {
     /// Makes `job` the record of its id. An ended job leaves the queue for history.
     pub(super) fn put(&mut self, mut job: Job) -> Arc<Job> {
         if job.is_pending() {
+            // However it was released, a job does not go on waiting for a reservation that is gone.
+            let is_gone = |name: &crate::model::Name| self.state.reservation(name).is_none();
+            if job.hold.is_none() && job.spec.reservation.as_ref().is_some_and(is_gone) {
+                Arc::make_mut(&mut job.spec).reservation = None;
+            }
             job.eligible = gate(&job, self.now).is_none().then(|| job.eligible.unwrap_or(self.now));
         }
         let job = Arc::new(job);

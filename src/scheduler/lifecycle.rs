@@ -75,6 +75,8 @@ impl Scheduler {
     /// Queues the next attempt of a job that has ended.
     pub(super) fn queue_again(&mut self, ended: &Job, hold: Option<Hold>) {
         let (restarts, submitted) = (ended.restarts + 1, self.now);
+        let is_orphan = ended.spec.reservation.as_ref().is_some_and(|name| self.state.reservation(name).is_none());
+        let hold = hold.or(is_orphan.then_some(Hold::ReservationDeleted));
         let mut job =
             Job { restarts, submitted, hold, eligible: None, begin: None, phase: Phase::Pending, ..ended.clone() };
         self.state.fill_terms(&mut job);

@@ -46,8 +46,8 @@ pub use self::forecast::Rehearsal;
 use self::ledger::Alarms;
 use self::planner::{Board, Queue};
 pub use self::planner::{Booking, Claim, Claimant, Extent, Plan};
-pub use self::receipts::RECEIPT_LIFE;
 use self::receipts::Receipts;
+pub use self::receipts::{RECEIPT_LIFE, RECEIPTS_KEPT};
 pub use self::records::*;
 pub use self::state::State;
 pub use self::steps::StepOutcome;
@@ -120,8 +120,9 @@ impl Scheduler {
         for (receipt, id) in saved.receipts {
             scheduler.receipts.keep(receipt, id, now);
         }
-        for job in saved.jobs {
-            if now - job.submitted < RECEIPT_LIFE {
+        let latest = saved.jobs.len().saturating_sub(RECEIPTS_KEPT);
+        for (position, job) in saved.jobs.into_iter().enumerate() {
+            if position >= latest || now - job.submitted < RECEIPT_LIFE {
                 scheduler.receipts.keep(job.receipt, job.family(), now);
             }
             let job = Arc::new(job);

@@ -8,6 +8,8 @@ use crate::model::{JobId, Seconds, Timestamp};
 
 /// Longer than any command goes on retrying.
 pub const RECEIPT_LIFE: Seconds = 150;
+/// The latest are kept whatever their age, which a clock that steps forward would overstate.
+pub const RECEIPTS_KEPT: usize = 4096;
 
 #[derive(Default)]
 pub struct Receipts {
@@ -32,7 +34,9 @@ impl Receipts {
     }
 
     pub fn expire(&mut self, now: Timestamp) {
-        while let Some((_, receipt)) = self.by_age.pop_front_if(|(kept, _)| now - *kept > RECEIPT_LIFE) {
+        while self.by_age.len() > RECEIPTS_KEPT
+            && let Some((_, receipt)) = self.by_age.pop_front_if(|(kept, _)| now - *kept > RECEIPT_LIFE)
+        {
             self.jobs.remove(&receipt);
         }
     }

@@ -59,7 +59,7 @@ pub struct Amendment<T> {
 pub struct Saved {
     pub jobs: Vec<Job>,
     pub records: Vec<Record>,
-    /// Of the jobs that have ended since `RECEIPT_LIFE` ago, with the id that their submitters were given.
+    /// Of the jobs that have ended lately, with the id that their submitters were given.
     pub receipts: Vec<(u64, JobId)>,
 }
 

@@ -20,10 +20,12 @@ impl Scheduler {
         let held: foldhash::HashMap<_, _> = held.into_iter().collect();
         let tenants: Vec<_> = self.state.nodes[index].tenants.iter().map(|tenant| tenant.job.clone()).collect();
         let mut strays: Vec<_> = held.keys().copied().collect();
+        // The launch of a known stray may have been on its way when the node took stock.
+        strays.append(&mut self.state.node_mut(index).strays);
         let expected: foldhash::HashSet<_> = tenants.iter().map(|job| job.attempt()).collect();
         strays.retain(|attempt| !expected.contains(attempt));
         strays.sort_unstable();
-        self.state.node_mut(index).strays.clear();
+        strays.dedup();
         for attempt in strays {
             self.disown(index, attempt);
         }
@@ -155,7 +157,9 @@ impl Scheduler {
             stop.outcome = Outcome::OutOfMemory;
         }
         if run.stop.is_none() && !carries_on {
-            let at = (self.now - end.ago.max(0)).max(run.started);
+            // The report may be older than a suspension, up to which the job has been charged.
+            let earliest = run.suspension.map_or(run.started + run.suspended_for, |suspension| suspension.since);
+            let at = (self.now - end.ago.max(0)).max(earliest);
             run.stop = Some(Stop { at, outcome: outcome.1, requeue: outcome.0 });
             job.hold = if holds { Some(Hold::SpecialExit) } else { job.hold };
         }

@@ -1,6 +1,8 @@
 //! The real scheduler on a virtual clock, with nodes that do just as they are told.
 
 mod cluster;
+#[cfg(any(test, feature = "internals"))]
+pub mod faults;
 mod figures;
 mod replay;
 pub mod swf;

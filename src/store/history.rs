@@ -5,7 +5,7 @@ use redb::{ReadTransaction, ReadableTable, WriteTransaction};
 use super::tables::{ENDS, HISTORY, ReadTable, STEPS, TASKS, halves, key, numbers, whole};
 use super::{Result, Store, apply};
 use crate::model::{Attempt, Job, JobId, JobRef, Step, Timestamp, codec};
-use crate::scheduler::Changes;
+use crate::scheduler::{Changes, RECEIPTS_KEPT};
 
 /// Names one attempt. Its order is the one that `sacct` lists them in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +72,16 @@ pub(super) fn receipts(reading: &ReadTransaction, since: Timestamp) -> Result<Ve
         let [family, _, high, low] = numbers(value);
         (whole(high, low), JobId(family))
     };
-    ends.range(&time_key(since)[..]..)?.map(|row| Ok(receipt(row?.1.value()))).collect()
+    let (since, mut receipts) = (time_key(since), Vec::new());
+    for row in ends.iter()?.rev() {
+        let (end, value) = row?;
+        if receipts.len() >= RECEIPTS_KEPT && end.value() < &since[..] {
+            break;
+        }
+        receipts.push(receipt(value.value()));
+    }
+    receipts.reverse();
+    Ok(receipts)
 }
 
 /// Reads each row whose key begins with `prefix`.

@@ -1,7 +1,12 @@
 //! The controller's state on disk: one redb file, changed only by whole, durable commits.
 
+#[cfg(test)]
+mod formats;
 mod history;
+mod overlay;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use std::fs::{File, TryLockError};
@@ -12,6 +17,7 @@ use std::sync::{PoisonError, RwLock};
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
 
 pub use self::history::HistoryKey;
+use self::overlay::Overlay;
 use self::tables::{BLOBS, FORMAT, FORMAT_KEY, JOBS, META, RECORDS, TABLES};
 pub use self::upkeep::Row;
 use crate::model::codec::{self, DecodeError};
@@ -24,6 +30,9 @@ const LOCK_NAME: &str = "rota.lock";
 /// redb would take a gigabyte. The kernel's page cache serves history just as well.
 const CACHE_BYTES: usize = 8 << 20;
 
+/// Checking every page of a larger store would hold up a restart for more than a second.
+const LARGEST_CHECKED: u64 = 512 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("another controller is using it")]
@@ -34,6 +43,8 @@ pub enum StoreError {
     Newer(u8),
     #[error("it is not a store of rota's, or is damaged; restore a backup")]
     Foreign,
+    #[error("it is damaged ({0}); restore a backup with `rota restore`")]
+    Damaged(String),
     #[error("a record cannot be read, as {0}; restore a backup")]
     Record(#[from] DecodeError),
     #[error("it could not be opened again after a failed write")]
@@ -77,12 +88,20 @@ impl Blob {
     }
 }
 
+enum Access {
+    Writable(Database),
+    /// Even opening takes a write, so while the disk takes none, queries read through an `Overlay`.
+    Readable(Database),
+    Closed,
+}
+
 pub struct Store {
-    path: PathBuf,
-    /// `None` only while it cannot be opened again.
-    database: RwLock<Option<Database>>,
+    database: RwLock<Access>,
+    open: Box<dyn Fn() -> Result<Database> + Send + Sync>,
+    /// `None` if it is on no file.
+    path: Option<PathBuf>,
     /// redb's own lock lapses while the file is opened anew, and this one does not.
-    _lock: File,
+    _lock: Option<File>,
 }
 
 impl Store {
@@ -90,31 +109,39 @@ impl Store {
     pub fn open(directory: &Path) -> Result<Self> {
         let lock = lock(directory)?;
         let path = directory.join(FILE_NAME);
-        if !path.try_exists()? {
-            create(&path, |_| Ok(()))?;
+        match path.try_exists()? {
+            true => drop(examine(&path, LARGEST_CHECKED)?),
+            false => create(&path, |_| Ok(()))?,
         }
-        // Opening for writing marks the file. After a crash there is no other way to read it.
-        match redb::ReadOnlyDatabase::open(&path) {
-            Ok(database) => check_format(&database.begin_read()?)?,
-            Err(redb::DatabaseError::RepairAborted) => {}
-            Err(error) => return Err(error.into()),
-        }
-        let database = builder().open(&path)?;
-        check_format(&database.begin_read()?)?;
-        Ok(Self { path, database: RwLock::new(Some(database)), _lock: lock })
+        let file = path.clone();
+        let open = Box::new(move || Ok(builder().open(&file)?));
+        Ok(Self { database: RwLock::new(Access::Writable(open()?)), open, path: Some(path), _lock: Some(lock) })
+    }
+
+    /// A new store on something other than a file.
+    #[cfg(any(test, feature = "internals"))]
+    pub fn on_backend(backend: impl redb::StorageBackend + Clone) -> Result<Self> {
+        let open = Box::new(move || Ok(builder().create_with_backend(backend.clone())?));
+        let database = open()?;
+        write(&database, lay_out)?;
+        Ok(Self { database: RwLock::new(Access::Writable(database)), open, path: None, _lock: None })
     }
 
     /// After a failed commit redb refuses all writes until it has been opened again.
     pub fn reopen(&self) -> Result<()> {
         let mut database = self.database.write().unwrap_or_else(PoisonError::into_inner);
-        *database = None;
-        *database = Some(builder().open(&self.path)?);
+        *database = Access::Closed;
+        let opened = (self.open)().inspect_err(|_| {
+            let view = self.path.as_ref().and_then(|path| examine(path, 0).ok());
+            *database = view.map_or(Access::Closed, Access::Readable);
+        });
+        *database = Access::Writable(opened?);
         Ok(())
     }
 
     /// Marks the file as shut down cleanly.
     pub fn close(&self) {
-        *self.database.write().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.database.write().unwrap_or_else(PoisonError::into_inner) = Access::Closed;
     }
 
     pub fn load(&self, now: Timestamp) -> Result<Saved> {
@@ -149,19 +176,23 @@ impl Store {
     }
 
     fn read(&self) -> Result<ReadTransaction> {
-        let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
-        Ok(database.as_ref().ok_or(StoreError::Closed)?.begin_read()?)
+        match &*self.database.read().unwrap_or_else(PoisonError::into_inner) {
+            Access::Writable(database) | Access::Readable(database) => Ok(database.begin_read()?),
+            Access::Closed => Err(StoreError::Closed),
+        }
     }
 
     fn write<T>(&self, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
-        let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
-        write(database.as_ref().ok_or(StoreError::Closed)?, change)
+        match &*self.database.read().unwrap_or_else(PoisonError::into_inner) {
+            Access::Writable(database) => write(database, change),
+            Access::Readable(_) | Access::Closed => Err(StoreError::Closed),
+        }
     }
 }
 
 fn lock(directory: &Path) -> Result<File> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-    let lock = private_file(&directory.join(LOCK_NAME))?;
+    let lock = private_file().create(true).open(directory.join(LOCK_NAME))?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => StoreError::InUse,
         TryLockError::Error(error) => error.into(),
@@ -185,20 +216,39 @@ fn write<T>(database: &Database, change: impl FnOnce(&WriteTransaction) -> Resul
 }
 
 /// It holds scripts and environments, so it is its owner's alone.
-fn private_file(path: &Path) -> std::io::Result<File> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+fn private_file() -> std::fs::OpenOptions {
+    let mut options = File::options();
+    options.read(true).write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    options
+}
+
+/// Opens a file without touching it, even if it needs repair. Up to `largest` bytes, every checksum is verified.
+fn examine(path: &Path, largest: u64) -> Result<Database> {
+    let file = File::open(path)?;
+    let is_checked = file.metadata()?.len() <= largest;
+    let opened = builder().set_check_integrity_on_open(is_checked).create_with_backend(Overlay::new(file)?);
+    let database = opened.map_err(|error| match error {
+        redb::DatabaseError::Storage(error) => StoreError::Damaged(error.to_string()),
+        error => error.into(),
+    })?;
+    check_format(&database.begin_read()?)?;
+    Ok(database)
+}
+
+fn lay_out(writing: &WriteTransaction) -> Result<()> {
+    TABLES.iter().try_for_each(|&table| writing.open_table(table).map(drop))?;
+    writing.open_table(META)?.insert(FORMAT_KEY, &[FORMAT][..])?;
+    Ok(())
 }
 
 /// Builds a store beside `path` and then moves it there, so that no crash leaves half of one.
 fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
     let draft = path.with_added_extension("new");
-    private_file(&draft)?;
-    let built = builder().create(&draft).map_err(StoreError::from).and_then(|database| {
-        write(&database, |writing| {
-            TABLES.iter().try_for_each(|&table| writing.open_table(table).map(drop))?;
-            writing.open_table(META)?.insert(FORMAT_KEY, &[FORMAT][..])?;
-            Ok(())
-        })?;
+    // What is there may be another user's, who must not get to see what is written.
+    std::fs::remove_file(&draft).ok();
+    let file = redb::backends::FileBackend::new(private_file().create_new(true).open(&draft)?);
+    let built = builder().create_with_backend(file).map_err(StoreError::from).and_then(|database| {
+        write(&database, lay_out)?;
         fill(&database)
     });
     built.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use redb::{ReadableDatabase, ReadableTable};
+use redb::{ReadableDatabase, ReadableTable, TableHandle};
 
 use super::history::{HistoryKey, time_key};
-use super::tables::{BLOBS, ENDS, HISTORY, STEPS, TABLES, TASKS};
-use super::{FILE_NAME, Result, Store, StoreError, check_format, create, write};
-use crate::model::{BlobId, Bytes, Timestamp};
+use super::tables::{BLOBS, ENDS, HISTORY, RECORDS, STEPS, TABLES, TASKS};
+use super::{FILE_NAME, Result, Store, StoreError, create, examine, write};
+use crate::model::{BlobId, Bytes, Timestamp, codec};
+use crate::scheduler::Record;
 
 /// The position of its table, its key and its value.
 pub type Row = (u8, Bytes, Bytes);
@@ -74,14 +75,13 @@ impl Store {
 
     /// Checks a backup from end to end, and makes it the store of `directory`. The old store is kept beside it.
     pub fn restore(backup: &Path, directory: &Path) -> Result<Option<std::path::PathBuf>> {
-        let source = redb::Builder::new().set_check_integrity_on_open(true).open_read_only(backup)?;
+        let source = examine(backup, u64::MAX)?;
         let reading = source.begin_read()?;
-        check_format(&reading)?;
         let _lock = super::lock(directory)?;
         let (path, incoming) = (directory.join(FILE_NAME), directory.join("restored.redb"));
         Self::import(&incoming, |insert| {
             export(&reading, |batch| {
-                insert(batch);
+                insert(batch.into_iter().map(doubt_node).collect());
                 true
             })
         })?;
@@ -99,6 +99,17 @@ impl Store {
         std::fs::File::open(directory)?.sync_all()?;
         Ok(kept)
     }
+}
+
+/// A job that the backup has running may have ended since, and been forgotten by its node. With the node's
+/// incarnation changed, the scheduler takes such an attempt as lost, and does not start it again.
+fn doubt_node((table, key, value): Row) -> Row {
+    let is_record = TABLES[usize::from(table)].name() == RECORDS.name();
+    let Some(Ok(Record::Node(name, mut status))) = is_record.then(|| codec::decode(&value)) else {
+        return (table, key, value);
+    };
+    status.hardware.iter_mut().for_each(|hardware| hardware.incarnation = hardware.incarnation.wrapping_add(1));
+    (table, key, codec::encode(&Record::Node(name, status)).into())
 }
 
 fn export(reading: &redb::ReadTransaction, mut each: impl FnMut(Vec<Row>) -> bool) -> Result<()> {

@@ -3,6 +3,7 @@
 mod lifecycle;
 mod planning;
 mod properties;
+mod recovery;
 
 use super::rig::{Rig, START, job, user};
 use crate::model::edits::JobAction;

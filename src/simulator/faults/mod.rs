@@ -1,0 +1,199 @@
+//! A whole cluster under faults, decided by one seed.
+//!
+//! The scheduler, the accounts, the encoding and the store are the real ones. The controller's loop, the agents and
+//! their connections are models. A storm of commands and faults is followed by a calm, in which every job has to end.
+
+mod controller;
+mod dice;
+mod node;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod witness;
+mod workload;
+mod world;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, anyhow, bail};
+
+use self::workload::Users;
+use self::world::{Fate, World};
+
+const STORM_STEPS: usize = 240;
+/// In seconds: many times what all the jobs of a storm take one after another.
+const LONGEST_CALM: i64 = 100_000;
+/// The real store takes ten times as long as all the rest, so only one seed in so many has it.
+const STORE_ODDS: u64 = 20;
+
+/// A mistake that is made on purpose, to show that the checks notice it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Bug {
+    AnswersBeforeCommit,
+    ActsBeforeCommit,
+    DiskIgnoresSyncs,
+    UsageIsNotStored,
+    RetryTakesNewToken,
+    RebootGoesUnnoticed,
+    NodeHidesWhatItHolds,
+    NodeReportsOnlyOnce,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Options {
+    uses_store: bool,
+    keeps_diary: bool,
+    bug: Option<Bug>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Tally {
+    faults: usize,
+    jobs: usize,
+    starts: usize,
+}
+
+/// Runs the seeds, and names each that breaks a promise. A single seed also tells all that happened.
+pub fn run(seeds: std::ops::Range<u64>) -> Result<String> {
+    let (mut total, mut failures, count) = (Tally::default(), Vec::new(), seeds.clone().count());
+    for seed in seeds {
+        let options = Options { uses_store: seed % STORE_ODDS == 0, keeps_diary: count == 1, bug: None };
+        match simulate(seed, options) {
+            Ok(Tally { faults, jobs, starts }) => {
+                total = Tally { faults: total.faults + faults, jobs: total.jobs + jobs, starts: total.starts + starts };
+            }
+            Err(failure) => failures.push(format!("{failure:#}")),
+        }
+    }
+    if !failures.is_empty() {
+        bail!("{} of {count} seeds fail:\n{}", failures.len(), failures[..failures.len().min(40)].join("\n"));
+    }
+    let Tally { faults, jobs, starts } = total;
+    Ok(format!("{count} seeds pass: {faults} faults, {jobs} jobs and tasks acknowledged, {starts} starts on nodes"))
+}
+
+fn simulate(seed: u64, options: Options) -> Result<Tally> {
+    let mut world = World::new(seed, options)?;
+    let faults = catch_unwind(AssertUnwindSafe(|| world.storm().and_then(|faults| world.calm().map(|()| faults))));
+    match faults.unwrap_or_else(|_| Err(anyhow!("a panic"))) {
+        Ok(faults) => Ok(Tally { faults, jobs: world.witness.acknowledged(), starts: world.witness.starts() }),
+        Err(failure) => {
+            world.diary.push(format!("seed {seed}: {failure:#}"));
+            bail!(world.diary.join("\n"))
+        }
+    }
+}
+
+impl World {
+    /// Returns how many faults it brought.
+    fn storm(&mut self) -> Result<usize> {
+        self.ask_as_root(workload::enrolment());
+        self.settle(0)?;
+        let (fault_odds, delay_odds) = (self.dice.pick(&[6, 15, 40]), self.dice.pick(&[2, 4, 20]));
+        let mut faults = 0;
+        for _ in 0..STORM_STEPS {
+            let (node, now) = (self.dice.below(self.nodes.len()), self.now());
+            match self.dice.below(20) {
+                _ if self.dice.one_in(fault_odds) => faults += self.strike(node, delay_odds).map(|()| 1)?,
+                0..4 => {
+                    let command = Users { dice: &mut self.dice, state: &self.published, now }.command();
+                    self.ask(command);
+                }
+                4..6 => {
+                    let seconds = self.dice.pick(&[0, 1, 1, 5, 15, 70]);
+                    self.pass_time(seconds);
+                }
+                6..8 if self.controller.is_none() => self.revive_controller()?,
+                6..12 => self.run_controller(Fate::Fine, delay_odds)?,
+                _ => {
+                    let most = self.dice.pick(&[1, 2, 100]);
+                    self.run_agent(node, most)?;
+                }
+            }
+        }
+        Ok(faults)
+    }
+
+    fn strike(&mut self, node: usize, delay_odds: usize) -> Result<()> {
+        let (name, absence) = (self.nodes[node].name().clone(), self.dice.pick(&[0, 0, 10, 200]));
+        match self.dice.below(10) {
+            0 => return self.run_controller(Fate::DiesBeforeCommit, delay_odds),
+            1 => return self.run_controller(Fate::CommitFails, delay_odds),
+            2 => return self.run_controller(Fate::DiesAfterCommit, delay_odds),
+            3 | 4 => {
+                self.note(format_args!("{name} loses its link or its agent for {absence} s"));
+                self.cut(node);
+                self.away_until[node] = self.elapsed + absence;
+            }
+            5 => {
+                self.note(format_args!("{name} is silent for {absence} s"));
+                self.away_until[node] = self.elapsed + absence;
+            }
+            6 | 7 => {
+                self.note(format_args!("{name} reboots in {absence} s"));
+                self.cut(node);
+                self.nodes[node].reboot(&mut self.dice);
+                self.away_until[node] = self.elapsed + absence;
+            }
+            8 => {
+                self.note(format_args!("{name} loses or finds a GPU"));
+                self.nodes[node].has_lost_gpu = !self.nodes[node].has_lost_gpu && absence > 0;
+                self.nodes[node].register();
+            }
+            _ => {
+                let step = self.dice.pick(&[-3600, -30, 30, 200, 3600, 86_400]);
+                self.note(format_args!("the clock steps by {step} s"));
+                self.skew += step;
+                self.witness.clock_went_back |= step < 0;
+            }
+        }
+        Ok(())
+    }
+
+    fn calm(&mut self) -> Result<()> {
+        self.note(format_args!("the faults stop"));
+        self.revive_controller()?;
+        self.away_until.fill(0);
+        for node in self.nodes.iter_mut().filter(|node| node.has_lost_gpu) {
+            node.has_lost_gpu = false;
+            node.register();
+        }
+        let (began, mut pause) = (self.elapsed, 1);
+        while self.elapsed - began < LONGEST_CALM {
+            workload::amnesty(&self.published).into_iter().for_each(|request| self.ask_as_root(request));
+            self.settle(pause)?;
+            if self.unfinished().is_none() {
+                return self.check_store().map(drop);
+            }
+            pause = (pause * 2).min(500);
+        }
+        bail!("the cluster never comes to rest: {}", self.unfinished().unwrap_or_default())
+    }
+
+    /// Lets everything that is under way arrive, and then time pass.
+    fn settle(&mut self, seconds: i64) -> Result<()> {
+        for _ in 0..2 {
+            (0..self.nodes.len()).try_for_each(|node| self.run_agent(node, usize::MAX))?;
+            self.run_controller(Fate::Fine, usize::MAX)?;
+        }
+        self.pass_time(seconds);
+        Ok(())
+    }
+
+    fn unfinished(&self) -> Option<String> {
+        let state = &self.published;
+        let job = state.active_jobs().chain(state.jobs()).next().map(|job| {
+            let details = if self.options.keeps_diary {
+                format!("{:#?}", state.jobs().collect::<Vec<_>>())
+            } else {
+                String::new()
+            };
+            format!("job {} is {} ({}) {details}", job.id, job.state().name(), state.reason(job, self.now()))
+        });
+        let node =
+            self.nodes.iter().zip(state.nodes.iter()).find(|(real, seen)| !real.held.is_empty() || !seen.is_ready());
+        job.or(node.map(|(real, seen)| {
+            format!("{} holds {:?} and has {:?}", real.name(), real.held.keys(), seen.status.drain)
+        }))
+    }
+}
