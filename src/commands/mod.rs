@@ -5,6 +5,7 @@ mod cli;
 mod inspect;
 mod operate;
 mod run;
+mod setup;
 mod submit;
 mod table;
 
@@ -32,7 +33,9 @@ struct Verbatim {
 }
 
 fn commands() -> impl Iterator<Item = &'static Command> {
-    [submit::COMMANDS, run::COMMANDS, inspect::COMMANDS, accounts::COMMANDS, operate::COMMANDS].into_iter().flatten()
+    [submit::COMMANDS, run::COMMANDS, inspect::COMMANDS, accounts::COMMANDS, operate::COMMANDS, setup::COMMANDS]
+        .into_iter()
+        .flatten()
 }
 
 /// Runs the command that the program's name, or else its first argument, names.

@@ -14,7 +14,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::submit::options::{self, Tool};
-use super::{Command, cli};
+use super::{Command, cli, setup, table};
 
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "srun", describe: || options::describe(Tool::Srun), run: srun::run },
@@ -25,16 +25,17 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 fn describe_agent() -> clap::Command {
-    cli::command("agent", "Run this host's jobs, and relay its commands to the controller").arg(cli::option(
-        "name",
-        'N',
-        "NODE",
-        "The node to be, if the host's name does not say",
-    ))
+    cli::command("agent", "Run this host's jobs, and relay its commands to the controller")
+        .arg(cli::option("name", 'N', "NODE", "The node to be, if the host's name does not say"))
+        .arg(cli::flag("print-node", 'C', "Print this machine's NodeName line, and exit"))
 }
 
 fn run_agent(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe_agent(), arguments)?;
+    if matches.get_flag("print-node") {
+        table::print(&(setup::own_node_line() + "\n"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     log_to_stderr();
     crate::agent::run(matches.get_one::<String>("name").map(Into::into))?;
     Ok(ExitCode::SUCCESS)

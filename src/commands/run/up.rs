@@ -2,8 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
@@ -15,9 +14,8 @@ use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, geteuid};
 
 use super::{catch, pending};
-use crate::agent::hardware::{self, Topology};
-use crate::agent::{gpus, os};
-use crate::commands::cli;
+use crate::agent::{hardware, os};
+use crate::commands::{cli, setup};
 use crate::config;
 use crate::model::Hardware;
 use crate::protocol::channel::{self, readable};
@@ -25,10 +23,6 @@ use crate::protocol::client::{self, Client, RUN_DIR_VARIABLE};
 use crate::protocol::requests::{ListNodes, Ping};
 use crate::protocol::socket::make_directory;
 
-const LINKS: &[&str] = &[
-    "rota", "sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "sdiag", "sinfo", "sprio", "squeue",
-    "sreport", "srun", "sshare", "sstat", "qdel", "qstat", "qsub",
-];
 const START_PATIENCE: Duration = Duration::from_secs(60);
 const START_PAUSE: Duration = Duration::from_millis(10);
 
@@ -105,7 +99,7 @@ impl Site {
             );
         }
         let program = std::env::current_exe()?;
-        for link in LINKS.iter().map(|name| state.join("bin").join(name)) {
+        for link in setup::LINKED.iter().chain(&["rota"]).map(|name| state.join("bin").join(name)) {
             if fs::read_link(&link).ok().as_ref() != Some(&program) {
                 let _ = fs::remove_file(&link);
                 std::os::unix::fs::symlink(&program, &link)
@@ -118,16 +112,15 @@ impl Site {
     /// Writes `slurm.conf` anew for the machine as it is now, and returns its path.
     fn configure(&self) -> anyhow::Result<PathBuf> {
         let (path, local) = (self.state.join("slurm.conf"), self.state.join("local.conf"));
-        let topology = Topology::find();
-        let machine = Hardware { gpus: gpus::detect(&topology), ..hardware::describe(&topology, "/tmp") };
+        let machine = setup::survey();
         fs::write(&path, configuration(&hardware::hostname(), &machine, &self.state))?;
         fs::write(self.state.join("gres.conf"), if machine.gpus.is_empty() { "" } else { "AutoDetect=nvml\n" })?;
         if !local.exists() {
             fs::write(local, "# Lines of slurm.conf that add to rota's own, or replace them.\n")?;
         }
-        let mut key = File::options().append(true).create(true).mode(0o600).open(config::key_path(&path))?;
-        if key.metadata()?.len() == 0 {
-            io::copy(&mut File::open("/dev/urandom")?.take(64), &mut key)?;
+        let key = config::key_path(&path);
+        if !key.exists() {
+            setup::write_key(&key)?;
         }
         Ok(path)
     }
@@ -150,14 +143,8 @@ impl Site {
 }
 
 fn configuration(host: &str, machine: &Hardware, state: &Path) -> String {
-    let Hardware { cpus, sockets, cores_per_socket, threads_per_core, memory_mb, .. } = machine;
-    let mut counts = std::collections::BTreeMap::new();
-    machine.gpus.iter().for_each(|gres| *counts.entry(&gres.kind).or_insert(0) += gres.count);
-    let gpus = counts
-        .iter()
-        .map(|(kind, count)| kind.as_ref().map_or(format!("gpu:{count}"), |kind| format!("gpu:{kind}:{count}")));
-    let gres = if counts.is_empty() { String::new() } else { format!(" Gres={}", Vec::from_iter(gpus).join(",")) };
-    let (state, per_cpu) = (state.display(), (memory_mb / u64::from(*cpus).max(1)).max(1));
+    let (state, per_cpu) = (state.display(), setup::memory_per_cpu(machine));
+    let node = setup::node_line(host, machine);
     format!(
         "# Written by `rota up` whenever it starts. Your own settings go in local.conf.
 ClusterName=local
@@ -172,8 +159,7 @@ SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU={per_cpu}
 GresTypes=gpu
 AccountingStorageTRES=gres/gpu
-NodeName={host} NodeAddr=127.0.0.1 CPUs={cpus} Sockets={sockets} CoresPerSocket={cores_per_socket} \
-ThreadsPerCore={threads_per_core} RealMemory={memory_mb}{gres}
+{node} NodeAddr=127.0.0.1
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 Include local.conf
 "

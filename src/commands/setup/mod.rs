@@ -1,0 +1,25 @@
+//! Commands that set a machine up: its first configuration, its manuals and its shell completions.
+
+mod completions;
+mod examples;
+mod init;
+mod machine;
+mod manuals;
+mod roff;
+
+pub use init::write_key;
+pub use machine::{memory_per_cpu, node_line, own_node_line, survey};
+
+use super::Command;
+
+pub(super) const COMMANDS: &[Command] = &[
+    Command { name: "init", describe: init::describe, run: init::run },
+    Command { name: "manuals", describe: manuals::describe, run: manuals::run },
+    Command { name: "completions", describe: completions::describe, run: completions::run },
+];
+
+/// The commands that other schedulers have too, and that links make available under their own names.
+pub const LINKED: &[&str] = &[
+    "qdel", "qstat", "qsub", "sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "sdiag", "sinfo", "sprio",
+    "squeue", "sreport", "srun", "sshare", "sstat",
+];
