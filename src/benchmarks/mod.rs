@@ -1,5 +1,6 @@
 //! Benchmarks that need the library's insides. `cargo bench --features internals -- NAME` runs one.
 
+mod history;
 mod packing;
 mod planner;
 mod priorities;
@@ -7,6 +8,7 @@ mod priorities;
 /// Runs the benchmark that the first argument names, and returns its report.
 pub fn run(arguments: &[String]) -> anyhow::Result<String> {
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["fill-history", directory, jobs] => history::fill(directory.as_ref(), jobs.parse()?),
         ["passes"] => planner::passes(),
         ["why"] => planner::why(),
         ["priorities"] => priorities::run(),

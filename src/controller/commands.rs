@@ -10,7 +10,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 
-use super::dispatch::{Exchange, dispatch};
+use super::dispatch::dispatch;
+use super::exchange::Exchange;
 use super::queries;
 use super::reply::{Duplex, send};
 use super::shared::Shared;

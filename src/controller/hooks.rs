@@ -37,7 +37,7 @@ pub async fn epilog(config: Arc<Config>, job: Arc<Job>) {
 async fn run_all(config: &Config, patterns: &[PathBuf], job: &Job, context: &str) -> Result<(), String> {
     let _turn = HOOKS.acquire().await;
     let timeout = config.agent.hook_timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds as u64));
-    for program in patterns.iter().flat_map(|pattern| programs(pattern)) {
+    for program in patterns.iter().flat_map(|pattern| crate::agent::hooks_matching(pattern).into_iter().rev()) {
         run(command(&program, config, job).env("SLURM_SCRIPT_CONTEXT", context), timeout).await?;
     }
     Ok(())
@@ -145,17 +145,4 @@ async fn run(command: &mut Command, timeout: Duration) -> Result<(), String> {
         Ok(Err(error)) => Err(format!("cannot run {program}: {error}")),
         Err(_) => Err(format!("{program} ran for more than {} seconds", timeout.as_secs())),
     }
-}
-
-/// The files that a path with `*` in its last part names, in the reverse order of their names as Slurm runs them.
-fn programs(pattern: &Path) -> Vec<PathBuf> {
-    let name = pattern.file_name().and_then(OsStr::to_str).unwrap_or_default();
-    let Some((prefix, suffix)) = name.split_once('*') else { return vec![pattern.into()] };
-    let matches =
-        |name: &str| !name.starts_with('.') && name.strip_prefix(prefix).is_some_and(|rest| rest.ends_with(suffix));
-    let entries = pattern.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-    let mut found: Vec<_> =
-        entries.filter(|entry| entry.file_name().to_str().is_some_and(matches)).map(|entry| entry.path()).collect();
-    found.sort_unstable_by(|left, right| right.cmp(left));
-    found
 }

@@ -3,9 +3,11 @@
 mod access;
 mod accounts;
 mod agents;
+mod changes;
 mod commands;
 mod dispatch;
 mod engine;
+mod exchange;
 mod hooks;
 mod housekeeping;
 mod http;
@@ -91,7 +93,7 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = shared.shutdown.notified() => break,
-            _ = hangup.recv() => if let Err(failure) = dispatch::reconfigure(shared, users::root()).await {
+            _ = hangup.recv() => if let Err(failure) = changes::reconfigure(shared, users::root()).await {
                 warn!("keeping the old configuration: {failure} {}", failure.detail);
             },
         }

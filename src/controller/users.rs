@@ -83,6 +83,11 @@ pub fn root() -> Arc<Caller> {
     Arc::new(Caller { user: User { uid: 0, gid: 0, name: "root".into(), group: "root".into() }, groups: Vec::new() })
 }
 
+/// A name that the system knows, or a uid. Blocks.
+pub fn exists(name: &str) -> bool {
+    name.parse::<u32>().is_ok() || unistd::User::from_name(name).is_ok_and(|found| found.is_some())
+}
+
 fn nameless(uid: u32, gid: u32) -> Caller {
     Caller { user: User { uid, gid, name: uid.to_string().into(), group: gid.to_string().into() }, groups: Vec::new() }
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use tokio::io::AsyncBufReadExt;
 use tokio::sync::watch;
 
-use super::dispatch::Exchange;
+use super::exchange::Exchange;
 use super::queries;
 use super::reply::send;
 use super::shared::{Shared, lock};

@@ -11,8 +11,8 @@ use crate::config::EnforcePartitionLimits;
 use crate::model::edits::NewJob;
 use crate::model::text::{duration, hostlist, size};
 use crate::model::{
-    Caller, Failure, FailureKind, Hold, Job, JobId, Memory, Name, Needs, Outcome, Partition, PartitionState, Payload,
-    Per, Phase, Terms, TimeLimit, Timestamp,
+    Caller, Failure, FailureKind, Hold, Job, JobId, Name, Needs, Outcome, Partition, PartitionState, Payload, Per,
+    Phase, Terms, TimeLimit, Timestamp,
 };
 
 pub struct Submission {
@@ -244,19 +244,17 @@ impl State {
         }
         self.check_door(caller, job, partition)?;
         let demand = Demand::new(self, job, index);
-        if let (Some(Memory::PerNode(asked)), Some(Memory::PerNode(most))) =
-            (demand.memory, partition.max_memory.or(self.config.jobs.max_memory))
-            && most > 0
-            && asked > most
-        {
-            return Err(FailureKind::BadMemory.because(format!("MaxMemPerNode is {}", size::format_mb(most))));
-        }
         if self.config.jobs.enforce_partition_limits != EnforcePartitionLimits::No {
             self.accounting.check_access(job, partition)?;
             match self.partition_limit(job, partition, demand.time_limit, demand.min_nodes) {
                 Some(Wait::PartitionTime { most }) => {
                     let most = duration::long(most.seconds().unwrap_or(0));
                     return Err(FailureKind::BadTimeLimit.because(format!("{} has MaxTime={most}", partition.name)));
+                }
+                Some(Wait::PartitionMemory { most_mb }) => {
+                    return Err(
+                        FailureKind::BadMemory.because(format!("MaxMemPerNode is {}", size::format_mb(most_mb)))
+                    );
                 }
                 Some(_) => {
                     return Err(

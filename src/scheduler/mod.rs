@@ -20,6 +20,7 @@ mod planner;
 mod receipts;
 mod records;
 mod reports;
+mod reservation_rules;
 mod reservations;
 #[cfg(any(test, feature = "internals"))]
 pub mod rig;

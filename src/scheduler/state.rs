@@ -91,7 +91,7 @@ impl State {
     /// The one number that every command shows.
     pub fn priority(&self, job: &Job) -> u32 {
         match job.run() {
-            Some(_) if job.state() == crate::model::JobState::Suspended => 0,
+            Some(run) if job.verdict().is_none() && (run.suspension.is_some() || job.hold.is_some()) => 0,
             Some(run) => job.pinned_priority.unwrap_or(run.priority),
             None if job.hold.is_some() => 0,
             None => {

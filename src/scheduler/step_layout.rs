@@ -15,6 +15,18 @@ struct Request<'a> {
     gres: Vec<&'a GresNeed>,
 }
 
+/// One of the job's nodes that has room for a task of the step.
+struct Offer<'a> {
+    grant: &'a Grant,
+    machine: &'a Machine,
+    /// What other steps leave of the grant.
+    free: Grant,
+    tasks: u64,
+    /// How much it has of the generic resource that the step counts in all.
+    gres: u64,
+    is_required: bool,
+}
+
 impl State {
     /// The step's part of each node, beside the steps in `holders`.
     pub(super) fn lay_out(
@@ -24,92 +36,46 @@ impl State {
         run: &Run,
         holders: &[&Step],
     ) -> Result<Vec<Grant>, Failure> {
-        let (request, needs) = (Request::new(job, spec), &spec.needs);
+        let (request, usable) = (Request::new(job, spec), self.usable_nodes(spec, run)?);
+        let range = request.node_range(usable.len())?;
+        let all_it_has = format!("the job has {} CPUs on {} nodes", run.tres.cpus, run.nodes.len());
+        let (mut offers, mut lack) = (Vec::new(), FailureKind::TooManyCpus.because(all_it_has));
+        for (grant, machine) in usable {
+            let free = left_by(grant, holders);
+            let gres = request.divided().map_or(0, |need| serving(&free, machine, need));
+            let is_required = spec.needs.required_nodes.contains(&grant.node);
+            match request.room(grant, &free, machine) {
+                Ok(tasks) => offers.push(Offer { grant, machine, free, tasks, gres, is_required }),
+                Err(failure) => lack = failure,
+            }
+        }
+        let mut chosen = request.choose(offers, range).map_err(|short| short.map_or_else(|| lack.clone(), too_few))?;
+        chosen.sort_by_key(|offer| run.nodes.iter().position(|grant| grant.node == offer.grant.node));
+
+        let tasks = request.deal_tasks(job, chosen.len() == run.nodes.len(), &chosen).ok_or(lack)?;
+        let gres_rooms: Vec<_> = chosen.iter().map(|offer| offer.gres).collect();
+        let shares = deal(request.divided().map_or(0, |need| need.count), 0, &gres_rooms, true);
+        Ok(chosen
+            .iter()
+            .zip(tasks)
+            .zip(shares)
+            .map(|((offer, tasks), share)| request.take(offer, tasks, share))
+            .collect())
+    }
+
+    /// The job's nodes that the step's own lists and features leave it.
+    fn usable_nodes<'a>(&'a self, spec: &StepSpec, run: &'a Run) -> Result<Vec<(&'a Grant, &'a Machine)>, Failure> {
+        let needs = &spec.needs;
         if let Some(node) = needs.required_nodes.iter().find(|node| run.grant(node).is_none_or(|grant| grant.finished))
         {
             return Err(FailureKind::NeverFits.because(format!("node {node} is not one of the job's")));
         }
-        let usable = run.nodes.iter().skip(request.spec.first_node.unwrap_or(0) as usize).filter_map(|grant| {
+        let usable = run.nodes.iter().skip(spec.first_node.unwrap_or(0) as usize).filter_map(|grant| {
             let machine = &self.topology.nodes[self.topology.find(&grant.node)?];
             let suits = needs.constraint.as_ref().is_none_or(|each| each.each.accepts(&machine.spec.features));
             (suits && !grant.finished && !needs.excluded_nodes.contains(&grant.node)).then_some((grant, machine))
         });
-        let usable: Vec<_> = usable.collect();
-        let count = usable.len();
-        let mut offers = Vec::new();
-        let mut lack = FailureKind::TooManyCpus.because(format!(
-            "the job has {} CPUs on {} nodes",
-            run.tres.cpus,
-            run.nodes.len()
-        ));
-        for (grant, machine) in usable {
-            let free = left_by(grant, holders);
-            match request.room(grant, &free, machine) {
-                Ok(room) => offers.push((grant, machine, free, room)),
-                Err(failure) => lack = failure,
-            }
-        }
-
-        let asked = needs.tasks.map(u64::from);
-        let fewest_for_tasks =
-            asked.zip(needs.tasks_per_node).map(|(tasks, each)| tasks.div_ceil(each.max(1).into()) as usize);
-        let (least, most) = match needs.nodes {
-            Some(nodes) => (nodes.min as usize, nodes.max as usize),
-            None if !needs.required_nodes.is_empty() => (needs.required_nodes.len(), needs.required_nodes.len()),
-            None if asked.is_some() => (1, fewest_for_tasks.unwrap_or(count)),
-            None => (count, count),
-        };
-        let most = most.min(asked.unwrap_or(u64::MAX) as usize).max(needs.required_nodes.len()).max(1);
-        if least.min(most) > count || count == 0 {
-            return Err(FailureKind::BadNodeCount.because(format!("the job has {count} nodes that the step could use")));
-        }
-        let total_gres = request.gres.iter().find(|need| need.per == Per::Job);
-        let is_enough = |chosen: &[(&Grant, &Machine, Grant, u64)]| {
-            chosen.iter().map(|offer| offer.3).fold(0, u64::saturating_add) >= asked.unwrap_or(0)
-                && total_gres.is_none_or(|need| {
-                    chosen.iter().map(|offer| serving(&offer.2, offer.1, need)).sum::<u64>() >= need.count
-                })
-        };
-        let most = most.min(total_gres.map_or(usize::MAX, |need| need.count as usize).max(least)).min(offers.len());
-        let is_optional = |grant: &Grant| !needs.required_nodes.contains(&grant.node);
-        // Idle nodes first, so that steps started side by side spread over the job.
-        offers.sort_by_key(|offer| (is_optional(offer.0), offer.2.cpus.len() < offer.0.cpus.len()));
-        if !is_enough(&offers[..most]) {
-            offers.sort_by_key(|offer| (is_optional(offer.0), std::cmp::Reverse(offer.3)));
-        }
-        offers.truncate(most);
-        let has_required = offers.iter().filter(|offer| !is_optional(offer.0)).count() == needs.required_nodes.len();
-        if offers.is_empty()
-            || offers.len() < least.min(asked.unwrap_or(u64::MAX) as usize)
-            || !has_required
-            || !is_enough(&offers)
-        {
-            let short = total_gres
-                .copied()
-                .filter(|need| offers.iter().map(|offer| serving(&offer.2, offer.1, need)).sum::<u64>() < need.count);
-            return Err(short.map_or(lack, too_few));
-        }
-        offers.sort_by_key(|offer| run.nodes.iter().position(|grant| grant.node == offer.0.node));
-
-        let rooms: Vec<_> = offers.iter().map(|offer| offer.3).collect();
-        let own: Vec<_> = offers.iter().map(|offer| u64::from(offer.0.tasks)).collect();
-        let job_has_tasks = job.spec.needs.tasks.or(job.spec.needs.tasks_per_node).is_some();
-        let is_whole_job = offers.len() == run.nodes.len() && own.iter().zip(&rooms).all(|(own, room)| own <= room);
-        let tasks = match (asked, needs.tasks_per_node) {
-            (Some(tasks), _) if is_whole_job && tasks == own.iter().sum::<u64>() => own,
-            (Some(tasks), _) => deal(tasks, 1, &rooms, !request.spec.pack),
-            (None, Some(each)) if rooms.iter().any(|&room| room < each.into()) => return Err(lack),
-            (None, Some(_)) => rooms,
-            (None, None) if is_whole_job && job_has_tasks && needs.nodes.is_none() => own,
-            (None, None) => vec![1; offers.len()],
-        };
-        let gres_rooms: Vec<_> =
-            offers.iter().map(|offer| total_gres.map_or(0, |need| serving(&offer.2, offer.1, need))).collect();
-        let shares = deal(total_gres.map_or(0, |need| need.count), 0, &gres_rooms, true);
-        let parts = offers.iter().zip(tasks).zip(shares);
-        Ok(parts
-            .map(|(((grant, machine, free, _), tasks), share)| request.take(grant, free, machine, tasks, share))
-            .collect())
+        Ok(usable.collect())
     }
 }
 
@@ -122,6 +88,72 @@ impl<'a> Request<'a> {
             cpus_per_task: own.cpus_per_task.or(jobs.cpus_per_task).unwrap_or(1).max(1).into(),
             exact: spec.exact || own.cpus_per_task.is_some() || own.sharing == Sharing::Exclusive,
             gres: own.gres.iter().chain(for_each_task).filter(|need| !spec.no_gres && need.count > 0).collect(),
+        }
+    }
+
+    fn divided(&self) -> Option<&'a GresNeed> {
+        self.gres.iter().copied().find(|need| need.per == Per::Job)
+    }
+
+    /// The fewest and the most nodes that the step takes, of the `usable` ones.
+    fn node_range(&self, usable: usize) -> Result<(usize, usize), Failure> {
+        let needs = &self.spec.needs;
+        let (required, tasks) = (needs.required_nodes.len(), needs.tasks.map_or(usize::MAX, |tasks| tasks as usize));
+        let (least, most) = match (needs.nodes, needs.tasks, needs.tasks_per_node) {
+            (Some(nodes), ..) => (nodes.min as usize, nodes.max as usize),
+            _ if required > 0 => (required, required),
+            (None, Some(tasks), Some(each)) => (1, tasks.div_ceil(each.max(1)) as usize),
+            (None, Some(_), None) => (1, usable),
+            (None, None, _) => (usable, usable),
+        };
+        let least = least.min(tasks).max(1);
+        if least > usable {
+            return Err(
+                FailureKind::BadNodeCount.because(format!("the job has {usable} nodes that the step could use"))
+            );
+        }
+        let for_gres = self.divided().map_or(usize::MAX, |need| need.count as usize);
+        Ok((least, most.min(tasks).min(for_gres).max(least).max(required)))
+    }
+
+    /// Fails with the generic resource that is short, if it is one.
+    fn choose<'o>(
+        &self,
+        mut offers: Vec<Offer<'o>>,
+        (least, most): (usize, usize),
+    ) -> Result<Vec<Offer<'o>>, Option<&GresNeed>> {
+        let needs = &self.spec.needs;
+        let sum = |chosen: &[Offer], part: fn(&Offer) -> u64| chosen.iter().map(part).fold(0, u64::saturating_add);
+        let short_gres = |chosen: &[Offer]| self.divided().filter(|need| sum(chosen, |offer| offer.gres) < need.count);
+        let is_enough = |chosen: &[Offer]| {
+            chosen.len() >= least
+                && sum(chosen, |offer| offer.tasks) >= needs.tasks.unwrap_or(0).into()
+                && sum(chosen, |offer| offer.is_required.into()) == needs.required_nodes.len() as u64
+                && short_gres(chosen).is_none()
+        };
+        let most = most.min(offers.len());
+        // Idle nodes first, so that steps started side by side spread over the job.
+        offers.sort_by_key(|offer| (!offer.is_required, offer.free.cpus.len() < offer.grant.cpus.len()));
+        if !is_enough(&offers[..most]) {
+            offers.sort_by_key(|offer| (!offer.is_required, std::cmp::Reverse((offer.tasks, offer.gres))));
+        }
+        offers.truncate(most);
+        if is_enough(&offers) { Ok(offers) } else { Err(short_gres(&offers)) }
+    }
+
+    /// A step of all the job's tasks on all its nodes has the job's own layout.
+    fn deal_tasks(&self, job: &Job, has_all_nodes: bool, chosen: &[Offer]) -> Option<Vec<u64>> {
+        let needs = &self.spec.needs;
+        let rooms: Vec<_> = chosen.iter().map(|offer| offer.tasks).collect();
+        let own: Vec<_> = chosen.iter().map(|offer| u64::from(offer.grant.tasks)).collect();
+        let own_fits = has_all_nodes && own.iter().zip(&rooms).all(|(own, room)| own <= room);
+        let job_has_tasks = job.spec.needs.tasks.or(job.spec.needs.tasks_per_node).is_some();
+        match (needs.tasks.map(u64::from), needs.tasks_per_node) {
+            (Some(tasks), _) if own_fits && tasks == own.iter().sum::<u64>() => Some(own),
+            (Some(tasks), _) => Some(deal(tasks, 1, &rooms, !self.spec.pack)),
+            (None, Some(each)) => rooms.iter().all(|&room| room == u64::from(each)).then_some(rooms),
+            (None, None) if own_fits && job_has_tasks && needs.nodes.is_none() => Some(own),
+            (None, None) => Some(vec![1; chosen.len()]),
         }
     }
 
@@ -161,7 +193,7 @@ impl<'a> Request<'a> {
         Some(room.min(needs.tasks_per_node.map_or(u64::MAX, u64::from))).filter(|&room| room > 0).ok_or_else(no_cpus)
     }
 
-    fn take(&self, grant: &Grant, free: &Grant, machine: &Machine, tasks: u64, share: u64) -> Grant {
+    fn take(&self, Offer { grant, machine, free, .. }: &Offer, tasks: u64, share: u64) -> Grant {
         let mut gres: Vec<_> = free.gres.iter().filter(|held| self.takes_all_of(&held.name)).cloned().collect();
         for need in &self.gres {
             let mut left = match need.per {

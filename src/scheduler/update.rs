@@ -32,6 +32,11 @@ impl Scheduler {
             self.authorize_edit(caller, &job, edit)?;
             match apply(&mut job, edit, self.now)? {
                 Reach::Label => {}
+                _ if !job.is_pending() && matches!(edit, JobEdit::Qos(_)) && self.state.is_operator(caller) => {
+                    let partition = self.state.partitions_of(&job).next().ok_or(FailureKind::NoSuchPartition)?;
+                    let (account, qos) = (job.terms.account.as_ref(), job.spec.qos.as_ref());
+                    job.terms.qos = self.state.accounting.enrol(&job.owner, account, qos, partition)?.1;
+                }
                 _ if !job.is_pending() => return Err(FailureKind::NotPending.into()),
                 reach => needs_admission |= reach == Reach::Terms,
             }

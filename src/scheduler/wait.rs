@@ -5,7 +5,7 @@ use super::accounting::LimitHit;
 use super::planner::{Demand, ShapeKey};
 use crate::model::accounts::QosFlag;
 use crate::model::text::hostlist;
-use crate::model::{Hold, Job, Name, Outcome, PartitionState, TimeLimit, Timestamp};
+use crate::model::{Hold, Job, Memory, Name, Outcome, Partition, PartitionState, TimeLimit, Timestamp};
 
 #[derive(Clone, Debug)]
 pub enum Wait {
@@ -24,6 +24,9 @@ pub enum Wait {
     PartitionNodes {
         least: u32,
         most: Option<u32>,
+    },
+    PartitionMemory {
+        most_mb: u64,
     },
     Reservation {
         begins: Option<Timestamp>,
@@ -60,6 +63,7 @@ impl Wait {
             Self::PartitionInactive => "PartitionInactive",
             Self::PartitionTime { .. } => "PartitionTimeLimit",
             Self::PartitionNodes { .. } => "PartitionNodeLimit",
+            Self::PartitionMemory { .. } => "MaxMemPerLimit",
             Self::Reservation { .. } => "Reservation",
             Self::Limit(hit) => return hit.reason.clone(),
             Self::NodesUnavailable(nodes) if nodes.is_empty() => "BadConstraints",
@@ -132,7 +136,9 @@ impl State {
         (self.bar_in(job, partition, limit, nodes, now))
             .or_else(obstacle)
             .or_else(|| self.short_license(job).map(Wait::License))
-            .unwrap_or_else(|| if is_next() { Wait::Resources } else { Wait::Priority })
+            .unwrap_or_else(
+                || if is_next() || job.spec.reservation.is_some() { Wait::Resources } else { Wait::Priority },
+            )
     }
 
     /// What keeps a job from starting or booking in a partition, however much is free.
@@ -161,7 +167,7 @@ impl State {
     pub(super) fn partition_limit(
         &self,
         job: &Job,
-        partition: &crate::model::Partition,
+        partition: &Partition,
         limit: TimeLimit,
         nodes: u32,
     ) -> Option<Wait> {
@@ -174,7 +180,12 @@ impl State {
         {
             Some(Wait::PartitionNodes { least: partition.min_nodes, most: partition.max_nodes })
         } else {
-            None
+            match (job.spec.needs.memory, partition.max_memory.or(self.config.jobs.max_memory)) {
+                (Some(Memory::PerNode(mb)), Some(Memory::PerNode(most_mb @ 1..))) if mb > most_mb => {
+                    Some(Wait::PartitionMemory { most_mb })
+                }
+                _ => None,
+            }
         }
     }
 
@@ -189,7 +200,7 @@ impl State {
     pub fn reason(&self, job: &Job, now: Timestamp) -> Name {
         let exit = job.exit();
         Name::new_static(match job.verdict().map(|(_, outcome)| outcome) {
-            None if job.is_pending() => return self.wait(job, now).reason(),
+            None if job.hold.is_some() || job.is_pending() => return self.wait(job, now).reason(),
             Some(Outcome::Exited) if exit.signal != 0 => {
                 return format!("RaisedSignal:{}({})", exit.signal, describe_signal(exit.signal.into())).into();
             }

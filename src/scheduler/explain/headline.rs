@@ -1,6 +1,6 @@
 //! A wait in a sentence, and what to do about it.
 
-use crate::model::text::{duration, hostlist};
+use crate::model::text::{duration, hostlist, size};
 use crate::model::{Clause, Condition, Hold, Job, JobRef, Parent, Progress, Timestamp};
 use crate::scheduler::{State, Wait};
 
@@ -43,6 +43,10 @@ impl State {
                 let range = most.map_or(format!("at least {least}"), |most| format!("{} to {most}", least.max(1)));
                 format!("it asks for {} nodes, and partition {partition} allows {range}", job.terms.requested.nodes)
             }
+            Wait::PartitionMemory { most_mb } => format!(
+                "it asks for more than the {} of memory on each node that partition {partition} allows",
+                size::format_mb(most_mb)
+            ),
             Wait::Reservation { begins: Some(start) } => {
                 format!("its reservation begins in {}", duration::short(start - now))
             }

@@ -34,6 +34,7 @@ pub struct Demand {
     pub excludes_users: bool,
     pub sharers: u32,
     pub gres: Vec<GresNeed>,
+    cpus_per_task: u64,
     cpus_per_gpu: Option<u32>,
     unit: AllocationUnit,
     one_task_per_core: bool,
@@ -97,12 +98,23 @@ impl Demand {
         let wants_gpus = gres.iter().any(|need| need.name == GPU);
         let default_cpus_per_gpu = partition.default_cpus_per_gpu.or(config.jobs.default_cpus_per_gpu);
         let max_memory = partition.max_memory.or(config.jobs.max_memory);
+        let max_memory_per_cpu = match max_memory {
+            Some(Memory::PerCpu(most)) if most > 0 => Some(most),
+            _ => None,
+        };
+        // More memory for each CPU than `MaxMemPerCPU` allows is spread over more CPUs.
+        let (memory, cpu_factor) = match (state.memory_in(needs, wants_gpus, partition), max_memory_per_cpu) {
+            (Some(Memory::PerCpu(mb)), Some(most)) if mb > most => {
+                (Some(Memory::PerCpu(mb.div_ceil(mb.div_ceil(most)))), mb.div_ceil(most))
+            }
+            (memory, _) => (memory, 1),
+        };
         Self {
             spec: job.spec.clone(),
             owner: job.owner.uid,
             partition: index,
             time_limit: state.time_limit_in(job, partition),
-            memory: state.memory_in(needs, wants_gpus, partition),
+            memory,
             required,
             min_nodes,
             max_nodes,
@@ -120,10 +132,8 @@ impl Demand {
             unit: config.scheduling.unit,
             one_task_per_core: config.scheduling.one_task_per_core || needs.tasks_per_core == Some(1),
             count_memory: config.scheduling.memory_is_consumable,
-            max_memory_per_cpu: match max_memory {
-                Some(Memory::PerCpu(most)) if most > 0 => Some(most),
-                _ => None,
-            },
+            max_memory_per_cpu,
+            cpus_per_task: cpu_factor.saturating_mul(needs.cpus_per_task.unwrap_or(1).into()).min(u32::MAX.into()),
             max_cpus_per_node: partition.max_cpus_per_node.map_or(u64::MAX, u64::from),
         }
     }
@@ -231,6 +241,9 @@ impl Demand {
             }
             Some(Memory::PerNode(mb)) => mb,
             Some(Memory::PerCpu(mb)) => mb.saturating_mul(cpus.saturating_mul(used_threads) / threads),
+            Some(Memory::PerGpu(mb)) if self.exclusive => {
+                mb.saturating_mul(machine.count(GPU, &machine.capacity) as u64).min(machine.capacity[MEMORY] as u64)
+            }
             Some(Memory::PerGpu(mb)) => mb.saturating_mul(gpus),
         };
         // More memory than `MaxMemPerCPU` allows is paid for in CPUs.
@@ -311,7 +324,7 @@ impl Demand {
 
     /// Each task's CPUs are rounded up to a multiple of `step`.
     fn cpus_asked(&self, tasks: u64, gpus: u64, step: u64) -> u64 {
-        let each = u64::from(self.needs().cpus_per_task.unwrap_or(1)).next_multiple_of(step);
+        let each = self.cpus_per_task.next_multiple_of(step);
         let for_tasks = if self.needs().overcommit { each } else { each.saturating_mul(tasks) };
         let for_gpus = gpus.saturating_mul(self.cpus_per_gpu.unwrap_or(0).into());
         for_tasks.max(for_gpus).max(self.needs().min_cpus_per_node.unwrap_or(1).into())

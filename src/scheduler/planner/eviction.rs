@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::Head;
 use super::board::Board;
+use super::candidates::Candidates;
 use super::demand::Demand;
 use super::pass::Verdict;
 use super::queue::{Refusal, Turn};
-use super::search::{Candidates, Fate, Search};
+use super::search::{Fate, Search};
 use crate::model::edits::SignalTarget;
 use crate::model::{Job, JobId, Outcome, PreemptMode, Preemption};
 use crate::scheduler::Scheduler;

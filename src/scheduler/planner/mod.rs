@@ -2,6 +2,8 @@
 
 mod binding;
 mod board;
+mod candidates;
+mod claim;
 mod demand;
 mod eviction;
 mod job_mix;
@@ -13,15 +15,17 @@ mod preemption;
 mod queue;
 mod search;
 mod start;
+mod sweep;
 
 pub use board::Hold;
 pub(super) use board::{Board, reservation_spans};
+pub(super) use candidates::Candidates;
 pub(super) use demand::{Demand, Lack, greatest, serves};
 pub(super) use job_mix::JobMix;
 pub use picture::{Claim, Claimant, Extent};
 pub(super) use placement::deal;
 pub(super) use queue::{Queue, ShapeKey};
-pub(super) use search::{Candidates, Search};
+pub(super) use search::Search;
 
 use super::tenancy::HORIZON;
 use super::timeline::Span;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::binding::bind;
 use super::board::Board;
+use super::candidates::Candidates;
 use super::demand::{Demand, greatest};
 use super::pass::Verdict;
 use super::placement::{Placement, Score, place};
 use super::queue::{Refusal, Turn};
-use super::search::{Candidates, Fate, Search};
+use super::search::{Fate, Search};
 use crate::model::{Job, Run, TimeLimit};
 use crate::scheduler::Scheduler;
 use crate::scheduler::timeline::Span;

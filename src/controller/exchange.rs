@@ -1,0 +1,81 @@
+//! One request being answered: its turn at the threads and the loop, and its frames.
+
+use std::io;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::engine::Engine;
+use super::queries;
+use super::reply::{Duplex, pack_last, pack_part, send};
+use super::shared::{Shared, Snapshot};
+use super::users::Allowance;
+use crate::model::{Caller, Failure, FailureKind};
+use crate::protocol::requests::Ask;
+
+pub struct Exchange<'a> {
+    pub shared: &'a Arc<Shared>,
+    pub caller: Arc<Caller>,
+    pub allowance: &'a Allowance,
+    pub stream: &'a mut dyn Duplex,
+    pub is_relayed: bool,
+}
+
+impl Exchange<'_> {
+    pub async fn finish<A: Ask>(&mut self, result: Result<A::Answer, Failure>) -> io::Result<()> {
+        send(self.stream, &pack_last(result)).await
+    }
+
+    /// Runs work that may be slow on a thread, in the caller's turn.
+    pub async fn work<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&Arc<Shared>, &Arc<Snapshot>) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (_turn, shared) = (self.allowance.queries.acquire().await, self.shared.clone());
+        let done = tokio::task::spawn_blocking(move || work(&shared, &shared.snapshot())).await;
+        done.unwrap_or_else(|_| Err(FailureKind::Unreachable.because("the controller is stopping")))
+    }
+
+    /// Has the loop apply an event in the caller's turn, and waits for its commit.
+    pub async fn commit<T: Send + 'static>(
+        &mut self,
+        event: impl FnOnce(&mut Engine) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let _turn = self.allowance.changes.acquire().await;
+        self.shared.change(event).await
+    }
+
+    pub async fn query<A: Ask>(
+        &mut self,
+        query: impl FnOnce(&Arc<Shared>, &Arc<Snapshot>) -> Result<A::Answer, Failure> + Send + 'static,
+    ) -> io::Result<()> {
+        let frame = self.work(|shared, snapshot| Ok(pack_last(query(shared, snapshot)))).await;
+        send(self.stream, &frame.unwrap_or_else(|failure| pack_last::<()>(Err(failure)))).await
+    }
+
+    pub async fn change<A: Ask<Answer: Send + 'static>>(
+        &mut self,
+        event: impl FnOnce(&mut Engine) -> Result<A::Answer, Failure> + Send + 'static,
+    ) -> io::Result<()> {
+        let result = self.commit(event).await;
+        self.finish::<A>(result).await
+    }
+
+    /// Each part is made only when the one before has been taken, so a slow reader costs no memory and no thread.
+    pub async fn list<T: Serialize + 'static>(
+        &mut self,
+        open: impl FnOnce(&Arc<Shared>, &Arc<Snapshot>) -> Result<queries::Parts<T>, Failure> + Send + 'static,
+    ) -> io::Result<()> {
+        fn next<T: Serialize>(mut parts: queries::Parts<T>) -> Result<(Vec<u8>, Option<queries::Parts<T>>), Failure> {
+            let (items, is_last) = parts()?;
+            Ok((pack_part(&items, is_last), (!is_last).then_some(parts)))
+        }
+        let mut made = self.work(|shared, snapshot| next(open(shared, snapshot)?)).await;
+        loop {
+            let (frames, rest) = made.unwrap_or_else(|failure| (pack_last::<()>(Err(failure)), None));
+            send(self.stream, &frames).await?;
+            let Some(parts) = rest else { return Ok(()) };
+            made = self.work(|_, _| next(parts)).await;
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Where a job could run if nothing else did.
+
+use super::demand::Demand;
+use super::placement::{Offer, Placement, Score, could_suffice, place};
+use crate::model::{Reservation, ReservationFlag};
+use crate::scheduler::State;
+use crate::scheduler::timeline::Amounts;
+use crate::scheduler::topology::Machine;
+
+/// The nodes that could ever take a share of a job.
+pub struct Candidates<'a> {
+    pub state: &'a State,
+    pub demand: &'a Demand,
+    pub reservation: Option<&'a Reservation>,
+    /// `Demand::threshold` of each class of node.
+    thresholds: Vec<Option<Amounts>>,
+}
+
+impl<'a> Candidates<'a> {
+    pub fn new(state: &'a State, demand: &'a Demand) -> Self {
+        let topology = &state.topology;
+        let thresholds = topology.classes.iter().map(|&node| demand.threshold(&topology.nodes[node])).collect();
+        let reservation = demand.spec.reservation.as_ref().and_then(|name| state.reservation(name));
+        Self { state, demand, reservation, thresholds }
+    }
+
+    /// Only those that also have the features that the job prefers.
+    pub fn preferred(mut self) -> Option<Self> {
+        let (preference, topology) = (self.demand.needs().preference.as_ref()?, &self.state.topology);
+        for (threshold, &node) in self.thresholds.iter_mut().zip(&topology.classes) {
+            threshold.take_if(|_| !preference.each.accepts(&topology.nodes[node].spec.features));
+        }
+        Some(self)
+    }
+
+    pub fn machine(&self, node: usize) -> &'a Machine {
+        &self.state.topology.nodes[node]
+    }
+
+    pub fn partition_nodes(&self) -> impl Iterator<Item = usize> + use<'a> {
+        self.state.topology.partitions[self.demand.partition].iter().copied()
+    }
+
+    /// Whether the job's own lists of nodes, and its reservation, leave it this node.
+    pub fn is_allowed(&self, node: usize) -> bool {
+        let (needs, name) = (self.demand.needs(), &self.machine(node).spec.name);
+        let is_full = needs.required_nodes.len() >= self.demand.max_nodes as usize;
+        let reserved = self.reservation.filter(|each| !each.nodes.is_empty() && !each.has(ReservationFlag::AnyNodes));
+        !needs.excluded_nodes.contains(name)
+            && (!is_full || needs.required_nodes.contains(name))
+            && reserved.is_none_or(|reservation| reservation.nodes.iter().any(|each| each.node == *name))
+    }
+
+    pub fn threshold(&self, node: usize) -> Option<&Amounts> {
+        self.thresholds[self.machine(node).class].as_ref().filter(|_| self.is_allowed(node))
+    }
+
+    pub fn offer(&self, node: usize, free: Amounts) -> Option<Offer> {
+        let room = self.demand.room(self.machine(node), &free)?;
+        Some(Offer { node, free, room, cost: 0 })
+    }
+
+    /// Where the job would run if the nodes that `usable` picks were empty.
+    pub fn on_empty(&self, usable: impl Fn(usize) -> bool) -> Option<Placement> {
+        let mut rooms: Vec<Option<Offer>> = vec![None; self.thresholds.len()];
+        let nodes = self.partition_nodes().filter(|&node| self.threshold(node).is_some() && usable(node));
+        let offers = nodes.filter_map(|node| {
+            let machine = self.machine(node);
+            let alike = &mut rooms[machine.class];
+            if alike.is_none() {
+                *alike = self.offer(node, machine.capacity.clone());
+            }
+            Some(Offer { node, ..alike.clone()? })
+        });
+        let needs = self.demand.needs();
+        let any_will_do = self.demand.max_nodes == 1 && needs.constraint.is_none();
+        let offers: Vec<_> = match any_will_do {
+            true => offers.filter(|offer| could_suffice(self.demand, 1, [offer.room].into_iter())).take(1).collect(),
+            false => offers.collect(),
+        };
+        place(self.demand, &self.state.topology, &offers, |_, _| Score::default())
+    }
+}
