@@ -84,7 +84,7 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
     Ok(loaded)
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "internals"))]
 pub fn from_text(slurm_conf: &str, gres_conf: &str) -> Result<Loaded, ConfigError> {
     let main = syntax::read_text(Path::new(MAIN_FILE), slurm_conf)?;
     build(&main, &syntax::read_text(Path::new("gres.conf"), gres_conf)?, &[])
