@@ -130,16 +130,25 @@ async fn serve(name: Option<Name>, launcher: Launcher) -> anyhow::Result<()> {
     });
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
     let result = tokio::select! {
-        error = agent.follow_controller() => Err(error),
-        () = launching => Err(anyhow::anyhow!("the launcher has died, so no job can start: restart the agent")),
-        () = relay::serve_commands(&agent, commands) => Ok(()),
-        () = agent.pool.thin_out() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-    };
+            error = agent.follow_controller() => Err(error),
+            () = launching => Err(anyhow::anyhow!("the launcher has died, so no job can start: restart the agent")),
+            () = relay::serve_commands(&agent, commands) => Ok(()),
+            () = agent.pool.thin_out() => Ok(()),
+    () = feed_watchdog() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        };
     let _ = std::fs::remove_file(socket_path);
     agent.node().and_then(|node| node.host().cgroup.clone()).iter().for_each(Cgroup::remove_if_unused);
     result
+}
+
+async fn feed_watchdog() {
+    let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
+    loop {
+        let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
+        tokio::time::sleep(limit / 3).await;
+    }
 }
 
 impl Agent {
@@ -195,10 +204,9 @@ impl Agent {
         Ok(Seat { node, hardware, problems: Vec::new(), port })
     }
 
-    /// All but the GPUs, which `inspect` fills in.
     fn describe_host(&self, Welcome { cluster, node, mut settings, .. }: Welcome, spool: Spool) -> Host {
         let cgroup = settings.cgroups.as_mut().and_then(|settings| {
-            let made = Cgroup::for_node(&format!("{cluster}-{}", node.name), &[Pid::this(), self.launcher], settings);
+            let made = Cgroup::for_node(&format!("{cluster}-{}", node.name), self.launcher, settings);
             made.inspect_err(|error| {
                 tracing::info!("jobs run without cgroups, so no limit is enforced by them: {error}")
             })
@@ -210,7 +218,7 @@ impl Agent {
             run_dir: self.run_dir.clone().into(),
             configuration: self.configuration.clone().into(),
             cpus: self.topology.map(&node),
-            gpus: Vec::new(),
+            gpus: gpus::of(&node),
             node,
             settings,
             spool,
@@ -227,8 +235,8 @@ impl Agent {
             false => Vec::new(),
         };
         let host = node.host();
-        let gpus = gpus::list(&host.node, &detected, &gpus::minors_in_bus_order(Path::new(gpus::NVIDIA_CARDS)));
-        let problems = gpus::problems(&host.node, &gpus);
+        let gpus = gpus::of(&host.node);
+        let problems = gpus::problems(&host.node, &gpus, &detected);
         if gpus != host.gpus {
             node.host.replace(Arc::new(Host { gpus, ..Host::clone(&host) }));
         }
@@ -248,7 +256,9 @@ impl Agent {
             let is_troubled = self.seat.borrow().as_ref().is_some_and(|seat| !seat.problems.is_empty());
             tokio::time::sleep(if is_troubled { SEARCH_PAUSE } else { usual_pause }).await;
             let host = node.host();
-            if (is_troubled || !gpus::problems(&host.node, &host.gpus).is_empty()) && self.inspect(node).await {
+            let lacks = |seat: &Seat| !gpus::problems(&host.node, &host.gpus, &seat.hardware.gpus).is_empty();
+            let is_lacking = self.seat.borrow().as_ref().is_some_and(lacks);
+            if (is_troubled || is_lacking) && self.inspect(node).await {
                 return;
             }
         }

@@ -1,4 +1,4 @@
-//! Containment with cgroup v2, beneath the agent's own cgroup:
+//! Containment with cgroup v2, beneath the agent's own cgroup or the one that `ROTA_CGROUP` names:
 //!
 //! ```text
 //! OWN/daemons                        the agent and its shepherds
@@ -26,6 +26,9 @@ use crate::protocol::socket::make_directory;
 const MOUNT: &str = "/sys/fs/cgroup";
 /// A cgroup that hands controllers down can hold no process itself.
 const DAEMONS: &str = "daemons";
+/// Names a cgroup that is delegated for jobs alone, and that the agent stays out of. systemd before 254 cannot start
+/// a service again while its own cgroup hands controllers down to running jobs.
+const HOME_VARIABLE: &str = "ROTA_CGROUP";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cgroup(OsString);
@@ -38,13 +41,14 @@ pub struct Starvation {
 
 impl Cgroup {
     /// Makes the parent of a node's jobs, and takes out of `settings` what this host cannot enforce, saying so.
-    pub fn for_node(name: &str, daemons: &[Pid], settings: &mut CgroupSettings) -> io::Result<Self> {
+    pub fn for_node(name: &str, launcher: Pid, settings: &mut CgroupSettings) -> io::Result<Self> {
         if statfs(MOUNT)?.filesystem_type() != CGROUP2_SUPER_MAGIC {
             return Err(io::Error::other(format!("{MOUNT} is not cgroup v2")));
         }
-        let membership = fs::read_to_string("/proc/self/cgroup")?;
-        let own = Path::new(MOUNT).join(membership.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or(""));
-        let own = Self(own.parent().filter(|_| own.ends_with(DAEMONS)).unwrap_or(&own).into());
+        let (own, daemons) = match std::env::var_os(HOME_VARIABLE) {
+            Some(named) => (Self(named), vec![launcher]),
+            None => (Self::of_agent()?, vec![Pid::this(), launcher]),
+        };
         let leaf = own.make(DAEMONS)?;
         daemons.iter().try_for_each(|pid| leaf.write("cgroup.procs", pid))?;
         let node = own.make(name)?;
@@ -68,6 +72,12 @@ impl Cgroup {
             settings.constrain_devices = false;
         }
         Ok(node)
+    }
+
+    fn of_agent() -> io::Result<Self> {
+        let membership = fs::read_to_string("/proc/self/cgroup")?;
+        let own = Path::new(MOUNT).join(membership.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or(""));
+        Ok(Self(own.parent().filter(|_| own.ends_with(DAEMONS)).unwrap_or(&own).into()))
     }
 
     pub fn of_job(host: &Host, attempt: Attempt) -> Option<Self> {

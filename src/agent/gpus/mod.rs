@@ -11,7 +11,10 @@ pub use detect::detect;
 use super::variables::Environment;
 use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, SHARD};
 
-pub const NVIDIA_CARDS: &str = "/proc/driver/nvidia/gpus";
+const NVIDIA_CARDS: &str = "/proc/driver/nvidia/gpus";
+
+/// Far above any real node, against a mistyped count.
+const MOST_GPUS: u64 = 1024;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCM: &str = "ROCR_VISIBLE_DEVICES";
@@ -36,24 +39,15 @@ impl Gpu {
     }
 }
 
-/// The node's GPUs by position: as configured, or else as detected. `minors` is from `minors_in_bus_order`.
-pub fn list(node: &NodeSpec, detected: &[GresSpec], minors: &[u32]) -> Vec<Gpu> {
-    let configured = || node.gres.iter().filter(|gres| gres.name == GPU);
-    let mut unclaimed: Vec<_> =
-        detected.iter().flat_map(|gres| gres.devices.iter().map(|one| (&gres.kind, one))).collect();
-    let mut devices = Vec::new();
-    for gres in configured() {
-        for index in 0..gres.count.min(1024) as usize {
-            let mut claim = || {
-                let fits = |kind: &Option<Name>| match (&gres.kind, kind) {
-                    (Some(wanted), Some(kind)) => kind.contains(wanted.to_lowercase().as_str()),
-                    _ => true,
-                };
-                unclaimed.iter().position(|(kind, _)| fits(kind)).map(|found| unclaimed.remove(found).1)
-            };
-            devices.push(gres.devices.get(index).or_else(&mut claim).cloned().unwrap_or_default());
-        }
-    }
+/// The node's GPUs by position. The controller has put those that were detected into `node`.
+pub fn of(node: &NodeSpec) -> Vec<Gpu> {
+    list(node, &minors_in_bus_order(NVIDIA_CARDS.as_ref()))
+}
+
+fn list(node: &NodeSpec, minors: &[u32]) -> Vec<Gpu> {
+    let devices = node.gres.iter().filter(|gres| gres.name == GPU).flat_map(|gres| {
+        (0..gres.count.min(MOST_GPUS) as usize).map(|index| gres.devices.get(index).cloned().unwrap_or_default())
+    });
     let numbered = (0..).zip(devices).map(|(position, device)| {
         let minor = device.files.first().and_then(|file| file.strip_prefix("/dev/nvidia")?.parse::<u32>().ok());
         let on_bus = minor.and_then(|minor| minors.iter().position(|each| *each == minor));
@@ -64,7 +58,7 @@ pub fn list(node: &NodeSpec, detected: &[GresSpec], minors: &[u32]) -> Vec<Gpu> 
 }
 
 /// The `N` of each card's `/dev/nvidiaN`, in the order of the PCI bus, which need not be theirs.
-pub fn minors_in_bus_order(cards: &Path) -> Vec<u32> {
+fn minors_in_bus_order(cards: &Path) -> Vec<u32> {
     let mut cards: Vec<_> = std::fs::read_dir(cards).into_iter().flatten().flatten().map(|card| card.path()).collect();
     cards.sort();
     let minor = |card: &std::path::PathBuf| {
@@ -75,13 +69,14 @@ pub fn minors_in_bus_order(cards: &Path) -> Vec<u32> {
 }
 
 /// What is missing of the node's devices.
-pub fn problems(node: &NodeSpec, gpus: &[Gpu]) -> Vec<String> {
+pub fn problems(node: &NodeSpec, gpus: &[Gpu], detected: &[GresSpec]) -> Vec<String> {
+    let detected: usize = detected.iter().map(|gres| gres.devices.len()).sum();
     let others = node.gres.iter().filter(|gres| gres.name != GPU).flat_map(|gres| {
         (0..).zip(&gres.devices).map(|(position, device)| (gres.name.as_str(), position, &device.files))
     });
     let devices = (0..).zip(gpus).map(|(position, gpu)| (GPU, position, &gpu.files)).chain(others);
     let problem = |(name, position, files): (&str, u32, &Vec<Name>)| {
-        if files.is_empty() && node.detect_gpus {
+        if files.is_empty() && node.detect_gpus && position as usize >= detected {
             return Some(format!("{name} {position} is not among those that the driver reports"));
         }
         let missing = files.iter().find(|file| !Path::new(file.as_str()).exists())?;
@@ -145,7 +140,7 @@ mod tests {
             gres: vec![gres("a", 3, &["/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia2"])],
             ..Default::default()
         };
-        let gpus = list(&node, &[], &minors_in_bus_order(cards.path()));
+        let gpus = list(&node, &minors_in_bus_order(cards.path()));
         assert_eq!(cuda(&gpus, &[0], None).unwrap(), "2");
         assert_eq!(cuda(&gpus, &[0], Some(&[0])).unwrap(), "0");
         assert_eq!(cuda(&gpus, &[0], Some(&[0, 2])).unwrap(), "1");
@@ -154,22 +149,21 @@ mod tests {
     #[test]
     fn a_card_that_is_not_scheduled_still_counts_under_a_filter() {
         let node = NodeSpec { gres: vec![gres("a", 2, &["/dev/nvidia1", "/dev/nvidia2"])], ..Default::default() };
-        assert_eq!(cuda(&list(&node, &[], &[0, 1, 2]), &[1], Some(&[1])).unwrap(), "1");
+        assert_eq!(cuda(&list(&node, &[0, 1, 2]), &[1], Some(&[1])).unwrap(), "1");
     }
 
     #[test]
     fn a_job_without_gpus_sees_none() {
         let node = NodeSpec { gres: vec![gres("a", 1, &["/dev/nvidia0"])], ..Default::default() };
-        assert_eq!(cuda(&list(&node, &[], &[]), &[], None).unwrap(), "");
+        assert_eq!(cuda(&list(&node, &[]), &[], None).unwrap(), "");
         assert_eq!(cuda(&[], &[], None), None);
     }
 
     #[test]
-    fn detected_cards_go_to_the_kinds_that_name_them_and_a_lacking_one_is_named() {
-        let node =
-            NodeSpec { gres: vec![gres("A100", 2, &[]), gres("t4", 1, &[])], detect_gpus: true, ..Default::default() };
-        let gpus = list(&node, &[gres("tesla_t4", 1, &["/dev/zero"]), gres("nvidia_a100", 1, &["/dev/null"])], &[]);
-        assert_eq!(Vec::from_iter(gpus.iter().map(|gpu| gpu.files.concat())), ["/dev/null", "", "/dev/zero"]);
-        assert_eq!(problems(&node, &gpus), ["gpu 1 is not among those that the driver reports"]);
+    fn a_card_that_the_driver_lacks_is_named() {
+        let node = NodeSpec { gres: vec![gres("a", 2, &[])], detect_gpus: true, ..Default::default() };
+        let found = |files| problems(&node, &list(&node, &[]), &[gres("a", 0, files)]);
+        assert_eq!(found(&["/dev/null"]), ["gpu 1 is not among those that the driver reports"]);
+        assert_eq!(found(&["/dev/null", "/dev/zero"]), [""; 0]);
     }
 }

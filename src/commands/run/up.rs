@@ -150,6 +150,7 @@ fn configuration(host: &str, machine: &Hardware, state: &Path) -> String {
 ClusterName=local
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort=0
+SlurmUser={user}
 StateSaveLocation=\"{state}/controller\"
 SlurmdSpoolDir=\"{state}/spool\"
 ReturnToService=2
@@ -162,7 +163,8 @@ AccountingStorageTRES=gres/gpu
 {node} NodeAddr=127.0.0.1
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 Include local.conf
-"
+",
+        user = nix::unistd::User::from_uid(geteuid()).ok().flatten().map_or(geteuid().to_string(), |user| user.name)
     )
 }
 

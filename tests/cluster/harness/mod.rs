@@ -25,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 const SETTINGS: &str = "ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort=0
+SlurmUser={user}
 StateSaveLocation={root}/state
 SlurmdSpoolDir={root}/spool
 SlurmdParameters=config_overrides
@@ -117,7 +118,9 @@ impl Cluster {
     }
 
     fn fill(&self, text: &str) -> String {
-        text.replace("{work}", "{root}/work").replace("{root}", self.root().to_str().unwrap())
+        let uid = nix::unistd::getuid();
+        let user = nix::unistd::User::from_uid(uid).unwrap().map_or(uid.to_string(), |user| user.name);
+        text.replace("{user}", &user).replace("{work}", "{root}/work").replace("{root}", self.root().to_str().unwrap())
     }
 
     /// Holds `slurm.conf`, `state`, `spool`, `run`, `work` and each daemon's `NAME.log`.

@@ -123,12 +123,12 @@ fn suspension_stops_every_process_and_a_suspended_job_can_be_cancelled() {
 #[test]
 fn cpu_time_and_peak_memory_are_recorded() {
     let cluster = Cluster::start();
-    cluster.script("job.sh", "dd if=/dev/zero of=/dev/null bs=64M count=1; ulimit -St 1; (while :; do :; done); true");
+    cluster.script("job.sh", "dd if=/dev/zero of=/dev/null bs=64M count=1; until read -ra stat </proc/$$/stat && ((stat[13] + stat[14] > 30)); do :; done");
     cluster.ok("sbatch -W job.sh");
     let recorded = cluster.ok("sacct -n -P --units=K -j 1.batch -o maxrss,totalcpu");
     let (memory, time) = recorded.split_once("K|").unwrap();
     assert!((65536..131072).contains(&memory.parse::<u32>().unwrap()), "{recorded}");
-    assert!(time > "00:00.9", "{recorded}");
+    assert!(time > "00:00.3", "{recorded}");
 }
 
 #[test]

@@ -83,19 +83,29 @@ fn a_gigabyte_arrives_intact_in_bounded_memory() {
     cluster.write("go", "");
     cluster.await_file("sent", "");
 
-    // Runners and the `srun` are among the descendants of those that the harness knows.
-    let table = cluster.ok("grep -E '^(Name|Pid|PPid|VmHWM)' /proc/[0-9]*/status -hs | xargs -d '\\n' | sed 's/ Name:/\\n/g; s/[A-Za-z]*://g'");
-    let known: Vec<String> = cluster.processes().iter().map(ToString::to_string).collect();
-    let peaks = table.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
-        [name, pid, parent, peak, "kB"] if known.iter().any(|each| each == pid || each == parent) => {
-            Some((name, peak.parse::<u32>().unwrap()))
-        }
-        _ => None,
-    });
-    let peaks: Vec<_> = peaks.filter(|(name, _)| name.starts_with("rota") || *name == "srun").collect();
+    let peaks = peak_memory_kb(&cluster);
+    println!("peak memory in kB: {peaks:?}");
     assert!(["srun", "rota-step"].iter().all(|wanted| peaks.iter().any(|(name, _)| name == wanted)), "{peaks:?}");
     assert!(peaks.iter().all(|(_, kilobytes)| *kilobytes < 50_000), "{peaks:?}");
-    println!("peak memory in kB: {peaks:?}");
     cluster.write("measured", "");
     assert_eq!(srun.wait().stdout.trim_end(), expected);
+}
+
+/// Of each of rota's processes in the cluster, by name. A debug build's code is left out: it alone is near the bound.
+fn peak_memory_kb(cluster: &Cluster) -> Vec<(String, u64)> {
+    let known: Vec<u64> = cluster.processes().iter().map(|pid| pid.as_raw() as u64).collect();
+    let peak = |status: String| {
+        let field = |key: &str| status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
+        let number = |key| field(key)?.parse::<u64>().ok();
+        let name = field("Name:").filter(|name| name.starts_with("rota") || *name == "srun")?;
+        // A runner hides its environment, and is known by its parent.
+        [number("Pid:")?, number("PPid:")?].iter().find(|pid| known.contains(pid))?;
+        let code = if cfg!(debug_assertions) { number("RssFile:")? } else { 0 };
+        Some((name.to_owned(), number("VmHWM:")?.saturating_sub(code)))
+    };
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    processes
+        .filter_map(|process| std::fs::read_to_string(process.path().join("status")).ok())
+        .filter_map(peak)
+        .collect()
 }

@@ -23,3 +23,8 @@ fn it_serves_until_it_is_interrupted_and_takes_local_settings() {
     up.signal(SIGINT);
     assert_eq!(up.wait().status, 0);
 }
+
+#[test]
+fn whoever_starts_it_is_its_administrator() {
+    Cluster::stopped().ok("rota up --state state -- scontrol update partition=main MaxTime=5");
+}
