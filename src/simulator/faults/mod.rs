@@ -160,7 +160,7 @@ impl World {
         }
         let (began, mut pause) = (self.elapsed, 1);
         while self.elapsed - began < LONGEST_CALM {
-            workload::amnesty(&self.published).into_iter().for_each(|request| self.ask_as_root(request));
+            workload::amnesty(&self.published, self.now()).into_iter().for_each(|request| self.ask_as_root(request));
             self.settle(pause)?;
             if self.unfinished().is_none() {
                 return self.check_store().map(drop);

@@ -266,7 +266,7 @@ impl Users<'_> {
 }
 
 /// Undoes what people have asked for, and what by design only people can undo. Faults have to heal without it.
-pub fn amnesty(state: &State) -> Vec<Request> {
+pub fn amnesty(state: &State, now: Timestamp) -> Vec<Request> {
     let mut requests = Vec::new();
     for (spec, node) in state.config.nodes.iter().zip(state.nodes.iter()) {
         let mut notices = node.status.down.iter().chain(&node.status.drain);
@@ -281,6 +281,8 @@ pub fn amnesty(state: &State) -> Vec<Request> {
             Some(run) if run.suspension.is_some_and(|each| each.preemptor.is_none()) => JobAction::Resume,
             None if job.dependency.is_hopeless() => JobAction::Cancel,
             None if job.hold.is_some() => JobAction::Release,
+            // A job that is submitted held is taken even if it can never fit.
+            None if state.reason(job, now) == "BadConstraints" => JobAction::Cancel,
             _ => continue,
         };
         let tasks = job.waiting_tasks().cloned().or_else(|| Some(IndexSet::from_iter([job.task()?])));
