@@ -48,6 +48,8 @@ pub struct Options {
     pub(super) announced: Vec<(&'static str, OsString)>,
     /// In place of the submitter's own.
     pub(super) umask: Option<u32>,
+    /// `--external-launcher`.
+    for_launcher: bool,
     /// `--get-user-env`.
     wants_login: bool,
     step: StepSpec,

@@ -66,6 +66,9 @@ impl Options {
         if options.launch.job.is_some() {
             options.settle_step(&typed);
         }
+        if options.for_launcher && options.launch.job.is_some() {
+            options.make_room_for_launcher();
+        }
         options.settle_counts();
         if let Some(fix) = options.gpu_contradiction() {
             return Err(Mistake::error(FailureKind::BadGres).hint(fix));
@@ -151,6 +154,14 @@ impl Options {
         }
         self.step.exact |= needs.sharing == Sharing::Exclusive;
         needs.sharing = Sharing::Default;
+    }
+
+    /// A launcher's one task on each node starts all the ranks there, so a single task's share must not confine it.
+    fn make_room_for_launcher(&mut self) {
+        self.forget_gpus();
+        let needs = &mut self.job.spec.needs;
+        (needs.cpus_per_task, needs.cpus_per_gpu, needs.threads_per_core, needs.memory) = (None, None, None, None);
+        (self.step.overlap, self.step.exact, self.launch.gpu_bind) = (true, false, None);
     }
 
     fn settle_counts(&mut self) {

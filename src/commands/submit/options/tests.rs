@@ -236,6 +236,15 @@ fn a_steps_gpus_replace_those_that_it_inherits() {
 }
 
 #[test]
+fn a_launchers_daemon_gets_all_of_its_node() {
+    let job = "SLURM_JOB_ID=7 SLURM_CPUS_PER_TASK=4 SLURM_MEM_PER_CPU=9 SLURM_TRES_PER_TASK=gres/gpu=1";
+    let options = srun(job, "--external-launcher -n1 orted").unwrap();
+    let step = options.step_spec();
+    assert_eq!((step.overlap, step.exact, options.launch.gpu_bind), (true, false, None));
+    assert_eq!(step.needs, Needs { tasks: Some(1), ..Needs::default() });
+}
+
+#[test]
 fn components_and_pmix_are_refused_by_name() {
     assert_eq!(srun("", "-n1 a : -n2 b").unwrap_err().lines, ["error: Heterogeneous jobs are not supported"]);
     assert_eq!(srun("SLURM_MPI_TYPE=pmix_v4", "a").unwrap_err().lines, ["error: PMIx is not supported"]);

@@ -38,7 +38,6 @@ pub static INERT: &[JobOption] = &[
     row("--treewidth=N", SRUN, NO_TUNING, Harmless),
     row("--msg-timeout=SECONDS", SRUN, NO_TUNING, Harmless),
     row("--slurmd-debug=LEVEL", SRUN, "agents log to their own standard error", Harmless),
-    row("--external-launcher[=0|1]", SRUN, "mpirun's daemons run as an ordinary step", Harmless),
     row("--compress[=TYPE]", SRUN, NO_BROADCAST, Harmless),
     row("--bcast-exclude=LIST", SRUN, NO_BROADCAST, Harmless),
     row("--send-libs[=yes|no]", SRUN, NO_BROADCAST, Harmless),

@@ -42,6 +42,8 @@ pub static RUNNING: &[JobOption] = &[
     works("--whole", SRUN, "Take all that the job has on the step's nodes", |o, _| put(&mut o.step.exact, false)),
     works("--overlap[=force]", SRUN, "Share resources with other steps",
         |o, v| put(&mut o.step.overlap, &**v != "0")).env("*OVERLAP"),
+    works("--external-launcher[=0|1]", SRUN, "For mpirun's daemons: share all that the job has on each node",
+        |o, v| put(&mut o.for_launcher, switch(v)?)),
     works("-r --relative=N", SRUN, "Start at this position in the job's nodes",
         |o, v| put(&mut o.step.first_node, number::<u32>(v)?)),
     works("-l --label", SRUN, "Start each line with its task's number",
