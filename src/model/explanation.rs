@@ -39,7 +39,7 @@ pub struct Blocker {
     pub cpus: u64,
     pub gpus: u64,
     pub nodes: Vec<Name>,
-    /// `None` if it has no time limit.
+    /// `None` if it has no time limit, or is suspended.
     pub ends: Option<Timestamp>,
 }
 

@@ -86,7 +86,9 @@ impl<'a> Request<'a> {
         Self {
             spec,
             cpus_per_task: own.cpus_per_task.or(jobs.cpus_per_task).unwrap_or(1).max(1).into(),
-            exact: spec.exact || own.cpus_per_task.is_some() || own.sharing == Sharing::Exclusive,
+            exact: spec.exact
+                || own.cpus_per_task.is_some()
+                || (own.sharing == Sharing::Exclusive && own.tasks.is_some()),
             gres: own.gres.iter().chain(for_each_task).filter(|need| !spec.no_gres && need.count > 0).collect(),
         }
     }
@@ -152,6 +154,7 @@ impl<'a> Request<'a> {
             (Some(tasks), _) if own_fits && tasks == own.iter().sum::<u64>() => Some(own),
             (Some(tasks), _) => Some(deal(tasks, 1, &rooms, !self.spec.pack)),
             (None, Some(each)) => rooms.iter().all(|&room| room == u64::from(each)).then_some(rooms),
+            (None, None) if own_fits && needs.tasks_per_gpu.is_some() => Some(own),
             (None, None) if own_fits && job_has_tasks && needs.nodes.is_none() => Some(own),
             (None, None) => Some(vec![1; chosen.len()]),
         }

@@ -55,7 +55,7 @@ pub struct Tenure {
 }
 
 impl Node {
-    pub(super) fn new(machine: &Machine, now: Timestamp) -> Self {
+    pub(in crate::scheduler) fn new(machine: &Machine, now: Timestamp) -> Self {
         Self {
             status: NodeStatus::default(),
             link: Link::SilentSince(now),
@@ -145,7 +145,14 @@ impl State {
     pub(super) fn move_in(&mut self, job: &Arc<Job>, now: Timestamp) {
         let Some(run) = job.active() else { return };
         let (config, topology) = (self.config.clone(), self.topology.clone());
-        let tenure = Tenure::of(job, run, &config.scheduling, now);
+        let mut tenure = Tenure::of(job, run, &config.scheduling, now);
+        let reservation = job.spec.reservation.as_ref().and_then(|name| self.reservation(name));
+        if let Some(end) = reservation
+            .map(|each| each.end + config.scheduling.duration_offset)
+            .filter(|&end| now < end && end < tenure.end)
+        {
+            tenure = Tenure { end, assumed: false };
+        }
         let (partition, sharing) = (config.partition(&run.partition), job.spec.needs.sharing);
         let sharers = partition.map_or(1, |partition| sharers(partition, sharing));
         let excludes_users = sharing == Sharing::ExclusiveUser || partition.is_some_and(|each| each.exclusive_user);

@@ -2,7 +2,7 @@
 
 use super::State;
 use super::accounting::LimitHit;
-use super::planner::{Demand, ShapeKey};
+use super::planner::{Demand, ShapeKey, set_aside_licenses};
 use crate::model::accounts::QosFlag;
 use crate::model::text::hostlist;
 use crate::model::{Hold, Job, Memory, Name, Outcome, Partition, PartitionState, TimeLimit, Timestamp};
@@ -135,7 +135,7 @@ impl State {
         };
         (self.bar_in(job, partition, limit, nodes, now))
             .or_else(obstacle)
-            .or_else(|| self.short_license(job).map(Wait::License))
+            .or_else(|| self.short_license(job, now).map(Wait::License))
             .unwrap_or_else(
                 || if is_next() || job.spec.reservation.is_some() { Wait::Resources } else { Wait::Priority },
             )
@@ -189,11 +189,21 @@ impl State {
         }
     }
 
-    /// A licence of which running jobs leave too few.
-    pub(super) fn short_license(&self, job: &Job) -> Option<Name> {
-        let free = |name: &Name| self.free_licenses().find(|(each, _)| *each == name).map_or(0, |(_, free)| free);
-        let mut wanted = job.spec.needs.licenses.iter();
-        wanted.find(|(name, count)| free(name) < i64::from(*count)).map(|(name, _)| name.clone())
+    /// A licence of which running jobs, and other people's advance reservations, leave too few.
+    pub(super) fn short_license(&self, job: &Job, now: Timestamp) -> Option<Name> {
+        let wanted = Some(&job.spec.needs.licenses).filter(|wanted| !wanted.is_empty())?;
+        let mut needed = self.license_amounts(wanted);
+        let others = self
+            .reservations
+            .iter()
+            .filter(|each| each.is_active(now) && Some(&each.name) != job.spec.reservation.as_ref());
+        for kept in others.map(|reservation| set_aside_licenses(self, reservation)) {
+            needed.iter_mut().zip(kept).filter(|(needed, _)| **needed > 0).for_each(|(needed, kept)| *needed += kept);
+        }
+        self.free_licenses()
+            .zip(needed)
+            .find(|((_, free), needed)| *needed > 0 && free < needed)
+            .map(|((name, _), _)| name.clone())
     }
 
     /// The reason that `squeue` shows, in any state.

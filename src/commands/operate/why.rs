@@ -83,7 +83,7 @@ fn waiting_lines(job: &Job, waiting: &Explanation, now: Timestamp) -> Vec<String
 fn blocker_line(blocker: &Blocker, now: Timestamp) -> String {
     let who = blocker.who.as_ref().map_or("another job".into(), |(job, user)| format!("job {job} of {user}"));
     let gpus = if blocker.gpus > 0 { format!(" and {} GPUs", blocker.gpus) } else { String::new() };
-    let ends = blocker.ends.map_or("has no time limit".into(), |end| format!("ends at the latest {}", when(end, now)));
+    let ends = blocker.ends.map_or("has no certain end".into(), |end| format!("ends at the latest {}", when(end, now)));
     format!("  {who}, with {} CPUs{gpus} on {}, {ends}", blocker.cpus, hostlist::fold(&blocker.nodes))
 }
 

@@ -77,7 +77,7 @@ fn is_in_window(job: &Job, asked: &ListHistory, now: Timestamp) -> bool {
         _ => job.recorded_state() == *state && meets(ended, ended),
     };
     match &asked.filter.states[..] {
-        [] => meets(job.eligible.or(started), ended),
+        [] => meets(job.eligible.or(started).or((job.restarts > 0).then_some(job.submitted)), ended),
         states => states.iter().any(was_in),
     }
 }

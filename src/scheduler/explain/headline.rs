@@ -62,7 +62,7 @@ impl State {
                 let purpose = if maintenance { " for maintenance" } else { "" };
                 format!("it would run into the reservation {reservation}, which takes its nodes{purpose}")
             }
-            Wait::License(name) => format!("running jobs hold too many of the licence {name}"),
+            Wait::License(name) => format!("running jobs and reservations leave too few of the licence {name}"),
             Wait::Resources => format!("it is next in partition {partition}, and waits for room"),
             Wait::Priority => {
                 format!("jobs ahead of it in partition {partition} wait too, and it cannot start without delaying them")

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::planner::Demand;
 use super::{Counters, Rehearsal, State, Wait};
-use crate::model::explanation::Explanation;
+use crate::model::explanation::{Explanation, NodeGroup};
 use crate::model::{Caller, Job, Timestamp};
 
 impl State {
@@ -38,8 +38,13 @@ impl State {
         let demand = Demand::new(self, job, partition);
         if self.bar(job, &demand, now).is_none() {
             explanation.nodes = nodes::groups(self, caller, job, &demand, now);
-            (explanation.blockers, explanation.more_blockers) =
-                nodes::blockers(self, caller, job, prospect.as_ref(), now);
+            let is_crowded_out = |each: &NodeGroup| {
+                !matches!(each.cause.as_str(), "reserved" | "excluded" | "feature" | "down" | "drained")
+            };
+            let waits_for_jobs =
+                explanation.nodes.iter().any(is_crowded_out) && !matches!(wait, Wait::NodesReserved { .. });
+            let behind = prospect.as_ref().filter(|_| waits_for_jobs || explanation.nodes.is_empty());
+            (explanation.blockers, explanation.more_blockers) = nodes::blockers(self, caller, job, behind, now);
             explanation.notes.extend(nodes::memory_note(self, job, &demand, &explanation.nodes));
             explanation.place = Some(place::in_queue(self, caller, job, partition));
         }

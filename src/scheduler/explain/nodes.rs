@@ -57,6 +57,9 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
         each.nodes.iter().any(|each| each.node == machine.spec.name)
             && reservation_spans(each, search.now).any(|span| span.overlaps(window))
     };
+    if search.reserved_until(index).is_some() {
+        return ("reserved", "reserved later on, and the job has no time limit".into());
+    }
     if let Some(reservation) = lack_in(&beside_reservations).and_then(|_| state.reservations.iter().find(is_reserving))
     {
         return ("reserved", format!("reserved for {} before the job would end", reservation.name));
@@ -124,13 +127,16 @@ pub fn blockers(
             .map(|tenant| &tenant.job)
             .collect();
     }
-    if let Some(license) = state.short_license(job) {
+    if let Some(license) = state.short_license(job, now) {
         jobs = state
             .active_jobs()
             .filter(|other| other.spec.needs.licenses.iter().any(|(name, _)| *name == license))
             .collect();
     }
-    let ends = |job: &Job| job.time_left(now).map(|left| if job.verdict().is_some() { now } else { now + left.max(0) });
+    let ends = |job: &Job| {
+        let tenure = state.tenures.get(&job.id).filter(|tenure| !tenure.assumed)?;
+        Some((tenure.end - state.config.scheduling.duration_offset).max(now))
+    };
     jobs.sort_unstable_by_key(|job| (ends(job).unwrap_or(Timestamp::NEVER), job.id));
     jobs.dedup_by_key(|job| job.id);
     let blocker = |job: &&std::sync::Arc<Job>| {

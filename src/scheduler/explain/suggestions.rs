@@ -43,7 +43,9 @@ pub fn find(
         let turned = dials(state, job, demand).into_iter().filter(|(asked, dial)| *asked > 1 && works(&dial(1))).map(
             |(asked, dial)| {
                 let amount = greatest(1, asked - 1, |amount| works(&dial(amount)));
-                (amount as f64 / asked as f64, dial(amount))
+                // A gap shrinks while its user reads this.
+                let margin = if matches!(dial(amount).0, JobEdit::TimeLimit(_)) { (amount / 10).min(5) } else { 0 };
+                (amount as f64 / asked as f64, dial(amount - margin))
             },
         );
         let mut found: Vec<_> =

@@ -5,7 +5,7 @@ use super::placement::{Offer, Placement, Score, could_suffice, place};
 use crate::model::{Reservation, ReservationFlag};
 use crate::scheduler::State;
 use crate::scheduler::timeline::Amounts;
-use crate::scheduler::topology::Machine;
+use crate::scheduler::topology::{CPU, Machine, WHOLE_CPU};
 
 /// The nodes that could ever take a share of a job.
 pub struct Candidates<'a> {
@@ -69,6 +69,12 @@ impl<'a> Candidates<'a> {
             let alike = &mut rooms[machine.class];
             if alike.is_none() {
                 *alike = self.offer(node, machine.capacity.clone());
+            }
+            let mut reserved = self.reservation.iter().flat_map(|reservation| &reservation.nodes);
+            if let Some(cpus) = reserved.find(|each| each.node == machine.spec.name).and_then(|each| each.cpus) {
+                let mut free = machine.capacity.clone();
+                free[CPU] = i64::from(cpus) * WHOLE_CPU;
+                return self.offer(node, free);
             }
             Some(Offer { node, ..alike.clone()? })
         });

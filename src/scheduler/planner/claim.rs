@@ -11,6 +11,7 @@ use super::search::Search;
 use super::{Booking, Head};
 use crate::model::{Grant, Job, Phase, Reservation, ReservationFlag, Run, Timestamp};
 use crate::scheduler::timeline::Span;
+use crate::scheduler::topology::CPU;
 use crate::scheduler::wait::Wait;
 use crate::scheduler::{Scheduler, State};
 
@@ -22,7 +23,7 @@ impl Scheduler {
 
     /// Makes a job that cannot start the head of its partition, if that has none, and books for it.
     pub(super) fn claim(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Refusal {
-        let (state, settings) = (&self.state, &self.state.config.scheduling);
+        let (state, settings, demand) = (&self.state, &self.state.config.scheduling, &*demand.narrowest());
         let search = Search::new(Candidates::new(state, demand), job, board, self.now);
         let obstacle = obstacle(&search);
         if let Some(unavailable @ Wait::NodesUnavailable(_)) = obstacle {
@@ -32,7 +33,7 @@ impl Scheduler {
         let is_head = state.plan.heads[demand.partition].is_none()
             && obstacle.is_none()
             && job.spec.reservation.is_none()
-            && state.short_license(job).is_none();
+            && state.short_license(job, self.now).is_none();
         let head = is_head
             .then(|| Head { job: job.id, outranked: !state.plan.bookings.is_empty() && search.fits_beside_tenants() });
 
@@ -49,6 +50,13 @@ impl Scheduler {
         let found = (books && state.plan.booking(job.id).is_none()).then(|| search.earliest(before)).flatten();
         let found = found.map(|(start, placement)| (search.span(start), placement));
 
+        let over_limit = found
+            .as_ref()
+            .and_then(|(_, placement)| self.check_placement(&state.accounting, job, demand, placement).err());
+        if let Some(hit) = over_limit {
+            self.note_obstacle(turn, Wait::Limit(hit));
+            return Refusal::Barred;
+        }
         if let Some(obstacle) = obstacle {
             self.note_obstacle(turn, obstacle);
         }
@@ -77,7 +85,12 @@ impl Scheduler {
     ) {
         let mut holds = Vec::new();
         for portion in placement {
-            holds.push(Hold { node: portion.node, span: kept, amounts: portion.amounts.clone() });
+            let mut amounts = portion.amounts.clone();
+            if demand.excludes_users {
+                // Another user's job on any CPU of the node would keep it waiting.
+                amounts[CPU] = amounts[CPU].max(board.nodes[portion.node].during(kept)[CPU]);
+            }
+            holds.push(Hold { node: portion.node, span: kept, amounts });
             holds.last().into_iter().for_each(|hold| board.hold(hold));
             holds.extend(board.doubt(&self.state, portion.node, kept.start).inspect(|hold| board.hold(hold)));
         }
@@ -111,7 +124,8 @@ fn obstacle(search: &Search) -> Option<Wait> {
     let window = search.window(search.now);
     let in_the_way: Vec<(&Reservation, Vec<usize>)> = (state.reservations.iter())
         .filter(|each| {
-            nodes.reservation.is_none() && reservation_spans(each, search.now).any(|span| span.overlaps(window))
+            nodes.reservation.is_none()
+                && (search.would_outlast(each) || reservation_spans(each, search.now).any(|span| span.overlaps(window)))
         })
         .map(|each| (each, each.nodes.iter().filter(|reserved| reserved.cpus.is_none())))
         .map(|(each, whole)| {

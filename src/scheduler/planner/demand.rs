@@ -1,5 +1,6 @@
 //! What a job needs of each node, in one partition.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::config::AllocationUnit;
@@ -140,6 +141,14 @@ impl Demand {
 
     pub fn needs(&self) -> &Needs {
         &self.spec.needs
+    }
+
+    /// The same job on no more nodes of its range than it needs, which is what it books or preempts for.
+    pub fn narrowest(&self) -> Cow<'_, Self> {
+        match self.wants_most_nodes && !self.needs().spread && self.min_nodes < self.max_nodes {
+            true => Cow::Owned(Self { wants_most_nodes: false, ..self.clone() }),
+            false => Cow::Borrowed(self),
+        }
     }
 
     /// The same job with more tasks, out of its slot range.

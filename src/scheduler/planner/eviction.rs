@@ -17,14 +17,28 @@ use crate::scheduler::Scheduler;
 use crate::scheduler::tenancy::{Tenant, sharers};
 use crate::scheduler::timeline::Span;
 use crate::scheduler::topology::CPU;
+use crate::scheduler::wait::Wait;
 
 impl Scheduler {
     pub(super) fn try_to_preempt(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Verdict {
+        let demand = &*demand.narrowest();
         let search = Search::new(Candidates::new(&self.state, demand), job, board, self.now);
         let Some((placement, victims)) = search.make_room(&self.state.plan.bookings) else {
             return Verdict::Refused(Refusal::NoRoom);
         };
         let length = search.span(self.now).end - self.now;
+        // Nobody gives way to a job that a limit would then refuse, now or once those ahead of it run.
+        if let Err(hit) = self.check_placement(&self.state.accounting, job, demand, &placement) {
+            self.note_obstacle(turn, Wait::Limit(hit));
+            return Verdict::Refused(Refusal::Barred);
+        }
+        if board
+            .booked_accounts
+            .as_ref()
+            .is_some_and(|booked| self.check_placement(booked, job, demand, &placement).is_err())
+        {
+            return Verdict::Refused(Refusal::NoRoom);
+        }
         let leaving: Vec<_> = victims.iter().filter(|(_, fate)| **fate == Fate::Leaves).map(|(id, _)| *id).collect();
         // Nobody is suspended until the job can start, or the next pass would only resume them.
         let due = if leaving.is_empty() { victims.into_keys().collect() } else { leaving.clone() };
@@ -37,15 +51,35 @@ impl Scheduler {
             self.stale = true;
             return self.start_on(turn, job, demand, &placement, demand.time_limit, board);
         };
+        let job = self.next_task_alone(job);
         if self.queue.preemptors.insert(job.id) {
-            self.queue.replace(&self.state, job.id, Some(job));
+            self.queue.replace(&self.state, job.id, Some(&job));
             self.stale = true;
         }
+        let turn = self.queue.turns_of(job.id).iter().copied().find(|its| its.shape == turn.shape).unwrap_or(turn);
         Arc::make_mut(&mut self.state.plan).heads[demand.partition]
             .get_or_insert(Head { job: job.id, outranked: false });
         let span = Span { start, end: start + length };
         self.book(turn, demand, span, Span { start: self.now, ..span }, &placement, board);
         Verdict::Awaits
+    }
+
+    /// Parts an array's next task from the rest, which can then preempt too without waiting out its grace time.
+    fn next_task_alone(&mut self, job: &Arc<Job>) -> Arc<Job> {
+        let has_room = |most: u32| {
+            let is_under_way = |task: &&Arc<Job>| {
+                task.id != job.id && (!task.is_pending() || self.queue.preemptors.contains(&task.id))
+            };
+            self.state.members(job.family()).filter(is_under_way).count() + 1 < most as usize
+        };
+        match job.waiting_tasks().filter(|tasks| tasks.len() > 1) {
+            Some(tasks) if job.array.as_ref().and_then(|array| array.throttle).is_none_or(has_room) => {
+                self.queue.preemptors.remove(&job.id);
+                let task = self.carve(job, &tasks.first_n(1));
+                self.put(task)
+            }
+            _ => job.clone(),
+        }
     }
 
     /// Does to a job what its partition or QOS says, unless it is leaving anyway.

@@ -18,7 +18,7 @@ mod start;
 mod sweep;
 
 pub use board::Hold;
-pub(super) use board::{Board, reservation_spans};
+pub(super) use board::{Board, reservation_spans, set_aside_licenses};
 pub(super) use candidates::Candidates;
 pub(super) use demand::{Demand, Lack, greatest, serves};
 pub(super) use job_mix::JobMix;

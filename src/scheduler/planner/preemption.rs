@@ -132,7 +132,7 @@ impl Search<'_> {
         let fate = |tenant: &Tenant| match tenant.run() {
             run if run.stop.is_some() || run.preemption.is_some() => Some(Fate::Leaves),
             run => self.fate_by_rank(&tenant.job).filter(|fate| match fate {
-                Fate::IsSuspended => run.suspension.is_none() && !run.configuring,
+                Fate::IsSuspended => run.suspension.is_none() && !run.configuring && !self.is_awaited(node, tenant),
                 _ => state.exempt_until(&tenant.job).is_none_or(|until| until <= self.now),
             }),
         };
@@ -141,6 +141,16 @@ impl Search<'_> {
             tenants.filter_map(|each| fate(each).map(|fate| (state.worth(each), each.job.id, fate))).collect();
         prey.sort_unstable_by_key(|&(worth, job, _)| Reverse((worth, job)));
         prey
+    }
+
+    /// A suspended job keeps its memory and GPUs for longer, which delays a job ahead that has booked them.
+    fn is_awaited(&self, node: usize, tenant: &Tenant) -> bool {
+        let state = self.nodes.state;
+        let longer = Span { start: tenant.tenure.end, end: tenant.tenure.end + (self.span(self.now).end - self.now) };
+        let is_ahead = |booking: &&Booking| state.job(booking.job).is_some_and(|job| self.fate_by_rank(job).is_none());
+        let mut holds = state.plan.bookings.iter().filter(is_ahead).flat_map(|booking| &booking.holds);
+        holds.any(|hold| hold.node == node && hold.span.overlaps(longer))
+            && !covers(&self.profile(node).during(longer)[CPU + 1..], &tenant.amounts[CPU + 1..])
     }
 
     fn free_without(&self, node: usize, victims: &Victims, yielding: &[&Booking]) -> Option<Amounts> {

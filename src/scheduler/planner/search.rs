@@ -147,7 +147,10 @@ impl<'a> Search<'a> {
     pub fn usable_now(&self, node: usize, mut free: Amounts, fate: &dyn Fn(&Tenant) -> Fate) -> Option<Amounts> {
         let (state, demand, machine) = (self.nodes.state, self.nodes.demand, self.nodes.machine(node));
         let tenants = state.nodes[node].tenants.iter().filter(|tenant| fate(tenant) != Fate::Leaves);
-        if !state.nodes[node].is_ready() || tenants.clone().any(|tenant| self.is_rival(tenant)) {
+        if !state.nodes[node].is_ready()
+            || self.reserved_until(node).is_some()
+            || tenants.clone().any(|tenant| self.is_rival(tenant))
+        {
             return None;
         }
         let running = tenants.clone().filter(|tenant| !tenant.is_suspended() && fate(tenant) == Fate::Stays);
@@ -157,12 +160,9 @@ impl<'a> Search<'a> {
         }
         let mut lenders = tenants.clone().filter(|tenant| self.may_not_borrow_from(tenant)).peekable();
         if lenders.peek().is_some() {
-            free[CPU] -= cpus_of(lenders).without(&cpus_of(running.clone())).len() as i64 * WHOLE_CPU;
+            free[CPU] -= cpus_of(lenders).without(&cpus_of(running)).len() as i64 * WHOLE_CPU;
         }
-        if let Some(most) = self.partition().max_cpus_per_node {
-            let ours = running.filter(|tenant| tenant.run().partition == self.partition().name);
-            free[CPU] = free[CPU].min(i64::from(most) * WHOLE_CPU - ours.map(|each| each.amounts[CPU]).sum::<i64>());
-        }
+        free[CPU] = free[CPU].min(self.partition_cpus(node, self.now, |tenant| fate(tenant) == Fate::Stays));
         if let Some((shards, _)) = machine.pools(SHARD).next() {
             let used = shards_in_use(machine, tenants);
             for (position, pool) in machine.pools(GPU) {
@@ -178,6 +178,42 @@ impl<'a> Search<'a> {
 
     pub fn room_now(&self, node: usize, free: Amounts) -> Option<Share> {
         self.nodes.demand.room(self.nodes.machine(node), &self.usable_now(node, free, &|_| Fate::Stays)?)
+    }
+
+    /// What `MaxCPUsPerNode` leaves of a node from `start`, beside the partition's running and booked jobs.
+    pub fn partition_cpus(&self, node: usize, start: Timestamp, stays: impl Fn(&Tenant) -> bool) -> i64 {
+        let (state, partition) = (self.nodes.state, self.partition());
+        let Some(most) = partition.max_cpus_per_node else { return i64::MAX };
+        let is_there =
+            |tenant: &&Tenant| tenant.run().partition == partition.name && tenant.tenure.end > start && stays(tenant);
+        let running: i64 = state.nodes[node].tenants.iter().filter(is_there).map(|tenant| tenant.amounts[CPU]).sum();
+        let bookings = state.plan.bookings.iter().filter(|booking| {
+            booking.partition == self.nodes.demand.partition
+                && booking.job != self.job.id
+                && booking.span.overlaps(self.window(start))
+        });
+        let booked = bookings.flat_map(|booking| &booking.placement).filter(|portion| portion.node == node);
+        i64::from(most) * WHOLE_CPU - running - booked.map(|portion| portion.amounts[CPU]).sum::<i64>()
+    }
+
+    /// An assumed end will not do before an advance reservation. One that repeats would keep the job waiting for ever.
+    pub fn would_outlast(&self, reservation: &Reservation) -> bool {
+        self.limit == TimeLimit::Unlimited && self.nodes.reservation.is_none() && reservation.period().is_none()
+    }
+
+    /// The end of the last advance reservation of the whole node that the job would outlast.
+    pub fn reserved_until(&self, node: usize) -> Option<Timestamp> {
+        let name = &self.nodes.machine(node).spec.name;
+        let has_node =
+            |each: &&Reservation| each.nodes.iter().any(|reserved| reserved.cpus.is_none() && reserved.node == *name);
+        self.nodes
+            .state
+            .reservations
+            .iter()
+            .filter(|each| self.would_outlast(each))
+            .filter(has_node)
+            .map(|each| each.end)
+            .max()
     }
 
     /// A tenant that the job may not share a node with.

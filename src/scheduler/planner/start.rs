@@ -8,11 +8,13 @@ use super::board::Board;
 use super::candidates::Candidates;
 use super::demand::{Demand, greatest};
 use super::pass::Verdict;
-use super::placement::{Placement, Score, place};
+use super::placement::{Placement, Portion, Score, place};
 use super::queue::{Refusal, Turn};
 use super::search::{Fate, Search};
-use crate::model::{Job, Run, TimeLimit};
+use crate::model::{Grant, Job, Run, TimeLimit, Tres};
 use crate::scheduler::Scheduler;
+use crate::scheduler::accounting::{Accounting, LimitHit};
+use crate::scheduler::tenancy::Node;
 use crate::scheduler::timeline::Span;
 use crate::scheduler::topology::{add_licenses, tres_of};
 use crate::scheduler::wait::Wait;
@@ -42,7 +44,45 @@ impl Scheduler {
             }
             demand = Cow::Owned(demand.with_tasks(tasks as u32));
         }
+        // A limit may allow only some of a range of nodes.
+        while found.0.len() > demand.min_nodes as usize
+            && self.check_placement(&self.state.accounting, job, &demand, &found.0).is_err()
+        {
+            let mut narrower = demand.as_ref().clone();
+            narrower.max_nodes = found.0.len() as u32 - 1;
+            let Some(fewer) = self.find_start(turn, job, &narrower, board) else { break };
+            (found, demand) = (fewer, Cow::Owned(narrower));
+        }
         self.start_on(turn, job, &demand, &found.0, found.1, board)
+    }
+
+    /// Whether the job's limits would let it have this, which whole cores and whole nodes can make more than it asked for.
+    pub(super) fn check_placement(
+        &self,
+        accounts: &Accounting,
+        job: &Job,
+        demand: &Demand,
+        placement: &Placement,
+    ) -> Result<(), LimitHit> {
+        let state = &self.state;
+        if !state.config.accounting.enforce_limits {
+            return Ok(());
+        }
+        let on_empty = |portion: &Portion| {
+            let machine = &state.topology.nodes[portion.node];
+            bind(demand, machine, &Node::new(machine, self.now), portion)
+        };
+        let nodes: Vec<_> = placement.iter().map(on_empty).collect();
+        let partition = &state.config.partitions[demand.partition];
+        let limit = demand.spec.time_min.map_or(demand.time_limit, TimeLimit::of);
+        accounts.check_placed(job, partition, (&self.tres_for(demand, &nodes), &nodes), limit, self.now)
+    }
+
+    fn tres_for(&self, demand: &Demand, nodes: &[Grant]) -> Tres {
+        let config = &self.state.config;
+        let mut tres = tres_of(nodes, config);
+        add_licenses(&mut tres, config, &demand.needs().licenses);
+        Tres { billing: self.state.accounting.billing(&config.partitions[demand.partition], &tres), ..tres }
     }
 
     fn find_start(&self, turn: Turn, job: &Job, demand: &Demand, board: &Board) -> Option<(Placement, TimeLimit)> {
@@ -71,10 +111,7 @@ impl Scheduler {
         let grants =
             placement.iter().map(|each| bind(demand, &state.topology.nodes[each.node], &state.nodes[each.node], each));
         let nodes: Vec<_> = grants.collect();
-        let mut tres = tres_of(&nodes, &state.config);
-        add_licenses(&mut tres, &state.config, &demand.needs().licenses);
-        tres.billing = state.accounting.billing(partition, &tres);
-        // Whole cores and whole nodes can come to more than the job asked for.
+        let tres = self.tres_for(demand, &nodes);
         if let Err(hit) = state.accounting.check_placed(job, partition, (&tres, &nodes), limit, self.now) {
             self.note_obstacle(turn, Wait::Limit(hit));
             return Verdict::Refused(Refusal::Barred);

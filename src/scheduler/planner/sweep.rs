@@ -6,13 +6,16 @@ use std::collections::BinaryHeap;
 use foldhash::HashMap;
 
 use super::Booking;
+use super::board::reservation_spans;
 use super::demand::{Demand, Share};
 use super::job_mix::summary;
 use super::placement::{Offer, Placement, Portion, could_suffice, place};
 use super::search::Search;
 use crate::model::Timestamp;
+use crate::scheduler::ledger::last_start;
 use crate::scheduler::tenancy::{HORIZON, Tenant};
 use crate::scheduler::timeline::covers;
+use crate::scheduler::topology::CPU;
 
 impl Search<'_> {
     /// The earliest start on the board, and where. Among places equally soon, the one that it had `before`, since
@@ -43,6 +46,24 @@ impl Search<'_> {
         Some((if holds { soonest } else { latest }, nearer))
     }
 
+    /// From here on there is no use in planning: the job's reservation or deadline is past, or the board has run out of
+    /// the occurrences of a repeating reservation.
+    fn last_chance(&self) -> Timestamp {
+        let repeating = self.nodes.state.reservations.iter().filter(|each| each.period().is_some());
+        let on_its_nodes = repeating.filter(|each| {
+            let nodes = each.nodes.iter().filter_map(|reserved| self.nodes.state.topology.find(&reserved.node));
+            let too_long = each
+                .period()
+                .is_some_and(|period| self.span(self.now).end - self.now > period - (each.end - each.start));
+            too_long
+                && nodes.filter(|&node| self.nodes.threshold(node).is_some()).count()
+                    >= self.nodes.partition_nodes().count()
+        });
+        let planned_until = on_its_nodes.filter_map(|each| Some(reservation_spans(each, self.now).last()?.start));
+        let own = [self.nodes.reservation.map(|each| each.end), last_start(self.job).map(|last| last + 1)];
+        own.into_iter().flatten().chain(planned_until).min().unwrap_or(Timestamp::NEVER)
+    }
+
     fn still_fits(&self, booking: &Booking) -> bool {
         let start = booking.span.start;
         let fits = |portion: &Portion| {
@@ -64,11 +85,14 @@ impl Search<'_> {
             .filter(|each| self.is_rival(each) || self.may_not_borrow_from(each))
             .map(|each| each.tenure.end)
             .fold(from, Timestamp::max);
+        let from = self.reserved_until(node).map_or(from, |end| end.max(from));
         self.profile(node).earliest(from, threshold, self.end_of()).filter(|_| held.is_in_service())
     }
 
     fn offer_at(&self, node: usize, start: Timestamp) -> Option<Offer> {
-        self.nodes.offer(node, self.within_reservation(node, self.profile(node).during(self.window(start))))
+        let mut free = self.within_reservation(node, self.profile(node).during(self.window(start)));
+        free[CPU] = free[CPU].min(self.partition_cpus(node, start, |_| true));
+        self.nodes.offer(node, free)
     }
 
     /// Sweeps forward through the moments at which some node gains room, until the job fits or it is too late.
@@ -80,7 +104,7 @@ impl Search<'_> {
         let mut gains: BinaryHeap<_> = self.nodes.partition_nodes().filter_map(|node| opening(node, first)).collect();
         let mut open = Open::default();
         let mut start = first;
-        let last = self.nodes.reservation.map_or(too_late, |reservation| reservation.end.min(too_late));
+        let last = self.last_chance().min(too_late);
         while let Some(&Reverse((next, _))) = gains.peek() {
             start = licensed(start.max(next)).filter(|&start| start < last)?;
             let mut due = Vec::new();

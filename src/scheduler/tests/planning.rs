@@ -193,5 +193,74 @@ fn why_names_the_nodes_the_blocker_and_the_longest_time_that_would_start_now() {
     assert_eq!(groups, [("cpus", "n1"), ("kept", "n2")]);
     assert_eq!(why.blockers[0].who, Some(("1".into(), "user1".into())));
     assert_eq!(why.place.map(|place| (place.position, place.of)), Some((2, 2)));
-    assert_eq!((why.suggestions[0].option.as_str(), why.suggestions[0].starts_now), ("--time 2:00:00", true));
+    assert_eq!((why.suggestions[0].option.as_str(), why.suggestions[0].starts_now), ("--time 1:55:00", true));
+}
+
+#[test]
+fn a_range_preempts_for_its_minimum_and_an_array_for_all_its_tasks_at_once() {
+    let partitions =
+        "PartitionName=low Nodes=ALL Default=YES GraceTime=30\nPartitionName=high Nodes=ALL PriorityTier=9";
+    let settings = "DefMemPerCPU=1\nPreemptType=preempt/partition_prio\nPreemptMode=CANCEL";
+    let mut rig = Rig::new(&format!("{settings}\nNodeName=n[1-6] CPUs=1 RealMemory=9\n{partitions}"), "");
+    let victims = rig.submit("array=1-6");
+    let mut range = job("partition=high");
+    range.spec.needs.nodes = Some(crate::model::NodeCount { min: 1, max: 2 });
+    rig.enqueue(1, range).unwrap();
+    let owners = rig.submit("partition=high array=1-9%3");
+    rig.wait(30);
+    assert_eq!([victims, owners].map(|array| rig.count(array, "RUNNING")), [2, 3]);
+}
+
+#[test]
+fn a_booking_holds_under_max_cpus_per_node_and_against_other_users() {
+    let mut rig = Rig::new(
+        "DefMemPerCPU=1\nNodeName=n1 CPUs=8 RealMemory=99\nPartitionName=p Nodes=ALL Default=YES MaxCPUsPerNode=4",
+        "",
+    );
+    let ids = ["minutes=60", "cpus=4 minutes=60", "minutes=600"].map(|words| rig.submit(words));
+    assert_eq!((rig.planned(ids[1]), rig.status(ids[2])), (Some(HOUR + 60), "Priority".into()));
+
+    let mut rig = cluster("", "n1 CPUs=8");
+    rig.submit("minutes=60");
+    let mut alone = job("minutes=60");
+    alone.spec.needs.sharing = crate::model::Sharing::ExclusiveUser;
+    rig.enqueue(2, alone).unwrap();
+    let (long, short) = (rig.submit("minutes=600"), rig.submit("minutes=30"));
+    assert_eq!([long, short].map(|id| rig.status(id)), ["Priority", "RUNNING"]);
+}
+
+#[test]
+fn a_job_without_a_limit_keeps_off_maintenance_however_far_ahead() {
+    let mut rig = cluster("", "n1 CPUs=8");
+    let (nodes, flags) = (ListEdit::Set(vec!["n1".into()]), ListEdit::Add(vec![ReservationFlag::Maint]));
+    reserve(&mut rig, 100 * HOUR, ReservationSettings { nodes: Some(nodes), flags: Some(flags), ..Default::default() })
+        .unwrap();
+    let endless = rig.submit("");
+    assert_eq!(rig.status(endless), "ReqNodeNotAvail, Reserved for maintenance");
+    assert_eq!(rig.planned(endless), Some(101 * HOUR));
+}
+
+#[test]
+fn a_limit_on_what_a_job_would_really_get_stops_it_preempting_and_narrows_its_range() {
+    use crate::model::accounts::{AccountsEdit, Action, Change, Entity, Limit, Selection, Setting};
+    let partitions = "PartitionName=low Nodes=ALL Default=YES\nPartitionName=high Nodes=ALL PriorityTier=9";
+    let settings =
+        "DefMemPerCPU=1\nAccountingStorageEnforce=limits\nPreemptType=preempt/partition_prio\nPreemptMode=CANCEL";
+    let mut rig = Rig::new(&format!("{settings}\nNodeName=n[1-3] CPUs=4 RealMemory=9\n{partitions}"), "");
+    let add = |entity, name: &str, settings| {
+        let selection = Selection { accounts: vec!["lab".into()], users: vec![name.into()], ..Selection::default() };
+        Change { action: Action::Add, entity, selection, settings, line: None }
+    };
+    let cpus = |most| vec![Setting::Limit(Limit::GrpTres, vec![("cpu".into(), Some(most))])];
+    let users = [("user1", Vec::new()), ("user2", cpus(2)), ("user3", cpus(8))]
+        .map(|(name, limits)| add(Entity::User, name, limits));
+    let changes = [add(Entity::Account, "user1", Vec::new())].into_iter().chain(users).collect();
+    rig.scheduler.edit_accounts(&user(0), AccountsEdit { changes, ..AccountsEdit::default() }).unwrap();
+
+    let mut range = job("exclusive");
+    range.spec.needs.nodes = Some(crate::model::NodeCount { min: 1, max: 3 });
+    let range = rig.enqueue(3, range).unwrap();
+    let (victim, whole_node) = (rig.submit("cpus=4"), rig.submit_as(2, "partition=high exclusive"));
+    assert_eq!(rig.nodes(range), "n[1-2]");
+    assert_eq!([range, victim, whole_node].map(|id| rig.status(id)), ["RUNNING", "RUNNING", "AssocGrpCpuLimit"]);
 }

@@ -123,6 +123,13 @@ pub fn read(tool: Tool, arguments: Vec<OsString>) -> Options {
         Options::gather(tool, Vec::new(), typed, command, Environment::current())
     });
     let mut options = read.unwrap_or_else(|mistake| std::process::exit(mistake.report(tool.name()).into()));
+    if std::env::var_os("SLURM_HOSTFILE").is_some_and(|path| !path.is_empty()) {
+        cli::error(
+            tool.name(),
+            "SLURM_HOSTFILE asks for an arbitrary layout, which is not supported; unset it and use -w",
+        );
+        std::process::exit(1);
+    }
     options.record_line(tool.name(), &arguments);
     options.print_warnings(tool.name());
     options.hints.iter().filter(|_| !options.quiet).for_each(|hint| cli::hint(tool.name(), hint));
