@@ -161,7 +161,13 @@ impl Scheduler {
             let earliest = run.suspension.map_or(run.started + run.suspended_for, |suspension| suspension.since);
             let at = (self.now - end.ago.max(0)).max(earliest);
             run.stop = Some(Stop { at, outcome: outcome.1, requeue: outcome.0 });
-            job.hold = if holds { Some(Hold::SpecialExit) } else { job.hold };
+            // A fault that follows the job from node to node must not drain them all.
+            let has_failed_again = job.restarts > 0
+                && may_requeue
+                && matches!(end.outcome, Outcome::LaunchFailed(_))
+                && end.node_fault.is_some();
+            job.hold =
+                holds.then_some(Hold::SpecialExit).or(job.hold).or(has_failed_again.then_some(Hold::LaunchFailed));
         }
         self.put_or_finish(job);
     }

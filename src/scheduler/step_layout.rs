@@ -156,6 +156,15 @@ impl<'a> Request<'a> {
             (None, Some(each)) => rooms.iter().all(|&room| room == u64::from(each)).then_some(rooms),
             (None, None) if own_fits && needs.tasks_per_gpu.is_some() => Some(own),
             (None, None) if own_fits && job_has_tasks && needs.nodes.is_none() => Some(own),
+            // As in Slurm, CPUs for each task and no number of tasks means as many as fit.
+            (None, None)
+                if needs.cpus_per_task.is_some()
+                    && !job_has_tasks
+                    && !needs.overcommit
+                    && needs.threads_per_core.is_none() =>
+            {
+                Some(rooms)
+            }
             (None, None) => Some(vec![1; chosen.len()]),
         }
     }
@@ -216,7 +225,9 @@ impl<'a> Request<'a> {
         }
         let gpus: u64 = gres.iter().filter(|held| held.name == GPU).map(|held| held.count).sum();
         let for_gpus = gpus * u64::from(self.spec.needs.cpus_per_gpu.unwrap_or(0));
-        let wanted = (tasks * self.cpus_per_task).max(for_gpus).next_multiple_of(machine.threads.into());
+        let threads = u64::from(machine.threads);
+        let used_threads = self.spec.needs.threads_per_core.map_or(threads, |most| threads.min(most.max(1).into()));
+        let wanted = (tasks * self.cpus_per_task).max(for_gpus).div_ceil(used_threads) * threads;
         let cpus = if self.exact { free.cpus.first_n(wanted) } else { free.cpus.clone() };
         let memory_mb = match self.spec.needs.memory {
             Some(Memory::PerNode(mb @ 1..)) => mb,

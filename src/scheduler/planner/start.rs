@@ -24,10 +24,12 @@ const CLEARING: crate::model::Seconds = 10;
 
 impl Scheduler {
     pub(super) fn try_to_start(&mut self, turn: Turn, job: &Arc<Job>, demand: &Demand, board: &mut Board) -> Verdict {
-        let Some(mut found) = self.find_start(turn, job, demand, board) else {
+        // More than it preempted for would be what others preempted for.
+        let mut demand =
+            if self.queue.preemptors.contains(&job.id) { demand.narrowest() } else { Cow::Borrowed(demand) };
+        let Some(mut found) = self.find_start(turn, job, &demand, board) else {
             return Verdict::Refused(Refusal::NoRoom);
         };
-        let mut demand = Cow::Borrowed(demand);
         if let Some(most) = demand.needs().max_tasks {
             let partition = &self.state.config.partitions[demand.partition];
             let tasks = greatest(demand.total.tasks, most.into(), |tasks| {
@@ -36,10 +38,11 @@ impl Scheduler {
                 let is_allowed = self.state.accounting.check_start(job, partition, &tres, found.1, self.now).is_ok();
                 is_allowed && self.find_start(turn, job, &wider, board).map(|better| found = better).is_some()
             });
-            // Jobs that were cancelled together leave one by one, and the range would be cut at the first to go.
+            // Jobs that were cancelled together leave one by one. Nothing starts there until the last has gone.
             let nodes = || found.0.iter().flat_map(|portion| &self.state.nodes[portion.node].tenants);
             let has_just_stopped = |run: &Run| run.stop.as_ref().is_some_and(|stop| self.now - stop.at < CLEARING);
             if tasks < most.into() && nodes().any(|tenant| has_just_stopped(tenant.run())) {
+                found.0.iter().for_each(|portion| board.free[portion.node] = [0; 3]);
                 return Verdict::Refused(Refusal::NoRoom);
             }
             demand = Cow::Owned(demand.with_tasks(tasks as u32));

@@ -183,3 +183,20 @@ fn a_step_that_has_to_wait_is_told_which_step_holds_what() {
     assert!(matches!(step(2, true), Ok(StepOutcome::Created(..))));
     assert!(matches!(step(5, true), Err(failure) if failure.kind == FailureKind::TooManyCpus));
 }
+
+#[test]
+fn a_job_that_fails_to_launch_on_two_nodes_is_held_before_it_drains_a_third() {
+    use crate::model::Outcome;
+    use crate::model::link::{NodeEnd, Report};
+    let mut rig =
+        Rig::new("DefMemPerCPU=1\nNodeName=n[1-4] CPUs=1 RealMemory=9\nPartitionName=p Nodes=ALL Default=YES", "");
+    let id = rig.submit("");
+    while let Some(node) = rig.record(id).active().map(|run| run.nodes[0].node.clone()) {
+        let (outcome, node_fault) = (Outcome::LaunchFailed("Prolog".into()), Some("Prolog error".into()));
+        let end = Box::new(NodeEnd { ago: 0, exit: None, usage: Default::default(), outcome, node_fault });
+        rig.scheduler.report(&node, Report::Ended(rig.record(id).attempt(), end));
+        rig.settle();
+    }
+    let drained = rig.scheduler.state().nodes.iter().filter(|node| node.status.drain.is_some()).count();
+    assert_eq!((rig.status(id), drained), ("launch failed requeued held".into(), 2));
+}

@@ -264,3 +264,20 @@ fn a_limit_on_what_a_job_would_really_get_stops_it_preempting_and_narrows_its_ra
     assert_eq!(rig.nodes(range), "n[1-2]");
     assert_eq!([range, victim, whole_node].map(|id| rig.status(id)), ["RUNNING", "RUNNING", "AssocGrpCpuLimit"]);
 }
+
+#[test]
+fn a_slot_range_takes_all_that_jobs_cancelled_together_leave() {
+    let mut rig = cluster("", "n1 CPUs=8");
+    let full = rig.submit("array=1-8");
+    let mut range = job("nodes=1 tasks=2");
+    range.spec.needs.max_tasks = Some(6);
+    let range = rig.enqueue(2, range).unwrap();
+    rig.submit("array=1-50 nice=100");
+    let leaving = [1, 2, 3, 4].map(|task| rig.task(full, task));
+    rig.apply(1, job_ref::parse("1_[1-4]").unwrap().0, JobAction::Cancel).unwrap();
+    for id in leaving {
+        rig.exit(id, 0);
+        rig.scheduler.pass();
+    }
+    assert_eq!(rig.record(range).run().map(|run| run.tres.cpus), Some(4));
+}
