@@ -11,6 +11,7 @@ use tracing::{error, info};
 
 use super::shared::{Shared, Snapshot, now};
 use super::{accounts, queries};
+use crate::config::PrivateData;
 use crate::model::{Caller, Timestamp, User};
 use crate::protocol::accounts::{AccountsQuery, ShareRow, SharesView};
 use crate::protocol::views::{ClusterView, Diagnostics, JobView, LicenseView};
@@ -45,7 +46,11 @@ fn documents(shared: Arc<Shared>) -> Arc<[Document]> {
         let snapshot = shared.snapshot();
         let (state, status) = (&snapshot.state, Status::of(&shared, &snapshot)?);
         let plan = queries::plan(state, &nobody(), status.now).unwrap_or_default();
-        page::render(&status, &plan, |job| state.headline(job, status.now))
+        // A sentence may name a reservation or an account's usage. Slurm's word for the wait is open to anyone.
+        match state.config.accounting.private == PrivateData::default() {
+            true => page::render(&status, &plan, |job| state.headline(job, status.now)),
+            false => page::render(&status, &plan, |job| state.reason(job, status.now).into()),
+        }
     };
     Arc::new([Document::new("/", page::CONTENT_TYPE, page), Document::new("/metrics", metrics::CONTENT_TYPE, metrics)])
 }

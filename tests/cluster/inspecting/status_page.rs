@@ -61,6 +61,15 @@ fn private_jobs_keep_their_place_in_the_plan_and_nothing_else() {
 }
 
 #[test]
+fn a_private_reservation_is_not_named_by_the_jobs_that_wait_for_it() {
+    let (cluster, address) = serving("PrivateData=reservations");
+    cluster.ok("scontrol create reservation=audit start=now duration=60 nodes=c[1-2] users=root");
+    cluster.submit("--wrap true");
+    let page = ask(&address, "GET /");
+    assert!(page.contains("ReqNodeNotAvail") && !page.contains("audit"), "{page}");
+}
+
+#[test]
 fn nothing_else_is_served_and_an_idle_client_blocks_no_other() {
     let (_cluster, address) = serving("");
     let _idle = TcpStream::connect(&address).unwrap();
