@@ -141,9 +141,9 @@ pub fn kill_if(pid: Pid, signal: i32, is_the_one: impl FnOnce() -> bool) {
     let handle = handle.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) });
     match handle {
         _ if !is_the_one() => {}
-        // SAFETY: the kernel takes a null pointer for the details of the signal.
         Ok(handle) => {
-            drop(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, handle.as_raw_fd(), signal, 0usize, 0) })
+            // SAFETY: the kernel takes a null pointer for the details of the signal.
+            unsafe { libc::syscall(libc::SYS_pidfd_send_signal, handle.as_raw_fd(), signal, 0usize, 0) };
         }
         // Kernels before 5.3 have no such handles.
         Err(_) => kill(pid, signal),

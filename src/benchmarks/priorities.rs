@@ -45,7 +45,8 @@ pub fn run() -> anyhow::Result<String> {
     let round = |round: i64| {
         let began = Instant::now();
         accounting.refresh(Timestamp(1000 + 10 * round));
-        black_box(waiting.iter().map(|job| accounting.priority(job, partition).value()).collect::<Vec<_>>());
+        let mut priority = accounting.ranker();
+        black_box(waiting.iter().map(|job| priority(job, partition).value()).collect::<Vec<_>>());
         began.elapsed()
     };
     let mut times: Vec<Duration> = (0..ROUNDS).map(round).collect();

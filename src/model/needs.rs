@@ -48,6 +48,7 @@ pub struct NodeCount {
 
 /// In megabytes. Zero means all of each node's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(clippy::enum_variant_names, reason = "`Memory::Node` would not say that it is an amount for each")]
 pub enum Memory {
     PerNode(u64),
     PerCpu(u64),

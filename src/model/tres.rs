@@ -22,7 +22,13 @@ impl Tres {
     }
 
     pub fn get(&self, name: &str) -> u64 {
-        self.iter().find(|(each, _)| *each == name).map_or(0, |(_, count)| count)
+        match name {
+            "cpu" => self.cpus,
+            "mem" => self.memory_mb,
+            "node" => self.nodes,
+            "billing" => self.billing,
+            _ => self.others.iter().find(|(each, _)| each == name).map_or(0, |&(_, count)| count),
+        }
     }
 
     pub fn add_other(&mut self, name: Name, count: u64) {

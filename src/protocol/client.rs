@@ -75,11 +75,6 @@ impl Client {
         self.exchange::<A>(request, None, true, progress)
     }
 
-    /// The connection itself, after an `Attach`. It may hold bytes that have already been read.
-    pub fn into_stream(self) -> Option<BufReader<UnixStream>> {
-        self.connection.inspect(|stream| drop(stream.get_ref().set_read_timeout(None)))
-    }
-
     fn exchange<A: Ask>(
         &mut self,
         request: A,

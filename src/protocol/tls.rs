@@ -66,6 +66,10 @@ impl Trust {
         let chain = vec![parameters("rota daemon", vec![MEMBER.into()])?.signed_by(&own_key, &issuer)?.der().clone()];
         let own_key = PrivateKeyDer::Pkcs8(own_key.serialize_der().into());
 
+        #[expect(
+            deprecated,
+            reason = "only for lacking post-quantum key exchange; the other provider is a far larger C build"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut server = ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&TLS13])?

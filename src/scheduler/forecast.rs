@@ -16,7 +16,8 @@ impl Rehearsal {
         let plan = &state.plan;
         let claimants =
             plan.bookings.iter().map(|each| each.job).chain(plan.heads.iter().flatten().map(|each| each.job));
-        Self::with(state, counters, now, claimants.filter_map(|id| state.job(id)))
+        let Self(scheduler) = Self::with(state, counters, now, claimants.filter_map(|id| state.job(id)));
+        Self(Scheduler { trusts_plan: true, ..scheduler })
     }
 
     /// With every waiting job, since one of them might take what a changed job leaves or wants.

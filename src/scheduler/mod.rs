@@ -52,7 +52,7 @@ pub use self::receipts::{RECEIPT_LIFE, RECEIPTS_KEPT};
 pub use self::records::*;
 pub use self::state::State;
 pub use self::steps::StepOutcome;
-pub use self::tenancy::{Link, Node};
+pub use self::tenancy::Link;
 pub use self::topology::tres_of;
 pub use self::wait::Wait;
 use crate::config::Config;
@@ -81,6 +81,8 @@ pub struct Scheduler {
     stale: bool,
     /// A job that books wherever it stands in the queue, so that its start can be told.
     focus: Option<JobId>,
+    /// Bookings that still fit stay as they are, without a search for a sooner place.
+    trusts_plan: bool,
     /// Jobs that the scheduler has suspended.
     preempted: BTreeSet<JobId>,
     /// Users who have gained or lost the priority of having nothing running, with what they had before.
@@ -148,6 +150,7 @@ impl Scheduler {
             board: None,
             stale: true,
             focus: None,
+            trusts_plan: false,
             preempted: BTreeSet::new(),
             idle_changes: HashMap::default(),
             usage_changed: false,

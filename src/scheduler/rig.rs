@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Effect, Saved, Scheduler, Submission};
-use crate::model::edits::{JobAction, JobFilter, NewJob};
+use crate::model::edits::NewJob;
 use crate::model::link::{NodeEnd, Order, Registration, Report};
 use crate::model::{
-    Attempt, Caller, Exit, Failure, GPU, GresNeed, Hardware, Job, JobId, JobRef, Memory, Name, NodeCount, Outcome, Per,
+    Attempt, Caller, Exit, Failure, GPU, GresNeed, Hardware, Job, JobId, Memory, Name, NodeCount, Outcome, Per,
     TimeLimit, Timestamp, User,
 };
 
@@ -79,13 +79,6 @@ impl Rig {
     pub fn enqueue(&mut self, uid: u32, job: NewJob) -> Result<JobId, Failure> {
         let token = self.token();
         self.scheduler.submit(&user(uid), Submission { token, job, payload: None }, &self.history)
-    }
-
-    /// Without a pass.
-    pub fn apply(&mut self, uid: u32, jobs: JobRef, action: JobAction) -> Result<(), Failure> {
-        let (token, filter) = (self.token(), JobFilter { jobs: vec![jobs], ..JobFilter::default() });
-        let failures = self.scheduler.act(&user(uid), token, &filter, &action, &self.history);
-        failures.into_iter().next().map_or(Ok(()), |(_, failure)| Err(failure))
     }
 
     /// Has the script of an active job exit, without a pass.

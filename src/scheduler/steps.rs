@@ -84,7 +84,9 @@ impl Scheduler {
         let unknown = if number < run.next_step { FailureKind::AlreadyDone } else { FailureKind::NoSuchJob };
         let position = run.steps.iter().position(|step| step.number == number).ok_or(unknown)?;
         self.order_for_step(&run.steps[position], Order::StopStep(job.attempt(), number, outcome.clone()));
-        self.amend(job, |run| drop(run.steps[position].cut_short.get_or_insert(outcome)));
+        self.amend(job, |run| {
+            run.steps[position].cut_short.get_or_insert(outcome);
+        });
         Ok(())
     }
 

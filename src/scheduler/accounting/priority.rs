@@ -5,7 +5,7 @@ use super::fair_share::Formula;
 use super::holding::counted_seconds;
 use crate::config::Config;
 use crate::model::accounts::{Factors, Priority};
-use crate::model::{Job, Partition};
+use crate::model::{Job, Name, Partition, Tres};
 
 /// Under `priority/basic`, each job's priority is this less its id.
 const FIRST_IN_ORDER: i64 = 0xffff_0000;
@@ -65,10 +65,39 @@ fn fraction(part: impl Into<f64>, whole: impl Into<f64>) -> f64 {
 
 impl Accounting {
     pub fn priority(&self, job: &Job, partition: &Partition) -> Priority {
+        self.priority_from(job, || {
+            self.add_own_factors(self.shared_factors(job, partition), job, self.capacity.partition(&partition.name))
+        })
+    }
+
+    /// `priority` for many jobs in a row, which looks up what their owners have in common only once.
+    pub fn ranker<'a>(&'a self) -> impl FnMut(&Job, &'a Partition) -> Priority {
+        let mut known = foldhash::HashMap::<(u32, *const Partition), (Option<Name>, Name, Factors, &Tres)>::default();
+        move |job, partition| {
+            self.priority_from(job, || {
+                let (account, qos) = (&job.terms.account, &job.terms.qos);
+                let look_up = || {
+                    (
+                        account.clone(),
+                        qos.clone(),
+                        self.shared_factors(job, partition),
+                        self.capacity.partition(&partition.name),
+                    )
+                };
+                let last = known.entry((job.owner.uid, partition)).or_insert_with(look_up);
+                if (&last.0, &last.1) != (account, qos) {
+                    *last = look_up();
+                }
+                self.add_own_factors(last.2, job, last.3)
+            })
+        }
+    }
+
+    fn priority_from(&self, job: &Job, factors: impl FnOnce() -> Factors) -> Priority {
         match job.pinned_priority {
             _ if job.hold.is_some() => Priority::Held,
             Some(value) => Priority::Pinned(value),
-            None if self.config.priority.multifactor => Priority::Computed(self.factors(job, partition)),
+            None if self.config.priority.multifactor => Priority::Computed(factors()),
             None => {
                 let value = FIRST_IN_ORDER - i64::from(job.family().0) - i64::from(job.spec.nice);
                 Priority::InOrder(value.clamp(1, u32::MAX.into()) as u32)
@@ -78,14 +107,30 @@ impl Accounting {
 
     /// The terms of the TRES factor: each resource, and its weighted part.
     pub fn tres_factors<'a>(&'a self, job: &'a Job, partition: &'a Partition) -> impl Iterator<Item = (&'a str, f64)> {
+        self.tres_terms(job, self.capacity.partition(&partition.name))
+    }
+
+    fn tres_terms<'a>(&'a self, job: &'a Job, whole: &'a Tres) -> impl Iterator<Item = (&'a str, f64)> {
         self.config.priority.weight_tres.weights.iter().map(move |(resource, weight)| {
-            let whole =
-                if self.weights.scale_tres { self.capacity.partition(&partition.name).get(resource) } else { 1 };
+            let whole = if self.weights.scale_tres { whole.get(resource) } else { 1 };
             (resource.as_str(), weight * fraction(job.terms.requested.get(resource) as f64, whole as f64))
         })
     }
 
-    fn factors(&self, job: &Job, partition: &Partition) -> Factors {
+    /// `whole` is all that the partition has.
+    fn add_own_factors(&self, shared: Factors, job: &Job, whole: &Tres) -> Factors {
+        let settings = &self.config.priority;
+        Factors {
+            age: weigh(settings.weight_age, || self.age(job)),
+            job_size: weigh(settings.weight_job_size, || self.size(job)),
+            tres: self.tres_terms(job, whole).fold(0.0, |sum, (_, part)| sum + part),
+            nice: job.spec.nice,
+            ..shared
+        }
+    }
+
+    /// Those that are the same for all jobs of one user, account, QOS and partition.
+    fn shared_factors(&self, job: &Job, partition: &Partition) -> Factors {
         let (settings, weights, tree) = (&self.config.priority, &*self.weights, &*self.tree);
         let branch = (settings.weight_fair_share > 0 || settings.weight_association > 0)
             .then(|| tree.association(job.terms.account.as_ref(), &job.owner.name, &partition.name))
@@ -94,21 +139,18 @@ impl Accounting {
         let qos_priority = || tree.qos.get(&job.terms.qos).map_or(0, |qos| qos.priority);
         let scale = |is_scaled: bool, highest: u32| if is_scaled { highest } else { 1 };
         Factors {
-            age: weigh(settings.weight_age, || self.age(job)),
             association: weigh(settings.weight_association, || {
                 fraction(own_priority(), scale(weights.scale_association, tree.highest_priority))
             }),
             fair_share: weigh(settings.weight_fair_share, || self.view.shares.factor(branch, &job.owner.name)),
-            job_size: weigh(settings.weight_job_size, || self.size(job)),
             partition: weigh(settings.weight_partition, || {
                 fraction(partition.priority_job_factor, weights.partition_scale)
             }),
             qos: weigh(settings.weight_qos, || {
                 fraction(qos_priority(), scale(weights.scale_qos, tree.highest_qos_priority))
             }),
-            tres: self.tres_factors(job, partition).fold(0.0, |sum, (_, part)| sum + part),
             idle_user: weigh(settings.weight_idle_user, || f64::from(self.is_idle(job.owner.uid))),
-            nice: job.spec.nice,
+            ..Factors::default()
         }
     }
 

@@ -110,7 +110,8 @@ pub struct Hold {
 }
 
 fn is_choosy(tenant: &Tenant) -> bool {
-    tenant.excludes_users || tenant.is_suspended()
+    // Only a suspended job holds no CPU, and asking the job itself would be a cache miss for each.
+    tenant.excludes_users || tenant.amounts[CPU] == 0
 }
 
 fn ceiling(free: &[[i64; 3]]) -> [i64; 3] {

@@ -47,7 +47,9 @@ impl Scheduler {
         let books = (is_old_enough && is_within_limits && is_within_count && is_entitled) || self.focus == Some(job.id);
         let shape = self.queue.shapes[turn.shape as usize].key;
         let before = board.previous.booking(job.id).filter(|booking| booking.shape == shape);
-        let found = (books && state.plan.booking(job.id).is_none()).then(|| search.earliest(before)).flatten();
+        let found = (books && state.plan.booking(job.id).is_none())
+            .then(|| search.as_before(before.filter(|_| self.trusts_plan)).or_else(|| search.earliest(before)))
+            .flatten();
         let found = found.map(|(start, placement)| (search.span(start), placement));
 
         let over_limit = found

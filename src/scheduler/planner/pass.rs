@@ -60,6 +60,12 @@ impl Scheduler {
             cursor = Some(turn);
             self.consider(turn, &mut board);
             self.queue.arrivals.retain(|arrival| *arrival < turn);
+            // A rehearsal has its answer once its job has had its last turn.
+            if self.focus.is_some_and(|job| self.queue.turns_of(job).iter().all(|its| *its <= turn)) {
+                backfill.clear();
+                self.queue.arrivals.clear();
+                break;
+            }
         }
         let expected = |turn: &Turn| self.queue.shapes[turn.shape as usize].expected;
         match order {

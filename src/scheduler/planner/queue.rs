@@ -138,12 +138,12 @@ impl Queue {
 
     /// Takes new priorities for the jobs that `affected` picks, and says whether any has changed.
     pub fn rerank(&mut self, state: &State, affected: impl Fn(&Job) -> bool) -> bool {
-        let mut changed = false;
+        let (mut changed, mut priority) = (false, state.accounting.ranker());
         for (job, turns) in self.turns.values_mut().filter(|(job, _)| affected(job)) {
             for turn in turns {
                 let partition = &state.config.partitions[self.shapes[turn.shape as usize].partition];
-                let priority = Reverse(state.accounting.priority(job, partition).value());
-                changed |= std::mem::replace(&mut turn.priority, priority) != priority;
+                let new = Reverse(priority(job, partition).value());
+                changed |= std::mem::replace(&mut turn.priority, new) != new;
             }
         }
         if changed {

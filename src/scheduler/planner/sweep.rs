@@ -21,8 +21,7 @@ impl Search<'_> {
     /// The earliest start on the board, and where. Among places equally soon, the one that it had `before`, since
     /// others were planned and started around that; but the one nearest to free where the ends are only assumed.
     pub fn earliest(&self, before: Option<&Booking>) -> Option<(Timestamp, Placement)> {
-        let kept =
-            before.filter(|booking| self.still_fits(booking)).map(|each| (each.span.start, each.placement.clone()));
+        let kept = self.as_before(before);
         let sooner = self.first_fit(kept.as_ref().map_or(Timestamp::NEVER, |(start, _)| *start));
         let (start, placement) = sooner.or(kept)?;
         let state = self.nodes.state;
@@ -62,6 +61,10 @@ impl Search<'_> {
         let planned_until = on_its_nodes.filter_map(|each| Some(reservation_spans(each, self.now).last()?.start));
         let own = [self.nodes.reservation.map(|each| each.end), last_start(self.job).map(|last| last + 1)];
         own.into_iter().flatten().chain(planned_until).min().unwrap_or(Timestamp::NEVER)
+    }
+
+    pub fn as_before(&self, before: Option<&Booking>) -> Option<(Timestamp, Placement)> {
+        before.filter(|booking| self.still_fits(booking)).map(|booking| (booking.span.start, booking.placement.clone()))
     }
 
     fn still_fits(&self, booking: &Booking) -> bool {

@@ -6,7 +6,7 @@ mod properties;
 mod recovery;
 
 use super::rig::{Rig, START, job, user};
-use crate::model::edits::JobAction;
+use crate::model::edits::{JobAction, JobFilter};
 use crate::model::text::{hostlist, job_ref};
 use crate::model::{Failure, Job, JobId, JobRef, Seconds};
 
@@ -27,8 +27,11 @@ impl Rig {
         result
     }
 
-    fn cancel(&mut self, id: JobId) {
-        self.act(0, &id.to_string(), JobAction::Cancel).unwrap();
+    /// Without a pass.
+    fn apply(&mut self, uid: u32, jobs: JobRef, action: JobAction) -> Result<(), Failure> {
+        let (token, filter) = (self.token(), JobFilter { jobs: vec![jobs], ..JobFilter::default() });
+        let failures = self.scheduler.act(&user(uid), token, &filter, &action, &self.history);
+        failures.into_iter().next().map_or(Ok(()), |(_, failure)| Err(failure))
     }
 
     fn finish(&mut self, id: JobId, code: u8) {
