@@ -35,7 +35,14 @@ impl Scheduler {
         for job in tenants {
             match held.get(&job.attempt()) {
                 // It may have started before the node forgot it, so it must not start there again.
-                None if has_forgotten && job.active().is_some_and(|run| !run.configuring) => self.lose_node(&job, name),
+                None if has_forgotten && job.active().is_some_and(|run| !run.configuring) => {
+                    // A launch that this very batch has ordered would reach the node after the job is given up.
+                    self.effects.retain(|effect| match effect {
+                        Effect::Order(node, Order::Launch(sent, _)) => *node != *name || sent.id != job.id,
+                        _ => true,
+                    });
+                    self.lose_node(&job, name);
+                }
                 steps => self.remind(name, &job.clone(), steps.map(Vec::as_slice)),
             }
         }

@@ -2,9 +2,9 @@
 
 use super::*;
 use crate::model::edits::{ListEdit, NodeChange, NodeEdit, ReservationEdit, ReservationSettings};
-use crate::model::link::{NodeEnd, Registration, Report};
-use crate::model::{Outcome, TimeLimit};
-use crate::scheduler::Submission;
+use crate::model::link::{NodeEnd, Order, Registration, Report};
+use crate::model::{Hardware, Outcome, TimeLimit};
+use crate::scheduler::{Effect, Submission};
 
 fn one_node() -> Rig {
     Rig::new("NodeName=n1 CPUs=4\nPartitionName=main Nodes=ALL Default=YES", "")
@@ -80,4 +80,15 @@ fn a_registration_that_a_strays_launch_has_overtaken_does_not_clear_the_node() {
     }
     rig.scheduler.register(&"n1".into(), Registration::default());
     assert!(!rig.scheduler.state().nodes[0].is_ready());
+}
+
+#[test]
+fn a_job_that_is_lost_to_a_reboot_in_the_batch_that_starts_it_is_not_launched() {
+    let mut rig = one_node();
+    rig.enqueue(1, job("")).unwrap();
+    rig.scheduler.pass();
+    let hardware = Hardware { incarnation: 1, ..Hardware::default() };
+    rig.scheduler.register(&"n1".into(), Registration { hardware, ..Registration::default() });
+    let (_, effects) = rig.scheduler.take_output();
+    assert!(!effects.iter().any(|effect| matches!(effect, Effect::Order(_, Order::Launch(..)))));
 }
