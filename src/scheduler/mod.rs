@@ -46,7 +46,7 @@ pub use self::admission::Submission;
 pub use self::forecast::Rehearsal;
 use self::ledger::Alarms;
 use self::planner::{Board, Queue};
-pub use self::planner::{Booking, Claim, Claimant, Extent, Plan};
+pub use self::planner::{Claim, Claimant, Extent};
 use self::receipts::Receipts;
 pub use self::receipts::{RECEIPT_LIFE, RECEIPTS_KEPT};
 pub use self::records::*;

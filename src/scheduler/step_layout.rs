@@ -1,7 +1,7 @@
 //! Which of its job's nodes, CPUs and devices a step gets.
 
 use super::State;
-use super::planner::{deal, serves};
+use super::planner::{MOST_OVERCOMMITTED, deal, serves};
 use super::topology::Machine;
 use crate::model::{
     Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Per, Run, Sharing, Step, StepSpec,
@@ -182,7 +182,7 @@ impl<'a> Request<'a> {
             || FailureKind::TooManyCpus.because(format!("the job has {} CPUs on {}", grant.cpus.len(), grant.node));
         let mut room = match needs.overcommit {
             _ if free.cpus.is_empty() || (!self.exact && free.cpus != grant.cpus) => 0,
-            true => u32::MAX.into(),
+            true => MOST_OVERCOMMITTED.max(grant.cpus.len()),
             false => (free.cpus.len() / self.cpus_per_task)
                 .max(if free.cpus == grant.cpus && needs.cpus_per_task.is_none() { grant.tasks.into() } else { 0 }),
         };

@@ -35,12 +35,12 @@ pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<Cluste
     let nodes = (0..state.nodes.len()).filter(|_| !keeps(private.nodes));
     Ok(ClusterView {
         cluster: config.cluster_name.clone(),
-        nodes: nodes.map(|index| node(shared, state, index)).collect(),
+        nodes: nodes.map(|index| node(shared, state, index, keeps(private.reservations))).collect(),
         partitions: partitions.map(partition).collect(),
     })
 }
 
-fn node(shared: &Shared, state: &State, index: usize) -> NodeView {
+fn node(shared: &Shared, state: &State, index: usize, hides_reservations: bool) -> NodeView {
     let (machine, node, config) = (&state.topology.nodes[index], &state.nodes[index], &state.config);
     let members = config.partitions.iter().zip(&state.topology.partitions);
     let partitions: Vec<_> =
@@ -78,7 +78,10 @@ fn node(shared: &Shared, state: &State, index: usize) -> NodeView {
         completing: !node.strays.is_empty() || node.tenants.iter().any(|tenant| tenant.run().stop.is_some()),
         planned: busy.len() < machine.cpu_count().into()
             && state.plan.bookings.iter().any(|booking| booking.nodes.iter().any(|&(each, _)| each == index)),
-        reservation: reservation.map(|each| (each.name.clone(), each.has(ReservationFlag::Maint))),
+        reservation: reservation.map(|each| {
+            let name = if hides_reservations { "private".into() } else { each.name.clone() };
+            (name, each.has(ReservationFlag::Maint))
+        }),
         load: lock(&shared.agents)
             .get(&machine.spec.name)
             .and_then(|agent| agent.load)

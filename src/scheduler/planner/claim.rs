@@ -70,6 +70,9 @@ impl Scheduler {
             }
         }
         if let Some((span, placement)) = found {
+            if demand.needs().max_tasks.is_some() {
+                self.close_while_clearing(&placement, board);
+            }
             self.book(turn, demand, span, span, &placement, board);
         }
         Refusal::NoRoom

@@ -12,6 +12,9 @@ use crate::scheduler::tenancy::sharers;
 use crate::scheduler::timeline::{Amounts, covers};
 use crate::scheduler::topology::{CPU, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount};
 
+/// The most tasks on one node of a job or a step with `--overcommit`, which no count of CPUs bounds.
+pub const MOST_OVERCOMMITTED: u64 = 4096;
+
 /// A job's `Needs`, with the blanks filled and the options reconciled.
 #[derive(Clone, Debug)]
 pub struct Demand {
@@ -269,6 +272,7 @@ impl Demand {
         let per_socket = self.needs().tasks_per_socket.map_or(u64::MAX, u64::from);
         if size.cpus > self.max_cpus_per_node.min(machine.cpu_count().into())
             || share.tasks > per_socket.saturating_mul(machine.spec.sockets.into())
+            || share.tasks > MOST_OVERCOMMITTED.max(size.cpus)
             || amounts[CPU] > free[CPU]
         {
             return Err(Lack::Cpus);

@@ -20,7 +20,7 @@ mod sweep;
 pub use board::Hold;
 pub(super) use board::{Board, reservation_spans, set_aside_licenses};
 pub(super) use candidates::Candidates;
-pub(super) use demand::{Demand, Lack, greatest, serves};
+pub(super) use demand::{Demand, Lack, MOST_OVERCOMMITTED, greatest, serves};
 pub(super) use job_mix::JobMix;
 pub use picture::{Claim, Claimant, Extent};
 pub(super) use placement::deal;

@@ -38,11 +38,7 @@ impl Scheduler {
                 let is_allowed = self.state.accounting.check_start(job, partition, &tres, found.1, self.now).is_ok();
                 is_allowed && self.find_start(turn, job, &wider, board).map(|better| found = better).is_some()
             });
-            // Jobs that were cancelled together leave one by one. Nothing starts there until the last has gone.
-            let nodes = || found.0.iter().flat_map(|portion| &self.state.nodes[portion.node].tenants);
-            let has_just_stopped = |run: &Run| run.stop.as_ref().is_some_and(|stop| self.now - stop.at < CLEARING);
-            if tasks < most.into() && nodes().any(|tenant| has_just_stopped(tenant.run())) {
-                found.0.iter().for_each(|portion| board.free[portion.node] = [0; 3]);
+            if tasks < most.into() && self.close_while_clearing(&found.0, board) {
                 return Verdict::Refused(Refusal::NoRoom);
             }
             demand = Cow::Owned(demand.with_tasks(tasks as u32));
@@ -57,6 +53,16 @@ impl Scheduler {
             (found, demand) = (fewer, Cow::Owned(narrower));
         }
         self.start_on(turn, job, &demand, &found.0, found.1, board)
+    }
+
+    /// Jobs that were cancelled together leave one by one, and a slot range would be cut at the first to go. So nothing
+    /// starts on its nodes until the last has gone. Says whether any is leaving.
+    pub(super) fn close_while_clearing(&self, placement: &Placement, board: &mut Board) -> bool {
+        let mut tenants = placement.iter().flat_map(|portion| &self.state.nodes[portion.node].tenants);
+        let is_clearing =
+            tenants.any(|tenant| tenant.run().stop.as_ref().is_some_and(|stop| self.now - stop.at < CLEARING));
+        placement.iter().filter(|_| is_clearing).for_each(|portion| board.free[portion.node] = [0; 3]);
+        is_clearing
     }
 
     /// Whether the job's limits would let it have this, which whole cores and whole nodes can make more than it asked for.

@@ -1,15 +1,14 @@
 //! A model of the controller's loop around the real scheduler: apply, pass, commit, and only then act and answer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::node::FromNode;
 use super::storage::Storage;
 use super::workload::{Command, Request};
 use crate::config::Config;
-use crate::model::edits::{JobAction, JobFilter};
 use crate::model::{Attempt, Failure, JobId, JobRef, Name, Timestamp};
-use crate::scheduler::{Scheduler, State, Submission};
+use crate::scheduler::{Scheduler, Submission};
 
 /// One life of the process, or of its scheduler between failed commits.
 pub struct Controller {
@@ -60,7 +59,6 @@ impl Controller {
                 let submission = Submission { token, job: *job, payload: None };
                 return scheduler.submit(caller, submission, &storage.recall(&wanted)?).map(Some);
             }
-            Request::Act(filter, JobAction::Resume) if would_share_cpus(scheduler.state(), &filter) => {}
             Request::Act(filter, action) => {
                 let failures = scheduler.act(caller, token, &filter, &action, &storage.recall(&filter.jobs)?);
                 failures.into_iter().next().map_or(Ok(()), |(_, failure)| Err(failure))?;
@@ -75,14 +73,4 @@ impl Controller {
         }
         Ok(None)
     }
-}
-
-/// As in Slurm, `scontrol resume` gives a job its CPUs back even if others have them by now.
-/// This administrator looks first.
-fn would_share_cpus(state: &State, filter: &JobFilter) -> bool {
-    state.nodes.iter().any(|node| {
-        let running = || node.tenants.iter().filter(|each| !each.is_suspended() || filter.accepts(&each.job));
-        let cpus: Vec<_> = running().flat_map(|each| each.grant().cpus.iter()).collect();
-        node.tenants.iter().any(|each| filter.accepts(&each.job)) && cpus.len() > BTreeSet::from_iter(&cpus).len()
-    })
 }
