@@ -29,13 +29,21 @@ make=(snakemake --executor slurm --nolock --jobs 4 --seconds-between-status-chec
 succeeding=$!
 "${make[@]}" never 2>broken.log &
 failing=$!
-env --default-signal=INT "${make[@]}" later &
-interrupted=$!
 
-until [[ -s started ]]; do sleep 0.1; done
-kill -INT $interrupted
-wait $interrupted || true
-[[ $(sacct -X -n -P -j "$(cat started)" -o state) == CANCELLED* ]]
+is_cancelled_by_an_interrupt() {
+    rm -f started
+    env --default-signal=INT "${make[@]}" later &
+    local interrupted=$!
+    until [[ -s started ]]; do sleep 0.1; done
+    kill -INT $interrupted
+    wait $interrupted || true
+    [[ $(sacct -X -n -P -j "$(cat started)" -o state) == CANCELLED* ]] || { scancel "$(cat started)"; return 1; }
+}
+# Snakemake empties its list of jobs while it asks after them, and an interrupt just then cancels nothing.
+for try in 1 2 3 4 5; do
+    if is_cancelled_by_an_interrupt; then break; fi
+    ((try < 5))
+done
 
 if wait $failing; then exit 1; fi
 grep "SLURM status is: 'FAILED'" broken.log
