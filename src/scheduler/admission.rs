@@ -168,6 +168,11 @@ impl State {
     /// Refuses nodes, features, generic resources and licences that the cluster does not have.
     fn check_names(&self, needs: &Needs) -> Result<(), Failure> {
         let machines = || self.topology.classes.iter().map(|&node| &self.topology.nodes[node].spec);
+        if needs.nodes.is_some_and(|count| count.min == 0 || count.min > count.max)
+            || [needs.tasks, needs.cpus_per_task].contains(&Some(0))
+        {
+            return Err(FailureKind::BadNodeCount.because("counts of nodes, tasks and CPUs start at 1"));
+        }
         let mut named = needs.required_nodes.iter().chain(&needs.excluded_nodes);
         if let Some(name) = named.find(|name| self.topology.find(name).is_none()) {
             return Err(FailureKind::NoSuchNode.because(format!("there is no node {name}; `sinfo -N` lists them")));

@@ -21,7 +21,7 @@ pub fn misfit(candidates: &Candidates) -> String {
         );
     }
     // The share of the fullest node, if the job were spread as widely as it can be.
-    let nodes = u64::from(demand.max_nodes).min(able.max(1) as u64);
+    let nodes = u64::from(demand.max_nodes).min(able as u64).max(1);
     let even = |total: u64, least: u64| if able > 0 { total.div_ceil(nodes).max(least) } else { least };
     let mut share = demand.least;
     (share.tasks, share.gres) = (even(demand.total.tasks, share.tasks), even(demand.total.gres, share.gres));

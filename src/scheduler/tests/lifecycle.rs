@@ -30,6 +30,21 @@ fn a_job_that_could_never_run_is_refused_with_the_resource() {
 }
 
 #[test]
+fn counts_of_zero_or_beyond_reason_are_answered_without_a_panic() {
+    let mut rig = Rig::new(TWO_NODES, "");
+    let counts = [0, 1, 3, u32::MAX];
+    for (nodes, tasks) in counts.into_iter().flat_map(|nodes| counts.map(|tasks| (nodes, tasks))) {
+        for (cpus, overcommit) in counts.into_iter().flat_map(|cpus| [(cpus, false), (cpus, true)]) {
+            let mut new = job(&format!("nodes={nodes} tasks={tasks} cpus={cpus}"));
+            new.spec.needs.overcommit = overcommit;
+            let is_too_large = [nodes, tasks, cpus].contains(&u32::MAX);
+            assert!(rig.enqueue(1, new).is_err() || !is_too_large, "{nodes} {tasks} {cpus} {overcommit}");
+        }
+    }
+    rig.settle();
+}
+
+#[test]
 fn a_retried_submit_is_the_same_job_but_only_for_the_same_user() {
     let mut rig = Rig::new(TWO_NODES, "");
     let mut submit = |uid| rig.scheduler.submit(&user(uid), Submission { token: 7, job: job(""), payload: None }, &[]);
