@@ -38,6 +38,11 @@ impl Host {
     }
 }
 
+/// As they are scheduled.
+pub fn cpus_per_core(node: &NodeSpec) -> u32 {
+    (node.cpus / node.sockets.saturating_mul(node.cores_per_socket).max(1)).max(1)
+}
+
 /// Bounded, so that it can be added to any instant.
 pub fn duration(seconds: Seconds) -> Duration {
     Duration::from_secs(seconds.clamp(0, u32::MAX.into()) as u64)

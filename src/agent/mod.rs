@@ -13,6 +13,7 @@ pub mod hardware;
 mod health;
 mod host;
 mod launcher;
+pub mod limits;
 mod link;
 mod node;
 mod notices;
@@ -26,10 +27,10 @@ mod spool;
 mod step;
 mod users;
 pub mod variables;
+mod visits;
 mod watch;
 
 use std::cell::RefCell;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -37,7 +38,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use nix::unistd::Pid;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_local;
@@ -54,10 +54,10 @@ pub use self::shepherd::hooks_matching;
 use self::spool::Spool;
 use crate::config;
 use crate::model::link::Registration;
-use crate::model::{Hardware, Name, NodeSpec, codec};
+use crate::model::{Hardware, Name, codec};
 use crate::protocol::agent::{FromAgent, Welcome};
 use crate::protocol::tls::Trust;
-use crate::protocol::{client, socket};
+use crate::protocol::{client, socket, watchdog};
 
 /// How often a node with a device missing looks for it again.
 const SEARCH_PAUSE: Duration = Duration::from_secs(2);
@@ -90,7 +90,7 @@ struct Seat {
 /// Returns when it is told to stop, and leaves the jobs running. The process must have no other thread.
 pub fn run(name: Option<Name>) -> anyhow::Result<()> {
     let launcher = Launcher::start().context("cannot start the launcher")?;
-    os::lift_limit(owner::OPEN_FILES);
+    limits::lift_open_files();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
     let result = tokio::task::LocalSet::new().block_on(&runtime, serve(name, launcher));
     runtime.shutdown_background();
@@ -130,25 +130,19 @@ async fn serve(name: Option<Name>, launcher: Launcher) -> anyhow::Result<()> {
     });
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
     let result = tokio::select! {
-            error = agent.follow_controller() => Err(error),
-            () = launching => Err(anyhow::anyhow!("the launcher has died, so no job can start: restart the agent")),
-            () = relay::serve_commands(&agent, commands) => Ok(()),
-            () = agent.pool.thin_out() => Ok(()),
-    () = feed_watchdog() => Ok(()),
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-        };
+        error = agent.follow_controller() => Err(error),
+        () = launching => Err(anyhow::anyhow!("the launcher has died, so no job can start: restart the agent")),
+        () = relay::serve(&agent, commands) => Ok(()),
+        () = agent.pool.thin_out() => Ok(()),
+        () = watchdog::feed(|tell| tell()) => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
     let _ = std::fs::remove_file(socket_path);
-    agent.node().and_then(|node| node.host().cgroup.clone()).iter().for_each(Cgroup::remove_if_unused);
+    // A job that is still in its prolog has yet to make its own cgroup there.
+    let idle = agent.node().filter(|node| node.holdings().iter().all(|(attempt, _)| !node.is_running(*attempt)));
+    idle.and_then(|node| node.host().cgroup.clone()).iter().for_each(Cgroup::remove_if_unused);
     result
-}
-
-async fn feed_watchdog() {
-    let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
-    loop {
-        let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
-        tokio::time::sleep(limit / 3).await;
-    }
 }
 
 impl Agent {
@@ -195,10 +189,10 @@ impl Agent {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the boot id")?;
         let (spool, incarnation) = Spool::open(&directory, boot.trim())
             .with_context(|| format!("cannot keep a spool in {}; check SlurmdSpoolDir", directory.display()))?;
-        let listener = listen(&welcome.node).await.context("cannot listen for the streams of steps")?;
+        let listener = visits::listen(&welcome.node).context("cannot listen for the streams of steps")?;
         let port = listener.local_addr()?.port();
         let node = Node::adopt(self.describe_host(welcome.clone(), spool), self.pool.clone())?;
-        spawn_local(relay::serve_visits(self.clone(), node.clone(), listener));
+        spawn_local(visits::serve(self.dialer.trust.clone(), node.clone(), listener));
         spawn_local(health::check_for_ever(node.clone(), self.reconfigured.clone()));
         let hardware = Hardware { incarnation, ..hardware::describe(&self.topology, &welcome.settings.tmp_fs) };
         Ok(Seat { node, hardware, problems: Vec::new(), port })
@@ -228,10 +222,8 @@ impl Agent {
 
     /// Looks for the node's devices. True if the controller has to hear of a change.
     async fn inspect(&self, node: &Node) -> bool {
-        let (topology, detects) = (self.topology.clone(), node.host().node.detect_gpus);
-        // A driver can take seconds to answer.
-        let detected = match detects {
-            true => tokio::task::spawn_blocking(move || gpus::detect(&topology)).await.unwrap_or_default(),
+        let detected = match node.host().node.detect_gpus {
+            true => gpus::detect_in_background(self.topology.clone()).await,
             false => Vec::new(),
         };
         let host = node.host();
@@ -277,16 +269,4 @@ impl Agent {
 fn spool_dir(Welcome { cluster, node, settings, .. }: &Welcome) -> PathBuf {
     let shared = settings.spool_dir.replace("%n", &node.name).replace("%h", &node.hostname);
     Path::new(&shared).join(format!("rota-{cluster}-{}", node.name))
-}
-
-/// On the node's own port, or on any if that is taken. A node whose address is loopback listens nowhere else.
-async fn listen(node: &NodeSpec) -> std::io::Result<TcpListener> {
-    let addresses = match node.address.parse::<IpAddr>() {
-        Ok(address) if address.is_loopback() => vec![address],
-        _ => vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
-    };
-    let choices = [node.port, 0]
-        .into_iter()
-        .flat_map(|port| addresses.iter().map(move |address| SocketAddr::new(*address, port)));
-    TcpListener::bind(&Vec::from_iter(choices)[..]).await
 }

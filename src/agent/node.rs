@@ -52,7 +52,7 @@ impl Node {
         let node = Rc::new(Self { host: RefCell::new(Arc::new(host)), pool, logins, held, outbox, changed });
         for attempt in attempts {
             let errands = node.hold(attempt, None);
-            node.reread(attempt);
+            node.reread(attempt)?;
             tokio::task::spawn_local(watch::adopt(node.clone(), attempt, errands));
         }
         Ok(node)
@@ -158,13 +158,13 @@ impl Node {
     }
 
     /// Catches up with the attempt's record, and returns it.
-    pub fn reread(&self, attempt: Attempt) -> Vec<Entry> {
-        let entries = self.host().spool.read(attempt);
+    pub fn reread(&self, attempt: Attempt) -> std::io::Result<Vec<Entry>> {
+        let entries = self.host().spool.read(attempt)?;
         let forgotten = |entry: &Entry| if let Entry::StepForgotten(number) = entry { Some(*number) } else { None };
         let forgotten: std::collections::HashSet<u32> = entries.iter().filter_map(forgotten).collect();
         let is_stale = |entry: &&Entry| matches!(entry, Entry::Admitted(number) if forgotten.contains(number));
         entries.iter().filter(|entry| !is_stale(entry)).for_each(|entry| self.apply(attempt, entry.clone()));
-        entries
+        Ok(entries)
     }
 
     /// An entry that is known already changes nothing.

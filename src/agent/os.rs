@@ -162,9 +162,9 @@ pub fn set_limit(resource: u32, soft: u64, hard: u64) -> bool {
     unsafe { libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: soft, rlim_max: hard }) == 0 }
 }
 
-/// Raises a soft limit as far as it goes, and returns what it was.
-pub fn lift_limit(resource: u32) -> Option<u64> {
-    limit(resource).filter(|&(_, hard)| set_limit(resource, hard, hard)).map(|(soft, _)| soft)
+/// Raises a soft limit as far as it goes, and returns what the two were.
+pub fn lift_limit(resource: u32) -> Option<(u64, u64)> {
+    limit(resource).filter(|&(_, hard)| set_limit(resource, hard, hard))
 }
 
 pub fn terminal_size(terminal: impl AsFd) -> Option<TerminalSize> {

@@ -14,26 +14,11 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Pid, geteuid, setgid, setgroups, setuid};
 
-use super::os;
 use super::users::Login;
 use super::variables::Environment;
-use crate::model::{Context, IndexSet, User};
+use crate::model::{IndexSet, User};
 
 pub const MEMLOCK: u32 = libc::RLIMIT_MEMLOCK as _;
-pub const OPEN_FILES: u32 = libc::RLIMIT_NOFILE as _;
-
-const LIMIT_NAMES: &[(u32, &str)] = &[
-    (libc::RLIMIT_AS as _, "AS"),
-    (libc::RLIMIT_CORE as _, "CORE"),
-    (libc::RLIMIT_CPU as _, "CPU"),
-    (libc::RLIMIT_DATA as _, "DATA"),
-    (libc::RLIMIT_FSIZE as _, "FSIZE"),
-    (MEMLOCK, "MEMLOCK"),
-    (OPEN_FILES, "NOFILE"),
-    (libc::RLIMIT_NPROC as _, "NPROC"),
-    (libc::RLIMIT_RSS as _, "RSS"),
-    (libc::RLIMIT_STACK as _, "STACK"),
-];
 
 /// Gives up root for good. An agent that is not root runs only its own user's jobs.
 pub fn assume(owner: &User, login: &Login) -> io::Result<()> {
@@ -147,24 +132,4 @@ pub fn command(program: impl AsRef<OsStr>, environment: &Environment) -> Command
     let mut command = Command::new(program);
     command.env_clear().envs(environment.iter());
     command
-}
-
-/// Takes over the submitter's soft limits, as far as this node's hard ones allow. Locked memory stays at the node's
-/// utmost unless it was asked for: a login shell's few megabytes would break MPI over RDMA.
-pub fn apply_limits(context: &Context, propagated: &[u32]) {
-    for &(resource, wanted) in &context.limits {
-        let Some((soft, hard)) = os::limit(resource) else { continue };
-        let applies = context.limits_chosen || (propagated.contains(&resource) && resource != MEMLOCK);
-        if applies && soft != wanted {
-            os::set_limit(resource, wanted.min(hard), hard);
-        }
-        if wanted > hard && (context.limits_chosen || resource == MEMLOCK) {
-            let name = LIMIT_NAMES.iter().find(|(each, _)| *each == resource).map_or("?", |(_, name)| name);
-            let wanted = if wanted == libc::RLIM_INFINITY { "unlimited".into() } else { wanted.to_string() };
-            complain(&format!(
-                "slurmstepd: warning: RLIMIT_{name} is {hard} here, not {wanted} as where the job was submitted; \
-                 an administrator can raise it with Limit{name}= for this node's agent\n"
-            ));
-        }
-    }
 }

@@ -1,6 +1,6 @@
 //! The host's processes, as `/proc` shows them, and the stages in which a job's are ended.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Pid, SysconfVar, sysconf};
@@ -8,13 +8,17 @@ use nix::unistd::{Pid, SysconfVar, sysconf};
 use super::os;
 use crate::protocol::step::TaskSample;
 
+/// Against a job that forks faster than it is stopped.
+const MOST_ROUNDS: u32 = 20;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: Pid,
     pub parent: Pid,
     pub session: Pid,
     pub name: String,
-    pub state: char,
+    state: char,
+    threads: u64,
     started: u64,
     /// With the children that it has waited for.
     cpu_ticks: u64,
@@ -40,12 +44,18 @@ impl Process {
             session: Pid::from_raw(number(6)? as i32),
             name: name.replace(char::is_control, "?"),
             state: rest.chars().next()?,
+            threads: number(20)?,
             started: number(22)?,
             cpu_ticks: (14..=17).filter_map(number).sum(),
             major_faults: number(12)? + number(13)?,
             virtual_bytes: number(23)?,
             resident_pages: number(24)?,
         })
+    }
+
+    /// The state is that of the first thread, which may have ended before the others.
+    pub fn is_alive(&self) -> bool {
+        self.state != 'Z' || self.threads > 1
     }
 
     pub fn signal(&self, signal: i32) {
@@ -78,7 +88,7 @@ impl Census {
     /// These processes and their descendants, parents first.
     pub fn families<'a>(&'a self, heads: impl IntoIterator<Item = &'a Process>) -> Vec<&'a Process> {
         let mut found: Vec<&Process> = heads.into_iter().collect();
-        let mut seen: std::collections::HashSet<Pid> = found.iter().map(|process| process.pid).collect();
+        let mut seen: HashSet<Pid> = found.iter().map(|process| process.pid).collect();
         let mut next = 0;
         while let Some(process) = found.get(next) {
             found.extend(self.children(process.pid).filter(|child| seen.insert(child.pid)));
@@ -99,6 +109,20 @@ pub fn signal_all(processes: &[&Process], signal: i32) {
         signal_all(processes, libc::SIGCONT);
     }
     processes.iter().for_each(|process| process.signal(signal));
+}
+
+/// Stops every descendant, where there is no cgroup to freeze.
+pub fn stop_descendants() {
+    // A process may fork between the census and its signal, so go on while new ones turn up.
+    let mut stopped = HashSet::new();
+    for _ in 0..MOST_ROUNDS {
+        let census = Census::take();
+        let new: Vec<_> = census.descendants().into_iter().filter(|process| stopped.insert(process.pid)).collect();
+        if new.is_empty() {
+            break;
+        }
+        signal_all(&new, libc::SIGSTOP);
+    }
 }
 
 /// For an administrator who has to find them.
@@ -158,6 +182,10 @@ impl Sweep {
         Self { terminated: true, ..Self::new(Duration::ZERO, Duration::ZERO) }
     }
 
+    pub fn has_begun(&self, now: Instant) -> bool {
+        self.terminated || now >= self.next
+    }
+
     /// Sends TERM without more delay, unless it has been sent.
     pub fn hurry(&mut self) {
         if !self.terminated {
@@ -190,6 +218,15 @@ mod tests {
         let process = Process::parse(Pid::from_raw(9), &stat).unwrap();
         assert_eq!((process.name.as_str(), process.state, process.parent.as_raw()), ("a) R 1 (?", 'S', 4));
         assert_eq!((process.started, process.resident_pages), (22, 24));
+    }
+
+    #[test]
+    fn a_process_lives_on_after_its_first_thread() {
+        let zombie = |threads| {
+            let stat = format!("9 (a) Z{} {threads}{}", " 0".repeat(16), " 0".repeat(32));
+            Process::parse(Pid::from_raw(9), &stat).unwrap()
+        };
+        assert!(zombie(2).is_alive() && !zombie(1).is_alive());
     }
 
     #[test]

@@ -1,130 +1,168 @@
-//! Serves the commands of this host by passing their requests to the controller, and attaches them to steps.
+//! Serves the commands of this host by passing their requests to the controller.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::io::{AsyncBufReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::Agent;
-use super::node::Node;
-use super::shepherd::ToShepherd;
-use super::step::Approach;
-use crate::model::{Failure, FailureKind, StepId};
+use super::{Agent, visits};
+use crate::model::{Failure, FailureKind};
 use crate::protocol::agent::{Hello, Relayed};
-use crate::protocol::frame;
 use crate::protocol::requests::{Answer, Attach, Endpoint, Locate, Request, more_follows};
-use crate::protocol::step::Purpose;
 use crate::protocol::tls::TlsStream;
-use crate::protocol::tunnel::{self, Visit};
+use crate::protocol::{frame, guard, tunnel};
 
 /// Far above what a workflow tool with its waiting `srun`s needs.
-const CONNECTIONS_PER_USER: u32 = 2048;
+const CONNECTIONS_PER_USER: usize = 2048;
 const IDLE_LINKS: usize = 8;
 /// A link that has been idle for longer may have been dropped on the way.
 const IDLE_LINK_LIFE: Duration = Duration::from_secs(30);
-/// For a step's admission to arrive, and for each of the first messages of a connection to a step.
-const ATTACH_PATIENCE: Duration = Duration::from_secs(20);
-/// After `accept` has failed, as it does when descriptors run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// For the controller to say where a node is, and to close a link.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Relay {
     idle: RefCell<Vec<(Instant, TlsStream)>>,
-    connections: RefCell<HashMap<u32, u32>>,
-    /// The nodes of a wide step are located in turn, over one link.
-    locating: tokio::sync::Mutex<()>,
+    allowances: RefCell<HashMap<u32, Rc<Allowance>>>,
 }
 
-pub async fn serve_commands(agent: &Rc<Agent>, listener: UnixListener) {
+/// What one user may have under way at once. The rest of their requests wait, and nobody else's do.
+struct Allowance {
+    connections: Semaphore,
+    /// The bytes of large requests, from their headers until they are answered.
+    uploads: Semaphore,
+    /// The bytes of large answers, until their commands have taken them.
+    downloads: Semaphore,
+    /// The nodes of a wide step are located in turn, over one link.
+    locating: Mutex<()>,
+}
+
+/// One connection of a command.
+struct Call<'a> {
+    agent: &'a Agent,
+    allowance: &'a Allowance,
+    client: BufReader<UnixStream>,
+    uid: u32,
+    gid: u32,
+}
+
+pub async fn serve(agent: &Rc<Agent>, listener: UnixListener) {
     loop {
-        let Ok((client, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+        let (client, _) = guard::accept(|| listener.accept()).await;
         let Ok(caller) = client.peer_cred() else { continue };
-        let (agent, uid, mut client) = (agent.clone(), caller.uid(), BufReader::new(client));
-        let count = *agent.relay.connections.borrow_mut().entry(uid).and_modify(|count| *count += 1).or_insert(1);
+        let (agent, uid, gid) = (agent.clone(), caller.uid(), caller.gid());
         spawn_local(async move {
-            let _ = if count <= CONNECTIONS_PER_USER {
-                serve_command(&agent, client, uid, caller.gid()).await
-            } else {
-                let detail = format!("a user may have {CONNECTIONS_PER_USER} commands under way on this host");
-                refuse(&mut client, FailureKind::QueueFull.because(detail)).await
-            };
-            agent.relay.connections.borrow_mut().entry(uid).and_modify(|count| *count -= 1);
+            let allowance = agent.relay.allowance(uid);
+            Call { agent: &agent, allowance: &allowance, client: BufReader::new(client), uid, gid }.serve().await
         });
     }
 }
 
-async fn serve_command(agent: &Agent, mut client: BufReader<UnixStream>, uid: u32, gid: u32) -> io::Result<()> {
-    loop {
-        let request = match frame::receive(&mut client).await {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return refuse(&mut client, Failure::other(error.to_string())).await;
+impl Call<'_> {
+    async fn serve(mut self) -> io::Result<()> {
+        let allowance = self.allowance;
+        let Ok(_connection) = allowance.connections.try_acquire() else {
+            let detail = format!("a user may have {CONNECTIONS_PER_USER} commands under way on this host");
+            return refuse(&mut self.client, FailureKind::QueueFull.because(detail)).await;
+        };
+        loop {
+            let (request, _lease) = match guard::receive_request(&mut self.client, &allowance.uploads).await {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    return refuse(&mut self.client, Failure::other(error.to_string())).await;
+                }
+                request => request?,
+            };
+            let own = nix::unistd::geteuid();
+            if !own.is_root() && own.as_raw() != self.uid {
+                let denied = FailureKind::Denied.because("this agent is not root, and serves only its own user");
+                return refuse(&mut self.client, denied).await;
             }
-            request => request?,
-        };
-        let own = nix::unistd::geteuid();
-        if !own.is_root() && own.as_raw() != uid {
-            return refuse(
-                &mut client,
-                FailureKind::Denied.because("this agent is not root, and serves only its own user"),
-            )
-            .await;
-        }
-        match request {
-            Request::Attach(attach) => return attach_command(agent, client, uid, gid, *attach).await,
-            request => relay(agent, &mut client, &Relayed::Request { uid, gid, request }).await?,
+            match request {
+                Request::Attach(attach) => return self.attach(*attach).await,
+                request => self.relay(request).await?,
+            }
         }
     }
-}
 
-async fn relay(agent: &Agent, client: &mut BufReader<UnixStream>, request: &Relayed) -> io::Result<()> {
-    let mut link = match send(agent, request).await {
-        Ok(link) => link,
-        Err(error) => return refuse(client, unreachable(&error)).await,
-    };
-    loop {
-        let body = tokio::select! {
-            body = frame::receive_body(&mut link) => body,
-            // A command says nothing while it waits, so anything here is its end.
-            _ = client.fill_buf() => Ok(Vec::new()),
+    async fn relay(&mut self, request: Request) -> io::Result<()> {
+        let mut link = match self.send(request).await {
+            Ok(link) => link,
+            Err(error) => return refuse(&mut self.client, unreachable(&error)).await,
         };
-        let body = match body {
-            Ok(body) => body,
-            Err(error) => return refuse(client, unreachable(&error)).await,
-        };
-        let frame = [&(body.len() as u32).to_le_bytes(), &body[..]].concat();
-        if body.is_empty() || client.write_all(&frame).await.is_err() {
-            frame::send(&mut link, &Relayed::ClientGone).await?;
-            link.shutdown().await?;
-            // Closing with an answer unread would reset the connection, and could lose those words.
-            let _ = timeout(ATTACH_PATIENCE, tokio::io::copy(&mut link, &mut tokio::io::sink())).await;
-            return Err(io::ErrorKind::BrokenPipe.into());
+        loop {
+            let part = tokio::select! {
+                part = guard::receive_body(&mut link, &self.allowance.downloads) => part,
+                // A command says nothing while it waits, so anything here is its end.
+                _ = self.client.fill_buf() => break,
+            };
+            let (mut part, _lease) = match part {
+                Ok(part) => part,
+                Err(error) => return refuse(&mut self.client, unreachable(&error)).await,
+            };
+            let is_last = !more_follows(&part);
+            part.splice(..0, (part.len() as u32).to_le_bytes());
+            if guard::send(&mut self.client, &part).await.is_err() {
+                break;
+            }
+            if is_last {
+                self.agent.relay.put_back(link);
+                return Ok(());
+            }
         }
-        if !more_follows(&body) {
-            agent.relay.put_back(link);
-            return Ok(());
+        timeout(PATIENCE, abandon(link)).await??;
+        Err(io::ErrorKind::BrokenPipe.into())
+    }
+
+    async fn send(&self, request: Request) -> io::Result<TlsStream> {
+        let mut link = match self.agent.relay.take() {
+            Some(link) => link,
+            None => self.agent.dialer.dial(&Hello::Relay).await?,
+        };
+        let request = frame::pack(&Relayed::Request { uid: self.uid, gid: self.gid, request });
+        guard::send(&mut link, &request).await.map(|()| link)
+    }
+
+    async fn attach(mut self, attach: Attach) -> io::Result<()> {
+        let Self { agent, uid, .. } = self;
+        if let Some(node) = agent.node().filter(|node| node.host().node.name == attach.node) {
+            let from = agent.dialer.own_address.get();
+            return visits::receive_local(&node, self.client.into_inner(), uid, &attach, from).await;
+        }
+        match self.locate(&attach).await {
+            Ok(Answer::More(endpoint) | Answer::Last(endpoint)) => {
+                tunnel::attach(&agent.dialer.trust, &endpoint, uid, attach, self.client).await;
+                Ok(())
+            }
+            Ok(Answer::Failed(failure)) => refuse(&mut self.client, failure).await,
+            Err(error) => refuse(&mut self.client, unreachable(&error)).await,
         }
     }
-}
 
-async fn send(agent: &Agent, request: &Relayed) -> io::Result<TlsStream> {
-    let mut link = match agent.relay.take() {
-        Some(link) => link,
-        None => agent.dialer.dial(&Hello::Relay).await?,
-    };
-    frame::send(&mut link, request).await.map(|()| link)
+    async fn locate(&self, attach: &Attach) -> io::Result<Answer<Endpoint>> {
+        let _turn = self.allowance.locating.lock().await;
+        let mut link = self.send(Locate(attach.node.clone()).into()).await?;
+        timeout(PATIENCE, frame::receive(&mut link)).await?.inspect(|_| self.agent.relay.put_back(link))
+    }
 }
 
 impl Relay {
+    fn allowance(&self, uid: u32) -> Rc<Allowance> {
+        let fresh = || Allowance {
+            connections: Semaphore::new(CONNECTIONS_PER_USER),
+            uploads: Semaphore::new(frame::MAX_FRAME),
+            downloads: Semaphore::new(frame::MAX_FRAME),
+            locating: Mutex::default(),
+        };
+        self.allowances.borrow_mut().entry(uid).or_insert_with(|| Rc::new(fresh())).clone()
+    }
+
     /// An idle link has nothing to say, so one that can be read has been closed.
     fn take(&self) -> Option<TlsStream> {
         let is_silent = |link: &TlsStream| {
@@ -143,85 +181,18 @@ impl Relay {
     }
 }
 
-async fn attach_command(
-    agent: &Agent,
-    mut client: BufReader<UnixStream>,
-    uid: u32,
-    gid: u32,
-    attach: Attach,
-) -> io::Result<()> {
-    if let Some(node) = agent.node().filter(|node| node.host().node.name == attach.node) {
-        let mut client = client.into_inner();
-        let approach = Approach { direct: true, from: agent.dialer.own_address.get() };
-        let message = receive_visitor(&node, &mut client, uid, &attach, approach).await?;
-        node.hand_over(attach.attempt, (message, Some(client.into_std()?.into())));
-        return Ok(());
-    }
-    let locate = async {
-        let _turn = agent.relay.locating.lock().await;
-        let mut link = send(agent, &Relayed::Request { uid, gid, request: Locate(attach.node.clone()).into() }).await?;
-        frame::receive::<Answer<Endpoint>>(&mut link).await.inspect(|_| agent.relay.put_back(link))
-    };
-    match locate.await {
-        Ok(Answer::More(endpoint) | Answer::Last(endpoint)) => {
-            tunnel::attach(&agent.dialer.trust, &endpoint, uid, attach, client).await
-        }
-        Ok(Answer::Failed(failure)) => refuse(&mut client, failure).await?,
-        Err(error) => refuse(&mut client, unreachable(&error)).await?,
-    }
-    Ok(())
-}
-
-/// Serves the daemons of other hosts, which bring their commands to this node's steps.
-pub async fn serve_visits(agent: Rc<Agent>, node: Rc<Node>, listener: TcpListener) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(spawn_local(serve_visit(agent.clone(), node.clone(), stream))),
-            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-        }
-    }
-}
-
-async fn serve_visit(agent: Rc<Agent>, node: Rc<Node>, stream: TcpStream) -> io::Result<()> {
-    let approach = Approach { direct: false, from: stream.peer_addr()?.ip().to_canonical() };
-    let mut visitor = agent.dialer.trust.accept(stream).await?;
-    let Visit { uid, attach } = timeout(ATTACH_PATIENCE, frame::receive(&mut visitor)).await??;
-    let message = receive_visitor(&node, &mut visitor, uid, &attach, approach).await?;
-    let is_srun = matches!(message, ToShepherd::Attach(..));
-    let (near, far) = UnixStream::pair()?;
-    node.hand_over(attach.attempt, (message, Some(OwnedFd::from(far.into_std()?))));
-    if let (true, true, StepId::Numbered(number)) = (tunnel::join(visitor, near).await?, is_srun, attach.step) {
-        node.tell(attach.attempt, ToShepherd::Abandon(number));
-    }
-    Ok(())
-}
-
-/// Answers an `Attach`, and returns the message with which the shepherd is to get the connection. Root may measure
-/// any step, but only the owner may run one.
-async fn receive_visitor(
-    node: &Node,
-    visitor: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    uid: u32,
-    attach: &Attach,
-    approach: Approach,
-) -> io::Result<ToShepherd> {
-    let admitted = timeout(ATTACH_PATIENCE, node.await_step(attach.attempt, attach.step, uid)).await;
-    let owner = match admitted.unwrap_or_else(|_| Err(FailureKind::NoSuchJob.because("the node holds no such step"))) {
-        Ok(owner) => owner,
-        Err(failure) => return refuse(visitor, failure).await.and(Err(io::ErrorKind::PermissionDenied.into())),
-    };
-    frame::send(visitor, &Answer::Last(())).await?;
-    match (timeout(ATTACH_PATIENCE, frame::receive(visitor)).await??, attach.step) {
-        (Purpose::Sample, step) => Ok(ToShepherd::Sample(step)),
-        (Purpose::Run, StepId::Numbered(step)) if uid == owner => Ok(ToShepherd::Attach(step, approach)),
-        (Purpose::Run, _) => Err(io::ErrorKind::PermissionDenied.into()),
-    }
+/// Tells the controller that the command has gone.
+async fn abandon(mut link: TlsStream) -> io::Result<()> {
+    frame::send(&mut link, &Relayed::ClientGone).await?;
+    link.shutdown().await?;
+    // Closing with an answer unread would reset the connection, and could lose those words.
+    tokio::io::copy(&mut link, &mut tokio::io::sink()).await.map(drop)
 }
 
 fn unreachable(error: &io::Error) -> Failure {
     FailureKind::Unreachable.because(format!("this host's agent has no link to the controller: {error}"))
 }
 
-async fn refuse(client: &mut (impl AsyncWrite + Unpin), failure: Failure) -> io::Result<()> {
-    frame::send(client, &Answer::<()>::Failed(failure)).await
+pub async fn refuse(client: &mut (impl AsyncWrite + Unpin), failure: Failure) -> io::Result<()> {
+    guard::send(client, &frame::pack(&Answer::<()>::Failed(failure))).await
 }

@@ -82,7 +82,7 @@ impl Spool {
             return Ok((spool, incarnation));
         }
         for name in spool.names()? {
-            let ended = |attempt| spool.read(attempt).iter().any(|entry| matches!(entry, Entry::Ended(_)));
+            let ended = |attempt| spool.read(attempt).iter().flatten().any(|entry| matches!(entry, Entry::Ended(_)));
             if !attempt_named(&name).is_some_and(ended) {
                 fs::remove_file(spool.path(&name))?;
             }
@@ -110,10 +110,13 @@ impl Spool {
     }
 
     /// Up to the first entry that is not whole.
-    pub fn read(&self, attempt: Attempt) -> Vec<Entry> {
-        let bytes = fs::read(self.record(attempt)).unwrap_or_default();
+    pub fn read(&self, attempt: Attempt) -> io::Result<Vec<Entry>> {
+        let bytes = match fs::read(self.record(attempt)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read?,
+        };
         let mut rest = bytes.as_slice();
-        std::iter::from_fn(|| frame::read(&mut rest).ok()).collect()
+        Ok(std::iter::from_fn(|| frame::read(&mut rest).ok()).collect())
     }
 
     pub fn forget(&self, attempt: Attempt) {

@@ -6,9 +6,9 @@ use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 
 use super::gpus;
-use super::host::Host;
+use super::host::{Host, cpus_per_core};
 use crate::model::text::hostlist;
-use crate::model::{Bytes, GPU, Grant, Job, Memory, SHARD, Step};
+use crate::model::{Bytes, GPU, Grant, Job, Memory, NodeSpec, SHARD, Step};
 use crate::protocol::client::RUN_DIR_VARIABLE;
 use crate::protocol::step::Launch;
 
@@ -109,17 +109,18 @@ impl Environment {
         self.0.extend(other.0);
     }
 
-    /// Replaces what describes any other job with what describes this one.
-    pub fn enter_job(&mut self, job: &Job, cluster: &str) {
+    /// Replaces what describes any other job with what describes this one. Its nodes are taken to have as many
+    /// threads in a core as `node`.
+    pub fn enter_job(&mut self, job: &Job, cluster: &str, node: Option<&NodeSpec>) {
         self.0.retain(|name, _| !OF_A_JOB.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())));
-        self.describe_job(job, cluster);
-        self.describe_request(job);
+        self.describe_job(job, cluster, node);
+        self.describe_request(job, node);
         for (name, value) in FOR_MPIRUN {
             self.0.entry(name.into()).or_insert(value.into());
         }
     }
 
-    fn describe_job(&mut self, job: &Job, cluster: &str) {
+    fn describe_job(&mut self, job: &Job, cluster: &str, node: Option<&NodeSpec>) {
         let Some(run) = job.run() else { return };
         self.set_each(["SLURM_JOB_ID", "SLURM_JOBID"], job.id);
         self.set_each(["SLURM_JOB_NODELIST", "SLURM_NODELIST"], node_list(&run.nodes));
@@ -133,7 +134,7 @@ impl Environment {
         self.set("SLURM_JOB_QOS", &job.terms.qos);
         self.set_some("SLURM_JOB_ACCOUNT", job.terms.account.as_ref());
         self.set_some("SLURM_JOB_RESERVATION", job.spec.reservation.as_ref());
-        self.set("SLURM_JOB_CPUS_PER_NODE", repeats(run.nodes.iter().map(Grant::cpu_count)));
+        self.set("SLURM_JOB_CPUS_PER_NODE", repeats(run.nodes.iter().map(|grant| usable_cpus(job, grant, node))));
         self.set("SLURM_JOB_START_TIME", run.started.0);
         self.set_some("SLURM_JOB_END_TIME", job.terms.time_limit.seconds().map(|limit| (run.started + limit).0));
         self.set_some("SLURM_RESTART_COUNT", Some(job.restarts).filter(|restarts| *restarts > 0));
@@ -148,7 +149,7 @@ impl Environment {
     }
 
     /// What `srun` reads back as its defaults. The submitting command has set those that only repeat an option.
-    fn describe_request(&mut self, job: &Job) {
+    fn describe_request(&mut self, job: &Job, node: Option<&NodeSpec>) {
         let (needs, grants) = (&job.spec.needs, job.run().map_or(&[][..], |run| &run.nodes));
         let counts_tasks = needs.tasks.or(needs.tasks_per_node).or(needs.tasks_per_gpu).is_some();
         for name in ["SLURM_NTASKS", "SLURM_NPROCS"] {
@@ -156,8 +157,8 @@ impl Environment {
             self.set_some(name, counts_tasks.then(|| grants.iter().map(|grant| grant.tasks).sum::<u32>()));
         }
         // `mpirun` takes these for its slots, so where no count was given they fill the CPUs.
-        let room =
-            |grant: &Grant| if counts_tasks { 0 } else { grant.cpu_count() / needs.cpus_per_task.unwrap_or(1).max(1) };
+        let per_task = needs.cpus_per_task.unwrap_or(1).max(1);
+        let room = |grant| if counts_tasks { 0 } else { usable_cpus(job, grant, node) / per_task };
         self.set("SLURM_TASKS_PER_NODE", repeats(grants.iter().map(|grant| grant.tasks.max(room(grant)))));
         self.set_some("SLURM_NTASKS_PER_NODE", needs.tasks_per_node);
         self.set_some("SLURM_CPUS_PER_TASK", needs.cpus_per_task);
@@ -197,9 +198,10 @@ impl Environment {
     }
 
     pub(super) fn enter_batch(&mut self, host: &Host, job: &Job, grant: &Grant) {
-        self.enter_job(job, &host.cluster);
+        self.enter_job(job, &host.cluster, Some(&host.node));
         self.describe_node(host, grant);
         self.set_each(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"], 0);
+        self.set("SLURM_CPUS_ON_NODE", usable_cpus(job, grant, Some(&host.node)));
         self.set("ENVIRONMENT", "BATCH");
         self.set("HOSTNAME", &host.hostname);
         self.list_gpus("SLURM_JOB_GPUS", grant);
@@ -212,10 +214,10 @@ impl Environment {
         // A script's own changes to its job's variables pass on to its steps.
         if self.get("SLURM_JOB_ID").is_some_and(|id| id == job.id.to_string().as_str()) {
             let inherited = std::mem::take(self);
-            self.enter_job(job, &host.cluster);
+            self.enter_job(job, &host.cluster, Some(&host.node));
             self.overlay(inherited);
         } else {
-            self.enter_job(job, &host.cluster);
+            self.enter_job(job, &host.cluster, Some(&host.node));
         }
         let Some(grant) = step.nodes.get(position) else { return };
         let layout = repeats(step.nodes.iter().map(|grant| grant.tasks));
@@ -249,7 +251,7 @@ impl Environment {
         let Some((job, grant)) = job.and_then(|job| Some((job, job.run()?.grant(&host.node.name)?))) else {
             return environment;
         };
-        environment.describe_job(job, &host.cluster);
+        environment.describe_job(job, &host.cluster, Some(&host.node));
         environment.set("SLURM_UID", job.owner.uid);
         environment.set("SLURM_JOB_GROUP", &job.owner.group);
         environment.set("SLURM_JOB_RESTART_COUNT", job.restarts);
@@ -263,6 +265,14 @@ impl Environment {
         }
         environment
     }
+}
+
+/// Without the threads that `--threads-per-core` leaves idle.
+fn usable_cpus(job: &Job, grant: &Grant, node: Option<&NodeSpec>) -> u32 {
+    let (needs, all) = (&job.spec.needs, grant.cpu_count());
+    let Some((used, threads)) = needs.threads_per_core.zip(node.map(cpus_per_core)) else { return all };
+    let asked = grant.tasks.saturating_mul(needs.cpus_per_task.unwrap_or(1));
+    (all.div_ceil(threads) * used.clamp(1, threads)).max(asked).min(all)
 }
 
 fn node_list(grants: &[Grant]) -> String {

@@ -1,5 +1,6 @@
 //! The agent's task for each attempt: it gets a shepherd, talks to it, and clears up if that dies.
 
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,6 +20,8 @@ use crate::model::link::{Directions, NodeEnd};
 use crate::model::{Attempt, Bytes, Context, Job, Outcome};
 use crate::protocol::channel::Channel;
 
+const ADOPTION_PAUSE: Duration = Duration::from_millis(50);
+
 pub async fn launch(
     node: Rc<Node>,
     job: Arc<Job>,
@@ -34,41 +37,66 @@ pub async fn launch(
         Err(fault) => return record_fault(&node, attempt, fault),
     };
     line.send(&ToShepherd::Tend(Box::new(Assignment { job, login, payload }), directions), None);
-    if converse(&node, attempt, &mut line, &mut errands).await {
+    if let Ok(true) = converse(&node, attempt, &mut line, &mut errands).await {
         node.pool.put_back(line, host);
     } else {
         adopt(node, attempt, errands).await;
     }
 }
 
-/// Finds the attempt's shepherd through its record.
+/// Finds the attempt's shepherd through its record, for as long as the attempt runs.
 pub async fn adopt(node: Rc<Node>, attempt: Attempt, mut errands: UnboundedReceiver<Errand>) {
-    let spool = node.host().spool.clone();
-    let keeper = loop {
-        let Some(&Entry::Began(keeper)) = node.reread(attempt).first() else {
-            return record_fault(&node, attempt, "a shepherd could not record its job in SlurmdSpoolDir".into());
-        };
-        let connected =
-            Some(keeper).filter(|_| node.is_running(attempt)).and_then(|_| spool.connect(keeper.token).ok());
-        let Some(mut line) = connected.and_then(|stream| Line::new(Channel::new(stream)).ok()) else { break keeper };
-        if converse(&node, attempt, &mut line, &mut errands).await {
-            return;
+    let mut has_complained = false;
+    while node.is_running(attempt) {
+        // An agent that is short of descriptors or memory has learnt nothing of the job.
+        if let Err(error) = try_to_adopt(&node, attempt, &mut errands).await
+            && !std::mem::replace(&mut has_complained, true)
+        {
+            tracing::warn!("cannot reach the shepherd of job {} yet: {error}", attempt.job);
         }
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    };
-    // It may have finished between the reading and the call.
-    node.reread(attempt);
-    if node.is_running(attempt) {
-        tracing::error!("the shepherd of job {} has died, so the job is ended", attempt.job);
-        clear_up(&node, attempt, keeper).await;
-        spool.remove_socket(keeper.token);
-        [Handout::Script, Handout::HostFile].into_iter().for_each(|kind| spool.withdraw(attempt, kind));
-        record(&node, attempt, plain_end(Outcome::NodeFailed(node.host().node.name.clone())));
+        tokio::time::sleep(ADOPTION_PAUSE).await;
     }
 }
 
+async fn try_to_adopt(node: &Node, attempt: Attempt, errands: &mut UnboundedReceiver<Errand>) -> io::Result<()> {
+    let Some(&Entry::Began(keeper)) = node.reread(attempt)?.first() else {
+        record_fault(node, attempt, "a shepherd could not record its job in SlurmdSpoolDir".into());
+        return Ok(());
+    };
+    // Its shepherd may have gone on to another job.
+    if !node.is_running(attempt) {
+        return Ok(());
+    }
+    match node.host().spool.connect(keeper.token) {
+        Ok(stream) => converse(node, attempt, &mut Line::new(Channel::new(stream))?, errands).await.map(drop),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
+            // It may have finished between the reading and the call.
+            node.reread(attempt)?;
+            if node.is_running(attempt) {
+                end_orphaned(node, attempt, keeper).await;
+            }
+            Ok(())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn end_orphaned(node: &Node, attempt: Attempt, keeper: Keeper) {
+    tracing::error!("the shepherd of job {} has died, so the job is ended", attempt.job);
+    clear_up(node, attempt, keeper).await;
+    let host = node.host();
+    host.spool.remove_socket(keeper.token);
+    [Handout::Script, Handout::HostFile].into_iter().for_each(|kind| host.spool.withdraw(attempt, kind));
+    record(node, attempt, plain_end(Outcome::NodeFailed(host.node.name.clone())));
+}
+
 /// True if it went on to the attempt's end.
-async fn converse(node: &Node, attempt: Attempt, line: &mut Line, errands: &mut UnboundedReceiver<Errand>) -> bool {
+async fn converse(
+    node: &Node,
+    attempt: Attempt,
+    line: &mut Line,
+    errands: &mut UnboundedReceiver<Errand>,
+) -> io::Result<bool> {
     while node.is_running(attempt) {
         tokio::select! {
             Some((message, client)) = errands.recv() => line.send(&message, client),
@@ -76,13 +104,13 @@ async fn converse(node: &Node, attempt: Attempt, line: &mut Line, errands: &mut 
                 // The agent made these two itself, and one that comes back late would undo what followed it.
                 Some(FromShepherd::Entry(Entry::Admitted(_) | Entry::StepForgotten(_))) => {}
                 Some(FromShepherd::Entry(entry)) => node.apply(attempt, entry),
-                Some(FromShepherd::Adopted) => drop(node.reread(attempt)),
+                Some(FromShepherd::Adopted) => drop(node.reread(attempt)?),
                 Some(FromShepherd::Stuck(processes)) => node.note_stuck(attempt, processes),
-                None => return false,
+                None => return Ok(false),
             },
         }
     }
-    true
+    Ok(true)
 }
 
 /// Kills what a dead shepherd has left: all that is in the job's cgroup or the shepherd's session, and their offspring.
@@ -94,7 +122,7 @@ async fn clear_up(node: &Node, attempt: Attempt, keeper: Keeper) {
     loop {
         let (census, members) = (Census::take(), cgroup.as_ref().map(Cgroup::members).unwrap_or_default());
         // A number is not used again while a session has it, so a live process with it means that the session is over.
-        let is_reused = census.all().any(|process| process.pid == session && process.state != 'Z');
+        let is_reused = census.all().any(|process| process.pid == session && process.is_alive());
         let is_owned = |process: &Process| {
             std::fs::metadata(format!("/proc/{}", process.pid)).is_ok_and(|found| found.uid() == keeper.uid)
         };
@@ -102,7 +130,7 @@ async fn clear_up(node: &Node, attempt: Attempt, keeper: Keeper) {
             members.contains(&process.pid) || (!is_reused && process.session == session && is_owned(process))
         };
         let left: Vec<_> =
-            census.families(census.all().filter(is_left)).into_iter().filter(|process| process.state != 'Z').collect();
+            census.families(census.all().filter(is_left)).into_iter().filter(|process| process.is_alive()).collect();
         if left.is_empty() && !cgroup.as_ref().is_some_and(Cgroup::is_populated) {
             return cgroup.iter().for_each(Cgroup::remove);
         }

@@ -3,47 +3,35 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, BufReader};
+use tokio::io::BufReader;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::SemaphorePermit;
-use tokio::time::timeout;
 
 use super::dispatch::dispatch;
 use super::exchange::Exchange;
 use super::queries;
 use super::reply::{Duplex, send};
 use super::shared::Shared;
-use super::users::{Allowance, CONNECTIONS_PER_USER};
+use super::users::CONNECTIONS_PER_USER;
 use crate::model::edits::JobFilter;
 use crate::model::{Failure, FailureKind};
 use crate::protocol::agent::Relayed;
 use crate::protocol::requests::{Answer, Request};
-use crate::protocol::{frame, tunnel};
+use crate::protocol::{frame, guard, tunnel};
 
-/// A request longer than this waits its turn to be read, so that one user's cannot fill the memory.
-const SMALL_REQUEST: u32 = 16 << 10;
-/// For the rest of a request, once it has begun.
-const UPLOAD: Duration = Duration::from_secs(30);
 const MOST_JOBS_NAMED: usize = 250_000;
 const MOST_NAMES: usize = 10_000;
 
 pub async fn accept(shared: Arc<Shared>, listener: UnixListener) {
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let shared = shared.clone();
-                tokio::spawn(async move {
-                    shared.connections.fetch_add(1, Ordering::Relaxed);
-                    // A command that has gone, or that sent nonsense, is its own user's affair.
-                    serve_local(&shared, stream).await.ok();
-                    shared.connections.fetch_sub(1, Ordering::Relaxed);
-                });
-            }
-            // Out of files, most likely. Connections that end will free some.
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-        }
+        let (stream, _) = guard::accept(|| listener.accept()).await;
+        let shared = shared.clone();
+        tokio::spawn(async move {
+            shared.connections.fetch_add(1, Ordering::Relaxed);
+            // A command that has gone, or that sent nonsense, is its own user's affair.
+            serve_local(&shared, stream).await.ok();
+            shared.connections.fetch_sub(1, Ordering::Relaxed);
+        });
     }
 }
 
@@ -53,7 +41,7 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
     let allowance = shared.users.allowance(peer.uid());
     let Ok(_connection) = allowance.connections.try_acquire() else { return refuse(&mut stream, too_many()).await };
     loop {
-        let (request, _upload) = match read_request(&mut stream, &allowance).await {
+        let (request, _upload) = match guard::receive_request(&mut stream, &allowance.uploads).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 return refuse(&mut stream, Failure::other(error.to_string())).await;
             }
@@ -70,21 +58,6 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
         serve(Exchange { shared, caller, allowance: &allowance, stream: &mut stream, is_relayed: false }, request)
             .await?;
     }
-}
-
-async fn read_request<'a>(
-    stream: &mut BufReader<UnixStream>,
-    allowance: &'a Allowance,
-) -> io::Result<(Request, Option<SemaphorePermit<'a>>)> {
-    let mut header = [0; 4];
-    stream.read_exact(&mut header).await?;
-    let upload = match u32::from_le_bytes(header) {
-        length if length > SMALL_REQUEST && length as usize <= frame::MAX_FRAME => {
-            allowance.uploads.acquire_many(length).await.ok()
-        }
-        _ => None,
-    };
-    Ok((timeout(UPLOAD, frame::receive(&mut header.chain(stream))).await??, upload))
 }
 
 async fn serve(exchange: Exchange<'_>, request: Request) -> io::Result<()> {

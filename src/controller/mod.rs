@@ -21,7 +21,6 @@ mod watch;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context as _;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -34,8 +33,8 @@ use self::engine::Engine;
 use self::shared::{Shared, Snapshot, now};
 use crate::config;
 use crate::protocol::client::CONTROLLER_SOCKET;
-use crate::protocol::socket;
 use crate::protocol::tls::Trust;
+use crate::protocol::{socket, watchdog};
 use crate::scheduler::Scheduler;
 use crate::store::{FILE_NAME, Store};
 
@@ -137,9 +136,5 @@ fn bind(port: u16, is_private: bool) -> std::io::Result<TcpListener> {
 
 /// systemd hears that all is well only when the loop has just answered.
 async fn feed_watchdog(shared: Arc<Shared>) {
-    let Some(patience) = sd_notify::watchdog_enabled() else { return };
-    loop {
-        shared.post(|_| drop(sd_notify::notify(&[NotifyState::Watchdog])));
-        tokio::time::sleep((patience / 3).max(Duration::from_millis(100))).await;
-    }
+    watchdog::feed(|tell| shared.post(move |_| tell())).await;
 }

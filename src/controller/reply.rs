@@ -1,31 +1,19 @@
 //! Writing answers.
 
-use std::io;
-use std::time::Duration;
-
 use serde::Serialize;
-use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncBufRead, AsyncWrite};
 
 use crate::model::Failure;
 use crate::protocol::frame;
+pub use crate::protocol::guard::send;
 use crate::protocol::requests::Answer;
 
 pub trait Duplex: AsyncBufRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncBufRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
-/// A client that reads nothing for this long is let go, with the snapshot that its answer holds on to.
-const STALL: Duration = Duration::from_secs(300);
 /// A part of a list that comes out larger is halved.
 const LARGE_FRAME: usize = 4 << 20;
-
-pub async fn send(stream: &mut dyn Duplex, frames: &[u8]) -> io::Result<()> {
-    let write = async {
-        stream.write_all(frames).await?;
-        stream.flush().await
-    };
-    tokio::time::timeout(STALL, write).await?
-}
 
 pub fn pack_last<T: Serialize>(result: Result<T, Failure>) -> Vec<u8> {
     frame::pack(&result.map_or_else(Answer::Failed, Answer::Last))

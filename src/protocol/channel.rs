@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use super::frame;
 
 const FDS_AT_ONCE: usize = 64;
+const MOST_UNSENT_FDS: usize = 4096;
 const SHORTEST_READ: usize = 4 << 10;
 const LONGEST_READ: usize = 256 << 10;
 
@@ -55,10 +56,13 @@ impl Channel {
         self.flush();
     }
 
-    /// The descriptor arrives no later than the message, whose reader calls `take_fd`.
+    /// The descriptor arrives no later than the message, whose reader calls `take_fd`. Both are dropped if the peer
+    /// is far behind, as a process that is out of descriptors cannot even find its children.
     pub fn send_with_fd<T: Serialize>(&mut self, message: &T, fd: OwnedFd) {
-        self.fds_out.push(fd);
-        self.send(message);
+        if self.fds_out.len() < MOST_UNSENT_FDS {
+            self.fds_out.push(fd);
+            self.send(message);
+        }
     }
 
     pub fn send_frame(&mut self, frame: &[u8]) {
@@ -79,8 +83,13 @@ impl Channel {
                 Ok(sent) => drop((self.outbox.drain(..sent), self.fds_out.drain(..fds.len()))),
                 Err(Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => return,
-                // Reading finds the end, after whatever the peer sent before it went.
-                Err(_) => drop((self.outbox.drain(..), self.fds_out.drain(..))),
+                // Reading finds the end, after whatever the peer sent before it went. A peer that is still there, as
+                // when the kernel is short of memory, must not take what follows for the rest of a message.
+                Err(_) => {
+                    let _ = self.stream.shutdown(std::net::Shutdown::Write);
+                    self.outbox.clear();
+                    self.fds_out.clear();
+                }
             }
         }
     }

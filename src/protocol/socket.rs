@@ -1,15 +1,30 @@
-//! The Unix socket on which a daemon serves the commands of its host.
+//! The sockets on which a daemon serves the commands of its host, and other daemons.
 
 use std::fs::{self, Permissions};
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use tokio::net::UnixListener;
+use nix::sys::socket::{setsockopt, sockopt};
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
+
+const BACKLOG: u32 = 4096;
 
 /// Open to every user: the kernel says who each caller is.
 pub fn listen(path: &Path) -> io::Result<UnixListener> {
     bind(path).map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display())))
+}
+
+/// An IPv6 socket takes IPv4 too, whatever `net.ipv6.bindv6only` says.
+pub fn listen_on_network(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if address.is_ipv6() {
+        setsockopt(&socket, sockopt::Ipv6V6Only, &false)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// Makes a directory and those above it with this mode, whatever the umask. Those that exist are left as they are.

@@ -49,7 +49,7 @@ pub enum FromStep {
     Stopping,
     /// Every task of the node is in the PMI barrier, and has put these keys since the last one.
     Barrier(Vec<(String, String)>),
-    /// A task has called `MPI_Abort`.
+    /// A task has called `MPI_Abort`, or could not be started.
     Abort,
     /// All output is sent, and the controller knows of the end unless it is away.
     Done,

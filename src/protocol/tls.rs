@@ -21,9 +21,11 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 pub type TlsStream = tokio_rustls::TlsStream<TcpStream>;
 
+/// Anyone can open a connection, so those that have not shown the key are few and brief.
+pub const MOST_HANDSHAKES: usize = 2048;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MIN_KEY_BYTES: usize = 32;
 const MAX_KEY_BYTES: usize = 1 << 20;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The name in every certificate: the key proves membership of the cluster, not which host is speaking.
 const MEMBER: &str = "member.rota.invalid";
@@ -123,7 +125,7 @@ fn parameters(subject: &str, names: Vec<String>) -> anyhow::Result<CertificatePa
     Ok(parameters)
 }
 
-/// Small messages leave at once, and a peer that has lost power is noticed within two minutes.
+/// Small messages leave at once, and an idle link whose peer has lost power ends within two minutes.
 fn tune(stream: &TcpStream) -> io::Result<()> {
     setsockopt(stream, sockopt::KeepAlive, &true)?;
     setsockopt(stream, sockopt::TcpKeepIdle, &60)?;

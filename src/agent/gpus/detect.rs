@@ -1,6 +1,7 @@
 //! Finds GPUs by asking their drivers.
 
 use std::path::Path;
+use std::time::Duration;
 
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
@@ -12,6 +13,8 @@ use crate::model::{Device, GPU, GresSpec, Name};
 const MAX_LINKS: u32 = 18;
 /// Room for 4096 CPUs in an affinity mask.
 const MASK_WORDS: usize = 64;
+/// A driver can take seconds for each card, and never answers once a card has hung.
+const DRIVER_PATIENCE: Duration = Duration::from_secs(120);
 const AMD: &str = "0x1002";
 
 /// A card's place on the PCI bus: domain, bus and device.
@@ -38,6 +41,20 @@ pub fn detect(topology: &Topology) -> Vec<GresSpec> {
         cards = amd_cards(Path::new("/sys/class/drm"));
     }
     group(cards)
+}
+
+/// A driver that hangs has no cards, and is not asked again while it does.
+pub async fn detect_in_background(topology: Topology) -> Vec<GresSpec> {
+    static DRIVER: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let ask = async {
+        let turn = DRIVER.lock().await;
+        let detecting = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            detect(&topology)
+        });
+        detecting.await.unwrap_or_default()
+    };
+    tokio::time::timeout(DRIVER_PATIENCE, ask).await.unwrap_or_default()
 }
 
 /// A card that does not answer is left out, and its node is drained for lacking it.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use detect::detect;
+pub use detect::{detect, detect_in_background};
 
 use super::variables::Environment;
 use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, SHARD};

@@ -12,9 +12,12 @@ use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 use super::job::Charge;
 use crate::agent::spool::Handout;
 use crate::agent::variables::Environment;
-use crate::agent::{notices, os, owner};
+use crate::agent::{limits, notices, os, owner};
 use crate::model::Context;
 use crate::model::text::{dialect, filename};
+
+/// The script's own, inside the job's.
+pub const CGROUP: &str = "batch";
 
 pub struct Script {
     pub pid: Pid,
@@ -80,7 +83,9 @@ pub fn clean_up(charge: &Charge) {
 pub fn write_to_log(charge: &Charge, context: &Context, text: &str, epilog: Option<&str>) -> io::Result<Pid> {
     charge.forker.fork(|| {
         os::unblock_signals();
-        if owner::assume(&charge.job.owner, &charge.login).is_err() {
+        // The job's variables can make a `TaskEpilog` run anything, so it is held to the job's limits.
+        let joined = if epilog.is_some() { join_cgroup(charge) } else { Ok(()) };
+        if joined.and_then(|()| owner::assume(&charge.job.owner, &charge.login)).is_err() {
             return 1;
         }
         owner::set_umask(context.umask);
@@ -97,12 +102,14 @@ pub fn write_to_log(charge: &Charge, context: &Context, text: &str, epilog: Opti
     })
 }
 
+fn join_cgroup(charge: &Charge) -> io::Result<()> {
+    charge.cgroup.iter().try_for_each(|cgroup| cgroup.make(CGROUP)?.join())
+}
+
 fn become_script(charge: &Charge, context: &Context) -> Result<std::convert::Infallible, LaunchFailure> {
     let settings = &charge.host.settings;
     os::unblock_signals();
-    if let Some(cgroup) = &charge.cgroup {
-        cgroup.make("batch").and_then(|batch| batch.join()).map_err(LaunchFailure::of_node)?;
-    }
+    join_cgroup(charge).map_err(LaunchFailure::of_node)?;
     if settings.bind_tasks {
         owner::bind(&charge.host.kernel_cpus(&charge.grant.cpus))
             .map_err(|error| LaunchFailure::of_node(format!("cannot bind to CPUs: {error}")))?;
@@ -121,7 +128,7 @@ fn become_script(charge: &Charge, context: &Context) -> Result<std::convert::Inf
     }
     let mut script = owner::command(charge.host.spool.handout(charge.job.attempt(), Handout::Script), &environment);
     script.args(context.arguments.iter().map(|argument| OsStr::from_bytes(argument))).process_group(0);
-    owner::apply_limits(context, &settings.propagated_limits);
+    limits::propagate(context, &settings.propagated_limits);
     let error = script.exec();
     let cause = match error.kind() {
         io::ErrorKind::NotFound => "; the interpreter on its #! line is not on this node",

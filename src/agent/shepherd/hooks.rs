@@ -10,8 +10,8 @@ use nix::unistd::Pid;
 
 use crate::agent::host::{Host, duration};
 use crate::agent::os::{self, Forker};
-use crate::agent::owner;
 use crate::agent::variables::Environment;
+use crate::agent::{limits, owner};
 use crate::model::{Exit, Job};
 
 pub struct Hooks {
@@ -73,6 +73,7 @@ impl Hooks {
         let _ = set_child_subreaper(false);
         let started = forker.fork(|| {
             os::unblock_signals();
+            limits::restore_open_files();
             owner::set_umask(0o022);
             let error = owner::command(&program, &self.environment).process_group(0).exec();
             tracing::error!("cannot run {} {}: {error}", self.name, program.display());

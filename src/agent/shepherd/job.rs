@@ -14,10 +14,12 @@ use super::batch::{self, LaunchFailure, Script};
 use super::clock::Clock;
 use super::hooks::Hooks;
 use super::meter::Meter;
+use super::shutdown::Shutdown;
 use super::steps::Steps;
 use super::{Assignment, FromShepherd, ToShepherd, Uplink};
 use crate::agent::cgroup::Cgroup;
 use crate::agent::host::{Host, duration};
+use crate::agent::node::plain_end;
 use crate::agent::notices;
 use crate::agent::os::{self, Forker, Reaped};
 use crate::agent::processes::{self, Census, Process, Sweep};
@@ -70,6 +72,7 @@ pub struct Tending<'a> {
     steps: Steps,
     end: NodeEnd,
     told_of_stuck: bool,
+    shutdown: Shutdown,
 }
 
 impl<'a> Tending<'a> {
@@ -93,8 +96,9 @@ impl<'a> Tending<'a> {
             script: None,
             scribe: None,
             steps: Steps::default(),
-            end: NodeEnd { ago: 0, exit: None, usage: Usage::default(), outcome: Outcome::Exited, node_fault: None },
+            end: plain_end(Outcome::Exited),
             told_of_stuck: false,
+            shutdown: Shutdown::default(),
             charge: Charge { forker, host, cgroup: Cgroup::of_job(host, job.attempt()), job, login, grant },
         };
         tending.direct(directions);
@@ -122,6 +126,10 @@ impl<'a> Tending<'a> {
 
     pub fn repeat_warnings(&mut self) {
         self.told_of_stuck = false;
+    }
+
+    pub fn expect_shutdown(&mut self) {
+        self.shutdown.expect(Instant::now());
     }
 
     pub fn obey(&mut self, message: ToShepherd, client: Option<OwnedFd>, agent: &mut Uplink) {
@@ -171,6 +179,7 @@ impl<'a> Tending<'a> {
     }
 
     fn advance_stage(&mut self, now: Instant, is_childless: bool, agent: &mut Uplink) -> bool {
+        let is_in_doubt = self.own_exit().is_some_and(|exit| self.shutdown.may_yet_explain(exit, now));
         match &mut self.stage {
             Stage::Prolog(hooks) => {
                 if hooks.advance(self.charge.forker, now) {
@@ -181,8 +190,9 @@ impl<'a> Tending<'a> {
             }
             Stage::Ready => self.start(),
             Stage::Running => self.keep_time(now),
-            Stage::Clearing(_) if is_childless => self.close(),
+            Stage::Clearing(sweep) if is_childless && (!is_in_doubt || sweep.has_begun(now)) => self.close(now),
             Stage::Closing(_) if is_childless => {
+                self.charge.cgroup.iter().for_each(Cgroup::remove);
                 let exit = self.end.exit.unwrap_or_default();
                 self.stage = Stage::Epilog(Hooks::epilog(self.charge.host, &self.charge.job, exit));
             }
@@ -281,17 +291,15 @@ impl<'a> Tending<'a> {
         if self.charge.cgroup.as_ref().is_some_and(|cgroup| cgroup.freeze(frozen).is_ok()) {
             return;
         }
-        // A process may fork between the census and its signal, so go on while new ones turn up.
-        let mut signalled = std::collections::HashSet::new();
-        for _ in 0..if frozen { 20 } else { 1 } {
-            let census = Census::take();
-            let new: Vec<_> =
-                census.descendants().into_iter().filter(|process| signalled.insert(process.pid)).collect();
-            if new.is_empty() {
-                break;
-            }
-            processes::signal_all(&new, if frozen { libc::SIGSTOP } else { libc::SIGCONT });
+        match frozen {
+            true => processes::stop_descendants(),
+            false => processes::signal_all(&Census::take().descendants(), libc::SIGCONT),
         }
+    }
+
+    /// Of a script that nobody has stopped.
+    fn own_exit(&self) -> Option<Exit> {
+        self.end.exit.filter(|_| self.end.outcome == Outcome::Exited)
     }
 
     fn is_ending(&self) -> bool {
@@ -315,9 +323,7 @@ impl<'a> Tending<'a> {
         if self.clock.is_suspended() {
             self.direct(Directions::default());
         }
-        let subject = format!("JOB {}", self.charge.job.id);
-        let notice =
-            self.script.as_ref().and_then(|_| notices::ending(&subject, &self.charge.host.node.name, &outcome));
+        let notice = self.script.as_ref().and_then(|_| self.notice(&outcome));
         self.scribe = notice.and_then(|notice| self.write_to_log(&notice));
         let sweep = match outcome {
             _ if matches!(self.stage, Stage::Prolog(_)) => Sweep::new(HOOK_PATIENCE, Duration::from_secs(1)),
@@ -329,40 +335,30 @@ impl<'a> Tending<'a> {
         };
         self.steps.stop(None, &outcome, sweep.kill_at - sweep.next);
         self.end.outcome = outcome;
-
         self.stage = Stage::Clearing(sweep);
     }
 
     fn sweep(&mut self, signal: i32, since_kill: Duration, agent: &mut Uplink) {
         let census = Census::take();
-        let left = self.script_processes(&census);
-        processes::signal_all(&left, signal);
+        processes::signal_all(&self.script_processes(&census), signal);
         if let Some(cgroup) = self.charge.cgroup.as_ref().filter(|_| signal == libc::SIGKILL) {
-            cgroup.child("batch").kill();
+            cgroup.child(batch::CGROUP).kill();
         }
         let patience = duration(self.charge.host.settings.unkillable_timeout).max(Duration::from_secs(1));
+        let left = census.families(census.children(Pid::this()).filter(|child| !self.steps.is_spared(child.pid)));
         if since_kill >= patience && !left.is_empty() && !std::mem::replace(&mut self.told_of_stuck, true) {
             agent.send(&FromShepherd::Stuck(processes::name_some(&left)));
         }
     }
 
     /// No process of the job is left.
-    fn close(&mut self) {
+    fn close(&mut self, now: Instant) {
         self.end.usage.summed_rss_kb = self.end.usage.peak_rss_kb;
         self.meter.settle(StepId::Batch, &mut self.end.usage);
-        let mut last_words = String::new();
-        if let Some(cgroup) = &self.charge.cgroup {
-            let of_script = cgroup.child("batch").starvation();
-            // A script that gets over the loss of a step has succeeded.
-            let is_fatal =
-                of_script.is_some() || (self.end.exit != Some(Exit::default()) && cgroup.starvation().is_some());
-            if is_fatal && self.end.outcome == Outcome::Exited {
-                self.end.outcome = Outcome::OutOfMemory;
-            }
-            last_words.extend(
-                of_script.map(|starvation| notices::starvation(&format!("{}.batch", self.charge.job.id), &starvation)),
-            );
-            cgroup.remove();
+        let mut last_words = self.look_for_starvation().unwrap_or_default();
+        if self.own_exit().is_some_and(|exit| self.shutdown.explains(exit, now)) {
+            self.end.outcome = Outcome::NodeFailed(self.charge.host.node.name.clone());
+            last_words.extend(self.notice(&self.end.outcome));
         }
         if let Some((_, context)) = &self.payload {
             let epilog = self.charge.host.settings.task_epilog.as_deref().filter(|_| self.end.exit.is_some());
@@ -372,6 +368,22 @@ impl<'a> Tending<'a> {
             batch::clean_up(&self.charge);
         }
         self.stage = Stage::Closing(Sweep::new(HOOK_PATIENCE, Duration::from_secs(1)));
+    }
+
+    /// Returns the lines for the log, if the script itself has run out of memory.
+    fn look_for_starvation(&mut self) -> Option<String> {
+        let cgroup = self.charge.cgroup.as_ref()?;
+        let of_script = cgroup.child(batch::CGROUP).starvation();
+        // A script that gets over the loss of a step has succeeded.
+        let is_fatal = of_script.is_some() || (self.end.exit != Some(Exit::default()) && cgroup.starvation().is_some());
+        if is_fatal && self.end.outcome == Outcome::Exited {
+            self.end.outcome = Outcome::OutOfMemory;
+        }
+        Some(notices::starvation(&format!("{}.batch", self.charge.job.id), &of_script?))
+    }
+
+    fn notice(&self, outcome: &Outcome) -> Option<String> {
+        notices::ending(&format!("JOB {}", self.charge.job.id), &self.charge.host.node.name, outcome)
     }
 
     fn signal(&mut self, signal: i32, target: SignalTarget) {

@@ -8,20 +8,21 @@ mod clock;
 mod hooks;
 mod job;
 mod meter;
+mod shutdown;
 mod steps;
 
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use nix::sys::signalfd::SignalFd;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{getsockopt, sockopt};
 use serde::{Deserialize, Serialize};
 
 pub use self::hooks::hooks_matching;
 use self::job::Tending;
 use super::host::Host;
-use super::launcher::child_signals;
 use super::os::Forker;
 use super::spool::{Entry, Keeper};
 use super::step::Approach;
@@ -83,7 +84,8 @@ struct Shepherd<'a> {
     host: &'a Host,
     token: u64,
     listener: UnixListener,
-    children: SignalFd,
+    /// CHLD and TERM.
+    signals: SignalFd,
     agent: Uplink,
     job: Option<Tending<'a>>,
 }
@@ -103,10 +105,13 @@ fn serve(forker: Forker, mut agent: Channel) -> io::Result<()> {
             _ => return Ok(()),
         }
     };
-    let token = client::token();
+    // Forks of one process may draw the same number.
+    let token = client::token() ^ u64::from(std::process::id());
+    let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
+    let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     let listener = host.spool.listen(token)?;
-    let (children, agent) = (child_signals()?, Uplink(Some(agent)));
-    let result = Shepherd { forker, host: &host, token, listener, children, agent, job: None }.run();
+    let agent = Uplink(Some(agent));
+    let result = Shepherd { forker, host: &host, token, listener, signals, agent, job: None }.run();
     host.spool.remove_socket(token);
     result
 }
@@ -119,8 +124,10 @@ impl Shepherd<'_> {
             if ready.has(&self.listener) {
                 self.meet_new_agent()?;
             }
-            if ready.has(&self.children) {
-                self.children.read_signal()?;
+            if ready.has(&self.signals)
+                && self.signals.read_signal()?.is_some_and(|signal| signal.ssi_signo == Signal::SIGTERM as u32)
+            {
+                self.job.iter_mut().for_each(Tending::expect_shutdown);
             }
             if self.job.as_mut().is_some_and(|job| job.advance(&ready, &mut self.agent)) {
                 self.job = None;
@@ -128,7 +135,7 @@ impl Shepherd<'_> {
             if self.job.is_none() && self.agent.0.is_none() {
                 return Ok(());
             }
-            let mut fds = vec![readable(&self.children), readable(&self.listener)];
+            let mut fds = vec![readable(&self.signals), readable(&self.listener)];
             fds.extend(self.agent.0.iter().map(Channel::poll_fd));
             fds.extend(self.job.iter().flat_map(Tending::poll_fds));
             ready = channel::wait(&mut fds, self.job.as_ref().and_then(Tending::deadline))?;

@@ -12,11 +12,12 @@ use super::clock::Clock;
 use super::job::Charge;
 use crate::agent::cgroup::Cgroup;
 use crate::agent::host::duration;
-use crate::agent::os;
+use crate::agent::node::plain_end;
 use crate::agent::processes::{self, Census, Process};
 use crate::agent::step::{self, Approach, FromRunner, Stage, ToRunner};
+use crate::agent::{limits, os};
 use crate::model::link::NodeEnd;
-use crate::model::{Exit, Outcome, Step, StepId, Usage};
+use crate::model::{Exit, Outcome, Step, StepId};
 use crate::protocol::channel::{Channel, Ready};
 
 /// How long an admitted step waits for its `srun`.
@@ -59,6 +60,11 @@ impl Steps {
         self.runners.values().any(|runner| runner.pid == pid)
     }
 
+    /// A runner that has not been sent KILL.
+    pub fn is_spared(&self, pid: Pid) -> bool {
+        self.runners.values().any(|runner| runner.pid == pid && (runner.stop.is_none() || runner.kill_at.is_some()))
+    }
+
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         self.runners.values().filter(|runner| !runner.channel.is_closed()).map(|runner| runner.channel.poll_fd())
     }
@@ -71,12 +77,16 @@ impl Steps {
     }
 
     pub fn admit(&mut self, step: Box<Step>) {
+        limits::lift_open_files();
         self.admitted.insert(step.number, Admitted { step, since: Instant::now(), client: None });
     }
 
     pub fn attach(&mut self, number: u32, client: OwnedFd, approach: Approach) {
         if let Some(runner) = self.runners.get_mut(&number) {
-            runner.channel.send_with_fd(&ToRunner::Client(approach), client);
+            // Its owner can stop a runner, and must not fill this process with descriptors by that.
+            if !runner.channel.has_unsent() {
+                runner.channel.send_with_fd(&ToRunner::Client(approach), client);
+            }
         } else if let Some(admitted) = self.admitted.get_mut(&number) {
             admitted.client = Some((client, approach));
         }
@@ -219,5 +229,5 @@ impl Runner {
 }
 
 fn end(exit: Option<Exit>, outcome: Outcome) -> NodeEnd {
-    NodeEnd { ago: 0, exit, usage: Usage::default(), outcome, node_fault: None }
+    NodeEnd { exit, ..plain_end(outcome) }
 }

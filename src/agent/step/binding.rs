@@ -1,7 +1,7 @@
 //! Which of a step's CPUs and GPUs each of its tasks on a node gets.
 
 use crate::agent::gpus;
-use crate::agent::host::Host;
+use crate::agent::host::{Host, cpus_per_core};
 use crate::model::{Grant, IndexSet};
 use crate::protocol::step::{CpuBinding, GpuBinding, Launch};
 
@@ -33,7 +33,8 @@ pub fn gpus(host: &Host, grant: &Grant, launch: &Launch, index: usize) -> IndexS
             in_turn(lists, index).iter().filter_map(|at| all.get(*at as usize)).copied().collect()
         }
         GpuBinding::Closest => {
-            let cores: IndexSet = cpu_share(grant, launch, index).iter().map(|cpu| cpu / cpus_per_core(host)).collect();
+            let cores: IndexSet =
+                cpu_share(grant, launch, index).iter().map(|cpu| cpu / cpus_per_core(&host.node)).collect();
             let is_near =
                 |at: &u32| host.gpus.get(*at as usize).is_some_and(|gpu| !gpu.cores.intersection(&cores).is_empty());
             let near: IndexSet = all.iter().copied().filter(is_near).collect();
@@ -51,11 +52,7 @@ fn cpu_share(grant: &Grant, launch: &Launch, index: usize) -> IndexSet {
 /// Whether the tasks ask for all of the CPUs, counted as threads or as cores.
 fn fills(host: &Host, grant: &Grant, launch: &Launch) -> bool {
     let asked = launch.ranks.len() as u64 * u64::from(launch.cpus_per_task.unwrap_or(1));
-    asked == grant.cpus.len() || asked == grant.cpus.len() / u64::from(cpus_per_core(host))
-}
-
-fn cpus_per_core(host: &Host) -> u32 {
-    (host.node.cpus / host.node.sockets.saturating_mul(host.node.cores_per_socket).max(1)).max(1)
+    asked == grant.cpus.len() || asked == grant.cpus.len() / u64::from(cpus_per_core(&host.node))
 }
 
 /// The `index`th run of `length`, starting over when they run out.

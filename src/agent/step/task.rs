@@ -16,7 +16,7 @@ use super::pmi::Pmi;
 use super::streams::{Manner, Streams};
 use super::{Stage, binding};
 use crate::agent::variables::Environment;
-use crate::agent::{gpus, notices, os, owner};
+use crate::agent::{gpus, limits, notices, os, owner};
 use crate::model::text::filename::{self, Place};
 use crate::model::{Bytes, Grant, StepId};
 use crate::protocol::step::{Launch, Route, Stream};
@@ -29,8 +29,6 @@ pub struct Starter<'a> {
     lost: Option<String>,
     /// Tasks that share a file open it once, so that none truncates what another has written.
     files: HashMap<PathBuf, File>,
-    /// The limit as it was before the runner raised it for the tasks' pipes.
-    open_files: Option<u64>,
 }
 
 impl<'a> Starter<'a> {
@@ -49,7 +47,7 @@ impl<'a> Starter<'a> {
         if environment.get("PWD").is_some() {
             environment.set_os("PWD", if lost.is_some() { Path::new("/tmp") } else { directory });
         }
-        Self { stage, launch, environment, lost, files: HashMap::new(), open_files: os::lift_limit(owner::OPEN_FILES) }
+        Self { stage, launch, environment, lost, files: HashMap::new() }
     }
 
     pub fn ranks(&self) -> &[u32] {
@@ -190,10 +188,7 @@ impl<'a> Starter<'a> {
         for prolog in settings.task_prolog.as_ref().map(OsStr::new).into_iter().chain(own_prolog) {
             owner::run_task_prolog(prolog, &mut environment)?;
         }
-        if let Some((soft, (_, hard))) = self.open_files.zip(os::limit(owner::OPEN_FILES)) {
-            os::set_limit(owner::OPEN_FILES, soft, hard);
-        }
-        owner::apply_limits(&launch.context, &settings.propagated_limits);
+        limits::propagate(&launch.context, &settings.propagated_limits);
         let line = launch.programs.get(index).or(launch.programs.first()).and_then(|line| line.split_first());
         let (program, arguments) = line.ok_or_else(|| io::Error::other("there is no program to run"))?;
         Ok(execute(OsStr::from_bytes(program), arguments, &environment))

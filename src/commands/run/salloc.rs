@@ -14,10 +14,11 @@ use crate::agent::variables::Environment;
 use crate::agent::{os, owner};
 use crate::commands::submit::options::{self, Options, Tool};
 use crate::commands::{cli, submit};
-use crate::model::Exit;
 use crate::model::edits::JobAction;
+use crate::model::{Exit, Job, NodeSpec};
 use crate::protocol::channel::{self, readable};
 use crate::protocol::client::Client;
+use crate::protocol::requests::ListNodes;
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let options = options::read(Tool::Salloc, arguments);
@@ -51,12 +52,19 @@ fn start(options: &Options, allocation: &Allocation) -> anyhow::Result<Child> {
     let shell = || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into());
     let program = options.command.first().cloned().unwrap_or_else(shell);
     let mut environment = Environment::of_context(&options.context().variables);
-    environment.enter_job(&allocation.job, &allocation.cluster);
+    let node = allocation.job.spec.needs.threads_per_core.and_then(|_| first_node(&allocation.job));
+    environment.enter_job(&allocation.job, &allocation.cluster, node.as_ref());
     let mut command = owner::command(&program, &environment);
     command.args(options.command.iter().skip(1)).current_dir(&options.launch.work_dir);
     let started = os::start_afresh(&mut command, None).spawn();
     started
         .map_err(|error| anyhow::anyhow!("Unable to exec command \"{}\": {}", program.display(), owner::words(&error)))
+}
+
+fn first_node(job: &Job) -> Option<NodeSpec> {
+    let name = &job.run()?.nodes.first()?.node;
+    let cluster = Client::default().ask(ListNodes).ok()?;
+    cluster.nodes.iter().find(|node| node.spec.name == *name).map(|node| NodeSpec::clone(&node.spec))
 }
 
 /// Waits for the command. Returns its exit, and whether the allocation has lasted.

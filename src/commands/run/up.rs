@@ -98,6 +98,9 @@ impl Site {
                 directory.display()
             );
         }
+        // Whoever can add a `local.conf` chooses the `Prolog`.
+        let is_open = state.metadata()?.mode() & 0o002 != 0;
+        ensure!(!is_open, "every user can write to {}: name a directory of your own with --state", state.display());
         let program = std::env::current_exe()?;
         for link in setup::LINKED.iter().chain(&["rota"]).map(|name| state.join("bin").join(name)) {
             if fs::read_link(&link).ok().as_ref() != Some(&program) {

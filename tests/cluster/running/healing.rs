@@ -1,15 +1,9 @@
 //! Jobs and steps while daemons stop, die and return.
 
-use nix::sys::signal::{SIGKILL, SIGTERM, kill};
+use nix::sys::signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM, kill};
 
-use super::{pid_in, state_of, with_gpus};
+use super::{by_way_of, pid_in, state_of, with_gpus};
 use crate::harness::Cluster;
-
-/// Commands reach only this daemon, as on another host.
-fn by_way_of(cluster: &Cluster, socket: &str) -> String {
-    cluster.ok(&format!("mkdir -p far && ln -sf {}/run/{socket} far/", cluster.root().display()));
-    format!("env ROTA_RUN_DIR={}", cluster.path("far").display())
-}
 
 #[test]
 fn a_job_outlives_both_daemons_and_starts_once() {
@@ -42,6 +36,72 @@ fn a_job_whose_shepherd_dies_is_cleared_away_before_it_runs_again() {
     kill(pid_in(&cluster, "shepherd"), SIGKILL).unwrap();
     cluster.await_state(job, "COMPLETED");
     assert_eq!(cluster.read("out"), "alone\n");
+}
+
+#[test]
+fn jobs_that_a_shutdown_ends_are_lost_with_their_node() {
+    let cluster = Cluster::start();
+    cluster.script(
+        "job.sh",
+        "((SLURM_RESTART_COUNT)) && exit; echo $PPID >shepherd$SLURM_JOB_ID; echo $$ >script$SLURM_JOB_ID; exec sleep 600",
+    );
+    let jobs = ["--requeue", "--no-requeue"].map(|option| cluster.submit(&format!("-w c1 {option} job.sh")));
+    let pids = |name| jobs.map(|job| pid_in(&cluster, &format!("{name}{job}")));
+    let processes = [pids("shepherd"), pids("script")].concat();
+    cluster.stop_daemon("c1", SIGTERM);
+    // As systemd ends what is left after the services.
+    for signal in [SIGSTOP, SIGTERM] {
+        processes.iter().for_each(|pid| kill(*pid, signal).unwrap());
+    }
+    processes.iter().rev().for_each(|pid| kill(*pid, SIGCONT).unwrap());
+    processes.iter().for_each(|pid| super::await_process(*pid, None));
+    cluster.start_daemon("c1");
+    cluster.await_state(jobs[0], "COMPLETED");
+    cluster.await_state(jobs[1], "NODE_FAIL");
+    assert!(cluster.read("slurm-2.out").contains("DUE TO NODE FAILURE"));
+}
+
+#[test]
+fn term_to_a_shepherd_alone_or_to_a_script_alone_is_no_shutdown() {
+    let cluster = Cluster::start();
+    let lasts = cluster.submit("--wrap 'echo $PPID >shepherd; await test -e go'");
+    kill(pid_in(&cluster, "shepherd"), SIGTERM).unwrap();
+    cluster.await_state(cluster.submit("--wrap 'kill $$'"), "FAILED");
+    cluster.write("go", "");
+    cluster.await_state(lasts, "COMPLETED");
+    assert_eq!(cluster.ok("sacct -D -X -n -P -o state | xargs"), "COMPLETED FAILED");
+}
+
+/// A traced process that is killed stays until its tracer has waited for it. The tracer is this thread.
+fn while_unkillable(pid: nix::unistd::Pid, meanwhile: impl FnOnce()) {
+    // SAFETY: this request takes no pointer.
+    let traced = unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid.as_raw(), 0usize, 0usize) };
+    assert_eq!(traced, 0, "cannot trace {pid}: {}", std::io::Error::last_os_error());
+    meanwhile();
+    nix::sys::wait::waitpid(pid, None).unwrap();
+}
+
+#[test]
+fn a_process_that_outlives_kill_drains_its_node_until_it_is_gone() {
+    let cluster = Cluster::with("UnkillableStepTimeout=1");
+    cluster.script("task.sh", "echo $$ >pid$SLURM_JOB_ID; exec sleep 600");
+    for command in ["task.sh", "--wrap 'srun ./task.sh'"] {
+        let job = cluster.submit(&format!("-w c1 {command}"));
+        let pid = pid_in(&cluster, &format!("pid{job}"));
+        cluster.await_output(&format!("cat /proc/{pid}/comm"), "sleep");
+        while_unkillable(pid, || {
+            cluster.ok(&format!("scancel {job}"));
+            let reason = format!("Kill task failed (job {job}): sleep (pid {pid}, state Z)");
+            cluster.await_output("sinfo -h -n c1 -o %E", &reason);
+            cluster.stop_daemon("c1", SIGKILL);
+            cluster.ok("scontrol update nodename=c1 state=resume");
+            cluster.start_daemon("c1");
+            cluster.await_output("sinfo -h -n c1 -o %E", &reason);
+            cluster.await_state(job, "COMPLETING");
+        });
+        cluster.await_state(job, "CANCELLED");
+        cluster.await_output("sinfo -h -n c1 -o %T", "idle");
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod batch;
 mod healing;
 mod hooks;
+mod relay;
 mod steps;
 mod streams;
 mod up;
@@ -29,4 +30,10 @@ fn await_process(pid: Pid, state: Option<char>) {
 
 fn with_gpus() -> Cluster {
     Cluster::with_gres("NodeName=g1 CPUs=8 RealMemory=16000 Gres=gpu:4", "Name=gpu File={work}/gpu[0-3]")
+}
+
+/// Commands reach only this daemon, as on another host.
+fn by_way_of(cluster: &Cluster, socket: &str) -> String {
+    cluster.ok(&format!("mkdir -p far && ln -sf {}/run/{socket} far/", cluster.root().display()));
+    format!("env ROTA_RUN_DIR={}", cluster.path("far").display())
 }

@@ -143,6 +143,33 @@ fn ranks_exchange_keys_across_nodes_through_pmi() {
 }
 
 #[test]
+fn an_mpi_abort_kills_every_rank() {
+    let cluster = Cluster::start();
+    cluster.script("rank.sh", r#"((PMI_RANK)) || echo cmd=abort >&"$PMI_FD"; exec sleep 600"#);
+    assert_eq!(cluster.run("srun --mpi=pmi2 -N2 ./rank.sh").status, 137);
+}
+
+#[test]
+fn threads_that_a_job_leaves_idle_are_not_among_its_cpus() {
+    let cluster = Cluster::with("NodeName=c[1-2] CPUs=8 Sockets=1 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=8000");
+    cluster.script("show", "echo $SLURM_CPUS_ON_NODE/$SLURM_JOB_CPUS_PER_NODE/$SLURM_TASKS_PER_NODE");
+    let shown = |options| cluster.ok(&format!("sbatch -Q -W -o out --threads-per-core=1 {options} show && cat out"));
+    assert_eq!(["", "-c3", "-N2 -n3"].map(shown), ["1/1/1", "3/3/1", "2/2,1/2,1"]);
+    assert_eq!(cluster.ok("salloc --threads-per-core=1 -n2 ./show"), "/2/2");
+    assert_eq!(cluster.ok("srun --threads-per-core=1 -n1 -c2 ./show"), "4/2/1");
+}
+
+#[test]
+fn a_job_may_have_more_steps_than_the_soft_limit_on_files_which_its_tasks_keep() {
+    let cluster = Cluster::with("PropagateResourceLimits=NONE");
+    cluster.stop_daemon("c1", SIGTERM);
+    let _agent = cluster.spawn("ulimit -Sn 24; exec rota agent --name c1");
+    cluster.script("task.sh", "ulimit -Sn >>limits; exec sleep 600");
+    cluster.submit("-w c1 --wrap 'for i in $(seq 30); do srun --overlap ./task.sh & done; wait'");
+    cluster.await_output("uniq -c limits | xargs", "30 24");
+}
+
+#[test]
 fn salloc_runs_its_command_here_and_returns_its_status() {
     let cluster = Cluster::start();
     let ran = cluster.run("salloc -N2 sh -c 'echo $SLURM_JOB_NODELIST ${SLURMD_NODENAME-here}; srun -w c2 -N1 printenv SLURMD_NODENAME; exit 3'");

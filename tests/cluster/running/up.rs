@@ -28,3 +28,8 @@ fn it_serves_until_it_is_interrupted_and_takes_local_settings() {
 fn whoever_starts_it_is_its_administrator() {
     Cluster::stopped().ok("rota up --state state -- scontrol update partition=main MaxTime=5");
 }
+
+#[test]
+fn a_state_directory_that_anyone_can_write_to_is_refused() {
+    assert!(Cluster::stopped().fails("rota up --state . -- true").contains("every user can write to"));
+}

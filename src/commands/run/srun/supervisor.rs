@@ -9,7 +9,7 @@ use nix::sys::signalfd::SignalFd;
 
 use super::console::Console;
 use super::links::Link;
-use crate::agent::{os, owner};
+use crate::agent::{limits, os, owner};
 use crate::commands::run::allocation::Allocation;
 use crate::commands::run::{catch, pending};
 use crate::commands::submit::options::Options;
@@ -70,7 +70,7 @@ impl<'a> Supervisor<'a> {
         console: Console,
         launches: impl Iterator<Item = Launch>,
     ) -> io::Result<Self> {
-        os::lift_limit(owner::OPEN_FILES);
+        limits::lift_open_files();
         let (attempt, step) = (created.job.attempt(), StepId::Numbered(created.step.number));
         let nodes = created.step.nodes.iter().zip(launches).map(|(grant, launch)| {
             let mut link = Link::new(Attach { node: grant.node.clone(), attempt, step });
@@ -158,7 +158,7 @@ impl<'a> Supervisor<'a> {
                 FromStep::Exited(exits) => self.note_exits(index, exits),
                 FromStep::Stopping => self.note_abort(),
                 FromStep::Barrier(keys) => self.join_barrier(index, keys),
-                FromStep::Abort => self.terminate(true),
+                FromStep::Abort => self.terminate(false),
                 FromStep::Done => self.close(index),
             }
         }

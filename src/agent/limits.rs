@@ -1,0 +1,58 @@
+//! Resource limits: rota's own, and those that a job takes over.
+
+use std::sync::OnceLock;
+
+use super::os;
+use super::owner::{MEMLOCK, complain};
+use crate::model::Context;
+
+const OPEN_FILES: u32 = libc::RLIMIT_NOFILE as _;
+
+const LIMIT_NAMES: &[(u32, &str)] = &[
+    (libc::RLIMIT_AS as _, "AS"),
+    (libc::RLIMIT_CORE as _, "CORE"),
+    (libc::RLIMIT_CPU as _, "CPU"),
+    (libc::RLIMIT_DATA as _, "DATA"),
+    (libc::RLIMIT_FSIZE as _, "FSIZE"),
+    (MEMLOCK, "MEMLOCK"),
+    (OPEN_FILES, "NOFILE"),
+    (libc::RLIMIT_NPROC as _, "NPROC"),
+    (libc::RLIMIT_RSS as _, "RSS"),
+    (libc::RLIMIT_STACK as _, "STACK"),
+];
+
+/// The soft and the hard limit before this process, or one that it was forked from, lifted them.
+static USUAL_OPEN_FILES: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+
+/// For a process that holds a descriptor for each command, node, step or task.
+pub fn lift_open_files() {
+    USUAL_OPEN_FILES.get_or_init(|| os::lift_limit(OPEN_FILES));
+}
+
+/// Before `exec`, as a program that uses `select` breaks on a descriptor past 1023.
+pub fn restore_open_files() {
+    if let Some(&Some((soft, hard))) = USUAL_OPEN_FILES.get() {
+        os::set_limit(OPEN_FILES, soft, hard);
+    }
+}
+
+/// Takes over the submitter's soft limits, as far as this node's hard ones allow. Locked memory stays at the node's
+/// utmost unless it was asked for: a login shell's few megabytes would break MPI over RDMA.
+pub fn propagate(context: &Context, propagated: &[u32]) {
+    restore_open_files();
+    for &(resource, wanted) in &context.limits {
+        let Some((soft, hard)) = os::limit(resource) else { continue };
+        let applies = context.limits_chosen || (propagated.contains(&resource) && resource != MEMLOCK);
+        if applies && soft != wanted {
+            os::set_limit(resource, wanted.min(hard), hard);
+        }
+        if wanted > hard && (context.limits_chosen || resource == MEMLOCK) {
+            let name = LIMIT_NAMES.iter().find(|(each, _)| *each == resource).map_or("?", |(_, name)| name);
+            let wanted = if wanted == libc::RLIM_INFINITY { "unlimited".into() } else { wanted.to_string() };
+            complain(&format!(
+                "slurmstepd: warning: RLIMIT_{name} is {hard} here, not {wanted} as where the job was submitted; \
+                 an administrator can raise it with Limit{name}= for this node's agent\n"
+            ));
+        }
+    }
+}

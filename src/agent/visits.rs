@@ -1,0 +1,103 @@
+//! Lets `srun` and `sstat` in to this node's steps, from this host or by way of another's daemon.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::{TcpListener, UnixStream};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use super::node::Node;
+use super::relay::refuse;
+use super::shepherd::ToShepherd;
+use super::step::Approach;
+use crate::model::{FailureKind, NodeSpec, StepId};
+use crate::protocol::requests::{Answer, Attach};
+use crate::protocol::step::Purpose;
+use crate::protocol::tls::{MOST_HANDSHAKES, TlsStream, Trust};
+use crate::protocol::tunnel::{self, Visit};
+use crate::protocol::{frame, guard, socket};
+
+/// For a step's admission to arrive, and for each of the first messages of a connection to a step.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// In bytes. It comes from a user's process, and is in no budget.
+const LONGEST_PURPOSE: u64 = 64;
+
+/// On the node's own port, or on any if that is taken. A node whose address is loopback listens nowhere else.
+pub fn listen(node: &NodeSpec) -> io::Result<TcpListener> {
+    let on = |port| {
+        let bind = |address: IpAddr| socket::listen_on_network(SocketAddr::new(address, port));
+        match node.address.parse::<IpAddr>() {
+            Ok(address) if address.is_loopback() => bind(address),
+            _ => bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into())),
+        }
+    };
+    on(node.port).or_else(|_| on(0))
+}
+
+pub async fn serve(trust: Trust, node: Rc<Node>, listener: TcpListener) {
+    let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
+    loop {
+        let (stream, peer) = guard::accept(|| listener.accept()).await;
+        let Ok(turn) = handshakes.clone().try_acquire_owned() else { continue };
+        let (trust, node) = (trust.clone(), node.clone());
+        spawn_local(async move {
+            let daemon = trust.accept(stream).await?;
+            drop(turn);
+            receive_remote(&node, daemon, peer.ip().to_canonical()).await
+        });
+    }
+}
+
+/// The shepherd gets the command's own connection.
+pub async fn receive_local(
+    node: &Node,
+    mut command: UnixStream,
+    uid: u32,
+    attach: &Attach,
+    from: IpAddr,
+) -> io::Result<()> {
+    let message = admit(node, &mut command, uid, attach, Approach { direct: true, from }).await?;
+    node.hand_over(attach.attempt, (message, Some(command.into_std()?.into())));
+    Ok(())
+}
+
+async fn receive_remote(node: &Node, mut daemon: TlsStream, from: IpAddr) -> io::Result<()> {
+    let Visit { uid, attach } = timeout(PATIENCE, frame::receive(&mut daemon)).await??;
+    let message = admit(node, &mut daemon, uid, &attach, Approach { direct: false, from }).await?;
+    let step = if let ToShepherd::Attach(number, _) = message { Some(number) } else { None };
+    let (near, far) = UnixStream::pair()?;
+    node.hand_over(attach.attempt, (message, Some(far.into_std()?.into())));
+    let has_hung_up = tunnel::join(daemon, near).await?;
+    if let Some(number) = step.filter(|_| has_hung_up) {
+        node.tell(attach.attempt, ToShepherd::Abandon(number));
+    }
+    Ok(())
+}
+
+/// Answers an `Attach`, and returns the message with which the shepherd is to get the connection. Root may measure
+/// any step, but only the owner may run one.
+async fn admit(
+    node: &Node,
+    visitor: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    uid: u32,
+    attach: &Attach,
+    approach: Approach,
+) -> io::Result<ToShepherd> {
+    let admitted = timeout(PATIENCE, node.await_step(attach.attempt, attach.step, uid)).await;
+    let owner = match admitted.unwrap_or_else(|_| Err(FailureKind::NoSuchJob.because("the node holds no such step"))) {
+        Ok(owner) => owner,
+        Err(failure) => return refuse(visitor, failure).await.and(Err(io::ErrorKind::PermissionDenied.into())),
+    };
+    guard::send(visitor, &frame::pack(&Answer::Last(()))).await?;
+    match (timeout(PATIENCE, frame::receive(&mut visitor.take(LONGEST_PURPOSE))).await??, attach.step) {
+        (Purpose::Sample, step) => Ok(ToShepherd::Sample(step)),
+        (Purpose::Run, StepId::Numbered(step)) if uid == owner => Ok(ToShepherd::Attach(step, approach)),
+        (Purpose::Run, _) => Err(io::ErrorKind::PermissionDenied.into()),
+    }
+}
