@@ -31,6 +31,7 @@ the names that they have in Slurm, Torque and Grid Engine.
 %install
 cp -a %{staged}/rota/usr %{staged}/rota-compat/usr %{buildroot}
 install -D -m 644 -t %{buildroot}/usr/share/licenses/rota "%{checkout}"/LICENSE-*
+mv %{buildroot}/usr/share/doc/rota/LICENSES-* %{buildroot}/usr/share/licenses/rota
 
 %post
 systemd-sysusers /usr/lib/sysusers.d/rota.conf
@@ -43,7 +44,14 @@ fi
 exit 0
 
 %preun
-[ "$1" -gt 0 ] || systemctl disable --now rota-agent.service rota-controller.service
+if [ "$1" -eq 0 ]; then
+    systemctl --no-reload --quiet disable rota-agent.service rota-controller.service
+    [ ! -d /run/systemd/system ] || systemctl stop rota-agent.service rota-controller.service
+fi
+exit 0
+
+%postun
+[ "$1" -gt 0 ] || [ ! -d /run/systemd/system ] || systemctl daemon-reload
 exit 0
 
 %files
