@@ -2,12 +2,15 @@
 
 mod accounts;
 mod cli;
+mod flags;
+mod host;
 mod inspect;
 mod operate;
 mod run;
 mod setup;
 mod submit;
 mod table;
+mod terminal;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -27,6 +27,8 @@ pub use values::limit_numbers;
 
 const VARIABLES: [&str; 2] = ["ROTA_CONF", "SLURM_CONF"];
 const DIRECTORIES: [&str; 3] = ["/etc/rota", "/etc/slurm", "/etc/slurm-llnl"];
+/// The row of `scontrol show config` that names the file.
+pub const PATH_ROW: &str = "SLURM_CONF";
 const MAIN_FILE: &str = "slurm.conf";
 
 #[derive(Clone, Debug)]
@@ -48,7 +50,8 @@ pub fn locate() -> Result<PathBuf, ConfigError> {
     named.or_else(|| usual.find(|path| path.exists())).ok_or_else(|| ConfigError {
         file: MAIN_FILE.into(),
         line: None,
-        message: "not found; put it in /etc/rota or /etc/slurm, or set ROTA_CONF to its path".into(),
+        message: "not found; run `rota init` for a new cluster, copy the cluster's to /etc/rota, or set ROTA_CONF"
+            .into(),
     })
 }
 
@@ -80,7 +83,7 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
         None => Ok(Vec::new()),
     };
     let mut loaded = build(&main, &neighbour("gres.conf")?, &neighbour("cgroup.conf")?)?;
-    cluster::show(&mut loaded.shown, "SLURM_CONF", path.map_or("(null)".into(), |path| path.display().to_string()));
+    cluster::show(&mut loaded.shown, PATH_ROW, path.map_or("(null)".into(), |path| path.display().to_string()));
     Ok(loaded)
 }
 

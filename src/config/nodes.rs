@@ -103,10 +103,7 @@ fn one_gres(item: &str) -> Option<GresSpec> {
 pub fn set_node(node: &mut NodeSpec, key: &str, value: &str) -> Result<(), String> {
     let mut draft = Draft { spec: node.clone(), ..Draft::default() };
     match key.to_ascii_lowercase().as_str() {
-        "features" | "feature" | "availablefeatures" | "activefeatures" => draft.spec.features = names(value)?,
-        "weight" | "gres" | "comment" => KEYS.named(key)?.apply(&mut draft, value)?,
-        "nodeaddr" if !value.is_empty() => draft.spec.address = value.into(),
-        "nodehostname" if !value.is_empty() => draft.spec.hostname = value.into(),
+        "features" | "weight" | "gres" | "comment" => KEYS.named(key)?.apply(&mut draft, value)?,
         _ => {
             return Err(format!(
                 "{key} cannot be set on a running node; edit slurm.conf and run `scontrol reconfigure`"

@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::keys::{POWER, SWITCHES};
 use super::settings::Config;
 use super::syntax::{ConfigError, Line, Warnings};
-use super::table::{Key, Table, missing, put, works};
+use super::table::{Key, Support, Table, missing, put, works};
 use super::values::*;
 use crate::model::text::{TextError, duration, hostlist};
 use crate::model::{Memory, Name, NodeSpec, Oversubscribe, Partition, PartitionState, TimeLimit};
@@ -59,14 +60,13 @@ pub static KEYS: &[Key<Partition>] = &[
     missing("MaxCPUsPerSocket", "use MaxCPUsPerNode"),
     missing("SelectTypeParameters", "the cluster's setting applies to every partition"),
     missing("CpuBind", "use srun --cpu-bind"),
-    missing("ExclusiveTopo", "placement takes no account of switches"),
+    missing("ExclusiveTopo", SWITCHES),
     missing("PowerDownOnIdle", POWER),
     missing("ResumeTimeout", POWER),
     missing("SuspendTime", POWER),
     missing("SuspendTimeout", POWER),
 ];
 
-const POWER: &str = "nodes are not powered up, down or rebooted";
 const STATES: [(&str, PartitionState); 4] = [
     ("UP", PartitionState::Up),
     ("DOWN", PartitionState::Down),
@@ -108,24 +108,14 @@ pub fn new_partition(name: impl Into<Name>) -> Partition {
     Partition { name: name.into(), ..KEYS.defaults() }
 }
 
-/// Applies one `Key=value` of a partition's line, or nothing if it is refused. `Nodes` also takes `+=` and `-=`,
-/// with the sign ending the key or starting the value.
+/// Applies one `Key=value` of a partition's line, or nothing if it is refused.
 pub fn set_partition(config: &mut Config, name: &str, key: &str, value: &str) -> Result<(), String> {
     let mut partition = config.partition(name).ok_or_else(|| format!("there is no partition {name}"))?.clone();
-    let row = KEYS.named(key.trim_end_matches(['+', '-']))?;
-    let sign = key.chars().last().into_iter().chain(value.chars().next()).find(|sign| "+-".contains(*sign));
-    match (row.support, row.name, sign) {
-        (super::Support::Missing, ..) => return Err(format!("{} is not supported: {}", row.name, row.about)),
-        (_, "Nodes", Some(sign)) => {
-            let named = resolve(&hostlist::expand(value.trim_start_matches(sign))?, &config.nodes, &HashMap::new())?;
-            partition.nodes.retain(|node| !named.contains(node));
-            partition.nodes.extend(named.into_iter().filter(|_| sign == '+'));
-        }
-        _ if key.ends_with(['+', '-']) => {
-            return Err(format!("{} takes its whole value; write it with = alone", row.name));
-        }
-        _ => row.apply(&mut partition, value)?,
+    let row = KEYS.named(key)?;
+    if row.support == Support::Missing {
+        return Err(format!("{} is not supported: {}", row.name, row.about));
     }
+    row.apply(&mut partition, value)?;
     partition.nodes = resolve(&partition.nodes, &config.nodes, &HashMap::new())?;
     store(config, partition);
     Ok(())

@@ -181,8 +181,8 @@ fn neighbours_includes_and_added_lines() {
 fn running_partitions_and_nodes_can_be_edited() {
     let mut config = config(&format!("{CLEAN}PartitionName=other"));
     set_partition(&mut config, "other", "default", "yes").unwrap();
-    set_partition(&mut config, "other", "Nodes+", "n2").unwrap();
-    set_partition(&mut config, "main", "Nodes", "-n2").unwrap();
+    set_partition(&mut config, "other", "Nodes", "n2").unwrap();
+    set_partition(&mut config, "main", "Nodes", "n1").unwrap();
     let before = config.clone();
     assert!(set_partition(&mut config, "main", "Nodes", "n7").is_err() && config == before);
     let summary: Vec<_> = config.partitions.iter().map(|each| (each.is_default, each.nodes.join(","))).collect();

@@ -1,16 +1,17 @@
 //! Commands about accounts, shares and priorities.
 
 mod sacctmgr;
-mod simulate;
 mod sprio;
 mod sreport;
 mod sshare;
 mod usage;
 mod words;
 
-use clap::{Arg, ArgMatches};
+use clap::ArgMatches;
+use serde_json::{Value, json};
 
-use super::{Command, cli};
+use super::{Command, host};
+use crate::model::accounts::{AssociationKey, Share};
 use crate::model::{Failure, Name};
 use crate::protocol::accounts::{AccountsAnswer, AccountsQuery};
 use crate::protocol::client::Client;
@@ -21,7 +22,6 @@ pub(super) const COMMANDS: &[Command] = &[
     Command { name: "sprio", describe: sprio::describe, run: sprio::run },
     Command { name: "sreport", describe: sreport::describe, run: sreport::run },
     Command { name: "usage", describe: usage::describe, run: usage::run },
-    Command { name: "simulate", describe: simulate::describe, run: simulate::run },
 ];
 
 fn ask<View: TryFrom<AccountsAnswer, Error = Failure>>(
@@ -38,20 +38,20 @@ fn names(matches: &ArgMatches, option: &str) -> Vec<Name> {
 
 /// Users by name, though they may have been given by uid.
 fn user_names(matches: &ArgMatches, option: &str) -> Vec<Name> {
-    names(matches, option).into_iter().map(|name| name.parse().map_or(name, user_name)).collect()
+    names(matches, option).into_iter().map(|name| name.parse().map_or(name, host::user_name)).collect()
 }
 
-fn user_name(uid: u32) -> Name {
-    let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
-    user.map_or_else(|| uid.to_string(), |user| user.name).into()
+/// How Slurm's dumps and JSON spell `Fairshare=parent`.
+const PARENT_SHARE: u32 = 0x7fff_ffff;
+
+fn raw_share(share: Share) -> u32 {
+    if let Share::Count(count) = share { count } else { PARENT_SHARE }
 }
 
-/// Options that Slurm's commands all have, and that change nothing here.
-fn inert_options() -> [Arg; 2] {
-    [
-        cli::flag("verbose", 'v', "Accepted, no effect").action(clap::ArgAction::Count),
-        cli::option("clusters", 'M', "NAME", "Accepted, no effect: there is one cluster").alias("cluster"),
-    ]
+/// So much of a trackable resource.
+pub(super) fn amount_json(resource: &str, id: usize, count: u64) -> Value {
+    let (kind, name) = resource.split_once('/').unwrap_or((resource, ""));
+    json!({"type": kind, "name": name, "id": id, "count": count})
 }
 
 /// How far each row of a tree is indented: one more than its parent if that is shown, and otherwise not at all.
@@ -60,7 +60,7 @@ struct Indents(foldhash::HashMap<Name, usize>);
 
 impl Indents {
     /// Rows must come depth first. `parent` is that of the key's account.
-    fn indent(&mut self, key: &crate::model::accounts::AssociationKey, parent: Option<&Name>) -> String {
+    fn indent(&mut self, key: &AssociationKey, parent: Option<&Name>) -> String {
         let above = if key.user.is_some() { Some(&key.account) } else { parent };
         let depth = above.and_then(|name| self.0.get(name)).map_or(0, |depth| depth + 1);
         if key.user.is_none() {

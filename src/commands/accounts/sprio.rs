@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::ArgMatches;
 
-use super::{ask, inert_options, names, user_names};
+use super::{ask, names, user_names};
 use crate::commands::cli::{self, flag, option};
+use crate::commands::flags;
 use crate::commands::table::{self, Cell, Field, Layout, Order};
 use crate::model::JobId;
 use crate::model::accounts::{Factors, Priority, join};
@@ -16,7 +17,6 @@ use crate::protocol::accounts::{AccountsQuery, ListPriorities, PriorityView, Wei
 use crate::protocol::client::Client;
 
 pub fn describe() -> clap::Command {
-    let inert = |name| flag(name, None, "Accepted, no effect");
     cli::command("sprio", "Show the factors that make up the priorities of waiting jobs")
         .args([
             option("jobs", 'j', "LIST", "Only these jobs").num_args(0..=1).allow_hyphen_values(false),
@@ -29,13 +29,14 @@ pub fn describe() -> clap::Command {
             option("format", 'o', "FORMAT", "The columns, each as %[.][WIDTH]LETTER"),
             option("sort", 'S', "KEYS", "Sort by these letters; a leading - reverses"),
         ])
-        .args(["federation", "local", "sibling"].map(inert))
-        .args(inert_options())
+        .args(["federation", "local", "sibling"].map(|name| flags::no_effect(name, None)))
+        .args([flags::verbose(), flags::clusters()])
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let mut client = Client::default();
+    flags::named_cluster(&mut client, &matches)?;
     let settings: WeightsView = ask(&mut client, AccountsQuery::Weights)?;
     if !settings.multifactor {
         cli::say("You are not running a supported priority plugin");

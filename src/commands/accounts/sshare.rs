@@ -3,9 +3,13 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use super::{Indents, ask, inert_options, names, user_name, user_names};
+use serde_json::{Value, json};
+
+use super::{Indents, ask, names, raw_share, user_names};
 use crate::commands::cli::{self, flag, option};
+use crate::commands::table::json::{self, Shape};
 use crate::commands::table::{self, Cell, Field, Report, Style};
+use crate::commands::{flags, host};
 use crate::model::accounts::{Amounts, Share, admits, join};
 use crate::protocol::accounts::{AccountsQuery, ShareRow, SharesView};
 use crate::protocol::client::Client;
@@ -23,7 +27,7 @@ pub fn describe() -> clap::Command {
             flag("helpformat", 'e', "List the fields"),
         ])
         .args(Style::options())
-        .args(inert_options())
+        .args([json::option(), flags::verbose(), flags::clusters()])
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -34,14 +38,16 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         table::print(&table::in_columns(names, 18, 4))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let view: SharesView = ask(&mut Client::default(), AccountsQuery::Shares)?;
+    let mut client = Client::default();
+    flags::named_cluster(&mut client, &matches)?;
+    let view: SharesView = ask(&mut client, AccountsQuery::Shares)?;
     let format = matches.get_one::<String>("format").cloned();
     let format = format
         .unwrap_or_else(|| default_format(matches.get_flag("long"), matches.get_flag("partition"), view.fair_tree));
     let accounts: Vec<_> = names(&matches, "accounts").iter().map(|name| name.to_lowercase().into()).collect();
     let mut users = user_names(&matches, "users");
     if users.is_empty() && !matches.get_flag("all") {
-        users.push(user_name(nix::unistd::getuid().as_raw()));
+        users.push(host::user_name(nix::unistd::getuid().as_raw()));
     }
     let is_shown = |row: &&ShareRow| {
         admits(&accounts, &row.key.account)
@@ -50,7 +56,11 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let mut indents = Indents::default();
     let rows = view.rows.iter().filter(is_shown);
     let rows = rows.map(|own| Row { view: &view, own, account: indents.indent(&own.key, own.parent.as_ref()) });
-    Report::new(Row::FIELDS, &format, Style::from_matches(&matches))?.print(rows)?;
+    if matches.contains_id("json") {
+        json::print(json!({"shares": {"shares": rows.map(|row| row.json()).collect::<Value>(), "total_shares": 0}}))?;
+    } else {
+        Report::new(Row::FIELDS, &format, Style::from_matches(&matches))?.print(rows)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -96,6 +106,38 @@ impl<'a> Row<'a> {
         Field::new("TRESRunMins", |row: &Self| row.minutes(&row.own.promised)).width(30),
         Field::new("User", |row| row.own.key.user.as_ref().into()),
     ];
+
+    fn json(&self) -> Value {
+        let ShareRow { key, parent, id, share, standing, budget, used, promised } = self.own;
+        let real = |value: Option<f64>| match value {
+            Some(f64::INFINITY) => Shape::Optional.of(&Cell::Unbounded("")),
+            value => Shape::Optional.of(&fraction(value)),
+        };
+        let each = |value: &dyn Fn(&str) -> Value| -> Value {
+            self.view.resources.iter().map(|name| json!({"name": name, "value": value(name)})).collect()
+        };
+        let allowed = |name: &str| budget.iter().find(|(resource, _)| resource == name).map(|(_, minutes)| *minutes);
+        let above = if key.user.is_some() { Some(&key.account) } else { parent.as_ref() };
+        json!({
+            "id": id,
+            "cluster": self.view.cluster,
+            "name": key.user.as_ref().unwrap_or(&key.account),
+            "parent": Shape::Text.of(&above.into()),
+            "partition": Shape::Text.of(&key.partition.as_ref().into()),
+            "shares_normalized": real(Some(standing.norm_shares)),
+            "shares": Shape::Optional.of(&self.below_root(raw_share(*share)).into()),
+            "tres": {
+                "run_seconds": each(&|name| Shape::Optional.of(&(promised.get(name).counted as u64).into())),
+                "group_minutes": each(&|name| Shape::Optional.of(&allowed(name).map_or(Cell::Unbounded(""), Cell::from))),
+                "usage": each(&|name| used.get(name).counted.into()),
+            },
+            "effective_usage": real(Some(standing.effective_usage)),
+            "usage_normalized": real(self.below_root(standing.norm_usage)),
+            "usage": standing.usage as u64,
+            "fairshare": {"factor": real(standing.factor.or(Some(0.0))), "level": real(standing.level)},
+            "type": [if key.user.is_some() { "USER" } else { "ASSOCIATION" }],
+        })
+    }
 
     fn below_root<T>(&self, value: T) -> Option<T> {
         (self.own.parent.is_some() || self.own.key.user.is_some()).then_some(value)

@@ -1,6 +1,7 @@
 //! The `KEY=VALUE` language of `sacctmgr` and `sreport`: any case, and any start of a word will do.
 
 use crate::commands::cli;
+use crate::model::text::after_prefix;
 use crate::model::{Failure, FailureKind, Name};
 
 /// One argument, or one part of a line in a dump.
@@ -37,8 +38,7 @@ pub fn lower_names(list: &str) -> Vec<Name> {
 
 /// The meaning of the word that is spelt so, or else of the first that starts so.
 pub fn lookup<T>(table: impl IntoIterator<Item = (&'static str, T)>, word: &str) -> Option<T> {
-    let starts =
-        |name: &str| !word.is_empty() && name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    let starts = |name: &str| !word.is_empty() && after_prefix(name, word).is_some();
     let matching = table.into_iter().filter(|(name, _)| starts(name));
     matching.min_by_key(|(name, _)| name.len() != word.len()).map(|(_, meaning)| meaning)
 }

@@ -16,6 +16,8 @@ mod sinfo;
 mod squeue;
 mod step_fields;
 
+pub(super) use arrays::spread;
+
 use super::Command;
 use super::table::{Field, FieldNote};
 

@@ -1,39 +1,21 @@
 //! Options, and ways of answering, that several of these commands have.
 
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Arg, ArgAction, ArgMatches};
+use clap::{Arg, ArgMatches};
 
+pub use crate::commands::flags::{clusters, named_cluster, no_effect, verbose};
+pub use crate::commands::host::now;
 use crate::commands::table::{self, Field, Layout, in_columns};
 use crate::commands::{Verbatim, cli};
-use crate::model::text::moment;
+use crate::model::text::{items, moment};
 use crate::model::{Failure, FailureKind, Name, Timestamp};
-use crate::protocol::client::Client;
-use crate::protocol::requests::Ping;
-
-pub fn now() -> Timestamp {
-    SystemTime::now().into()
-}
 
 /// `Fri Dec 25 14:37:03 2026`.
 pub fn date(at: Timestamp) -> String {
     moment::strftime(at, "%a %b %d %H:%M:%S %Y")
-}
-
-/// A flag for something that rota does not have, or always does.
-pub fn no_effect(long: &'static str, short: impl Into<Option<char>>) -> Arg {
-    cli::flag(long, short, "Accepted, with no effect")
-}
-
-/// `-v`, which may be repeated.
-pub fn verbose() -> Arg {
-    no_effect("verbose", 'v').action(ArgAction::Count)
-}
-
-pub fn clusters() -> Arg {
-    cli::option("clusters", 'M', "NAMES", "This cluster's name, or `all`")
 }
 
 pub fn iterate() -> Arg {
@@ -53,25 +35,12 @@ pub fn is_set(matches: &ArgMatches, flag: &str, variable: &str) -> bool {
 
 /// The names between commas.
 pub fn names(list: &str) -> Vec<Name> {
-    list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Name::from).collect()
+    items(list).map(Name::from).collect()
 }
 
 /// The first of the users who is neither a number nor known on this host.
 pub fn unknown_user(users: &[Name]) -> Option<&Name> {
     users.iter().find(|user| user.parse::<u32>().is_err() && matches!(nix::unistd::User::from_name(user), Ok(None)))
-}
-
-/// The cluster's name if `-M` was given, which must then name it.
-pub fn named_cluster(client: &mut Client, matches: &ArgMatches) -> Result<Option<Name>, Failure> {
-    let Some(wanted) = text(matches, "clusters", "SLURM_CLUSTERS").filter(|list| !list.is_empty()) else {
-        return Ok(None);
-    };
-    let cluster = client.ask(Ping)?.cluster;
-    match names(&wanted).iter().find(|name| !name.eq_ignore_ascii_case(&cluster) && !name.eq_ignore_ascii_case("all")) {
-        None => Ok(Some(cluster)),
-        Some(other) => Err(FailureKind::Other(format!("No cluster '{other}' known by database."))
-            .because(format!("this is `{cluster}`, and rota reaches no other cluster"))),
-    }
 }
 
 /// Shows once, or at each interval of `-i` until interrupted.

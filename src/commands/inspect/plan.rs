@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -11,6 +10,7 @@ use serde_json::{Value, json};
 use super::options;
 use crate::commands::cli::{self, flag, option};
 use crate::commands::table::{self, Cell};
+use crate::commands::terminal;
 use crate::model::text::{duration, hostlist, moment};
 use crate::model::{Name, Seconds, Timestamp};
 use crate::protocol::client::Client;
@@ -50,8 +50,9 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if matches.get_flag("json") {
         table::print(&format!("{:#}\n", document(&plan)))?;
     } else {
-        let coloured = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-        table::print(&Picture::new(&plan, span.unwrap_or_else(|| plan.natural_span()), coloured).text())?;
+        table::print(
+            &Picture::new(&plan, span.unwrap_or_else(|| plan.natural_span()), terminal::wants_colour()).text(),
+        )?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,15 @@
-//! Commands that run, explain and look after the controller.
+//! Commands that run and look after the controller, explain its decisions, and try other settings on it.
 
 mod backup;
 mod controller;
+mod simulate;
 mod why;
 
 use super::Command;
 
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "why", describe: why::describe, run: why::run },
+    Command { name: "simulate", describe: simulate::describe, run: simulate::run },
     Command { name: "controller", describe: controller::describe, run: controller::run },
     Command { name: "backup", describe: backup::describe_backup, run: backup::back_up },
     Command { name: "restore", describe: backup::describe_restore, run: backup::restore },

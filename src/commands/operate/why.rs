@@ -1,14 +1,13 @@
 //! `rota why`.
 
 use std::ffi::OsString;
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use clap::Arg;
 use serde_json::{Value, json};
 
-use crate::commands::cli;
+use crate::commands::{cli, host, terminal};
 use crate::model::explanation::{Blocker, Explanation, Suggestion};
 use crate::model::text::{duration, hostlist, job_ref, moment, size};
 use crate::model::{Job, Outcome, Run, Timestamp, Usage};
@@ -26,7 +25,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let (reference, _) = job_ref::parse(matches.get_one::<String>("job").map_or("", String::as_str))?;
     let explained = Client::default().ask(Explain(reference))?;
-    let now = SystemTime::now().into();
+    let now = host::now();
     let (headline, lines) = match &explained.waiting {
         Some(waiting) => {
             (format!("waits ({}): {}", waiting.reason, waiting.headline), waiting_lines(&explained.job, waiting, now))
@@ -38,8 +37,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         writeln!(out, "{:#}", as_json(&explained, &headline, now))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (bold, plain) =
-        if out.is_terminal() && std::env::var_os("NO_COLOR").is_none() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
+    let (bold, plain) = if terminal::wants_colour() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
     let title = format!("Job {} ({}) {headline}.", job_label(&explained.job), explained.job.spec.name);
     writeln!(out, "{bold}{}{plain}", cli::printable(&title))?;
     lines.iter().try_for_each(|line| writeln!(out, "{}", cli::printable(line)))?;
@@ -142,7 +140,8 @@ fn used_lines(job: &Job, usage: &Usage, now: Timestamp) -> Vec<String> {
         None => format!("  time    {}, with no limit", duration::short(elapsed)),
     }];
     if job.ending().is_some() {
-        let (cpu, offered) = ((usage.user_ms + usage.system_ms) / 1000, elapsed as u64 * run.tres.cpus);
+        let (cpu, offered) =
+            (usage.user_ms.saturating_add(usage.system_ms) / 1000, run.tres.cpus.saturating_mul(elapsed as u64));
         let (cpu_time, offered_time) = (duration::short(cpu as i64), duration::short(offered as i64));
         lines.push(format!(
             "  CPU     {cpu_time} of {offered_time} on {} CPUs{}",
@@ -182,7 +181,7 @@ fn as_json(explained: &Explained, headline: &str, now: Timestamp) -> Value {
             "elapsed_seconds": job.elapsed(now),
             "limit_seconds": job.terms.time_limit.seconds(),
             "cpus": run.tres.cpus,
-            "cpu_seconds": (usage.user_ms + usage.system_ms) as f64 / 1000.0,
+            "cpu_seconds": usage.user_ms.saturating_add(usage.system_ms) as f64 / 1000.0,
             "memory_mb": run.tres.memory_mb,
             "peak_memory_mb": usage.summed_rss_kb.max(usage.peak_rss_kb).div_ceil(1024),
             "exit": job.exit().to_string(),

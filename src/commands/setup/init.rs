@@ -40,7 +40,7 @@ pub fn describe() -> clap::Command {
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let directory = cli::parse(describe(), arguments)?.remove_one::<PathBuf>("directory");
     let directory = std::path::absolute(directory.unwrap_or_else(|| USUAL_DIRECTORY.into()))?;
-    let written = write_files(&directory, &hardware::hostname(), &machine::offer())?;
+    let written = write_files(&directory, &hardware::hostname(), &machine::offer_of(machine::survey()))?;
     let report: String = written.iter().map(|path| format!("Wrote {}\n", path.display())).collect();
     table::print(&(report + &next_steps(&directory)))?;
     Ok(ExitCode::SUCCESS)

@@ -173,7 +173,7 @@ fn spell_argument(argument: &Arg) -> (String, String) {
     (names.join(", "), value)
 }
 
-fn spell_field(field: &FieldNote) -> String {
+pub fn spell_field(field: &FieldNote) -> String {
     field.letter.map_or_else(|| field.name.to_owned(), |letter| format!("{} (%{letter})", field.name))
 }
 

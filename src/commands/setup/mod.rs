@@ -1,6 +1,8 @@
-//! Commands that set a machine up: its first configuration, its manuals and its shell completions.
+//! Commands that set a machine up: its first configuration, the check of it, the manuals and the shell completions.
 
+mod compatibility;
 mod completions;
+mod doctor;
 mod examples;
 mod init;
 mod machine;
@@ -14,6 +16,8 @@ use super::Command;
 
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "init", describe: init::describe, run: init::run },
+    Command { name: "doctor", describe: doctor::describe, run: doctor::run },
+    Command { name: "compatibility", describe: compatibility::describe, run: compatibility::run },
     Command { name: "manuals", describe: manuals::describe, run: manuals::run },
     Command { name: "completions", describe: completions::describe, run: completions::run },
 ];

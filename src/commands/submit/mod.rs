@@ -1,16 +1,16 @@
 //! Commands that submit and cancel jobs.
 
-mod compatibility;
-mod doctor;
 mod grid;
 pub mod options;
 mod sbatch;
 mod scancel;
 mod script;
 
-pub use sbatch::{check_cluster, estimate};
+pub use grid::{Row as QsubRow, tables as qsub_tables};
+pub use sbatch::estimate;
 
 use super::Command;
+pub use super::flags::check_cluster;
 
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "sbatch", describe: || options::describe(options::Tool::Sbatch), run: sbatch::run },
@@ -18,6 +18,4 @@ pub(super) const COMMANDS: &[Command] = &[
     Command { name: "qsub", describe: grid::qsub::describe, run: grid::qsub::run },
     Command { name: "qstat", describe: grid::qstat::describe, run: grid::qstat::run },
     Command { name: "qdel", describe: grid::qdel::describe, run: grid::qdel::run },
-    Command { name: "doctor", describe: doctor::describe, run: doctor::run },
-    Command { name: "compatibility", describe: compatibility::describe, run: compatibility::run },
 ];

@@ -10,11 +10,12 @@ use super::grid;
 use super::options::{self, Environment, Mistake, Options, Setting, Source, Tool};
 use super::script::{Directive, Script};
 use crate::commands::cli;
+use crate::commands::flags::check_cluster;
 use crate::model::edits::NewJob;
 use crate::model::text::{excerpt, hostlist, moment};
-use crate::model::{Failure, FailureKind, JobId, JobState, Name};
+use crate::model::{Failure, FailureKind, JobId, JobState};
 use crate::protocol::client::{self, Client};
-use crate::protocol::requests::{Estimate, Ping, Submit, Submitted, WatchJob};
+use crate::protocol::requests::{Estimate, Submit, Submitted, WatchJob};
 
 const NAME: &str = "sbatch";
 const PREFIX: &str = "#SBATCH";
@@ -126,16 +127,6 @@ fn settings_of(Directive { words, source }: &Directive) -> Result<Vec<Setting>, 
     };
     Err(Mistake::unreadable(format_args!("Invalid directive found in batch script: {stray}"))
         .hint(format_args!("{source}{fix}")))
-}
-
-/// Fails unless `--clusters` is empty, `all`, or has this cluster in it.
-pub fn check_cluster(client: &mut Client, clusters: &[Name]) -> Result<(), Failure> {
-    if clusters.is_empty() || clusters.iter().any(|name| name == "all") {
-        return Ok(());
-    }
-    let own = client.ask(Ping)?.cluster;
-    let unknown = FailureKind::Other(format!("No cluster '{}' known by database.", clusters.join(",")));
-    if clusters.contains(&own) { Ok(()) } else { Err(unknown.because(format!("this cluster is {own}"))) }
 }
 
 /// Answers `--test-only`.

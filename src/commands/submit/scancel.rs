@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches};
 
-use super::sbatch::check_cluster;
-use crate::commands::Verbatim;
 use crate::commands::cli::{self, flag, option};
+use crate::commands::flags::{self, check_cluster};
+use crate::commands::{Verbatim, host, terminal};
 use crate::model::edits::{JobAction, JobFilter, SignalTarget};
 use crate::model::text::{digits, excerpt, hostlist, items, job_ref, signal};
 use crate::model::{Failure, FailureKind, IndexSet, Job, JobRef, JobState, Name, StepId};
@@ -39,7 +38,7 @@ pub fn describe() -> clap::Command {
         option("state", 't', "STATE", "Only jobs that are PENDING, RUNNING or SUSPENDED"),
         option("nodelist", 'w', "NODES", "Only jobs on any of these nodes"),
         option("wckey", None, "KEY", "Only jobs with this label"),
-        option("clusters", 'M', "LIST", "Must name this cluster, or be all").alias("cluster"),
+        flags::clusters(),
         flag("interactive", 'i', "Ask about each job"),
         flag("quiet", 'Q', "Say nothing of jobs that have already ended"),
         flag("verbose", 'v', "Say what is done").action(ArgAction::Count),
@@ -207,8 +206,7 @@ fn reference(job: &Job, named: &[JobRef]) -> JobRef {
 /// The end of input is a no.
 fn ask(question: &str) -> std::io::Result<bool> {
     loop {
-        let mut output = std::io::stdout();
-        output.write_all(cli::printable(question).as_bytes()).and_then(|()| output.flush())?;
+        terminal::prompt(question)?;
         let mut answer = String::new();
         match (std::io::stdin().read_line(&mut answer)?, answer.trim_start().chars().next()) {
             (_, Some('y' | 'Y')) => return Ok(true),
@@ -233,7 +231,7 @@ fn read_filter(matches: &ArgMatches) -> anyhow::Result<JobFilter> {
     if nodes.as_ref().is_some_and(Vec::is_empty) {
         bail!("--nodelist names no node");
     }
-    let own = matches.get_flag("me").then(|| vec![nix::unistd::getuid().to_string().into()]);
+    let own = matches.get_flag("me").then(|| vec![host::own_uid()]);
     Ok(JobFilter {
         users: own.map_or_else(|| list("user").iter().map(|name| user_id(name)).collect(), Ok)?,
         names: whole("name"),
@@ -249,7 +247,7 @@ fn read_filter(matches: &ArgMatches) -> anyhow::Result<JobFilter> {
 }
 
 fn user_id(name: &str) -> anyhow::Result<Name> {
-    let known = nix::unistd::User::from_name(name).ok().flatten().map(|user| user.uid.as_raw());
+    let known = host::user(name).map(|user| user.uid.as_raw());
     let uid = known.or_else(|| digits(name)).ok_or_else(|| anyhow!("Invalid user name: {}", excerpt(name)))?;
     Ok(uid.to_string().into())
 }

@@ -13,12 +13,12 @@ const LINKS: &str = "each agent keeps one connection to the controller, which ne
 const PLUGINS: &str = "rota has no plugins";
 const EVENTS: &str = "the scheduler acts on each change as it happens";
 const BUILT_IN: &str = "rota has one fixed behaviour here";
-const POWER: &str = "nodes are not powered up, down or rebooted";
+pub const POWER: &str = "nodes are not powered up, down or rebooted";
 const FILTERS: &str = "plugins that check or change jobs are not run; use limits and QOS";
 const COMPLETION: &str = "no completion log is written; use sacct";
 const SENSORS: &str = "energy, network and file system use are not measured";
 const CLOCKS: &str = "CPU and GPU frequencies are left alone";
-const SWITCHES: &str = "placement takes no account of switches; use features and --constraint";
+pub const SWITCHES: &str = "placement takes no account of switches; use features and --constraint";
 const HOOK: &str = "this program is not run";
 const FEATURE: &str = "rota does not have this feature";
 

@@ -3,6 +3,8 @@
 mod inert;
 mod working;
 
+pub use inert::{POWER, SWITCHES};
+
 use super::cluster::Draft;
 use super::table::Key;
 

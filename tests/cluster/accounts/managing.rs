@@ -1,6 +1,7 @@
 //! `sacctmgr`.
 
 use nix::sys::signal::Signal;
+use serde_json::{Value, json};
 
 use super::with_lab;
 use crate::harness::Cluster;
@@ -77,4 +78,47 @@ fn jobs_under_a_limit_on_nodes_share_the_node_and_take_no_other() {
     cluster.ok("sacctmgr -i modify account lab set GrpTRES=node=1");
     cluster.submit("-a 1-3 -c4 --wrap 'await false'");
     cluster.await_output("squeue -h -r -S i -o '%t %N%r'", "R c1None\nR c1None\nPD AssocGrpNodeLimit");
+}
+
+#[test]
+fn every_listing_has_json() {
+    let cluster = with_lab("");
+    cluster.ok("sacctmgr -i add qos high MaxJobsPU=3 GrpTRES=gres/gpu=2 flags=denyonlimit preemptmode=requeue");
+    cluster.ok("sacctmgr -i modify account science set MaxWall=30 GrpTRESMins=cpu=1000 fairshare=6");
+    cluster.ok("sacctmgr -i add user ann account=lab && sacctmgr -i add coordinator account=science names=ann");
+    let set = |number: u32| json!({"set": true, "infinite": false, "number": number});
+    let cases = [
+        ("sacctmgr show assoc user=ann", "/associations/0/max/jobs/per/wall_clock", set(30)),
+        ("sacctmgr show assoc user=ann", "/associations/0/max/jobs/active/infinite", json!(true)),
+        ("sacctmgr show assoc user=ann", "/associations/0/lineage", json!("/science/lab/0-ann/")),
+        ("sacctmgr show account lab withcoord", "/accounts/0/coordinators", json!([{"name": "ann", "direct": false}])),
+        ("sacctmgr show account lab withassoc", "/accounts/0/associations/2/account", json!("lab")),
+        ("sacctmgr show user ann withcoord", "/users/0/coordinators/1", json!({"name": "science", "direct": true})),
+        ("sacctmgr show qos high", "/qos/0/limits/max/jobs/active_jobs/per/user", set(3)),
+        (
+            "sacctmgr show qos high",
+            "/qos/0/limits/max/tres/total/0",
+            json!({"type": "gres", "name": "gpu", "id": 1001, "count": 2}),
+        ),
+        ("sacctmgr show qos high", "/qos/0/flags", json!(["DENY_LIMIT"])),
+        ("sacctmgr show qos high", "/qos/0/preempt/mode", json!(["REQUEUE"])),
+        ("sacctmgr show tres", "/TRES/1/type", json!("mem")),
+        ("sacctmgr show cluster", "/clusters/0/associations/root/id", json!(1)),
+        ("sshare -A science", "/shares/shares/0/shares", set(6)),
+        ("sshare -A science", "/shares/shares/0/tres/group_minutes/0", json!({"name": "cpu", "value": set(1000)})),
+        ("sshare -U -u ann", "/shares/shares/0/parent", json!("lab")),
+    ];
+    for (line, path, expected) in cases {
+        let document: Value = serde_json::from_str(&cluster.ok(&format!("{line} --json"))).unwrap();
+        assert_eq!(document.pointer(path), Some(&expected), "{line}: {path}");
+    }
+}
+
+#[test]
+fn another_cluster_is_not_answered_for() {
+    let cluster = Cluster::start();
+    for line in ["sshare -M other", "sprio -M other", "sreport user top cluster=other"] {
+        assert!(cluster.fails(line).contains("No cluster 'other'"), "{line}");
+        cluster.ok(&line.replace("other", "TEST"));
+    }
 }

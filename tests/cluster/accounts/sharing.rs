@@ -28,6 +28,12 @@ fn every_report_of_usage_agrees_with_the_job() {
         cluster.ok(report),
         ["root", " science", "  lab", "   lab"].map(|name| format!("{name}|{}", 4 * seconds)).join("\n")
     );
+    let sizes =
+        |words| cluster.ok(&format!("sreport -nP -t seconds job sizes start=now-2hours end=now+2hours {words}"));
+    assert_eq!(sizes("grouping=4,5"), format!("test|root|0|{0}|0|{0}|100.00%", 4 * seconds));
+    assert_eq!(sizes("grouping=individual printjobcount acctasparent"), "test|science|1|1|100.00%");
+    assert_eq!(sizes("grouping=5 printjobcount flatview"), "test|lab|1|0|1|100.00%");
+    assert_eq!(sizes("accounts=science flatview"), "");
 }
 
 #[test]

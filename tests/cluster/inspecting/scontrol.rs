@@ -98,3 +98,17 @@ fn every_kind_of_record_has_json() {
         assert_eq!(json(&cluster, line).pointer(path), Some(&expected), "{line}");
     }
 }
+
+#[test]
+fn wait_job_outlasts_the_controllers_prolog() {
+    let cluster = Cluster::with("PrologSlurmctld={work}/prolog");
+    cluster.script("prolog", &format!("until [ -e {} ]; do sleep 0.05; done", cluster.path("go").display()));
+    let job = cluster.submit("--wrap 'await false'");
+    cluster.await_output(&format!("squeue -h -j {job} -o %T"), "CONFIGURING");
+    let waiting = cluster.spawn(&format!("scontrol wait_job {job} 2>&1 && squeue -h -j {job} -o %T"));
+    cluster.write("go", "");
+    assert_eq!(waiting.wait().stdout, format!("scontrol: Nodes are ready for job {job}\nRUNNING\n"));
+    let held = cluster.submit("--hold --wrap true");
+    assert!(cluster.fails(&format!("scontrol wait_job {held}")).contains("no longer running"));
+    assert!(cluster.fails("scontrol wait_job 99").contains("Problem running job 99"));
+}

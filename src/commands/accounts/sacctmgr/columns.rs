@@ -1,12 +1,14 @@
 //! The columns of `sacctmgr show`. As in Slurm any column may be asked of any entity, and is blank where it has none.
 
+use std::collections::BTreeSet;
+
 use crate::commands::table::{Cell, Field};
 use crate::model::Name;
 use crate::model::accounts::*;
 use crate::protocol::accounts::DirectoryView;
 
 /// The release of Slurm's protocol that goes with its 24.11.
-const PROTOCOL: &str = "10752";
+pub const PROTOCOL: u32 = 10752;
 
 #[derive(Clone)]
 pub struct Row<'a> {
@@ -19,7 +21,8 @@ pub struct Row<'a> {
     pub tres: Option<(&'a Name, usize)>,
     /// The account as a tree shows it.
     pub indented: Option<String>,
-    pub coordinators: String,
+    /// An account's coordinators, or the accounts that a user coordinates.
+    pub coordinators: BTreeSet<&'a Name>,
 }
 
 macro_rules! limit_columns {
@@ -81,7 +84,7 @@ pub fn fields<'a>(tree: bool) -> Vec<Field<Row<'a>>> {
         account.aliases(&["Acct"]).width(if tree { -20 } else { 10 }),
         new("AdminLevel", |row| row.person().map(|person| person.level.name()).into()).header("Admin").width(9),
         new("Cluster", |row| (&row.view.cluster).into()),
-        new("Coordinators", |row| (&row.coordinators).into()).header("Coord Accounts").width(20),
+        new("Coordinators", |row| join(&row.coordinators).into()).header("Coord Accounts").width(20),
         new("Comment", |row| row.rules().map(|rules| &rules.comment).into()).width(20),
         new("ControlHost", |row| (&row.view.controller.0).into()).width(15),
         new("ControlPort", |row| u32::from(row.view.controller.1).into()).width(12),
@@ -111,7 +114,7 @@ pub fn fields<'a>(tree: bool) -> Vec<Field<Row<'a>>> {
         new("PreemptMode", |row| row.of_qos(|it| Some(preempt_mode_name(it.preempt_mode, it.preempts_within).into())))
             .width(11),
         new("QOSLevel", |row| row.rules().map(|rules| qos_list(&rules.qos)).into()).header("QOS").width(20),
-        Field::fixed("RPC", PROTOCOL).width(5),
+        new("RPC", |_| PROTOCOL.into()).width(5),
         new("Type", |row| row.tres.and_then(|(name, _)| name.split('/').next()).into()).width(8),
         new("User", |row| row.user.into()),
         new("UsageFactor", |row| row.of_qos(|qos| Some(Cell::Real(qos.usage_factor, 6)))).width(11),
@@ -143,7 +146,7 @@ impl<'a> Row<'a> {
             qos: None,
             tres: None,
             indented: None,
-            coordinators: String::new(),
+            coordinators: BTreeSet::new(),
         }
     }
 
@@ -155,11 +158,11 @@ impl<'a> Row<'a> {
         self.branch.map(|branch| &branch.rules)
     }
 
-    fn person(&self) -> Option<&Person> {
+    pub fn person(&self) -> Option<&Person> {
         self.view.directory.users.get(self.user?)
     }
 
-    fn details(&self) -> Option<&Account> {
+    pub fn details(&self) -> Option<&Account> {
         self.view.directory.accounts.get(self.account?)
     }
 
@@ -191,7 +194,7 @@ impl<'a> Row<'a> {
             .map_or(0, |parent| parent.id)
     }
 
-    fn lineage(&self, key: &AssociationKey) -> String {
+    pub fn lineage(&self, key: &AssociationKey) -> String {
         let accounts = self.view.directory.lineage(&key.account).filter(|(_, account)| account.parent.is_some());
         let path = accounts.fold(String::new(), |path, (name, _)| format!("{name}/{path}"));
         let user = key.user.iter().map(|user| format!("0-{user}/"));

@@ -3,7 +3,7 @@
 use anyhow::{Context, bail};
 
 use super::columns::qos_list;
-use super::settings::PARENT_SHARE;
+use crate::commands::accounts::raw_share;
 use crate::commands::accounts::words::{self, Pair};
 use crate::commands::table;
 use crate::model::accounts::*;
@@ -95,7 +95,7 @@ fn entity(directory: &Directory, key: &AssociationKey) -> String {
 }
 
 fn association(own: &Association) -> String {
-    let share = if let Share::Count(count) = own.share { count } else { PARENT_SHARE };
+    let share = raw_share(own.share);
     let mut text = format!(
         "{}{}:Fairshare={share}",
         unless_empty("Comment", &own.comment),

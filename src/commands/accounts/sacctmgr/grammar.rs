@@ -10,8 +10,11 @@ pub enum Subject {
     Entity(Entity),
     Association,
     Tres,
-    /// Something that a cluster here never has, and the columns of its empty table.
-    Absent(&'static str),
+    /// Something that a cluster here never has: the key of its empty list, and the columns of its empty table.
+    Absent {
+        key: &'static str,
+        columns: &'static str,
+    },
     RunawayJobs,
 }
 
@@ -24,8 +27,8 @@ const SUBJECTS: &[(&str, Subject)] = &[
     ("clusters", Subject::Entity(Entity::Cluster)),
     ("coordinators", Subject::Entity(Entity::Coordinator)),
     ("tres", Subject::Tres),
-    ("wckeys", Subject::Absent("WCKey,Cluster,User")),
-    ("federations", Subject::Absent("Federation,Cluster,ID%2,Features,FedState")),
+    ("wckeys", Subject::Absent { key: "wckeys", columns: "WCKey,Cluster,User" }),
+    ("federations", Subject::Absent { key: "federations", columns: "Federation,Cluster,ID%2,Features,FedState" }),
     ("runawayjobs", Subject::RunawayJobs),
 ];
 

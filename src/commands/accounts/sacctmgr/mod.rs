@@ -3,6 +3,7 @@
 mod columns;
 mod dump;
 mod grammar;
+mod json;
 mod load;
 mod settings;
 mod show;
@@ -14,12 +15,13 @@ use std::io::{IsTerminal, stdin};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::{ask, words};
 use crate::commands::cli::{self, flag};
 use crate::commands::table::{self, Style};
+use crate::commands::{flags, terminal};
 use crate::model::accounts::{AccountsEdit, Action};
 use crate::model::{Failure, FailureKind};
 use crate::protocol::accounts::{AccountsQuery, DirectoryView};
@@ -44,13 +46,10 @@ pub fn describe() -> clap::Command {
             flag("immediate", 'i', "Make changes without asking"),
             flag("readonly", 'r', "Refuse to make changes"),
             flag("associations", 's', "Show users and accounts with their associations"),
-            flag("quiet", 'Q', "Accepted, no effect"),
-            flag("verbose", 'v', "Accepted, no effect").action(clap::ArgAction::Count),
-            clap::Arg::new("words")
-                .value_name("COMMAND")
-                .num_args(0..)
-                .action(clap::ArgAction::Append)
-                .help("What to do"),
+            flags::no_effect("quiet", 'Q'),
+            flags::verbose(),
+            table::json::option(),
+            flags::words("COMMAND", "What to do"),
         ])
         .args(Style::options())
         .after_help(GRAMMAR)
@@ -58,7 +57,8 @@ pub fn describe() -> clap::Command {
 
 struct Manager {
     client: Client,
-    style: Style,
+    /// `None` is JSON.
+    style: Option<Style>,
     immediate: bool,
     read_only: bool,
     with_associations: bool,
@@ -101,41 +101,21 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let mut manager = Manager {
         client: Client::default(),
-        style: Style::from_matches(&matches),
+        style: (!matches.contains_id("json")).then(|| Style::from_matches(&matches)),
         immediate: matches.get_flag("immediate"),
         read_only: matches.get_flag("readonly"),
         with_associations: matches.get_flag("associations"),
     };
     match matches.get_many::<String>("words") {
         Some(words) => manager.obey(&words.cloned().collect::<Vec<_>>()),
-        None => manager.converse(),
+        None => {
+            let quits = |word: &str| matches!(words::lookup(VERBS.iter().copied(), word), Some(Verb::Quit));
+            terminal::converse("sacctmgr", quits, |words| manager.obey(words))
+        }
     }
 }
 
 impl Manager {
-    fn converse(&mut self) -> anyhow::Result<ExitCode> {
-        let mut status = ExitCode::SUCCESS;
-        loop {
-            if stdin().is_terminal() {
-                prompt("sacctmgr: ")?;
-            }
-            let mut line = String::new();
-            let is_over = stdin().read_line(&mut line)? == 0;
-            let words = shlex::split(line.trim()).context("a quote is left open");
-            let verb = words.iter().flatten().next().and_then(|word| words::lookup(VERBS.iter().copied(), word));
-            if is_over || matches!(verb, Some(Verb::Quit)) {
-                return Ok(status);
-            }
-            match words
-                .and_then(|words| self.obey(&words))
-                .unwrap_or_else(|error| crate::commands::report("sacctmgr", &error))
-            {
-                ExitCode::SUCCESS => {}
-                failure => status = failure,
-            }
-        }
-    }
-
     fn obey(&mut self, words: &[String]) -> anyhow::Result<ExitCode> {
         let Some((verb, words)) = words.split_first() else { return Ok(ExitCode::SUCCESS) };
         match words::choose(VERBS, verb, "keyword")? {
@@ -193,14 +173,10 @@ impl Manager {
     }
 }
 
-fn prompt(text: &str) -> std::io::Result<()> {
-    table::print(text)?;
-    std::io::Write::flush(&mut std::io::stdout())
-}
-
 /// `None` if the input ends, or if nobody at the terminal answers in time.
 fn confirm() -> anyhow::Result<Option<bool>> {
-    prompt(&format!("Would you like to commit changes? (You have {SECONDS_TO_DECIDE} seconds to decide)\n(N/y): "))?;
+    table::print(&format!("Would you like to commit changes? (You have {SECONDS_TO_DECIDE} seconds to decide)\n"))?;
+    terminal::prompt("(N/y): ")?;
     let (input, mut answer) = (stdin(), String::new());
     if !input.is_terminal() {
         table::print("\n")?;

@@ -1,13 +1,11 @@
 //! The `KEY=VALUE` words that set something.
 
 use super::columns::LIMIT_NAMES;
+use crate::commands::accounts::PARENT_SHARE;
 use crate::commands::accounts::words::{self, Pair, lower_names};
 use crate::model::accounts::{AdminLevel, Limit, Measure, QosFlag, SetEdit, Setting, Share};
 use crate::model::text::{duration, size};
 use crate::model::{Failure, FailureKind, Name, PreemptMode, Seconds};
-
-/// How Slurm's dumps spell `Fairshare=parent`.
-pub const PARENT_SHARE: u32 = 0x7fff_ffff;
 
 type Parse = fn(Pair) -> Result<Setting, Failure>;
 

@@ -1,5 +1,7 @@
 //! `sacctmgr show`: which rows, under which columns.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 use super::columns::{self, Row};
@@ -24,25 +26,23 @@ const CLUSTER: &str = "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES
 /// Slurm numbers the resources that a site adds from here.
 const FIRST_ADDED_TRES: usize = 1001;
 
-pub fn print(listing: &Listing, view: &DirectoryView, style: Style) -> anyhow::Result<()> {
+/// Without a style, as JSON.
+pub fn print(listing: &Listing, view: &DirectoryView, style: Option<Style>) -> anyhow::Result<()> {
     let branches = branches(listing, &view.directory);
     let rows = match listing.subject {
-        Subject::RunawayJobs => {
+        Subject::RunawayJobs if style.is_some() => {
             return Ok(table::print(&format!("Runaway Jobs: No runaway jobs found on cluster {}\n", view.cluster))?);
         }
-        _ if !listing.selection.clusters.iter().any(|name| name.eq_ignore_ascii_case(&view.cluster))
-            && !listing.selection.clusters.is_empty() =>
-        {
-            Vec::new()
-        }
+        _ if !admits(&listing.selection.clusters, &view.cluster) => Vec::new(),
         Subject::Entity(Entity::Account) => accounts(listing, view, &branches),
         Subject::Entity(Entity::User | Entity::Coordinator) => users(listing, view, &branches),
         Subject::Entity(Entity::Qos) => qos(listing, view),
         Subject::Entity(Entity::Cluster) => vec![Row { branch: branches.first(), ..Row::blank(view) }],
         Subject::Association => associations(listing, view, &branches),
-        Subject::Tres => resources(view),
-        Subject::Absent(_) => Vec::new(),
+        Subject::Tres => numbered_resources(view).map(|tres| Row { tres: Some(tres), ..Row::blank(view) }).collect(),
+        Subject::Absent { .. } | Subject::RunawayJobs => Vec::new(),
     };
+    let Some(style) = style else { return Ok(super::json::print(listing, &rows)?) };
     let format = if listing.format.is_empty() { default_format(listing) } else { listing.format.join(",") };
     Ok(Report::new(&columns::fields(listing.has(Switch::Tree)), &format, style)?.print(rows)?)
 }
@@ -64,7 +64,7 @@ fn default_format(listing: &Listing) -> String {
         Subject::Entity(Entity::Cluster) => CLUSTER.into(),
         Subject::Association => format!("Cluster,Account,User,Partition,{}", when(with_limits, ASSOCIATION)),
         Subject::Tres => "Type,Name%15,ID".into(),
-        Subject::Absent(columns) => columns.into(),
+        Subject::Absent { columns, .. } => columns.into(),
         Subject::RunawayJobs => String::new(),
     }
 }
@@ -127,20 +127,15 @@ fn accounts<'a>(listing: &Listing, view: &'a DirectoryView, branches: &'a [Branc
     let (directory, groups) = (&view.directory, grouped(branches, |branch| Some(&branch.key.account)));
     let chosen = directory.accounts.iter().filter(|(name, account)| listing.selection.admits_account(name, account));
     let rows = chosen.flat_map(|(name, _)| {
-        let coordinators: std::collections::BTreeSet<_> =
-            directory.lineage(name).flat_map(|(_, each)| &each.coordinators).collect();
-        spread(
-            listing,
-            Row { account: Some(name), coordinators: join(coordinators), ..Row::blank(view) },
-            groups.get(name),
-        )
+        let coordinators = directory.lineage(name).flat_map(|(_, each)| &each.coordinators).collect();
+        spread(listing, Row { account: Some(name), coordinators, ..Row::blank(view) }, groups.get(name))
     });
     rows.collect()
 }
 
 fn users<'a>(listing: &Listing, view: &'a DirectoryView, branches: &'a [Branch]) -> Vec<Row<'a>> {
     let (directory, groups) = (&view.directory, grouped(branches, |branch| branch.key.user.as_ref()));
-    let mut coordinated = HashMap::<&Name, std::collections::BTreeSet<&Name>>::default();
+    let mut coordinated = HashMap::<&Name, BTreeSet<&Name>>::default();
     for account in directory.accounts.keys() {
         for user in directory.lineage(account).flat_map(|(_, each)| &each.coordinators) {
             coordinated.entry(user).or_default().insert(account);
@@ -152,7 +147,7 @@ fn users<'a>(listing: &Listing, view: &'a DirectoryView, branches: &'a [Branch])
             && (listing.subject == Subject::Entity(Entity::User) || coordinated.contains_key(name))
     });
     let rows = chosen.flat_map(|(name, _)| {
-        let coordinators = join(coordinated.get(name).into_iter().flatten());
+        let coordinators = coordinated.get(name).cloned().unwrap_or_default();
         spread(listing, Row { user: Some(name), coordinators, ..Row::blank(view) }, groups.get(name))
     });
     rows.collect()
@@ -165,7 +160,6 @@ fn qos<'a>(listing: &Listing, view: &'a DirectoryView) -> Vec<Row<'a>> {
     chosen.into_iter().map(|qos| Row { qos: Some(qos), ..Row::blank(view) }).collect()
 }
 
-fn resources(view: &DirectoryView) -> Vec<Row<'_>> {
-    let ids = (1..=BUILT_IN_RESOURCES.len()).chain(FIRST_ADDED_TRES..);
-    view.resources.iter().zip(ids).map(|tres| Row { tres: Some(tres), ..Row::blank(view) }).collect()
+pub fn numbered_resources(view: &DirectoryView) -> impl Iterator<Item = (&Name, usize)> {
+    view.resources.iter().zip((1..=BUILT_IN_RESOURCES.len()).chain(FIRST_ADDED_TRES..))
 }

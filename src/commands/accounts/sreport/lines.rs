@@ -13,8 +13,7 @@ type Figures = Vec<f64>;
 
 pub struct Books<'a> {
     request: &'a Request,
-    /// The end of the period, or the present if that is sooner.
-    until: Timestamp,
+    now: Timestamp,
     /// By account, and then by user.
     used: BTreeMap<Name, BTreeMap<Name, Figures>>,
     /// What eligible jobs waited for.
@@ -45,18 +44,15 @@ fn add(sum: &mut Figures, more: &[f64]) {
 
 impl<'a> Books<'a> {
     pub fn new(request: &'a Request, now: Timestamp) -> Self {
-        Self { request, until: request.end.min(now), used: BTreeMap::new(), wanted_cpu_seconds: 0.0 }
+        Self { request, now, used: BTreeMap::new(), wanted_cpu_seconds: 0.0 }
     }
 
     pub fn enter(&mut self, job: &Job) {
-        let overlap =
-            |from: Timestamp, to: Timestamp| (to.min(self.until) - from.max(self.request.start)).max(0) as f64;
-        let ended = job.verdict().map_or(self.until, |(at, _)| at);
-        let waited = job.eligible.map_or(0.0, |since| overlap(since, job.run().map_or(ended, |run| run.started)));
+        let waited_until = job.run().map(|run| run.started).or(job.verdict().map(|(at, _)| at)).unwrap_or(self.now);
+        let waited = job.eligible.map_or(0.0, |since| self.request.overlap(since, waited_until, self.now));
         self.wanted_cpu_seconds += waited * job.terms.requested.cpus as f64 * job.count() as f64;
         let Some(run) = job.run() else { return };
-        // The record does not say when the job was suspended, so that time is spread over its run.
-        let seconds = overlap(run.started, ended) * run.elapsed(ended) as f64 / (ended - run.started).max(1) as f64;
+        let seconds = self.request.seconds_run(job, self.now);
         let figures: Figures =
             self.request.resources.iter().map(|resource| run.tres.get(resource) as f64 * seconds).collect();
         if seconds > 0.0 {
@@ -67,11 +63,11 @@ impl<'a> Books<'a> {
 
     pub fn lines(&self, view: &DirectoryView, nodes: &[Tres]) -> Vec<Line> {
         let entries = match self.request.kind {
-            Kind::Utilization => self.whole(),
+            Kind::Utilization | Kind::JobSizes => self.whole(),
             Kind::AccountByUser => self.tree(&view.directory),
             Kind::UserByAccount | Kind::TopUsers => self.ranking(&view.directory),
         };
-        let seconds = (self.until - self.request.start).max(0) as f64;
+        let seconds = self.request.overlap(self.request.start, self.request.end, self.now);
         let blank = |resource: &Name| {
             let count = nodes.iter().fold(0, |sum, node| node.get(resource).saturating_add(sum));
             Line {

@@ -3,15 +3,20 @@
 mod lines;
 mod page;
 mod request;
+mod sizes;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use self::lines::Books;
-use self::request::Request;
-use super::{ask, inert_options};
-use crate::commands::cli::{self, flag, option};
+use self::request::{Kind, Request};
+use self::sizes::Sizes;
+use super::ask;
+use crate::commands::cli::{self, option};
+use crate::commands::flags::{self, no_effect};
+use crate::commands::host;
 use crate::commands::table::Style;
+use crate::model::{Failure, Job};
 use crate::protocol::accounts::AccountsQuery;
 use crate::protocol::client::Client;
 use crate::protocol::requests::{ListHistory, ListNodes};
@@ -22,6 +27,8 @@ Reports:
   cluster AccountUtilizationByUser    the tree of accounts and their users; Tree indents it
   cluster UserUtilizationByAccount    each user in each account, the greatest first
   user TopUsage                       the TopCount=10 greatest users; Group joins their accounts
+  job SizesByAccount                  accounts by the CPUs of their jobs: Grouping=50,250 or Grouping=individual;
+                                      FlatView, AcctAsParent, PrintJobCount and Partitions=LIST
 
 Each takes Start=TIME and End=TIME (yesterday, by default), Accounts=LIST, Users=LIST and Format=FIELDS.";
 
@@ -30,32 +37,40 @@ pub fn describe() -> clap::Command {
         .args([
             option("time", 't', "UNIT", "Seconds, Minutes (the default), Hours, Percent, SecPer, MinPer or HourPer"),
             option("tres", 'T', "LIST", "Report these resources, or ALL, instead of CPUs"),
-            flag("all_clusters", 'a', "Accepted, no effect"),
-            flag("quiet", 'Q', "Accepted, no effect"),
-            flag("local", None, "Accepted, no effect"),
-            clap::Arg::new("words")
-                .value_name("REPORT")
-                .num_args(0..)
-                .action(clap::ArgAction::Append)
-                .help("The report and its options"),
+            no_effect("all_clusters", 'a'),
+            no_effect("quiet", 'Q'),
+            no_effect("local", None),
+            flags::words("REPORT", "The report and its options"),
         ])
         .args(Style::options())
-        .args(inert_options())
+        .args([flags::verbose(), flags::clusters()])
         .after_help(REPORTS)
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
-    let now = std::time::SystemTime::now().into();
+    let (now, style) = (host::now(), Style::from_matches(&matches));
     let mut client = Client::default();
     let mut request = Request::parse(&matches, now)?;
+    flags::named_cluster(&mut client, &matches)?;
+    flags::check_cluster(&mut client, &request.clusters)?;
     let view = ask(&mut client, AccountsQuery::Directory)?;
     request.settle_resources(&view)?;
-    let mut books = Books::new(&request, now);
-    let history =
-        ListHistory { since: Some(request.start), until: Some(request.end), all_attempts: true, ..Default::default() };
-    client.stream(history, |part| part.iter().for_each(|record| books.enter(&record.view.job)))?;
-    let capacity: Vec<_> = client.ask(ListNodes)?.nodes.into_iter().map(|node| node.configured).collect();
-    page::print(&request, &books.lines(&view, &capacity), Style::from_matches(&matches))?;
+    if request.kind == Kind::JobSizes {
+        let mut sizes = Sizes::new(&request, &view, now);
+        each_job(&mut client, &request, |job| sizes.enter(job))?;
+        sizes.print(style)?;
+    } else {
+        let mut books = Books::new(&request, now);
+        each_job(&mut client, &request, |job| books.enter(job))?;
+        let capacity: Vec<_> = client.ask(ListNodes)?.nodes.into_iter().map(|node| node.configured).collect();
+        page::print(&request, &books.lines(&view, &capacity), style)?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn each_job(client: &mut Client, request: &Request, mut enter: impl FnMut(&Job)) -> Result<(), Failure> {
+    let (since, until) = (Some(request.start), Some(request.end));
+    let history = ListHistory { since, until, all_attempts: true, ..ListHistory::default() };
+    client.stream(history, |part| part.iter().for_each(|record| enter(&record.view.job)))
 }

@@ -2,6 +2,7 @@
 
 use super::lines::Line;
 use super::request::{Kind, Request, Unit};
+use crate::commands::host;
 use crate::commands::table::{self, Cell, Field, Report, Style};
 use crate::model::text::moment;
 
@@ -14,11 +15,12 @@ pub fn print(request: &Request, lines: &[Line], style: Style) -> anyhow::Result<
     Ok(report.print(lines.iter().map(|line| Row { line, unit: request.unit }))?)
 }
 
-fn title(request: &Request) -> String {
+pub fn title(request: &Request) -> String {
     let name = match request.kind {
         Kind::Utilization => "Cluster Utilization".into(),
         Kind::AccountByUser => "Cluster/Account/User Utilization".into(),
         Kind::UserByAccount => "Cluster/User/Account Utilization".into(),
+        Kind::JobSizes => "Job Sizes".into(),
         Kind::TopUsers => format!("Top {} Users", request.top_count),
     };
     let length = if request.kind == Kind::Utilization {
@@ -26,14 +28,23 @@ fn title(request: &Request) -> String {
     } else {
         format!(" ({} secs)", request.end - request.start)
     };
-    let what = if request.names_resources { "TRES" } else { "CPU" };
-    let unit = match request.unit {
-        Unit { time: None, .. } => "Percentage of Total".into(),
-        Unit { time: Some((time, _)), percent: true } => format!("{what} {time}/Percentage of Total"),
-        Unit { time: Some((time, _)), percent: false } => format!("{what} {time}"),
-    };
     let (rule, from, to) = ("-".repeat(80), moment::iso(request.start), moment::iso(request.end - 1));
-    format!("{rule}\n{name} {from} - {to}{length}\nUsage reported in {unit}\n{rule}\n")
+    format!("{rule}\n{name} {from} - {to}{length}\n{}\n{rule}\n", units(request))
+}
+
+fn units(request: &Request) -> String {
+    let unit = |what: &str| match request.unit {
+        Unit { time: None, .. } => "Percentage of Total".into(),
+        Unit { time: Some((time, _)), percent: true } => format!("{what}{time}/Percentage of Total"),
+        Unit { time: Some((time, _)), percent: false } => format!("{what}{time}"),
+    };
+    let resource =
+        if request.names_resources { format!("TRES type is {}\n", request.resources.join(",")) } else { String::new() };
+    match request.kind {
+        Kind::JobSizes if request.sizes.counts_jobs => format!("{resource}Units are in number of jobs ran"),
+        Kind::JobSizes => format!("{resource}Time reported in {}", unit("")),
+        _ => format!("Usage reported in {}", unit(if request.names_resources { "TRES " } else { "CPU " })),
+    }
 }
 
 fn default_format(request: &Request) -> String {
@@ -42,7 +53,7 @@ fn default_format(request: &Request) -> String {
         // Slurm 24.11 prints `Planned` twice, and programs count columns.
         Kind::Utilization => format!("Cluster,{resource},Allocated,Down,Planned,Idle,Planned,Reported"),
         Kind::AccountByUser => format!("Cluster,Accounts,Login,Proper,{resource},Used,{energy}"),
-        Kind::UserByAccount | Kind::TopUsers => format!("Cluster,Login,Proper,Accounts,{resource},Used,{energy}"),
+        _ => format!("Cluster,Login,Proper,Accounts,{resource},Used,{energy}"),
     }
 }
 
@@ -83,16 +94,25 @@ fn fields<'a>(request: &Request, lines: &[Line]) -> Vec<Field<Row<'a>>> {
 
 impl Row<'_> {
     fn time(&self, seconds: f64) -> Cell<'static> {
-        let percent = if self.line.reported > 0.0 { 100.0 * seconds / self.line.reported } else { 0.0 };
-        match self.unit {
-            Unit { time: None, .. } => format!("{percent:.2}%").into(),
-            Unit { time: Some((_, length)), percent: true } => format!("{:.0}({percent:.2}%)", seconds / length).into(),
-            Unit { time: Some((_, length)), percent: false } => Cell::Real(seconds / length, 0),
+        self.unit.cell(seconds, self.line.reported)
+    }
+}
+
+impl Unit {
+    pub fn cell(self, seconds: f64, whole: f64) -> Cell<'static> {
+        let percent = percent(seconds, whole);
+        match self {
+            Self { time: None, .. } => format!("{percent:.2}%").into(),
+            Self { time: Some((_, length)), percent: true } => format!("{:.0}({percent:.2}%)", seconds / length).into(),
+            Self { time: Some((_, length)), percent: false } => Cell::Real(seconds / length, 0),
         }
     }
 }
 
+pub fn percent(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { 100.0 * part / whole } else { 0.0 }
+}
+
 fn proper_name(user: &str) -> Option<String> {
-    let entry = nix::unistd::User::from_name(user).ok()??;
-    entry.gecos.to_string_lossy().split(',').next().map(String::from)
+    host::user(user)?.gecos.to_string_lossy().split(',').next().map(String::from)
 }

@@ -1,12 +1,15 @@
 //! What an `sreport` command line asks for.
 
+use std::collections::BTreeSet;
+use std::num::NonZeroU64;
+
 use anyhow::{Context, bail};
 use clap::ArgMatches;
 use jiff::tz::TimeZone;
 
 use crate::commands::accounts::words::{self, Pair};
 use crate::model::text::moment;
-use crate::model::{Name, Seconds, Timestamp};
+use crate::model::{Job, Name, Seconds, Timestamp};
 use crate::protocol::accounts::DirectoryView;
 
 const HOUR: Seconds = 3600;
@@ -25,6 +28,41 @@ pub struct Request {
     pub tree: bool,
     pub group: bool,
     pub top_count: usize,
+    pub clusters: Vec<Name>,
+    pub sizes: SizeOptions,
+}
+
+#[derive(Default)]
+pub struct SizeOptions {
+    pub grouping: Grouping,
+    pub partitions: Vec<Name>,
+    /// `FlatView`: each account stands for its own jobs alone.
+    pub flat: bool,
+    /// `AcctAsParent`: the lines are those of the accounts just beneath the named ones.
+    pub children: bool,
+    pub counts_jobs: bool,
+}
+
+pub enum Grouping {
+    Individual,
+    /// The fewest CPUs of each column after the first.
+    From(BTreeSet<NonZeroU64>),
+}
+
+impl Default for Grouping {
+    fn default() -> Self {
+        Self::From([50, 250, 500, 1000].into_iter().filter_map(NonZeroU64::new).collect())
+    }
+}
+
+impl Grouping {
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        if text.eq_ignore_ascii_case("individual") {
+            return Ok(Self::Individual);
+        }
+        let starts = text.split(',').map(|start| start.trim().parse().ok()).collect::<Option<_>>();
+        starts.map(Self::From).context("Grouping is `individual`, or numbers of CPUs above zero, as in 50,250")
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +71,7 @@ pub enum Kind {
     AccountByUser,
     UserByAccount,
     TopUsers,
+    JobSizes,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +86,11 @@ const CLUSTER_REPORTS: &[(&str, Kind)] = &[
     ("Utilization", Kind::Utilization),
     ("UserUtilizationByAccount", Kind::UserByAccount),
 ];
-const FAMILIES: &[(&str, &[(&str, Kind)])] = &[("cluster", CLUSTER_REPORTS), ("user", &[("TopUsage", Kind::TopUsers)])];
+const FAMILIES: &[(&str, &[(&str, Kind)])] = &[
+    ("cluster", CLUSTER_REPORTS),
+    ("user", &[("TopUsage", Kind::TopUsers)]),
+    ("job", &[("SizesByAccount", Kind::JobSizes)]),
+];
 
 const UNITS: &[(&str, Unit)] = &[
     ("Seconds", Unit { time: Some(("Seconds", 1.0)), percent: false }),
@@ -70,6 +113,12 @@ enum Key {
     TopCount,
     Group,
     Clusters,
+    AllClusters,
+    Grouping,
+    Partitions,
+    FlatView,
+    AcctAsParent,
+    PrintJobCount,
 }
 
 const KEYS: &[(&str, Key)] = &[
@@ -82,7 +131,15 @@ const KEYS: &[(&str, Key)] = &[
     ("TopCount", Key::TopCount),
     ("Group", Key::Group),
     ("Clusters", Key::Clusters),
-    ("All_Clusters", Key::Clusters),
+    ("All_Clusters", Key::AllClusters),
+];
+
+const SIZE_KEYS: &[(&str, Key)] = &[
+    ("Grouping", Key::Grouping),
+    ("Partitions", Key::Partitions),
+    ("FlatView", Key::FlatView),
+    ("AcctAsParent", Key::AcctAsParent),
+    ("PrintJobCount", Key::PrintJobCount),
 ];
 
 impl Request {
@@ -105,10 +162,13 @@ impl Request {
             tree: false,
             group: false,
             top_count: 10,
+            clusters: Vec::new(),
+            sizes: SizeOptions::default(),
         };
+        let keys = [KEYS, if kind == Kind::JobSizes { SIZE_KEYS } else { &[] }].concat();
         for word in words {
             let (key, value) = Pair::of(word).map_or((word, ""), |pair| (pair.key, pair.value));
-            request.set(words::choose(KEYS, key, "option")?, value, now)?;
+            request.set(words::choose(&keys, key, "option")?, value, now)?;
         }
         request.start = nearest_hour(request.start);
         request.end = nearest_hour(request.end).max(request.start + HOUR);
@@ -125,9 +185,27 @@ impl Request {
             Key::TopCount => self.top_count = value.parse().context("TopCount is a whole number")?,
             Key::Tree => self.tree = true,
             Key::Group => self.group = true,
-            Key::Clusters => {}
+            Key::Clusters => self.clusters.extend(words::names(value)),
+            Key::AllClusters => {}
+            Key::Grouping => self.sizes.grouping = Grouping::parse(value)?,
+            Key::Partitions => self.sizes.partitions.extend(words::names(value)),
+            Key::FlatView => self.sizes.flat = true,
+            Key::AcctAsParent => self.sizes.children = true,
+            Key::PrintJobCount => self.sizes.counts_jobs = true,
         }
         Ok(())
+    }
+
+    /// How much of the span lies in the period, and in the past.
+    pub fn overlap(&self, from: Timestamp, to: Timestamp, now: Timestamp) -> f64 {
+        (to.min(self.end).min(now) - from.max(self.start)).max(0) as f64
+    }
+
+    /// In the period. The record does not say when the job was suspended, so that time is spread over its run.
+    pub fn seconds_run(&self, job: &Job, now: Timestamp) -> f64 {
+        let Some(run) = job.run() else { return 0.0 };
+        let ended = job.verdict().map_or(now, |(at, _)| at);
+        self.overlap(run.started, ended, now) * run.elapsed(ended) as f64 / (ended - run.started).max(1) as f64
     }
 
     /// Spells out `ALL`, and refuses what the cluster does not track.
@@ -138,6 +216,9 @@ impl Request {
         match self.resources.iter().find(|name| !view.resources.contains(name)) {
             Some(name) => bail!("no TRES known by type {name}; the choices are: {}", view.resources.join(", ")),
             None if self.resources.is_empty() => bail!("-T names no resource"),
+            None if self.kind == Kind::JobSizes && self.resources.len() > 1 => {
+                bail!("a job report takes one resource in -T")
+            }
             None => Ok(()),
         }
     }

@@ -1,6 +1,6 @@
 //! The fields of `sacct`.
 
-use super::record::{Record, times};
+use super::record::{Record, cpu_ms, times};
 use super::units::cpu_time;
 use crate::commands::inspect::cells::{self, granted_hosts};
 use crate::commands::inspect::job_row::stream;
@@ -21,7 +21,7 @@ impl<'a> Record<'a> {
         F::new("AllocNodes", |r| r.grants().len().into()).json("allocation_nodes", Number),
         F::new("AllocTRES", |r| r.allocated().map(|tres| r.listing.units.tres(tres)).into()),
         F::fixed("AssocID", "0").width(7),
-        F::new("AveCPU", |r| r.mean(|used| used.user_ms.saturating_add(used.system_ms)).map(|ms| Cell::Long((ms / 1000) as i64)).into()),
+        F::new("AveCPU", |r| r.mean(cpu_ms).map(|ms| Cell::Long((ms / 1000) as i64)).into()),
         F::fixed("AveCPUFreq", ""),
         F::new("AveDiskRead", |r| r.bytes(r.mean(|used| used.read_bytes))).width(14),
         F::new("AveDiskWrite", |r| r.bytes(r.mean(|used| used.written_bytes))).width(14),
@@ -70,7 +70,7 @@ impl<'a> Record<'a> {
         F::fixed("MaxVMSizeNode", "").width(14),
         F::fixed("MaxVMSizeTask", "").width(14),
         F::fixed("McsLabel", "").width(12).json("mcs.label", Text),
-        F::new("MinCPU", |r| r.of_only_task(|used| used.user_ms.saturating_add(used.system_ms)).map(|ms| Cell::Long((ms / 1000) as i64)).into()),
+        F::new("MinCPU", |r| r.of_only_task(cpu_ms).map(|ms| Cell::Long((ms / 1000) as i64)).into()),
         F::new("MinCPUNode", |r| r.only_node()),
         F::new("MinCPUTask", |r| r.of_only_task(|_| 0).into()),
         F::new("NCPUS", |r| r.cpus().into()),
@@ -110,7 +110,7 @@ impl<'a> Record<'a> {
         F::new("SystemCPU", |r| cpu_time(r.usage().system_ms)),
         F::new("Timelimit", |r| r.of_job(r.time_limit())).json("time.limit", Minutes),
         F::new("TimelimitRaw", |r| r.of_job(cells::bound(r.job.terms.time_limit.seconds().map(|limit| limit / 60)))),
-        F::new("TotalCPU", |r| cpu_time(r.usage().user_ms.saturating_add(r.usage().system_ms))),
+        F::new("TotalCPU", |r| cpu_time(cpu_ms(&r.usage()))),
         F::new("TRESUsageInAve", |r| r.taken_in(r.mean(|used| used.summed_rss_kb), Self::mean)).width(14),
         F::new("TRESUsageInMax", |r| r.taken_in(r.measured().map(|step| step.usage.peak_rss_kb), Self::of_only_task)).width(14),
         F::fixed("TRESUsageInMaxNode", "").width(18),

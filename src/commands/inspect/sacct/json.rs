@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::record::Record;
+use super::record::{Record, cpu_ms};
+use crate::commands::accounts::amount_json;
 use crate::commands::inspect::cells::{self, granted_hosts};
 use crate::commands::inspect::job_row::stream;
 use crate::commands::table::json::{self, Shape::*};
+use crate::model::accounts::BUILT_IN_RESOURCES;
 use crate::model::{Memory, Tres, Usage};
 use crate::protocol::views::task_label;
 
@@ -41,10 +43,9 @@ impl Record<'_> {
     }
 
     fn step_json(&self) -> Value {
-        let used = |rss_kb: Option<u64>, cpu_ms: Option<u64>| {
-            tres_json([("cpu", cpu_ms.unwrap_or(0)), ("mem", rss_kb.unwrap_or(0).saturating_mul(1024))].into_iter())
+        let used = |rss_kb: Option<u64>, cpu: Option<u64>| {
+            tres_json([("cpu", cpu.unwrap_or(0)), ("mem", rss_kb.unwrap_or(0).saturating_mul(1024))].into_iter())
         };
-        let cpu = |used: &Usage| used.user_ms.saturating_add(used.system_ms);
         let hosts: Vec<_> = self.grants().iter().map(|grant| &grant.node).collect();
         self.with_cpu_times(json!({
             "step": {"id": self.with_step(self.job.id.to_string()).to_string(), "name": self.step.map(|(_, it)| &it.name)},
@@ -60,9 +61,9 @@ impl Record<'_> {
             "tasks": {"count": self.step.map(|(_, step)| step.tasks())},
             "tres": {
                 "requested": {
-                    "max": used(self.measured().map(|step| step.usage.peak_rss_kb), self.of_only_task(cpu)),
-                    "average": used(self.mean(|used| used.summed_rss_kb), self.mean(cpu)),
-                    "total": used(self.total(|used| used.summed_rss_kb), self.total(cpu)),
+                    "max": used(self.measured().map(|step| step.usage.peak_rss_kb), self.of_only_task(cpu_ms)),
+                    "average": used(self.mean(|used| used.summed_rss_kb), self.mean(cpu_ms)),
+                    "total": used(self.total(|used| used.summed_rss_kb), self.total(cpu_ms)),
                 },
                 "allocated": tres_json(self.requested().iter()),
             },
@@ -80,11 +81,8 @@ impl Record<'_> {
 
 fn tres_json<'t>(amounts: impl Iterator<Item = (&'t str, u64)>) -> Value {
     let entry = |(name, count): (&str, u64)| {
-        let (kind, name) = name.split_once('/').unwrap_or((name, ""));
-        // The first few resources have the same ids at every site.
-        let id =
-            ["cpu", "mem", "energy", "node", "billing"].iter().position(|each| *each == kind).map_or(0, |at| at + 1);
-        json!({"type": kind, "name": name, "id": id, "count": count})
+        // Only these have the same ids at every site.
+        amount_json(name, BUILT_IN_RESOURCES.iter().position(|each| *each == name).map_or(0, |at| at + 1), count)
     };
     amounts.filter(|(_, count)| *count > 0).map(entry).collect()
 }

@@ -187,9 +187,8 @@ impl<'a> Record<'a> {
     }
 
     pub fn taken_in(&self, rss_kb: Option<u64>, figure: fn(&Self, Amount) -> Option<u64>) -> Cell<'a> {
-        let cpu_ms = figure(self, |used| used.user_ms.saturating_add(used.system_ms));
         let parts = [
-            cpu_ms.map(|ms| format!("cpu={}", Cell::Long((ms / 1000) as i64))),
+            figure(self, cpu_ms).map(|ms| format!("cpu={}", Cell::Long((ms / 1000) as i64))),
             figure(self, |used| used.read_bytes).map(|bytes| format!("fs/disk={bytes}")),
             rss_kb.map(|size| format!("mem={}", self.listing.units.kilobytes(size))),
             figure(self, |used| used.major_faults).map(|faults| format!("pages={faults}")),
@@ -200,4 +199,8 @@ impl<'a> Record<'a> {
 
 pub fn times(seconds: Seconds, cpus: u64) -> Seconds {
     seconds.saturating_mul(cpus.try_into().unwrap_or(i64::MAX))
+}
+
+pub fn cpu_ms(used: &Usage) -> u64 {
+    used.user_ms.saturating_add(used.system_ms)
 }

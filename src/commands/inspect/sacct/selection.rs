@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, bail};
 use clap::ArgMatches;
 
+use crate::commands::host;
 use crate::commands::inspect::options::{self, refusal};
 use crate::model::edits::JobFilter;
 use crate::model::text::{duration, hostlist, job_ref, moment, nodes};
@@ -99,12 +100,11 @@ fn list(matches: &ArgMatches, option: &str) -> Vec<Name> {
 fn filter(matches: &ArgMatches, jobs: Vec<JobRef>) -> anyhow::Result<JobFilter> {
     let lowercase = |option| options::names(&joined(matches, option).to_lowercase());
     let state = |word: &Name| JobState::parse(word).with_context(|| format!("unrecognized job state value '{word}'"));
-    let me = nix::unistd::getuid();
     let mut users = list(matches, "user");
     if matches.get_flag("allusers") || users.iter().any(|user| user == "-1") {
         users.clear();
-    } else if users.is_empty() && jobs.is_empty() && !me.is_root() {
-        users.push(me.to_string().into());
+    } else if users.is_empty() && jobs.is_empty() && !nix::unistd::getuid().is_root() {
+        users.push(host::own_uid());
     }
     let nodes = joined(matches, "nodelist");
     Ok(JobFilter {

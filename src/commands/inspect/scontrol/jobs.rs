@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
 
@@ -18,6 +19,8 @@ use crate::model::{FailureKind, Hold, JobRef, JobState};
 use crate::protocol::client::token;
 use crate::protocol::requests::{ActOnJobs, ListJobs, ReadScript};
 use crate::protocol::views::job_label;
+
+const READINESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// For words that are ids, lists of them, `JobId=` or `Name=`.
 pub fn act_on_words(session: &mut Session, words: &[String], action: JobAction) -> anyhow::Result<ExitCode> {
@@ -86,6 +89,35 @@ pub fn notify(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
         }
         _ => Err(complaint("too few arguments for keyword:notify", "give a job and a message")),
     }
+}
+
+/// A job that still waits for its nodes fails this, as in Slurm.
+pub fn wait_until_ready(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
+    let [id] = words else { return Err(complaint("too few arguments for keyword:wait_job", "give one job's id")) };
+    let (job, _) = job_ref::parse(id).map_err(|error| complaint(format!("Invalid job_id {id}"), error))?;
+    let filter = JobFilter { jobs: vec![job.clone()], ..JobFilter::default() };
+    loop {
+        let views = match session.client.list(ListJobs { filter: filter.clone(), with_ended: true, with_hidden: true })
+        {
+            Err(failure) if failure.kind == FailureKind::NoSuchJob => Vec::new(),
+            listed => listed?,
+        };
+        let Some(view) = views.iter().find(|view| view.job.id == job.id).or(views.first()) else {
+            return Err(complaint(format!("scontrol: Problem running job {job}"), "there is no such job"));
+        };
+        match view.job.state() {
+            JobState::Configuring => std::thread::sleep(READINESS_INTERVAL),
+            JobState::Running | JobState::Suspended => break,
+            state => {
+                return Err(complaint(
+                    format!("scontrol: Job {job} no longer running"),
+                    format!("it is {}", state.name()),
+                ));
+            }
+        }
+    }
+    cli::say(format_args!("scontrol: Nodes are ready for job {job}"));
+    Ok(ExitCode::SUCCESS)
 }
 
 /// `write batch_script JOB [FILE]`.

@@ -10,17 +10,16 @@ mod update_job;
 mod words;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use clap::{Arg, ArgAction};
+use clap::ArgAction;
 use serde_json::json;
 
 use super::options::{self, failed, no_effect};
 use crate::commands::cli::{self, flag};
 use crate::commands::table::{self, json};
+use crate::commands::{flags, terminal};
 use crate::model::Hold;
 use crate::model::edits::JobAction;
 use crate::protocol::client::Client;
@@ -57,6 +56,7 @@ const VERBS: &Vocabulary<Verb> = &[
     ("resume", ("JOBS", |it, words| act_on_words(it, words, JobAction::Resume))),
     ("top", ("JOBS: put them ahead of their owner's other jobs", |it, words| act_on_words(it, words, JobAction::Top))),
     ("notify", ("JOB MESSAGE: write to the job's log", jobs::notify)),
+    ("wait_job", ("JOB: wait until a job that has its nodes can run on them", jobs::wait_until_ready)),
     ("write", ("batch_script JOB [FILE|-]", jobs::write)),
     ("completing", ("list the jobs that are being cleared from their nodes", jobs::completing)),
     ("ping", ("say whether the controller answers", ping)),
@@ -72,10 +72,7 @@ pub fn describe() -> clap::Command {
         .mut_arg("help", |help| help.short('h'))
         .after_help(format!("Commands, in any case and by any unique prefix:{verbs}"))
         .args([
-            Arg::new("words")
-                .value_name("COMMAND")
-                .action(ArgAction::Append)
-                .help("Without one, each line of input is one"),
+            flags::words("COMMAND", "Without one, each line of input is one"),
             flag("all", 'a', "Also hidden partitions and their jobs").overrides_with("hide"),
             flag("details", 'd', "Also what each job holds on each node").action(ArgAction::Count),
             flag("future", 'F', "Also nodes in the state FUTURE"),
@@ -104,7 +101,10 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     options::named_cluster(&mut session.client, &matches)?;
     match matches.get_many::<String>("words") {
         Some(words) => obey(&mut session, &words.cloned().collect::<Vec<_>>()),
-        None => converse(&mut session),
+        None => {
+            let quits = |word: &str| ["exit", "quit"].iter().any(|known| known.eq_ignore_ascii_case(word));
+            terminal::converse("scontrol", quits, |words| obey(&mut session, words))
+        }
     }
 }
 
@@ -112,26 +112,6 @@ fn obey(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
     let Some((verb, rest)) = words.split_first() else { return Ok(ExitCode::SUCCESS) };
     let (_, (_, run)) = words::find(VERBS, verb).map_err(|hint| complaint(format!("invalid keyword: {verb}"), hint))?;
     run(session, rest)
-}
-
-/// Obeys each line of standard input, and fails if any of them did.
-fn converse(session: &mut Session) -> anyhow::Result<ExitCode> {
-    let mut status = ExitCode::SUCCESS;
-    let mut lines = std::io::stdin().lines();
-    loop {
-        if std::io::stdin().is_terminal() {
-            table::print("scontrol: ")?;
-            std::io::Write::flush(&mut std::io::stdout())?;
-        }
-        let Some(line) = lines.next().transpose()? else { return Ok(status) };
-        let outcome = match line.trim().to_lowercase().as_str() {
-            "exit" | "quit" => return Ok(status),
-            _ => shlex::split(line.trim()).context("a quote is not closed").and_then(|words| obey(session, &words)),
-        };
-        if outcome.unwrap_or_else(|error| crate::commands::report("scontrol", &error)) != ExitCode::SUCCESS {
-            status = ExitCode::FAILURE;
-        }
-    }
 }
 
 fn ping(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {

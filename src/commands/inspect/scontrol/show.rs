@@ -218,7 +218,7 @@ fn config(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> {
 }
 
 fn aliases(session: &mut Session, host: Option<&str>) -> anyhow::Result<ExitCode> {
-    let own = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let own = crate::commands::host::name();
     let host = host.or(own.split('.').next());
     let nodes = session.client.ask(ListNodes)?.nodes;
     let names =

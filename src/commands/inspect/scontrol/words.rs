@@ -2,6 +2,7 @@
 
 use crate::commands::{Verbatim, cli};
 use crate::model::edits::ListEdit;
+use crate::model::text::after_prefix;
 
 /// Meanings, each under its spellings with blanks between.
 pub type Vocabulary<T> = [(&'static str, T)];
@@ -21,8 +22,7 @@ pub fn find<'v, T>(vocabulary: &'v Vocabulary<T>, word: &str) -> Result<&'v (&'s
 }
 
 pub fn starts_any(word: &str, names: &str) -> bool {
-    let starts = |name: &str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    !word.is_empty() && names.split(' ').any(starts)
+    !word.is_empty() && names.split(' ').any(|name| after_prefix(name, word).is_some())
 }
 
 pub fn first_name(names: &str) -> &str {

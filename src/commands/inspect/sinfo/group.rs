@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
+use crate::commands::host;
 use crate::commands::inspect::cells::{self, NA, NULL, bound, measure};
 use crate::commands::inspect::{node_fields, partition_fields};
 use crate::commands::table::json::{self, Shape::*};
@@ -224,5 +225,5 @@ fn time(limit: TimeLimit) -> Cell<'static> {
 }
 
 fn with_uid(user: &str) -> String {
-    nix::unistd::User::from_name(user).ok().flatten().map_or_else(|| user.into(), |it| format!("{user}({})", it.uid))
+    host::user(user).map_or_else(|| user.into(), |it| format!("{user}({})", it.uid))
 }

@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::translation::{Join, Translation};
-use crate::commands::submit::options::{self, Environment, Mistake, Options, Source, Tool};
+use crate::commands::host;
+use crate::commands::submit::options::{Environment, Mistake, Options, Source, Tool};
 use crate::model::Dialect;
 use crate::model::text::dialect;
 
@@ -13,7 +14,7 @@ use crate::model::text::dialect;
 pub fn log_pattern(job: &Translation, path: &str) -> String {
     let path = path.split_once(':').filter(|(host, _)| !host.contains('/')).map_or(path, |(_, path)| path);
     let is_array = job.array.is_some();
-    let id = format!("{}.{}", if is_array { "%A[%a]" } else { "%j" }, dialect::pbs_server(&options::host_name()));
+    let id = format!("{}.{}", if is_array { "%A[%a]" } else { "%j" }, dialect::pbs_server(&host::name()));
     let task = if is_array { "%a" } else { "undefined" };
     let escaped = |path: PathBuf| path.to_string_lossy().replace('%', "%%");
     let (home, here) = (escaped(home()), escaped(std::env::current_dir().unwrap_or_default()));
@@ -108,7 +109,7 @@ fn origin_variables(dialect: Dialect, here: &Path, environment: &Environment) ->
     let prefix = if dialect == Dialect::Pbs { "PBS_O_" } else { "SGE_O_" };
     let copied = ["HOME", "LOGNAME", "PATH", "SHELL", "LANG", "MAIL", "TZ"]
         .map(|name| (name, environment.get("", name).map(OsString::from)));
-    let own = [("WORKDIR", Some(here.into())), ("HOST", Some(options::host_name().as_str().into()))];
+    let own = [("WORKDIR", Some(here.into())), ("HOST", Some(host::name().as_str().into()))];
     let entry = |(name, value): (&str, Option<OsString>)| {
         Some([prefix.as_bytes(), name.as_bytes(), b"=", &value?.into_vec()].concat())
     };

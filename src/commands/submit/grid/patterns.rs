@@ -2,6 +2,7 @@
 
 use super::translation::Translation;
 use super::{fits, parse_job};
+use crate::commands::host;
 use crate::commands::submit::options::Mistake;
 use crate::model::edits::JobFilter;
 use crate::model::text::{excerpt, hostlist};
@@ -17,7 +18,7 @@ pub fn resolve(mut job: Translation, client: &mut Client) -> Result<Translation,
     }
     let mut own_jobs = Vec::new();
     if job.parents.iter().any(|(_, parent)| parse_job(parent).is_none()) {
-        let filter = JobFilter { users: vec![nix::unistd::getuid().to_string().into()], ..JobFilter::default() };
+        let filter = JobFilter { users: vec![host::own_uid()], ..JobFilter::default() };
         let views = client.list(ListJobs { filter, with_ended: false, with_hidden: true })?;
         own_jobs.extend(views.iter().map(|view| (view.job.family(), view.job.spec.name.clone())));
     }

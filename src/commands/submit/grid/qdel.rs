@@ -7,6 +7,8 @@ use anyhow::ensure;
 use clap::Arg;
 
 use super::{fits, parse_job};
+use crate::commands::flags::no_effect;
+use crate::commands::host;
 use crate::commands::{cli, table};
 use crate::model::edits::{JobAction, JobFilter};
 use crate::model::text::{array, excerpt, items};
@@ -27,7 +29,7 @@ pub fn describe() -> clap::Command {
             .help("Ids such as 7, 7.host, 7[3] or 7.3; names of your jobs; or all"),
         cli::option("user", 'u', "USERS", "These users' jobs"),
         cli::option("tasks", 't', "INDEXES", "Only these tasks of the arrays"),
-        cli::flag("force", 'f', "Accepted, with no effect").short_aliases(['p', 'x']),
+        no_effect("force", 'f').short_aliases(['p', 'x']),
         cli::option("delay", 'W', "SECONDS", "Accepted, with no effect"),
     ])
 }
@@ -62,7 +64,7 @@ fn find(
     users: Option<Vec<Name>>,
 ) -> anyhow::Result<Vec<(JobRef, std::sync::Arc<Job>)>> {
     let named = parse_job(word);
-    let own = || Vec::from_iter(named.is_none().then(|| nix::unistd::getuid().to_string().into()));
+    let own = || Vec::from_iter(named.is_none().then(host::own_uid));
     let filter =
         JobFilter { jobs: named.iter().cloned().collect(), users: users.unwrap_or_else(own), ..JobFilter::default() };
     let views = match client.list(ListJobs { filter, with_ended: false, with_hidden: true }) {

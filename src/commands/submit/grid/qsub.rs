@@ -11,7 +11,8 @@ use super::patterns::resolve;
 use super::reading::{DEFAULT_SHELL, read, with_interpreter};
 use super::syntax::{self, Row};
 use super::translation::Translation;
-use crate::commands::submit::options::{self, Environment, Mistake, Options, Tool};
+use crate::commands::host;
+use crate::commands::submit::options::{Environment, Mistake, Options, Tool};
 use crate::commands::submit::sbatch;
 use crate::commands::{cli, table};
 use crate::model::text::dialect;
@@ -72,7 +73,7 @@ fn receipt(job: &Translation, options: &Options, id: JobId) -> String {
         (Dialect::GridEngine, tasks) if job.terse => format!("{id}{}", tasks.unwrap_or_default()),
         (Dialect::GridEngine, Some(tasks)) => format!("Your job-array {id}{tasks} (\"{name}\") has been submitted"),
         (Dialect::GridEngine, None) => format!("Your job {id} (\"{name}\") has been submitted"),
-        (_, tasks) => format!("{id}{}.{}", tasks.map_or("", |_| "[]"), dialect::pbs_server(&options::host_name())),
+        (_, tasks) => format!("{id}{}.{}", tasks.map_or("", |_| "[]"), dialect::pbs_server(&host::name())),
     }
 }
 

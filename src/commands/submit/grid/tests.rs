@@ -4,7 +4,8 @@ use proptest::prelude::*;
 
 use super::translation::{self, Translation};
 use super::*;
-use crate::commands::submit::options::{Environment, Options, host_name};
+use crate::commands::host;
+use crate::commands::submit::options::{Environment, Options};
 use crate::commands::submit::script::Script;
 use crate::model::text::dialect::pbs_server;
 use crate::model::*;
@@ -64,7 +65,7 @@ fn each_dialect_names_its_own_logs() {
     assert_eq!(logs(&spec("#PBS -o host:/logs/ -j oe -t 1-3", "")), ["/logs/%x.o%A-%a", ""]);
     assert_eq!(
         logs(&spec("#PBS -d /d -o $PBS_JOBID.log -e 5%", "")),
-        [format!("/d/%j.{}.log", pbs_server(&host_name())), "/d/5%%".into()]
+        [format!("/d/%j.{}.log", pbs_server(&host::name())), "/d/5%%".into()]
     );
     assert_eq!(logs(&spec("#$ -wd /w -t 1-8", "")), ["/w/%x.o%A.%a", "/w/%x.e%A.%a"]);
     assert_eq!(logs(&spec("#$ -cwd -j y -o $JOB_NAME.${JOB_ID}", "")), [format!("{here}/%x.%A"), String::new()]);

@@ -22,7 +22,7 @@ pub use row::{Effect, JobOption, Setting, Source, Tool, describe};
 pub use settle::are_rivals;
 pub use table::all;
 
-use crate::commands::cli;
+use crate::commands::{cli, host};
 use crate::model::edits::NewJob;
 use crate::model::{Bytes, JobId, JobKind, Name, Origin, StepSpec, Timestamp};
 
@@ -157,7 +157,7 @@ impl Options {
         let spec = &mut job.spec;
         spec.files.work_dir = Bytes::from(self.launch.work_dir.as_os_str().as_bytes());
         spec.origin = Origin {
-            host: host_name(),
+            host: host::name(),
             session: nix::unistd::getsid(None).map_or(0, |session| session.as_raw().unsigned_abs()),
             command: self.command.first().cloned().unwrap_or_default().into_vec().into(),
             ..spec.origin.clone()
@@ -224,8 +224,4 @@ const MAX_LINE_BYTES: usize = 4096;
 
 fn null_for_none(name: Bytes) -> Bytes {
     if name.eq_ignore_ascii_case(b"none") { Bytes::from("/dev/null") } else { name }
-}
-
-pub fn host_name() -> Name {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
 }

@@ -2,11 +2,11 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::time::SystemTime;
 
 use super::row::Takes;
 use super::values::{Bad, Value};
 use super::{Distribution, Effect, Environment, Mistake, Options, Setting, Source, Tool, all};
+use crate::commands::host;
 use crate::model::text::{digits, excerpt, gres};
 use crate::model::{FailureKind, GPU, Memory, Needs, NodeCount, Per, Sharing};
 
@@ -57,7 +57,7 @@ impl Options {
         }
         check_rivals(directives.iter().chain(&typed))?;
         let variables = from_variables(tool, &environment, &typed);
-        let mut options = Self { tool, command, environment, now: SystemTime::now().into(), ..Self::default() };
+        let mut options = Self { tool, command, environment, now: host::now(), ..Self::default() };
         directives.iter().chain(&variables).try_for_each(|setting| options.apply(setting))?;
         if tool == Tool::Srun && GPU_COUNTS.iter().any(|long| names(&typed, long)) {
             options.forget_gpus();
@@ -255,7 +255,7 @@ impl Options {
         }
         if self.launch.job.is_none() {
             self.announce("SLURM_SUBMIT_DIR", current.unwrap_or_else(|_| self.launch.work_dir.clone()));
-            self.announce("SLURM_SUBMIT_HOST", super::host_name().as_str());
+            self.announce("SLURM_SUBMIT_HOST", host::name().as_str());
         }
         Ok(())
     }

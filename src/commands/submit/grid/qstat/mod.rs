@@ -5,14 +5,13 @@ mod pbs;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use clap::{Arg, ArgMatches};
 
 use super::qdel::UNKNOWN_JOB_STATUS;
 use super::{configured_dialect, parse_job};
 use crate::commands::cli::{self, flag, option};
-use crate::commands::table;
+use crate::commands::{host, inspect, table};
 use crate::model::edits::JobFilter;
 use crate::model::text::{excerpt, items};
 use crate::model::{Dialect, FailureKind, Job, JobRef, Name};
@@ -57,7 +56,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     views.sort_by_key(|view| (view.job.family(), view.job.task().is_none(), view.job.task()));
     let unknown: Vec<_> = named.iter().filter(|job| !views.iter().any(|view| job.touches(&view.job))).collect();
     views.retain(|view| is_shown(&matches, &view.job));
-    let now = SystemTime::now().into();
+    let now = host::now();
     let dialect = choose_dialect(&matches, &views, &mut client)?;
     let text = match dialect {
         Dialect::GridEngine if matches.contains_id("job") => engine::details(&views),
@@ -114,19 +113,9 @@ fn choose_dialect(matches: &ArgMatches, views: &[JobView], client: &mut Client) 
 
 /// A record for each task that is still part of its array's.
 fn each_task(views: Vec<JobView>) -> Vec<JobView> {
-    let spread = |view: JobView| match view.job.waiting_tasks() {
-        Some(tasks) => {
-            tasks.iter().map(|task| JobView { job: as_task(&view.job, task).into(), ..view.clone() }).collect()
-        }
-        None => vec![view],
-    };
-    views.into_iter().flat_map(spread).collect()
-}
-
-fn as_task(job: &Job, task: u32) -> Job {
-    let mut job = job.clone();
-    job.array.iter_mut().for_each(|array| array.tasks = crate::model::Tasks::One(task));
-    job
+    let mut tasks = Vec::new();
+    views.into_iter().for_each(|view| inspect::spread(view, &mut tasks));
+    tasks
 }
 
 fn complain(unknown: &[&JobRef], dialect: Dialect) -> u8 {

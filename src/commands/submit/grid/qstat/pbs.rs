@@ -4,7 +4,7 @@ use clap::ArgMatches;
 
 use super::word;
 use crate::commands::cli::printable;
-use crate::commands::submit::options::host_name;
+use crate::commands::host;
 use crate::model::text::dialect::pbs_id;
 use crate::model::text::{dependency, filename, moment};
 use crate::model::{Job, JobState, PartitionState, Seconds, Timestamp};
@@ -58,7 +58,7 @@ pub fn jobs(matches: &ArgMatches, views: Vec<JobView>, now: Timestamp) -> String
         format!("<?xml version=\"1.0\"?>\n<Data>{}</Data>\n", rows(&|view| element(view, now)))
     } else if nodes || matches.get_flag("all") || matches.contains_id("user") {
         let row = |view: &JobView| format!("{}{}\n", wide_row(&view.job, now), place(&view.job).unwrap_or_default());
-        format!("\n{}:\n{:>110}\n{WIDE}{}", host_name(), "Req'd       Req'd       Elap", rows(&row))
+        format!("\n{}:\n{:>110}\n{WIDE}{}", host::name(), "Req'd       Req'd       Elap", rows(&row))
     } else {
         format!("{BRIEF}{}", rows(&|view| brief_row(&view.job, now)))
     }
@@ -146,7 +146,7 @@ fn element(view: &JobView, now: Timestamp) -> String {
 
 /// How many jobs are in each of the states, in the order of the headings.
 fn census<'a>(jobs: impl Iterator<Item = &'a Job> + Clone) -> (u64, String) {
-    let now = std::time::SystemTime::now().into();
+    let now = host::now();
     let count =
         |letters: &str| jobs.clone().filter(|job| letters.contains(state(job, now))).map(Job::count).sum::<u64>();
     (count("QRSHWE"), ["Q", "RS", "H", "W", "T", "E"].map(|letters| format!("{:>6}", count(letters))).concat())

@@ -1,6 +1,6 @@
 //! `rota doctor`: checks a configuration, running or not, and names each fix.
 
-mod host;
+mod local;
 mod nodes;
 mod policy;
 
@@ -9,15 +9,14 @@ mod tests;
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use clap::Arg;
 use serde::Serialize;
 
-use crate::commands::{cli, table};
+use crate::commands::{cli, host, table, terminal};
 use crate::config::{self, ConfigError, Support, Warning};
 use crate::protocol::client::Client;
 use crate::protocol::requests::{ListNodes, Ping};
@@ -72,7 +71,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if matches.get_flag("json") {
         table::print(&format!("{:#}\n", serde_json::json!({ "findings": findings })))?;
     } else {
-        table::print(&render(&findings, std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none()))?;
+        table::print(&render(&findings, terminal::wants_colour()))?;
     }
     Ok(if findings.count(Level::Error) == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -80,7 +79,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 /// A cluster that `rota up` started needs no file.
 fn check_installation(path: Result<PathBuf, ConfigError>, findings: &mut Findings) {
     let mut client = Client::with_patience(Duration::ZERO);
-    let live = client.ask(Ping).map(|pong| pong.now - crate::model::Timestamp::from(SystemTime::now()));
+    let live = client.ask(Ping).map(|pong| pong.now - host::now());
     match (path, &live) {
         (Ok(path), _) => check_file(&path, findings),
         (Err(error), Err(_)) => findings.add(Level::Error, error, ""),
@@ -104,7 +103,7 @@ fn check_file(path: &Path, findings: &mut Findings) {
         findings.add(if is_harmless { Level::Note } else { Level::Warning }, text, "");
     }
     policy::check(&loaded.config, findings);
-    host::check(&loaded.config, path, findings);
+    local::check(&loaded.config, path, findings);
 }
 
 fn render(findings: &Findings, coloured: bool) -> String {

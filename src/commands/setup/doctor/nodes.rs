@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Findings;
 use super::Level::{self, Error, Note, Warning};
+use crate::commands::setup::machine;
 use crate::model::text::hostlist;
 use crate::model::{Hardware, NodeSpec, NoticeCause, Seconds};
 use crate::protocol::views::NodeView;
@@ -70,13 +71,6 @@ pub fn difference(spec: &NodeSpec, found: &Hardware) -> Option<Remark> {
         "its line says {} CPUs and {} MB, and the host has {} and {}",
         spec.cpus, spec.memory_mb, found.cpus, found.memory_mb
     );
-    let fix = format!(
-        "write CPUs={} Sockets={} CoresPerSocket={} ThreadsPerCore={} RealMemory={}",
-        found.cpus,
-        found.sockets,
-        found.cores_per_socket,
-        found.threads_per_core,
-        found.memory_mb / 100 * 98
-    );
+    let fix = format!("write {}", machine::sizes(&machine::offer_of(found.clone())));
     (!is_close || ![found.cpus, cores].contains(&spec.cpus)).then_some((Warning, problem, fix))
 }

@@ -56,8 +56,8 @@ fn open_directories_and_missing_hooks_are_errors() {
     let directory = tempfile::tempdir().unwrap();
     std::fs::set_permissions(directory.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
     let mut findings = Findings::default();
-    host::guarded(directory.path(), "StateSaveLocation", &mut findings);
-    host::program(&directory.path().join("prolog"), &mut findings);
+    local::guarded(directory.path(), "StateSaveLocation", &mut findings);
+    local::program(&directory.path().join("prolog"), &mut findings);
     assert_eq!(findings.count(Level::Error), 2);
 }
 
@@ -75,7 +75,7 @@ fn a_node_that_differs_from_its_line_gets_a_new_one() {
         nodes::difference(&NodeSpec { cpus, memory_mb, ..NodeSpec::default() }, &found).map(|remark| remark.2)
     };
     assert_eq!((fix(16, 60_000), fix(8, 64_000)), (None, None));
-    assert_eq!(fix(16, 32_000).unwrap(), "write CPUs=16 Sockets=1 CoresPerSocket=8 ThreadsPerCore=2 RealMemory=62720");
+    assert_eq!(fix(16, 32_000).unwrap(), "write CPUs=16 Sockets=1 CoresPerSocket=8 ThreadsPerCore=2 RealMemory=60800");
     let mut findings = Findings::default();
     nodes::check(&[], -90, &mut findings);
     assert!(findings.0[0].problem.contains("90 seconds"));

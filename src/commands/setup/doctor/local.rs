@@ -4,22 +4,21 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, NFS_SUPER_MAGIC, statfs};
-use nix::unistd::User;
 
 use super::Findings;
 use super::Level::{Error, Note, Warning};
-use crate::commands::submit::options::host_name;
+use crate::commands::host;
 use crate::config::{self, Config};
 use crate::protocol::tls::Trust;
 
 const WRITABLE_BY_OTHERS: u32 = 0o002;
 
 pub fn check(config: &Config, path: &Path, findings: &mut Findings) {
-    let host = host_name();
-    let is_here = |name: &str| name == "localhost" || name.split('.').next() == host.split('.').next();
+    let own = host::name();
+    let is_here = |name: &str| name == "localhost" || name.split('.').next() == own.split('.').next();
     key(&config::key_path(path), findings);
     guarded(path, "the configuration", findings);
-    if User::from_name(&config.controller.admin_user).ok().flatten().is_none() {
+    if host::user(&config.controller.admin_user).is_none() {
         findings.add(
             Note,
             format_args!(
@@ -52,8 +51,8 @@ pub fn check(config: &Config, path: &Path, findings: &mut Findings) {
 pub fn key(path: &Path, findings: &mut Findings) {
     match std::fs::File::open(path).map_err(|error| error.kind()) {
         Err(std::io::ErrorKind::NotFound) => {
-            let fix =
-                format!("run `(umask 077; head -c 64 /dev/urandom >{})` and copy it to every host", path.display());
+            let directory = std::path::absolute(path).unwrap_or_default().with_file_name("");
+            let fix = format!("copy the cluster's, or for a new cluster run `rota init -d {}`", directory.display());
             findings.add(
                 Warning,
                 format_args!("there is no key {} yet, and the daemons need one", path.display()),

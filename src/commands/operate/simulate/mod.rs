@@ -15,14 +15,13 @@ use anyhow::bail;
 use clap::{ArgAction, ArgMatches, value_parser};
 
 use self::variants::Variant;
-use super::ask;
 use crate::commands::cli::{self, flag, option};
-use crate::commands::table;
+use crate::commands::{host, table};
 use crate::config;
 use crate::model::text::moment;
 use crate::protocol::accounts::{AccountsQuery, DirectoryView};
 use crate::protocol::client::Client;
-use crate::protocol::requests::ListHistory;
+use crate::protocol::requests::{ListHistory, ShowConfig};
 use crate::simulator::{Summary, Trace, replay, swf};
 
 const NAME: &str = "simulate";
@@ -47,7 +46,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let (log, json) = (matches.get_one::<PathBuf>("swf"), matches.get_flag("json"));
     let trace = log.map_or_else(|| history(&matches), |path| swf::read_file(path))?;
     let file = match matches.get_one::<PathBuf>("config") {
-        None if log.is_none() => config::locate().ok(),
+        None if log.is_none() => controllers_file().or_else(|| config::locate().ok()),
         given => given.cloned(),
     };
     let settings: Vec<_> = matches.get_many::<String>("set").into_iter().flatten().cloned().collect();
@@ -71,12 +70,18 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The `slurm.conf` that the controller reads, if this host has it too.
+fn controllers_file() -> Option<PathBuf> {
+    let (_, path) = Client::default().list(ShowConfig).ok()?.into_iter().find(|(key, _)| key == config::PATH_ROW)?;
+    Some(PathBuf::from(path)).filter(|path| path.exists())
+}
+
 fn history(matches: &ArgMatches) -> anyhow::Result<Trace> {
-    let now = std::time::SystemTime::now().into();
+    let now = host::now();
     let time = |name| matches.get_one::<String>(name).map(|text| moment::parse_past(text, now)).transpose();
     let (since, until) = (time("start")?, time("end")?);
     let mut client = Client::default();
-    let view: DirectoryView = ask(&mut client, AccountsQuery::Directory)?;
+    let view: DirectoryView = client.ask(AccountsQuery::Directory)?.try_into()?;
     let records = client.list(ListHistory { since, until, ..ListHistory::default() })?;
     let trace = Trace::from_history(records.iter().map(|record| &*record.view.job), view.directory);
     if trace.jobs.is_empty() {

@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use super::grid;
-use super::options::{self, Effect, JobOption, Tool};
+use super::LINKED;
+use super::manuals::spell_field;
+use crate::commands::submit::options::{self, Effect, JobOption, Tool};
+use crate::commands::submit::{QsubRow, qsub_tables};
 use crate::commands::table::{self, FieldNote};
 use crate::commands::{cli, commands, inspect};
 use crate::config::{self, KeyInfo, Support};
@@ -33,9 +35,9 @@ fn page() -> String {
     let mut sections = vec![PREAMBLE.to_owned(), job_options(), other_options()];
     sections.extend(inspect::field_notes().iter().map(|(command, fields)| output_fields(command, fields)));
     sections.extend(config::key_tables().iter().map(|(place, rows)| keys(place, rows)));
-    sections.extend(grid::tables().map(|(title, rows)| {
+    sections.extend(qsub_tables().map(|(title, rows)| {
         let status = |works| if works { "works" } else { "no effect, with a hint" };
-        let row = |row: &grid::Row| [code(row.spelling), status(row.action.is_some()).into(), prose(row.about)];
+        let row = |row: &QsubRow| [code(row.spelling), status(row.action.is_some()).into(), prose(row.about)];
         markdown(title, ["Name", "Status", "Notes"], rows.iter().map(row))
     }));
     sections.join("\n")
@@ -85,7 +87,7 @@ fn job_options() -> String {
 /// Slurm's other commands, whose names all start with an s.
 fn other_options() -> String {
     let is_other =
-        |name: &str| name.starts_with('s') && !["sbatch", "salloc", "srun", "simulate", "shepherd"].contains(&name);
+        |name: &str| LINKED.contains(&name) && name.starts_with('s') && !["sbatch", "salloc", "srun"].contains(&name);
     let row = |command: clap::Command| {
         let is_inert = |option: &clap::Arg| {
             option.get_help().is_some_and(|help| help.to_string().to_lowercase().contains("no effect"))
@@ -103,10 +105,7 @@ fn other_options() -> String {
 fn output_fields(command: &str, fields: &[FieldNote]) -> String {
     let list = |fixed: bool| {
         let chosen = fields.iter().filter(|field| field.fixed.is_some() == fixed);
-        let named = |field: &FieldNote| {
-            field.letter.map_or_else(|| field.name.to_string(), |letter| format!("{} (%{letter})", field.name))
-        };
-        Some(chosen.map(named).collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty())
+        Some(chosen.map(spell_field).collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty())
     };
     let rows = [("works", list(false)), ("always the same", list(true))];
     let rows = rows.into_iter().filter_map(|(status, list)| Some([status.to_owned(), list?]));
