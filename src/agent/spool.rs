@@ -187,7 +187,7 @@ mod tests {
         let path = directory.path().join("spool");
         let (spool, first) = Spool::open(&path, "boot-a").unwrap();
         let [ended, running] = [1, 2].map(|job| Attempt { job: JobId(job), number: 0 });
-        let end = NodeEnd { ago: 0, exit: None, usage: Default::default(), outcome: Outcome::Exited, node_fault: None };
+        let end = crate::agent::node::plain_end(Outcome::Exited);
         spool.append(ended, &Entry::Ended(Finish::now(end))).unwrap();
         spool.begin(running).unwrap();
 

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::job::Charge;
+use super::charge::Charge;
 use crate::agent::spool::Handout;
 use crate::agent::variables::Environment;
 use crate::agent::{limits, notices, os, owner};

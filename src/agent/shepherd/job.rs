@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFd;
@@ -11,6 +10,7 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::unistd::Pid;
 
 use super::batch::{self, LaunchFailure, Script};
+use super::charge::Charge;
 use super::clock::Clock;
 use super::hooks::Hooks;
 use super::meter::Meter;
@@ -25,28 +25,16 @@ use crate::agent::os::{self, Forker, Reaped};
 use crate::agent::processes::{self, Census, Process, Sweep};
 use crate::agent::spool::{Entry, Finish, Keeper};
 use crate::agent::step::ToRunner;
-use crate::agent::users::Login;
 use crate::model::edits::SignalTarget;
 use crate::model::link::{Directions, NodeEnd};
-use crate::model::{Bytes, Context, Exit, Grant, Job, Outcome, StepId, Usage};
+use crate::model::{Bytes, Context, Exit, Outcome, StepId, Usage};
 use crate::protocol::channel::{Channel, Ready};
 use crate::protocol::frame;
-use crate::protocol::step::TaskSample;
 
 /// How long TERM waits for the reason to be written to the log, on a file system that hangs.
 const LOG_PATIENCE: Duration = Duration::from_secs(1);
 /// What a `TaskEpilog` gets to finish, and a `Prolog` whose job has been stopped.
 const HOOK_PATIENCE: Duration = Duration::from_secs(60);
-
-/// What does not change while the attempt runs.
-pub struct Charge<'a> {
-    pub forker: Forker,
-    pub host: &'a Host,
-    pub job: Arc<Job>,
-    pub login: Arc<Login>,
-    pub grant: Grant,
-    pub cgroup: Option<Cgroup>,
-}
 
 enum Stage {
     Prolog(Hooks),
@@ -86,7 +74,6 @@ impl<'a> Tending<'a> {
         let Assignment { job, login, payload } = assignment;
         let mut record = host.spool.begin(job.attempt())?;
         frame::write(&mut record, &Entry::Began(keeper))?;
-        let grant = job.run().and_then(|run| run.grant(&host.node.name)).cloned().unwrap_or_default();
         let mut tending = Self {
             record,
             payload,
@@ -99,7 +86,7 @@ impl<'a> Tending<'a> {
             end: plain_end(Outcome::Exited),
             told_of_stuck: false,
             shutdown: Shutdown::default(),
-            charge: Charge { forker, host, cgroup: Cgroup::of_job(host, job.attempt()), job, login, grant },
+            charge: Charge::new(forker, host, job, login),
         };
         tending.direct(directions);
         Ok(tending)
@@ -153,7 +140,11 @@ impl<'a> Tending<'a> {
             }
             (ToShepherd::Attach(step, approach), Some(client)) => self.steps.attach(step, client, approach),
             (ToShepherd::Abandon(number), _) => self.steps.tell(Some(number), &ToRunner::Abandoned),
-            (ToShepherd::Sample(step), Some(client)) => Channel::new(client).send(&self.sample(step)),
+            (ToShepherd::Sample(step), Some(client)) => {
+                let census = Census::take();
+                let tasks = self.tasks(&census);
+                Channel::new(client).send(&self.meter.sample(step, tasks));
+            }
             _ => {}
         }
     }
@@ -282,19 +273,9 @@ impl<'a> Tending<'a> {
         let suspended = directions.suspended && directions.stop.is_none() && !self.is_ending();
         self.clock.direct(&Directions { suspended, stop: None, ..directions }, Instant::now());
         if matches!(self.stage, Stage::Running) && suspended != was_suspended {
-            self.freeze(suspended);
+            self.charge.freeze(suspended);
         }
         directions.stop.into_iter().for_each(|outcome| self.stop(outcome));
-    }
-
-    fn freeze(&self, frozen: bool) {
-        if self.charge.cgroup.as_ref().is_some_and(|cgroup| cgroup.freeze(frozen).is_ok()) {
-            return;
-        }
-        match frozen {
-            true => processes::stop_descendants(),
-            false => processes::signal_all(&Census::take().descendants(), libc::SIGCONT),
-        }
     }
 
     /// Of a script that nobody has stopped.
@@ -323,7 +304,7 @@ impl<'a> Tending<'a> {
         if self.clock.is_suspended() {
             self.direct(Directions::default());
         }
-        let notice = self.script.as_ref().and_then(|_| self.notice(&outcome));
+        let notice = self.script.as_ref().and_then(|_| self.charge.notice(&outcome));
         self.scribe = notice.and_then(|notice| self.write_to_log(&notice));
         let sweep = match outcome {
             _ if matches!(self.stage, Stage::Prolog(_)) => Sweep::new(HOOK_PATIENCE, Duration::from_secs(1)),
@@ -340,7 +321,7 @@ impl<'a> Tending<'a> {
 
     fn sweep(&mut self, signal: i32, since_kill: Duration, agent: &mut Uplink) {
         let census = Census::take();
-        processes::signal_all(&self.script_processes(&census), signal);
+        processes::signal_all(&self.steps.outsiders(&census), signal);
         if let Some(cgroup) = self.charge.cgroup.as_ref().filter(|_| signal == libc::SIGKILL) {
             cgroup.child(batch::CGROUP).kill();
         }
@@ -358,7 +339,7 @@ impl<'a> Tending<'a> {
         let mut last_words = self.look_for_starvation().unwrap_or_default();
         if self.own_exit().is_some_and(|exit| self.shutdown.explains(exit, now)) {
             self.end.outcome = Outcome::NodeFailed(self.charge.host.node.name.clone());
-            last_words.extend(self.notice(&self.end.outcome));
+            last_words.extend(self.charge.notice(&self.end.outcome));
         }
         if let Some((_, context)) = &self.payload {
             let epilog = self.charge.host.settings.task_epilog.as_deref().filter(|_| self.end.exit.is_some());
@@ -382,10 +363,6 @@ impl<'a> Tending<'a> {
         Some(notices::starvation(&format!("{}.batch", self.charge.job.id), &of_script?))
     }
 
-    fn notice(&self, outcome: &Outcome) -> Option<String> {
-        notices::ending(&format!("JOB {}", self.charge.job.id), &self.charge.host.node.name, outcome)
-    }
-
     fn signal(&mut self, signal: i32, target: SignalTarget) {
         match target {
             SignalTarget::BatchShell | SignalTarget::Step(StepId::Batch) => {
@@ -395,30 +372,15 @@ impl<'a> Tending<'a> {
             SignalTarget::Steps => self.steps.tell(None, &ToRunner::Signal(signal)),
             SignalTarget::Everything if self.script.is_some() => {
                 self.steps.tell(None, &ToRunner::Signal(signal));
-                self.script_processes(&Census::take()).iter().for_each(|process| process.signal(signal));
+                self.steps.outsiders(&Census::take()).iter().for_each(|process| process.signal(signal));
             }
             SignalTarget::Everything => self.signal(signal, SignalTarget::Steps),
         }
     }
 
-    /// Every descendant that is no step's.
-    fn script_processes<'c>(&self, census: &'c Census) -> Vec<&'c Process> {
-        census.families(census.children(Pid::this()).filter(|child| !self.steps.is_runner(child.pid)))
-    }
-
     fn tasks<'c>(&self, census: &'c Census) -> Vec<(StepId, u32, Vec<&'c Process>)> {
-        let script = self.script.iter().map(|_| (StepId::Batch, 0, self.script_processes(census)));
+        let script = self.script.iter().map(|_| (StepId::Batch, 0, self.steps.outsiders(census)));
         script.chain(self.steps.tasks(census)).collect()
-    }
-
-    fn sample(&mut self, wanted: StepId) -> Vec<TaskSample> {
-        let census = Census::take();
-        let tasks = self.tasks(&census).into_iter().filter(|(step, ..)| *step == wanted);
-        let samples = tasks.map(|(step, rank, processes)| {
-            let sample = processes::sample(rank, &processes);
-            TaskSample { peak_rss_kb: self.meter.note(step, rank, sample.peak_rss_kb), ..sample }
-        });
-        samples.collect()
     }
 
     fn write_to_log(&self, text: &str) -> Option<Pid> {

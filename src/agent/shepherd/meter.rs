@@ -4,7 +4,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use crate::agent::processes::{self, Process};
 use crate::model::{StepId, Usage};
+use crate::protocol::step::TaskSample;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -40,6 +42,15 @@ impl Meter {
         let peak = self.peaks_kb.entry(step).or_default().entry(rank).or_default();
         *peak = resident_kb.max(*peak);
         *peak
+    }
+
+    /// For `sstat`.
+    pub fn sample(&mut self, wanted: StepId, tasks: Vec<(StepId, u32, Vec<&Process>)>) -> Vec<TaskSample> {
+        let samples = tasks.into_iter().filter(|(step, ..)| *step == wanted).map(|(step, rank, processes)| {
+            let sample = processes::sample(rank, &processes);
+            TaskSample { peak_rss_kb: self.note(step, rank, sample.peak_rss_kb), ..sample }
+        });
+        samples.collect()
     }
 
     /// Raises what the kernel reported of a step to what was seen of it.

@@ -4,6 +4,7 @@
 //! to its children, which have given them up. When a job is over it waits a while for another, which saves a fork.
 
 mod batch;
+mod charge;
 mod clock;
 mod hooks;
 mod job;

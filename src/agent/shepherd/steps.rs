@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use nix::poll::PollFd;
 use nix::unistd::Pid;
 
+use super::charge::Charge;
 use super::clock::Clock;
-use super::job::Charge;
 use crate::agent::cgroup::Cgroup;
 use crate::agent::host::duration;
 use crate::agent::node::plain_end;
@@ -56,8 +56,10 @@ impl Steps {
         !self.runners.is_empty()
     }
 
-    pub fn is_runner(&self, pid: Pid) -> bool {
-        self.runners.values().any(|runner| runner.pid == pid)
+    /// Every descendant of the shepherd that is no step's.
+    pub fn outsiders<'c>(&self, census: &'c Census) -> Vec<&'c Process> {
+        let is_runner = |pid| self.runners.values().any(|runner| runner.pid == pid);
+        census.families(census.children(Pid::this()).filter(|child| !is_runner(child.pid)))
     }
 
     /// A runner that has not been sent KILL.

@@ -1,4 +1,4 @@
-//! One user's share of an agent.
+//! What an agent lets one user have.
 
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -8,12 +8,16 @@ use crate::harness::Cluster;
 
 const MIB: usize = 1 << 20;
 
+fn connect(cluster: &Cluster) -> UnixStream {
+    UnixStream::connect(cluster.root().join("run/agent-c1.sock")).unwrap()
+}
+
 #[test]
 fn a_users_large_requests_take_turns_and_small_ones_pass() {
     let cluster = Cluster::start();
     let far = super::by_way_of(&cluster, "agent-c1.sock");
     let begin = || {
-        let mut stream = UnixStream::connect(cluster.root().join("run/agent-c1.sock")).unwrap();
+        let mut stream = connect(&cluster);
         stream.write_all(&(20 * MIB as u32).to_le_bytes()).unwrap();
         stream
     };
@@ -37,10 +41,43 @@ fn a_users_large_requests_take_turns_and_small_ones_pass() {
 }
 
 #[test]
-fn large_requests_and_answers_give_their_share_back() {
+fn a_users_large_answers_take_turns_while_nobody_reads_them() {
+    /// The length, the format, and `ReadScript` of job 1.
+    const READ_SCRIPT: [u8; 8] = [4, 0, 0, 0, 1, 10, 1, 0];
     let cluster = Cluster::start();
     let far = super::by_way_of(&cluster, "agent-c1.sock");
-    cluster.ok("(echo '#!/bin/sh'; head -c 3500K /dev/zero | tr '\\0' '#'; echo) >big");
-    let copy = format!("{far} scontrol write batch_script $({far} sbatch -H --parsable big) - | cmp - big");
-    cluster.ok(&format!("for i in $(seq 11); do {copy} || exit; done"));
+    cluster.ok(&format!("(echo '#!/bin/sh'; head -c 3M /dev/zero | tr '\\0' '#') >big; {far} sbatch -H big"));
+    let ask = || {
+        let mut stream = connect(&cluster);
+        stream.write_all(&READ_SCRIPT).unwrap();
+        stream
+    };
+    let length_of_answer = |stream: &mut UnixStream| {
+        let mut header = [0; 4];
+        stream.read_exact(&mut header).map(|()| u32::from_le_bytes(header) as usize)
+    };
+    let mut stalled = [(); 10].map(|()| ask());
+    assert!(stalled.iter_mut().all(|stream| length_of_answer(stream).unwrap() > 3 * MIB));
+
+    let mut waiting = ask();
+    cluster.ok(&format!("{far} squeue"));
+    waiting.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
+    assert_eq!(length_of_answer(&mut waiting).unwrap_err().kind(), ErrorKind::WouldBlock);
+    drop(stalled);
+    waiting.set_read_timeout(None).unwrap();
+    assert!(length_of_answer(&mut waiting).unwrap() > 3 * MIB);
+}
+
+#[test]
+fn another_user_is_not_let_in_to_a_step_here_or_from_another_host() {
+    if !nix::unistd::geteuid().is_root() {
+        return eprintln!("skipped: only root can be another user");
+    }
+    let cluster = Cluster::start();
+    cluster.submit("-w c1 --wrap 'touch up; sleep 600'");
+    cluster.await_file("up", "");
+    for way in [String::new(), super::by_way_of(&cluster, "agent-c2.sock")] {
+        let said = cluster.fails(&format!("{way} setpriv --reuid 60001 --regid 60001 --clear-groups sstat -j 1.batch"));
+        assert!(said.contains("belongs to another user"), "{said}");
+    }
 }
