@@ -1,11 +1,11 @@
-//! Who may make each request.
+//! Who may make each request, and how large it may be.
 
-use crate::model::{Caller, Failure, FailureKind};
+use crate::model::{Caller, Failure, check_named};
 use crate::protocol::requests::Request;
 use crate::scheduler::State;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+enum Access {
     /// It tells nothing about anyone, or acts only in the caller's own name.
     Anyone,
     /// Anyone may ask, and the answer leaves out what `PrivateData` keeps from them.
@@ -19,14 +19,14 @@ pub enum Access {
 }
 
 /// A new request does not compile until it has its line here.
-pub fn required(request: &Request) -> Access {
+fn required(request: &Request) -> Access {
     use Request::*;
     match request {
         Ping(_) | Submit(_) | Estimate(_) | Locate(_) | ListLicenses(_) | ShowConfig(_) => Access::Anyone,
         ListJobs(_) | ListHistory(_) | ListNodes(_) | ListReservations(_) => Access::Filtered,
-        AccountsQuery(_) | ListPriorities(_) | Explain(_) | ShowPlan(_) => Access::Filtered,
+        AccountsQuery(_) | ListPriorities(_) | Explain(_) | ShowPlan(_) | WatchJob(_) => Access::Filtered,
         Diagnose(diagnose) if !diagnose.reset => Access::Filtered,
-        ActOnJobs(_) | WatchJob(_) | CreateStep(_) | Attach(_) | ReadScript(_) | AccountsEdit(_) => Access::ByOwnership,
+        ActOnJobs(_) | CreateStep(_) | Attach(_) | ReadScript(_) | AccountsEdit(_) => Access::ByOwnership,
         ReservationEdit(_) | Diagnose(_) => Access::Operator,
         NodeEdit(_) | PartitionEdit(_) | Reconfigure(_) | Shutdown(_) => Access::Admin,
         Backup(_) => Access::Superuser,
@@ -39,7 +39,20 @@ pub fn check(state: &State, caller: &Caller, request: &Request) -> Result<(), Fa
         Access::Operator if !state.is_operator(caller) => "root, SlurmUser or an operator",
         Access::Admin if !state.is_admin(caller) => "root, SlurmUser or an administrator",
         Access::Superuser if !is_superuser => "root or SlurmUser",
-        _ => return Ok(()),
+        _ => return check_bounds(request),
     };
-    Err(FailureKind::Other("Invalid user id".into()).because(format!("only {who} may do that")))
+    Err(Failure::invalid_user(format!("only {who} may do that")))
+}
+
+fn check_bounds(request: &Request) -> Result<(), Failure> {
+    match request {
+        Request::Submit(asked) => asked.job.check_bounds(),
+        Request::Estimate(asked) => asked.0.check_bounds(),
+        Request::CreateStep(asked) => asked.spec.check_bounds(),
+        Request::ActOnJobs(asked) => asked.filter.check_bounds().and_then(|()| asked.action.check_bounds()),
+        Request::ListJobs(asked) => asked.filter.check_bounds(),
+        Request::ListHistory(asked) => asked.filter.check_bounds(),
+        Request::ListPriorities(asked) => check_named(asked.jobs.len(), asked.users.len() + asked.partitions.len()),
+        _ => Ok(()),
+    }
 }

@@ -1,7 +1,8 @@
 //! Answers about accounts, usage and priorities, without what `PrivateData` keeps from the caller.
 
 use crate::model::accounts::*;
-use crate::model::{Caller, Failure, Job, Name, Timestamp};
+use crate::model::edits::JobFilter;
+use crate::model::{Caller, Failure, Job, JobRef, Name, Sieve, Timestamp};
 use crate::protocol::accounts::*;
 use crate::scheduler::State;
 use crate::scheduler::accounting::Position;
@@ -17,13 +18,12 @@ pub fn answer(state: &State, caller: &Caller, query: AccountsQuery, now: Timesta
 }
 
 pub fn priorities(state: &State, caller: &Caller, wanted: ListPriorities) -> Vec<PriorityView> {
-    let is_wanted = |job: &Job| {
-        (admits(&wanted.jobs, &job.id) || admits(&wanted.jobs, &job.family())) && admits(&wanted.users, &job.owner.name)
-    };
+    let jobs = wanted.jobs.into_iter().map(JobRef::from).collect();
+    let sieve = Sieve::new(JobFilter { jobs, users: wanted.users, ..JobFilter::default() });
     let is_ranked =
         |job: &Job| job.is_pending() && job.hold.is_none() && (job.eligible.is_some() || job.pinned_priority.is_some());
     let mut views = Vec::new();
-    for job in state.jobs().filter(|job| is_ranked(job) && is_wanted(job) && state.may_see(caller, job)) {
+    for job in state.jobs().filter(|job| is_ranked(job) && sieve.accepts(job) && state.may_see(caller, job)) {
         let names = job.partitions().iter().filter(|name| admits(&wanted.partitions, name));
         views.extend(names.filter_map(|name| state.config.partition(name)).map(|partition| PriorityView {
             job: job.id,

@@ -1,9 +1,10 @@
 //! Connections from agents: a node's own link, and relays for the commands of its host.
 
 use std::io;
-use std::sync::Arc;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -18,12 +19,12 @@ use super::shared::{Shared, lock, now};
 use crate::model::link::Order;
 use crate::model::{Attempt, Bytes, Context, Failure, FailureKind, Name, Seconds};
 use crate::protocol::agent::{FromAgent, Hello, ToAgent, Welcome};
-use crate::protocol::frame;
+use crate::protocol::tls::{MOST_HANDSHAKES, TlsStream};
 use crate::protocol::views::Load;
+use crate::protocol::{frame, guard};
 use crate::scheduler::State;
 
-/// Anyone can open a connection, so those that have not shown the key are few and brief.
-const MOST_HANDSHAKES: usize = 2048;
+/// For the key and the greeting together.
 const HANDSHAKE: Duration = Duration::from_secs(10);
 
 pub enum Outgoing {
@@ -53,57 +54,33 @@ fn heartbeat(state: &State) -> Seconds {
 
 pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
     let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
-    let mut complaints = Complaints::default();
-    let (complain, mut complained) = mpsc::channel::<String>(16);
     loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
-            Some(complaint) = complained.recv() => {
-                complaints.log(&complaint);
-                continue;
-            }
-        };
-        let Ok((stream, peer)) = accepted else {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
+        let (stream, peer) = guard::accept(|| listener.accept()).await;
         let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
-        let (shared, complain) = (shared.clone(), complain.clone());
+        let shared = shared.clone();
         tokio::spawn(async move {
             let greeted = timeout(HANDSHAKE, greet(&shared, stream)).await.unwrap_or_else(|late| Err(late.into()));
             drop(permit);
             match greeted {
                 Ok((stream, Hello::Relay)) => drop(commands::serve_relay(&shared, stream).await),
                 Ok((stream, Hello::Node { name, hostname })) => serve_node(&shared, stream, name, &hostname).await,
-                Err(error) => {
-                    let peer = peer.ip().to_canonical();
-                    complain
-                        .try_send(format!(
-                            "refused a connection from {peer}: {error}; has that host the same cluster.key?"
-                        ))
-                        .ok();
-                }
+                Err(error) => complain(peer.ip().to_canonical(), &error),
             }
         });
     }
 }
 
 /// An agent with the wrong key dials again and again, and must not fill the log.
-#[derive(Default)]
-struct Complaints {
-    last: Option<std::time::Instant>,
-}
-
-impl Complaints {
-    fn log(&mut self, complaint: &str) {
-        if self.last.is_none_or(|last| last.elapsed() > Duration::from_secs(30)) {
-            self.last = Some(std::time::Instant::now());
-            warn!("{complaint}");
-        }
+fn complain(peer: IpAddr, error: &io::Error) {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = lock(&LAST);
+    if last.is_none_or(|last| last.elapsed() > Duration::from_secs(30)) {
+        *last = Some(Instant::now());
+        warn!("refused a connection from {peer}: {error}; has that host the same cluster.key?");
     }
 }
 
-async fn greet(shared: &Shared, stream: TcpStream) -> io::Result<(BufReader<crate::protocol::tls::TlsStream>, Hello)> {
+async fn greet(shared: &Shared, stream: TcpStream) -> io::Result<(BufReader<TlsStream>, Hello)> {
     let mut stream = BufReader::new(shared.trust.accept(stream).await?);
     let hello = frame::receive(&mut stream).await?;
     Ok((stream, hello))

@@ -2,37 +2,21 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use super::exchange::Exchange;
 use super::shared::{Shared, now};
 use super::{users, watch};
 use crate::config;
-use crate::model::edits::{JobAction, JobEdit, ListEdit, NewJob, ReservationEdit};
+use crate::model::edits::{ListEdit, NewJob, ReservationEdit};
 use crate::model::{Caller, Dependency, Failure, FailureKind, JobId, JobKind, JobRef, Name, Payload, codec};
 use crate::protocol::requests::{ActOnJobs, Forecast, Submit, Submitted};
 use crate::scheduler::{Rehearsal, Submission};
 use crate::store::Blob;
 
-/// Besides its script and environment. A job's record is kept in memory and sent with every listing.
-const LARGEST_JOB: usize = 2 << 20;
-
 fn parents(dependency: &Dependency) -> impl Iterator<Item = JobId> {
-    dependency.clauses.iter().filter_map(|clause| Some(clause.condition.parent()?.job))
-}
-
-fn check_size(part: &impl Serialize) -> Result<(), Failure> {
-    let too_large = || {
-        Failure::other(format!(
-            "a job's options may take {} MiB in all, besides its script and environment",
-            LARGEST_JOB >> 20
-        ))
-    };
-    (codec::encode(part).len() <= LARGEST_JOB).then_some(()).ok_or_else(too_large)
+    dependency.parents().map(|parent| parent.job)
 }
 
 pub async fn submit(exchange: &mut Exchange<'_>, Submit { token, job, batch }: Submit) -> Result<Submitted, Failure> {
-    check_size(&job)?;
     let kind = job.spec.kind;
     if batch.is_some() != (kind == JobKind::Batch) || (job.array.is_some() && kind != JobKind::Batch) {
         return Err(Failure::other("a batch job needs a script, and no other job takes one or can be an array"));
@@ -57,10 +41,9 @@ pub async fn submit(exchange: &mut Exchange<'_>, Submit { token, job, batch }: S
 }
 
 pub async fn estimate(exchange: &mut Exchange<'_>, job: NewJob) -> Result<Forecast, Failure> {
-    check_size(&job)?;
     let caller = exchange.caller.clone();
     let rehearsed = exchange.work(move |shared, snapshot| {
-        let past = shared.store.recall(&parents(&job.dependency).map(JobRef::from).collect::<Vec<_>>())?;
+        let past = shared.store.recall(&JobRef::merge(parents(&job.dependency).map(JobRef::from)))?;
         Rehearsal::new(&snapshot.state, snapshot.counters, now()).submit(&caller, job, &past)
     });
     let prospect = rehearsed.await?;
@@ -76,24 +59,14 @@ pub async fn estimate(exchange: &mut Exchange<'_>, job: NewJob) -> Result<Foreca
 }
 
 pub async fn act(exchange: &mut Exchange<'_>, asked: ActOnJobs) -> Result<Vec<(JobRef, Failure)>, Failure> {
-    check_size(&asked.action)?;
-    let caller = exchange.caller.clone();
-    let mut ids = Vec::new();
-    if let JobAction::Update(edits) = &asked.action {
-        ids.extend(
-            edits
-                .iter()
-                .filter_map(|edit| if let JobEdit::Dependency(each) = edit { Some(each) } else { None })
-                .flat_map(parents),
-        );
-    }
+    let (caller, ActOnJobs { token, filter, action }) = (exchange.caller.clone(), asked);
     let acted = exchange.commit(move |engine| {
         let state = engine.scheduler.state();
-        let ended: Vec<_> =
-            asked.filter.jobs.iter().filter(|each| state.named(each).next().is_none()).cloned().collect();
-        let mut past = engine.recall(ids)?;
-        past.extend(engine.shared.store.recall(&ended)?);
-        Ok(engine.scheduler.act(&caller, asked.token, &asked.filter, &asked.action, &past))
+        state.check_reach(&caller, &filter, &action)?;
+        let ended = JobRef::merge(filter.jobs.iter().filter(|each| state.named(each).next().is_none()).cloned());
+        let mut past = engine.shared.store.recall(&ended)?;
+        past.extend(engine.recall(action.dependencies().flat_map(parents))?);
+        Ok(engine.scheduler.act(&caller, token, &filter, &action, &past))
     });
     acted.await
 }
@@ -116,8 +89,7 @@ pub async fn edit_reservation(exchange: &mut Exchange<'_>, edit: ReservationEdit
         let unknown =
             exchange.work(move |_, _| Ok(names.into_iter().find(|name| !users::exists(name.trim_start_matches('-')))));
         if let Some(name) = unknown.await? {
-            return Err(FailureKind::Other("Invalid user id".into())
-                .because(format!("the controller's host has no user {name}")));
+            return Err(Failure::invalid_user(format!("the controller's host has no user {name}")));
         }
     }
     let caller = exchange.caller.clone();

@@ -13,14 +13,10 @@ use super::queries;
 use super::reply::{Duplex, send};
 use super::shared::Shared;
 use super::users::CONNECTIONS_PER_USER;
-use crate::model::edits::JobFilter;
 use crate::model::{Failure, FailureKind};
 use crate::protocol::agent::Relayed;
 use crate::protocol::requests::{Answer, Request};
 use crate::protocol::{frame, guard, tunnel};
-
-const MOST_JOBS_NAMED: usize = 250_000;
-const MOST_NAMES: usize = 10_000;
 
 pub async fn accept(shared: Arc<Shared>, listener: UnixListener) {
     loop {
@@ -61,42 +57,11 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
 }
 
 async fn serve(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
-    let (filter, is_listing) = match &request {
-        Request::ActOnJobs(asked) => (Some(&asked.filter), false),
-        Request::ListJobs(asked) => (Some(&asked.filter), true),
-        Request::ListHistory(asked) => (Some(&asked.filter), true),
-        other => (None, matches!(other, Request::ListPriorities(_) | Request::ReadScript(_))),
-    };
-    if let Err(failure) = filter.map_or(Ok(()), check_filter) {
-        return refuse(exchange.stream, failure).await;
-    }
+    use Request::{ListHistory, ListJobs, ListPriorities, ReadScript};
+    let is_listing = matches!(request, ListJobs(_) | ListHistory(_) | ListPriorities(_) | ReadScript(_));
     let allowance = exchange.allowance;
     let _turn = if is_listing { allowance.listings.acquire().await.ok() } else { None };
     dispatch(exchange, request).await
-}
-
-/// Every job in the queue may be compared with every name.
-fn check_filter(filter: &JobFilter) -> Result<(), Failure> {
-    let JobFilter {
-        jobs,
-        users,
-        groups,
-        names,
-        partitions,
-        accounts,
-        qos,
-        reservations,
-        wckeys,
-        licenses,
-        nodes,
-        states,
-    } = filter;
-    let named = [users, groups, names, partitions, accounts, qos, reservations, wckeys, licenses, nodes];
-    if jobs.len() > MOST_JOBS_NAMED || named.map(Vec::len).iter().sum::<usize>() + states.len() > MOST_NAMES {
-        let limits = format!("a command may name {MOST_JOBS_NAMED} jobs, and {MOST_NAMES} users, nodes and the like");
-        return Err(Failure::other(limits));
-    }
-    Ok(())
 }
 
 /// The agent holds the cluster's key, and so is believed about who calls.

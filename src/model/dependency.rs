@@ -32,7 +32,7 @@ pub enum Condition {
 }
 
 /// A job, a whole array, or one task of an array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Parent {
     pub job: JobId,
     pub task: Option<u32>,
@@ -63,7 +63,27 @@ impl Condition {
     }
 }
 
+impl Clause {
+    /// The parent that it has yet to hear from.
+    pub fn awaited(&self) -> Option<Parent> {
+        self.condition.parent().filter(|_| matches!(self.progress, Progress::Waiting | Progress::SawFailure))
+    }
+}
+
 impl Dependency {
+    pub fn parents(&self) -> impl Iterator<Item = Parent> {
+        self.clauses.iter().filter_map(|clause| clause.condition.parent())
+    }
+
+    /// Removes the clauses that are met, or all if one is enough.
+    pub fn settle(&mut self, mut is_met: impl FnMut(&mut Clause) -> bool) {
+        let count = self.clauses.len();
+        self.clauses.retain_mut(|clause| !is_met(clause));
+        if self.any && self.clauses.len() < count {
+            self.clauses.clear();
+        }
+    }
+
     pub fn is_met(&self) -> bool {
         self.clauses.is_empty()
     }

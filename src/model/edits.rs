@@ -23,33 +23,6 @@ pub struct JobFilter {
     pub states: Vec<JobState>,
 }
 
-impl JobFilter {
-    pub fn accepts(&self, job: &Job) -> bool {
-        (self.states.is_empty() || self.states.contains(&job.state())) && self.accepts_in_any_state(job)
-    }
-
-    pub fn accepts_in_any_state(&self, job: &Job) -> bool {
-        fn shares<'a>(wanted: &[Name], held: impl IntoIterator<Item = &'a Name>) -> bool {
-            wanted.is_empty() || held.into_iter().any(|name| wanted.contains(name))
-        }
-        let is = |wanted: &[Name], name: &Name, id: u32| {
-            wanted.is_empty() || wanted.iter().any(|each| each == name || each.parse() == Ok(id))
-        };
-        let spec = &job.spec;
-        (self.jobs.is_empty() || self.jobs.iter().any(|reference| reference.touches(job)))
-            && is(&self.users, &job.owner.name, job.owner.uid)
-            && is(&self.groups, &job.owner.group, job.owner.gid)
-            && (self.names.is_empty() || self.names.contains(&spec.name))
-            && shares(&self.partitions, job.partitions())
-            && shares(&self.accounts, &job.terms.account)
-            && shares(&self.qos, [&job.terms.qos])
-            && shares(&self.reservations, &spec.reservation)
-            && shares(&self.wckeys, &spec.wckey)
-            && shares(&self.licenses, spec.needs.licenses.iter().map(|(name, _)| name))
-            && shares(&self.nodes, job.run().iter().flat_map(|run| &run.nodes).map(|grant| &grant.node))
-    }
-}
-
 /// A job to be queued.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewJob {
@@ -91,6 +64,14 @@ pub enum JobAction {
     Notify(String),
     /// From the `srun` or `salloc` that attends the job: it is done, with this exit.
     Complete(Exit),
+}
+
+impl JobAction {
+    /// Those that it gives to jobs.
+    pub fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
+        let edits = if let Self::Update(edits) = self { &edits[..] } else { &[] };
+        edits.iter().filter_map(|edit| if let JobEdit::Dependency(each) = edit { Some(each) } else { None })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

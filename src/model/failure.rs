@@ -102,6 +102,11 @@ impl From<FailureKind> for Failure {
 }
 
 impl Failure {
+    /// Slurm's words for a caller who lacks a rank, and for a user whom it does not know.
+    pub fn invalid_user(detail: impl Into<String>) -> Self {
+        FailureKind::Other("Invalid user id".into()).because(detail)
+    }
+
     pub fn other(message: impl Into<String>) -> Self {
         FailureKind::Other(message.into()).into()
     }

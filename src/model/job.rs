@@ -155,6 +155,11 @@ impl Job {
         }
     }
 
+    /// The tasks of a record of an array, be they one or many.
+    pub fn tasks(&self) -> Option<IndexSet> {
+        self.task().map(|task| IndexSet::from_iter([task])).or_else(|| self.waiting_tasks().cloned())
+    }
+
     /// How many jobs the record stands for.
     pub fn count(&self) -> u64 {
         self.waiting_tasks().map_or(1, IndexSet::len)
@@ -252,49 +257,6 @@ impl Outcome {
             Self::NodeFailed(_) => JobState::NodeFail,
             Self::Preempted { .. } => JobState::Preempted,
             Self::Requeued => JobState::Requeued,
-        }
-    }
-}
-
-/// Jobs as commands name them: `7` (a job, or all of an array), `7_3`, `7_[1-4]`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JobRef {
-    pub id: JobId,
-    pub tasks: Option<IndexSet>,
-}
-
-impl JobRef {
-    /// Whether the reference names the record, or some of the tasks that it stands for.
-    pub fn touches(&self, job: &Job) -> bool {
-        match (&self.tasks, job.array.as_deref()) {
-            (None, _) => self.id == job.id || self.id == job.family(),
-            (Some(wanted), Some(array)) if array.id == self.id => match &array.tasks {
-                Tasks::One(task) => wanted.contains(*task),
-                Tasks::Many(tasks) => !tasks.intersection(wanted).is_empty(),
-            },
-            (Some(_), _) => false,
-        }
-    }
-}
-
-impl From<JobId> for JobRef {
-    fn from(id: JobId) -> Self {
-        Self { id, tasks: None }
-    }
-}
-
-impl From<super::Parent> for JobRef {
-    fn from(parent: super::Parent) -> Self {
-        Self { id: parent.job, tasks: parent.task.map(|task| vec![(task, task)].into()) }
-    }
-}
-
-impl std::fmt::Display for JobRef {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match &self.tasks {
-            None => write!(f, "{}", self.id),
-            Some(tasks) if tasks.len() == 1 => write!(f, "{}_{tasks}", self.id),
-            Some(tasks) => write!(f, "{}_[{tasks}]", self.id),
         }
     }
 }

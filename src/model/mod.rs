@@ -1,5 +1,6 @@
 //! The vocabulary that every layer shares, and how it is read and written as text.
 
+mod bounds;
 mod dependency;
 mod failure;
 mod ids;
@@ -9,8 +10,10 @@ mod job_state;
 mod needs;
 mod node;
 mod partition;
+mod reference;
 mod reservation;
 mod run;
+mod sieve;
 mod spec;
 mod step;
 mod time;
@@ -23,6 +26,7 @@ pub mod explanation;
 pub mod link;
 pub mod text;
 
+pub use bounds::*;
 pub use dependency::*;
 pub use failure::*;
 pub use ids::*;
@@ -32,8 +36,10 @@ pub use job_state::*;
 pub use needs::*;
 pub use node::*;
 pub use partition::*;
+pub use reference::*;
 pub use reservation::*;
 pub use run::*;
+pub use sieve::*;
 pub use spec::*;
 pub use step::*;
 pub use time::*;

@@ -111,9 +111,12 @@ impl FeatureChoice {
 }
 
 impl Constraint {
+    pub fn choices(&self) -> impl Iterator<Item = &FeatureChoice> {
+        std::iter::once(&self.each).chain(&self.same).chain(self.counted.iter().map(|(choice, _)| choice))
+    }
+
     /// Every feature that the expression names.
     pub fn features(&self) -> impl Iterator<Item = &Name> {
-        let counted = self.counted.iter().map(|(choice, _)| choice);
-        std::iter::once(&self.each).chain(&self.same).chain(counted).flat_map(|choice| choice.0.iter().flatten())
+        self.choices().flat_map(|choice| choice.0.iter().flatten())
     }
 }

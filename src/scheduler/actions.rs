@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::Scheduler;
 use super::arrays::part;
+use super::catalog::Catalog;
 use super::receipts::receipt;
 use crate::model::edits::{JobAction, JobFilter, SignalTarget};
 use crate::model::link::Order;
 use crate::model::{
-    Caller, Ending, Failure, FailureKind, Hold, IndexSet, Job, JobId, JobKind, JobRef, Outcome, Phase, StepId,
+    Caller, Dependency, Ending, Failure, FailureKind, Hold, IndexSet, Job, JobId, JobKind, JobRef, Outcome, Phase,
+    Sieve, StepId,
 };
 
 impl Scheduler {
@@ -25,7 +27,11 @@ impl Scheduler {
         if self.receipts.find(receipt).is_some() {
             return Vec::new();
         }
-        let rest = JobFilter { jobs: Vec::new(), ..filter.clone() };
+        let rest = Sieve::new(JobFilter { jobs: Vec::new(), ..filter.clone() });
+        let parents = action.dependencies().flat_map(Dependency::parents).map(|parent| parent.job);
+        let were_live: Vec<_> = filter.jobs.iter().map(|each| self.state.named(each).next().is_some()).collect();
+        let gone = filter.jobs.iter().zip(&were_live).filter(|(_, was_live)| !**was_live).map(|(each, _)| each.id);
+        let past = &self.recall(parents.chain(gone), past);
         let mut failures = Vec::new();
         if filter.jobs.is_empty() {
             let found = self.state.jobs().filter(|job| rest.accepts(job) && self.state.may_see(caller, job));
@@ -39,8 +45,13 @@ impl Scheduler {
                 failures.extend(failure.filter(matters).map(|failure| (id.into(), failure)));
             }
         }
-        for reference in &filter.jobs {
-            let result = self.act_on_named(caller, reference, &rest, action, past);
+        for (reference, was_live) in filter.jobs.iter().zip(were_live) {
+            let is_live = self.state.named(reference).next().is_some();
+            let result = match is_live {
+                true => self.act_on_named(caller, reference, &rest, action, past),
+                false if was_live => Err(FailureKind::AlreadyDone.into()),
+                false => self.act_on_ended(caller, reference, action, past),
+            };
             failures.extend(result.err().map(|failure| (reference.clone(), failure)));
         }
         if failures.is_empty() {
@@ -54,19 +65,11 @@ impl Scheduler {
         &mut self,
         caller: &Caller,
         reference: &JobRef,
-        rest: &JobFilter,
+        rest: &Sieve,
         action: &JobAction,
-        past: &[Job],
+        past: &Catalog,
     ) -> Result<(), Failure> {
         let live: Vec<_> = self.state.named(reference).cloned().collect();
-        if live.is_empty() {
-            let ended: Vec<_> = self.recall(reference, past).into_iter().cloned().collect();
-            return match action {
-                _ if ended.is_empty() => Err(FailureKind::NoSuchJob.into()),
-                JobAction::Requeue(hold) => ended.iter().try_for_each(|job| self.requeue_ended(caller, job, *hold)),
-                _ => Err(FailureKind::AlreadyDone.into()),
-            };
-        }
         let (mut misfit, mut any_done) = (None, false);
         for job in live.iter().filter(|job| rest.accepts(job)) {
             match self.act_on(caller, job.id, reference.tasks.as_ref(), action, past) {
@@ -78,13 +81,28 @@ impl Scheduler {
         misfit.filter(|_| !any_done).map_or(Ok(()), Err)
     }
 
+    fn act_on_ended(
+        &mut self,
+        caller: &Caller,
+        reference: &JobRef,
+        action: &JobAction,
+        past: &Catalog,
+    ) -> Result<(), Failure> {
+        let mut ended = past.named(reference).peekable();
+        match action {
+            _ if ended.peek().is_none() => Err(FailureKind::NoSuchJob.into()),
+            JobAction::Requeue(hold) => ended.try_for_each(|job| self.requeue_ended(caller, job, *hold)),
+            _ => Err(FailureKind::AlreadyDone.into()),
+        }
+    }
+
     fn act_on(
         &mut self,
         caller: &Caller,
         id: JobId,
         tasks: Option<&IndexSet>,
         action: &JobAction,
-        past: &[Job],
+        past: &Catalog,
     ) -> Result<(), Failure> {
         let job = self.state.job(id).ok_or(FailureKind::AlreadyDone)?.clone();
         self.authorize(caller, &job, action)?;
@@ -121,7 +139,7 @@ impl Scheduler {
             JobAction::Requeue(hold) => {
                 running()?;
                 self.check_requeue(caller, &job)?;
-                self.stop(&Job { hold: hold.or(job.hold), ..Job::clone(&job) }, Outcome::Requeued, true);
+                self.stop(&Job { hold: hold_after_requeue(&job, *hold), ..Job::clone(&job) }, Outcome::Requeued, true);
             }
             JobAction::Suspend => match running()? {
                 run if run.configuring || run.suspension.is_some_and(|each| each.preemptor.is_none()) => {
@@ -175,7 +193,7 @@ impl Scheduler {
             // As in Slurm, tasks struck from a waiting array get no id and no history. Their dependents still hear.
             let phase = Phase::Ended(Box::new(Ending { at: self.now, outcome, run: None }));
             self.statistics.cancelled += tasks.len();
-            return self.news.push_back(Arc::new(Job { phase, ..part(job, job.id, &tasks) }));
+            return self.news.push(Arc::new(Job { phase, ..part(job, job.id, &tasks) }));
         }
         let mut job = Job::clone(job);
         if let Some(stop) = job.active_mut().and_then(|run| run.stop.as_mut()).filter(|stop| stop.requeue) {
@@ -201,7 +219,7 @@ impl Scheduler {
             (None, None) => return Ok(()),
             _ => {}
         }
-        let mut job = self.single_out(job, tasks);
+        let mut job = self.single_out(job, tasks)?;
         job.pinned_priority.take_if(|_| hold.is_none());
         job.hold = hold;
         self.put(job);
@@ -227,6 +245,7 @@ impl Scheduler {
                 .because(format!("it ended more than MinJobAge={age} seconds ago; submit it again")));
         }
         let mut again = Job { phase: Phase::Pending, dependency: Default::default(), ..job.clone() };
+        self.check_room(job.owner.uid)?;
         self.state.admit(caller, &mut again, None, self.now)?;
         self.queue_again(&again, hold);
         Ok(())
@@ -254,6 +273,11 @@ impl Scheduler {
         }
         Ok(())
     }
+}
+
+/// An administrator's hold gives way to none that the owner could lift.
+fn hold_after_requeue(job: &Job, asked: Option<Hold>) -> Option<Hold> {
+    job.hold.filter(|&hold| hold == Hold::Admin).or(asked).or(job.hold)
 }
 
 fn is_about_state(failure: &Failure) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::misfit::misfit;
 use super::planner::{Candidates, Demand};
 use super::receipts::receipt;
+use super::tenancy::licensed;
 use super::wait::Wait;
 use super::{Scheduler, State};
 use crate::config::EnforcePartitionLimits;
@@ -30,10 +31,7 @@ impl Scheduler {
         if let Some(id) = self.receipts.find(receipt) {
             return Ok(id);
         }
-        let most = self.state.config.jobs.max_job_count;
-        if self.is_full_for(caller.user.uid) || self.counters.job == u32::MAX {
-            return Err(FailureKind::QueueFull.because(format!("the queue holds MaxJobCount={most} jobs already")));
-        }
+        self.check_room(caller.user.uid)?;
         if new.priority.is_some_and(|priority| priority > 0) && !self.state.is_operator(caller) {
             return Err(FailureKind::Denied.because("only an operator may set a priority"));
         }
@@ -60,7 +58,8 @@ impl Scheduler {
             dependency: new.dependency,
             phase: Phase::Pending,
         };
-        self.check_dependency(&job, past)?;
+        let past = self.recall(job.dependency.parents().map(|parent| parent.job), past);
+        self.check_dependency(&job, &past)?;
         let admitted = self.state.admit(caller, &mut job, None, self.now);
         // Slurm spends an id on a job that gets as far as its nodes, and scripts that count on ids expect that.
         if admitted.as_ref().err().is_none_or(|failure| failure.kind == FailureKind::NeverFits) {
@@ -70,7 +69,7 @@ impl Scheduler {
 
         self.statistics.submitted += job.count();
         self.learn_from(&job);
-        self.put_with_dependency(job, past);
+        self.put_with_dependency(job, &past);
         if new.immediate {
             self.pass();
             if let Some(job) = self.state.job(id).filter(|job| job.is_pending()).cloned() {
@@ -84,10 +83,14 @@ impl Scheduler {
     }
 
     /// A queue that others have filled still takes a hundredth of `MaxJobCount` from each user, up to a tenth in all.
-    fn is_full_for(&self, uid: u32) -> bool {
+    pub(super) fn check_room(&self, uid: u32) -> Result<(), Failure> {
         let (queued, most) = (self.state.jobs.len(), self.state.config.jobs.max_job_count as usize);
         let own = || self.namesakes.range((uid, Name::default(), false, JobId(0))..).take_while(|each| each.0 == uid);
-        queued >= most && (queued >= most + most / 10 || own().take(most / 100).count() == most / 100)
+        let is_full = queued >= most && (queued >= most + most / 10 || own().take(most / 100).count() == most / 100);
+        if is_full || self.counters.job == u32::MAX {
+            return Err(FailureKind::QueueFull.because(format!("the queue holds MaxJobCount={most} jobs already")));
+        }
+        Ok(())
     }
 }
 
@@ -100,6 +103,7 @@ impl State {
         old: Option<&Job>,
         now: Timestamp,
     ) -> Result<(), Failure> {
+        drop_repeated_nodes(job);
         self.check_names(&job.spec.needs)?;
         let partitions = self.resolve_partitions(job, old.is_none())?;
         let enrol = |&index: &usize| {
@@ -197,9 +201,9 @@ impl State {
             return Err(FailureKind::BadGres
                 .because("only one kind can be counted for the whole job; give the others for each node"));
         }
-        for (name, count) in &needs.licenses {
-            let total = self.config.licenses.iter().find(|(each, _)| each == name).map_or(0, |&(_, total)| total);
-            if *count > total {
+        for (name, _) in &needs.licenses {
+            let total = licensed(&self.config.licenses, name);
+            if licensed(&needs.licenses, name) > total {
                 return Err(FailureKind::BadLicense.because(format!("the cluster has {total} of the licence {name}")));
             }
         }
@@ -285,6 +289,16 @@ impl State {
         let partitions = job.partitions().iter().filter_map(|name| self.partition_index(name));
         let causes: Option<Vec<_>> = partitions.map(|index| self.misfit(&Demand::new(self, job, index))).collect();
         causes?.into_iter().next()
+    }
+}
+
+fn drop_repeated_nodes(job: &mut Job) {
+    if job.spec.needs.required_nodes.len() > 1 || job.spec.needs.excluded_nodes.len() > 1 {
+        let needs = &mut Arc::make_mut(&mut job.spec).needs;
+        for nodes in [&mut needs.required_nodes, &mut needs.excluded_nodes] {
+            let mut seen = foldhash::HashSet::default();
+            nodes.retain(|name| seen.insert(name.clone()));
+        }
     }
 }
 

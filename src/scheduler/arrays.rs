@@ -44,11 +44,13 @@ impl Scheduler {
     }
 
     /// The part of a live record that `tasks` names, in a record of its own.
-    pub(super) fn single_out(&mut self, job: &Arc<Job>, tasks: Option<&IndexSet>) -> Job {
-        match job.waiting_tasks().zip(tasks) {
-            Some((waiting, tasks)) => self.carve(job, &waiting.intersection(tasks)),
-            None => Job::clone(job),
+    pub(super) fn single_out(&mut self, job: &Arc<Job>, tasks: Option<&IndexSet>) -> Result<Job, Failure> {
+        let Some((waiting, tasks)) = job.waiting_tasks().zip(tasks) else { return Ok(Job::clone(job)) };
+        let tasks = waiting.intersection(tasks);
+        if tasks != *waiting {
+            self.check_room(job.owner.uid)?;
         }
+        Ok(self.carve(job, &tasks))
     }
 }
 

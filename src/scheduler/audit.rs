@@ -40,7 +40,7 @@ impl Scheduler {
             tenure.iter().for_each(|each| {
                 licenses.take(Span::until(each.end), &state.license_amounts(&job.spec.needs.licenses))
             });
-            let is_member = state.members.contains(&(job.family(), job.id));
+            let is_member = state.members.contains(&super::ledger::member(job));
             ensure!(is_member == job.array.is_some(), "job {} is wrong in the index of arrays", job.id);
             let should_queue =
                 job.is_pending() && gate(job, self.now).is_none() && state.partitions_of(job).next().is_some();
@@ -64,7 +64,7 @@ impl Scheduler {
         ensure!(licenses == *state.licenses, "the licences in use are not those of the running jobs");
         ensure!(self.namesakes.len() == state.jobs.len(), "the index of names has jobs that are gone");
         ensure!(
-            state.members.iter().all(|(_, id)| state.job(*id).is_some()),
+            state.members.len() == state.jobs().filter(|job| job.array.is_some()).count(),
             "the index of arrays has jobs that are gone"
         );
         ensure!(self.dependents.iter().all(|(_, id)| state.job(*id).is_some()), "a dependent is gone");

@@ -50,7 +50,7 @@ impl Rehearsal {
 
     /// The prospect of a waiting job if its owner made these changes.
     pub(super) fn change(mut self, owner: &Caller, job: &Arc<Job>, edits: &[JobEdit]) -> Option<Prospect> {
-        self.0.update(owner, job, None, edits, &[]).ok()?;
+        self.0.update(owner, job, None, edits, &Default::default()).ok()?;
         self.prospect(job.id)
     }
 

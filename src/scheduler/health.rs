@@ -168,7 +168,7 @@ impl Scheduler {
 
 fn shortfall(spec: &NodeSpec, found: &Hardware) -> Option<String> {
     let count = |pools: &[crate::model::GresSpec]| {
-        pools.iter().filter(|pool| pool.name == GPU).map(|pool| pool.count).sum::<u64>()
+        pools.iter().filter(|pool| pool.name == GPU).map(|pool| pool.count).fold(0, u64::saturating_add)
     };
     let (gpus, found_gpus) = (count(&spec.gres), count(&found.gpus));
     let has_files = spec.gres.iter().any(|pool| pool.name == GPU && !pool.devices.is_empty());

@@ -79,23 +79,25 @@ impl Scheduler {
         if let Some(before) = before {
             self.state.move_out(before, self.now);
             self.namesakes.remove(&namesake(before));
-            for parent in awaited(before) {
-                self.dependents.remove(&(parent, id));
+            if before.array.is_some() {
+                self.state.members.remove(&member(before));
             }
         }
         if is_live {
             self.state.jobs.insert(id, after.clone());
             self.state.move_in(after, self.now);
             self.namesakes.insert(namesake(after));
-            self.dependents.extend(awaited(after).map(|parent| (parent, id)));
+            if after.array.is_some() {
+                self.state.members.insert(member(after));
+            }
         } else {
             self.state.jobs.remove(&id);
         }
-        match (after.array.is_some(), before.is_some(), is_live) {
-            (true, false, true) => drop(self.state.members.insert((after.family(), id))),
-            (true, true, false) => drop(self.state.members.remove(&(after.family(), id))),
-            _ => {}
+        let (old, new) = (awaited(before), awaited(is_live.then_some(after)));
+        for &parent in old.difference(&new) {
+            self.dependents.remove(&(parent, id));
         }
+        self.dependents.extend(new.difference(&old).map(|&parent| (parent, id)));
         let run = after.active();
         match run.is_some_and(|run| run.stop.is_none() && run.suspension.is_some_and(|each| each.preemptor.is_some())) {
             true => self.preempted.insert(id),
@@ -156,7 +158,7 @@ impl Scheduler {
             let directions =
                 |job: &Job, run: &Run| (job.terms.time_limit, run.suspension.is_some(), run.stop.is_some());
             if old.is_none() {
-                self.news.push_back(job.clone());
+                self.news.push(job.clone());
                 self.mail(job, MailEvent::Begin);
             }
             if run.configuring && run.stop.is_none() {
@@ -175,7 +177,7 @@ impl Scheduler {
         if is_requeued(job) {
             return self.mail(job, MailEvent::Requeue);
         }
-        self.news.push_back(job.clone());
+        self.news.push(job.clone());
         let (counter, event) = match job.state() {
             JobState::Completed => (&mut self.statistics.completed, MailEvent::End),
             JobState::Cancelled => (&mut self.statistics.cancelled, MailEvent::End),
@@ -231,10 +233,12 @@ pub fn namesake(job: &Job) -> (u32, crate::model::Name, bool, JobId) {
     (job.owner.uid, job.spec.name.clone(), job.active().is_none(), job.id)
 }
 
-fn awaited(job: &Job) -> impl Iterator<Item = JobId> {
-    let open =
-        job.dependency.clauses.iter().filter(|each| matches!(each.progress, Progress::Waiting | Progress::SawFailure));
-    open.filter_map(|clause| clause.condition.parent()).map(|parent| parent.job)
+pub fn member(job: &Job) -> (JobId, Option<u32>, JobId) {
+    (job.family(), job.task(), job.id)
+}
+
+fn awaited(job: Option<&Arc<Job>>) -> BTreeSet<JobId> {
+    job.into_iter().flat_map(|job| &job.dependency.clauses).filter_map(|clause| Some(clause.awaited()?.job)).collect()
 }
 
 /// The last moment at which the job can start and still meet its deadline.

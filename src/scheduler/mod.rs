@@ -9,7 +9,9 @@ mod admission;
 mod amendments;
 mod arrays;
 mod audit;
+mod catalog;
 mod dependencies;
+mod detected_gpus;
 mod explain;
 mod forecast;
 mod health;
@@ -17,6 +19,7 @@ mod ledger;
 mod lifecycle;
 mod misfit;
 mod planner;
+mod reach;
 mod receipts;
 mod records;
 mod reports;
@@ -36,13 +39,14 @@ mod topology;
 mod update;
 mod wait;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use self::accounting::Accounting;
 pub use self::admission::Submission;
+use self::catalog::Catalog;
 pub use self::forecast::Rehearsal;
 use self::ledger::Alarms;
 use self::planner::{Board, Queue};
@@ -96,7 +100,7 @@ pub struct Scheduler {
     /// By owner and name, active jobs first: the order in which `singleton` lets them go.
     namesakes: BTreeSet<(u32, Name, bool, JobId)>,
     /// Starts and ends that dependents have yet to hear of.
-    news: VecDeque<Arc<Job>>,
+    news: Catalog,
     receipts: Receipts,
 
     changes: Changes,
@@ -157,7 +161,7 @@ impl Scheduler {
             alarms: Alarms::default(),
             dependents: BTreeSet::new(),
             namesakes: BTreeSet::new(),
-            news: VecDeque::new(),
+            news: Catalog::default(),
             receipts: Receipts::default(),
             changes: Changes::default(),
             effects: Vec::new(),

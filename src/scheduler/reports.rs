@@ -3,7 +3,7 @@
 use super::tenancy::Link;
 use super::{Effect, Scheduler};
 use crate::model::link::{Directions, NodeEnd, Order, Registration, Report};
-use crate::model::{Attempt, Exit, Hold, Job, JobKind, Name, NoticeCause, Outcome, Stop, Usage};
+use crate::model::{Attempt, Exit, Hold, IndexSet, Job, JobKind, Name, NoticeCause, Outcome, Stop, Usage};
 
 impl Scheduler {
     /// An agent has connected, or has something new to say of its node.
@@ -126,10 +126,11 @@ impl Scheduler {
         let Some(position) = run.nodes.iter().position(|grant| grant.node == *node && !grant.finished) else { return };
         run.nodes[position].finished = true;
         let ran_script = is_batch && position == 0;
+        let could_not_start = matches!(end.outcome, Outcome::LaunchFailed(_));
+        let node_is_at_fault = could_not_start && end.node_fault.is_some();
         if ran_script {
-            let could_not_start =
-                matches!(end.outcome, Outcome::LaunchFailed(_)).then_some(Exit { signal: 0, code: 1 });
-            (run.exit, run.batch_usage) = (end.exit.or(could_not_start), end.usage);
+            (run.exit, run.batch_usage) =
+                (end.exit.or(could_not_start.then_some(Exit { signal: 0, code: 1 })), end.usage);
         }
         let outcome = match &end.outcome {
             // Nothing but a script ends by itself, so this node has lost the job.
@@ -141,25 +142,19 @@ impl Scheduler {
             self.end_step_on(attempt, run, number, node, &unreported);
         }
 
-        let code =
-            run.exit.filter(|exit| outcome == Outcome::Exited && exit.signal == 0).map(|exit| u32::from(exit.code));
-        let holds = code.is_some_and(|code| settings.jobs.requeue_exit_hold.contains(code));
-        let (requeue, outcome) = match outcome {
-            _ if holds || code.is_some_and(|code| settings.jobs.requeue_exit.contains(code)) => {
-                (true, Outcome::Requeued)
-            }
-            Outcome::LaunchFailed(_) => (may_requeue && end.node_fault.is_some(), outcome),
-            Outcome::NodeFailed(_) => (may_requeue, outcome),
-            _ => (false, outcome),
+        let asks = |codes: &IndexSet| {
+            outcome == Outcome::Exited && run.exit.is_some_and(|it| it.signal == 0 && codes.contains(it.code.into()))
         };
-        let outcome = run
-            .preemption
-            .filter(|_| !ran_script || run.exit != Some(Exit::default()))
-            .map_or((requeue, outcome), |each| (each.requeue, Outcome::Preempted { by: each.by }));
-        let carries_on = no_kill && position > 0 && matches!(outcome.1, Outcome::NodeFailed(_));
+        let holds = asks(&settings.jobs.requeue_exit_hold);
+        let (requeue, outcome) = match run.preemption.filter(|_| !ran_script || run.exit != Some(Exit::default())) {
+            Some(preemption) => (preemption.requeue, Outcome::Preempted { by: preemption.by }),
+            None if holds || asks(&settings.jobs.requeue_exit) => (true, Outcome::Requeued),
+            None => (may_requeue && (node_is_at_fault || matches!(outcome, Outcome::NodeFailed(_))), outcome),
+        };
+        let carries_on = no_kill && position > 0 && matches!(outcome, Outcome::NodeFailed(_));
         // An attending client knows its tasks' exits, but not that the kernel killed one for memory.
         if let Some(stop) =
-            run.stop.as_mut().filter(|stop| stop.outcome == Outcome::Exited && outcome.1 == Outcome::OutOfMemory)
+            run.stop.as_mut().filter(|stop| stop.outcome == Outcome::Exited && outcome == Outcome::OutOfMemory)
         {
             stop.outcome = Outcome::OutOfMemory;
         }
@@ -167,12 +162,9 @@ impl Scheduler {
             // The report may be older than a suspension, up to which the job has been charged.
             let earliest = run.suspension.map_or(run.started + run.suspended_for, |suspension| suspension.since);
             let at = (self.now - end.ago.max(0)).max(earliest);
-            run.stop = Some(Stop { at, outcome: outcome.1, requeue: outcome.0 });
+            run.stop = Some(Stop { at, outcome, requeue });
             // A fault that follows the job from node to node must not drain them all.
-            let has_failed_again = job.restarts > 0
-                && may_requeue
-                && matches!(end.outcome, Outcome::LaunchFailed(_))
-                && end.node_fault.is_some();
+            let has_failed_again = job.restarts > 0 && may_requeue && node_is_at_fault;
             job.hold =
                 holds.then_some(Hold::SpecialExit).or(job.hold).or(has_failed_again.then_some(Hold::LaunchFailed));
         }

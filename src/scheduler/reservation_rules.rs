@@ -2,6 +2,7 @@
 
 use super::State;
 use super::planner::reservation_spans;
+use super::tenancy::licensed;
 use super::timeline::Span;
 use super::topology::{CPU, WHOLE_CPU};
 use crate::model::edits::{ListEdit, ReservationSettings};
@@ -11,6 +12,7 @@ use crate::model::{
 
 /// What Slurm takes an unlimited duration for.
 const YEAR: Seconds = 365 * 24 * 3600;
+const LAST_END: Timestamp = Timestamp(253_402_000_000);
 
 impl State {
     /// Whether a job is among those that a reservation is for.
@@ -54,9 +56,10 @@ impl State {
         new.features = settings.features.as_ref().map(|constraint| constraint.text.clone()).or(new.features);
         new.comment = settings.comment.clone().or(new.comment);
 
-        if new.end <= new.start || new.period().is_some_and(|period| new.end - new.start > period) {
+        if new.end <= new.start || new.end > LAST_END || new.period().is_some_and(|period| new.end - new.start > period)
+        {
             return Err(FailureKind::Other("Invalid time specified".into())
-                .because("it has to end after it starts, and before it repeats"));
+                .because("it has to end after it starts, before it repeats, and by the year 9999"));
         }
         if new.users.is_empty() && new.accounts.is_empty() && new.groups.is_empty() {
             return Err(Failure::other("Either Users/Groups and/or Accounts must be specified."));
@@ -223,11 +226,10 @@ impl State {
     }
 
     fn check_reserved_licenses(&self, new: &Reservation, now: Timestamp) -> Result<(), Failure> {
-        for (name, count) in &new.licenses {
-            let total = self.config.licenses.iter().find(|(each, _)| each == name).map_or(0, |&(_, total)| total);
-            let theirs = self.rivals(new, now).flat_map(|other| &other.licenses).filter(|(each, _)| each == name);
-            let left = theirs.fold(total, |left, &(_, count)| left.saturating_sub(count));
-            if *count > left {
+        for (name, _) in &new.licenses {
+            let theirs: i64 = self.rivals(new, now).map(|other| licensed(&other.licenses, name)).sum();
+            let left = (licensed(&self.config.licenses, name) - theirs).max(0);
+            if licensed(&new.licenses, name) > left {
                 return Err(
                     FailureKind::BadLicense.because(format!("{left} of the licence {name} can be reserved then"))
                 );

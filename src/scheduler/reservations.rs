@@ -10,9 +10,7 @@ impl Scheduler {
     /// Returns the reservation's name.
     pub fn edit_reservation(&mut self, caller: &Caller, edit: ReservationEdit) -> Result<Name, Failure> {
         if !self.state.is_operator(caller) {
-            return Err(
-                FailureKind::Other("Invalid user id".into()).because("only an operator may change reservations")
-            );
+            return Err(Failure::invalid_user("only an operator may change reservations"));
         }
         let existing = |name: &Name| {
             let unknown = || FailureKind::BadReservation.because(format!("there is no reservation {name}"));

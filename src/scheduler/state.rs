@@ -26,8 +26,8 @@ pub struct State {
     pub(super) mix: Arc<JobMix>,
     /// Those that have not ended.
     pub(super) jobs: imbl::OrdMap<JobId, Arc<Job>>,
-    /// The records of each array, as the array's id and the record's.
-    pub(super) members: imbl::OrdSet<(JobId, JobId)>,
+    /// The records of each array, as the array's id, the task if it is one, and the record's id.
+    pub(super) members: imbl::OrdSet<(JobId, Option<u32>, JobId)>,
     /// The jobs that hold resources.
     pub(super) tenures: imbl::OrdMap<JobId, Tenure>,
     pub(super) running_tasks: imbl::OrdMap<JobId, u32>,
@@ -64,15 +64,21 @@ impl State {
         self.tenures.keys().filter_map(|id| self.jobs.get(id))
     }
 
-    /// The live records of an array.
+    /// The live records of an array: those of several tasks, and then single tasks in order.
     pub fn members(&self, array: JobId) -> impl Iterator<Item = &Arc<Job>> {
-        self.members.range((array, JobId(0))..=(array, JobId(u32::MAX))).filter_map(|(_, id)| self.jobs.get(id))
+        self.stretch(array, (None, Some(u32::MAX)))
+    }
+
+    fn stretch(&self, array: JobId, (first, last): (Option<u32>, Option<u32>)) -> impl Iterator<Item = &Arc<Job>> {
+        let members = self.members.range((array, first, JobId(0))..=(array, last, JobId(u32::MAX)));
+        members.filter_map(|(.., id)| self.jobs.get(id))
     }
 
     /// The live records that a reference touches.
     pub fn named<'a>(&'a self, reference: &'a JobRef) -> impl Iterator<Item = &'a Arc<Job>> {
         let alone = self.job(reference.id).filter(|job| job.array.is_none() || job.family() != job.id);
-        alone.into_iter().chain(self.members(reference.id)).filter(|job| reference.touches(job))
+        let members = reference.stretches().flat_map(|tasks| self.stretch(reference.id, tasks));
+        alone.into_iter().chain(members).filter(|job| reference.touches(job))
     }
 
     pub fn partition_index(&self, name: &str) -> Option<usize> {

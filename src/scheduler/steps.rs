@@ -6,7 +6,12 @@ use super::receipts::receipt;
 use super::topology::tres_of;
 use super::{Effect, Scheduler};
 use crate::model::link::{NodeEnd, Order};
-use crate::model::{Attempt, Caller, Failure, FailureKind, GPU, Job, JobId, Name, Outcome, Run, Step, StepSpec};
+use crate::model::{Attempt, Caller, Failure, FailureKind, GPU, Grant, Job, JobId, Name, Outcome, Run, Step, StepSpec};
+
+/// Running steps are part of their job's record, which has to fit a message.
+const MOST_STEP_BYTES: usize = 16 << 20;
+/// What is kept of the command line that made a step.
+const LONGEST_LINE: usize = 4096;
 
 pub enum StepOutcome {
     Created(Arc<Job>, Box<Step>),
@@ -41,6 +46,12 @@ impl Scheduler {
             }
             _ if run.configuring => return Ok(StepOutcome::Blocked("PrologSlurmctld is running".into())),
             _ if run.suspension.is_some() => return Ok(StepOutcome::Blocked("the job is suspended".into())),
+            _ if run.steps.iter().map(weight).sum::<usize>() > MOST_STEP_BYTES => {
+                return Ok(StepOutcome::Blocked(format!(
+                    "the job cannot have more than its {} steps at once",
+                    run.steps.len()
+                )));
+            }
             _ => {}
         }
 
@@ -55,7 +66,7 @@ impl Scheduler {
             number: run.next_step,
             token,
             name: spec.name.clone(),
-            line: spec.line.clone(),
+            line: spec.line[..spec.line.len().min(LONGEST_LINE)].to_vec().into(),
             started: self.now,
             time_limit: spec.time_limit,
             overlap: spec.overlap,
@@ -110,6 +121,12 @@ impl Scheduler {
             self.changes.steps.push((attempt, run.steps.remove(position)));
         }
     }
+}
+
+/// About what a step takes in memory, which is more than it takes in a message.
+fn weight(step: &Step) -> usize {
+    let part = |grant: &Grant| size_of::<Grant>() + size_of_val(grant.cpus.ranges()) + size_of_val(&grant.gres[..]);
+    size_of::<Step>() + step.name.len() + step.line.len() + step.nodes.iter().map(part).sum::<usize>()
 }
 
 fn describe(job: JobId, holders: &[&Step]) -> String {

@@ -131,14 +131,18 @@ pub fn sharers(partition: &Partition, sharing: Sharing) -> u32 {
     }
 }
 
+/// How many of one licence a list has, in which a name may repeat.
+pub fn licensed(list: &[(Name, u32)], name: &Name) -> i64 {
+    list.iter().filter(|(each, _)| each == name).map(|&(_, count)| i64::from(count)).sum()
+}
+
 impl State {
     pub(super) fn all_licenses(&self) -> Profile {
         Profile::new(&self.license_amounts(&self.config.licenses))
     }
 
     pub(super) fn license_amounts(&self, wanted: &[(Name, u32)]) -> Amounts {
-        let count = |name: &Name| wanted.iter().filter(|(each, _)| each == name).map(|&(_, n)| i64::from(n)).sum();
-        self.config.licenses.iter().map(|(name, _)| count(name)).collect()
+        self.config.licenses.iter().map(|(name, _)| licensed(wanted, name)).collect()
     }
 
     /// Enters an active job on its nodes.

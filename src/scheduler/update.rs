@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Scheduler;
+use super::catalog::Catalog;
 use crate::model::edits::JobEdit;
 use crate::model::{Caller, Failure, FailureKind, Hold, IndexSet, Job, JobSpec, TimeLimit, Timestamp};
 
@@ -24,7 +25,7 @@ impl Scheduler {
         before: &Arc<Job>,
         tasks: Option<&IndexSet>,
         edits: &[JobEdit],
-        past: &[Job],
+        past: &Catalog,
     ) -> Result<(), Failure> {
         let mut job = Job::clone(before);
         let mut needs_admission = false;
@@ -41,6 +42,7 @@ impl Scheduler {
                 reach => needs_admission |= reach == Reach::Terms,
             }
         }
+        job.spec.check_bounds()?;
         if job.hold.is_some() && before.hold.is_none() && self.state.is_operator(caller) {
             job.hold = Some(Hold::Admin);
         }
@@ -55,7 +57,7 @@ impl Scheduler {
             self.check_dependency(&job, past)?;
         }
 
-        let part = self.single_out(before, tasks);
+        let part = self.single_out(before, tasks)?;
         job.id = part.id;
         job.array.iter_mut().zip(part.array).for_each(|(array, part)| array.tasks = part.tasks);
         self.stale = true;

@@ -11,6 +11,8 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Semaphore};
 
+use crate::protocol::guard;
+
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_HEAD: usize = 16 << 10;
 
@@ -57,14 +59,7 @@ impl Document {
 pub async fn serve(listener: TcpListener, documents: Arc<[Document]>) {
     let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(seat) = seats.clone().acquire_owned().await {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                tracing::warn!("the status page cannot take a connection: {error}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                continue;
-            }
-        };
+        let (stream, _) = guard::accept(|| listener.accept()).await;
         let documents = documents.clone();
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| answer(request, documents.clone()));

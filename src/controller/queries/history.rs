@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::jobs::{live, view};
 use super::{Parts, in_parts};
 use crate::controller::shared::{Shared, Snapshot, now};
-use crate::model::{Caller, Failure, Job, JobState, Timestamp};
+use crate::model::{Caller, Failure, Job, JobState, Sieve, Timestamp};
 use crate::protocol::requests::ListHistory;
 use crate::protocol::views::HistoryView;
 use crate::store::HistoryKey;
@@ -16,12 +16,13 @@ pub fn history(
     caller: Arc<Caller>,
     asked: ListHistory,
 ) -> Result<Parts<HistoryView>, Failure> {
+    let sieve = Sieve::new(asked.filter.clone());
     // History is read after the snapshot was taken, so a job that ends between is in both and never in neither.
     let mut rows: Vec<_> =
-        live(&snapshot.state, &asked.filter).into_iter().map(|job| (HistoryKey::of(job), Some(job.clone()))).collect();
+        live(&snapshot.state, &sieve).into_iter().map(|job| (HistoryKey::of(job), Some(job.clone()))).collect();
     let ended = match asked.filter.jobs.is_empty() {
         true => shared.store.ended_since(asked.since.unwrap_or_default())?,
-        false => shared.store.ended_among(&asked.filter.jobs)?,
+        false => shared.store.ended_among(&sieve.jobs)?,
     };
     rows.extend(ended.into_iter().map(|key| (key, None)));
     rows.sort_unstable_by_key(|(key, live)| std::cmp::Reverse((*key, live.is_none())));
@@ -37,7 +38,7 @@ pub fn history(
         let mut jobs: Vec<_> = shared.store.ended(&keys)?.into_iter().map(Arc::new).collect();
         jobs.extend(rows.into_iter().filter_map(|(_, live)| live));
         jobs.retain(|job| {
-            asked.filter.accepts_in_any_state(job) && is_in_window(job, &asked, now) && state.may_see(&caller, job)
+            sieve.accepts_in_any_state(job) && is_in_window(job, &asked, now) && state.may_see(&caller, job)
         });
         jobs.sort_by_key(|job| HistoryKey::of(job));
         let with_steps = |job: Arc<Job>| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Parts, in_parts};
 use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::edits::JobFilter;
-use crate::model::{Bytes, Caller, Failure, FailureKind, Job, JobRef, Timestamp};
+use crate::model::{Bytes, Caller, Failure, FailureKind, Job, JobRef, Sieve, Timestamp};
 use crate::protocol::requests::ListJobs;
 use crate::protocol::views::{JobView, PlannedStart};
 use crate::scheduler::State;
@@ -61,7 +61,7 @@ pub fn one_live_job(state: &State, caller: &Caller, asked: &ListJobs) -> Option<
     let job = state
         .job(reference.id)
         .filter(|job| job.array.is_none() && reference.touches(job) && state.may_see(caller, job))?;
-    Some(asked.filter.accepts(job).then(|| view(state, job.clone(), now())).into_iter().collect())
+    Some(Sieve::new(asked.filter.clone()).accepts(job).then(|| view(state, job.clone(), now())).into_iter().collect())
 }
 
 enum Source {
@@ -77,6 +77,9 @@ pub fn jobs(
 ) -> Result<Parts<JobView>, Failure> {
     let (state, now) = (&snapshot.state, now());
     let ListJobs { mut filter, with_ended, with_hidden } = asked;
+    // `squeue --name` ignores case, unlike the commands that change jobs.
+    let names = std::mem::take(&mut filter.names);
+    let (names_one, filter) = (filter.jobs.len() == 1, Sieve::new(filter));
     let live = live(state, &filter).into_iter().cloned().map(Source::Live);
     let mut sources: Vec<_> = live.collect();
     let wants_ended =
@@ -91,7 +94,7 @@ pub fn jobs(
         };
         sources.extend(latest(state, keys).into_iter().map(Source::Ended));
     }
-    if let [reference] = &filter.jobs[..] {
+    if let Some(reference) = filter.jobs.first().filter(|_| names_one) {
         // As in Slurm, it is enough that the array is known.
         let whole = [JobRef::from(reference.id)];
         let is_known = |job: &Job| state.may_see(&caller, job);
@@ -111,8 +114,6 @@ pub fn jobs(
     let hidden =
         state.config.partitions.iter().filter(|each| !shows_all && !super::nodes::is_visible(state, &caller, each));
     let hidden: Vec<_> = hidden.map(|partition| partition.name.clone()).collect();
-    // `squeue --name` ignores case, unlike the commands that change jobs.
-    let names = std::mem::take(&mut filter.names);
     let (shared, snapshot) = (shared.clone(), snapshot.clone());
     Ok(in_parts(sources, move |sources| {
         let state = &snapshot.state;

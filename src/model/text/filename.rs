@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::model::{Bytes, Job, StepId};
+use crate::model::{Bytes, Job, LONGEST_PATH, StepId};
 
 /// What Slurm puts for `%a` outside an array.
 const NO_TASK: u32 = u32::MAX - 1;
@@ -26,7 +26,8 @@ pub fn expand(pattern: &[u8], job: &Job, place: &Place) -> Vec<u8> {
     }
     let mut name = Vec::new();
     let mut rest = pattern;
-    while let Some((&byte, after)) = rest.split_first() {
+    // A name that has grown too long to open need not grow further.
+    while let Some((&byte, after)) = rest.split_first().filter(|_| name.len() <= LONGEST_PATH) {
         let digits = if byte == b'%' { after.iter().take_while(|byte| byte.is_ascii_digit()).count() } else { 0 };
         let width =
             after[..digits].iter().fold(0, |width, digit| (width * 10 + usize::from(digit - b'0')).min(MAX_WIDTH));

@@ -1,5 +1,6 @@
 //! The scheduler as a function of events and the time.
 
+mod bounds;
 mod lifecycle;
 mod planning;
 mod properties;

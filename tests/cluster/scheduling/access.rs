@@ -86,6 +86,10 @@ fn a_stranger_gets_only_what_the_table_allows_at_the_controller_and_through_an_a
             assert!(holds && !said.contains(SECRET), "`{line}` by way of {way}: {ran:?}");
         }
     }
+    for (_, line, _) in STRANGER_GETS.iter().filter(|(.., expect)| matches!(expect, Blind)) {
+        let seen = cluster.ok(&format!("{owner} sh -c '{line}'"));
+        assert!([SECRET, &OWNER.to_string(), "1.batch"].iter().any(|it| seen.contains(it)), "`{line}` shows {seen}");
+    }
     assert_eq!(snapshot(), before);
     cluster.ok("test ! -e intruded && test ! -e stolen");
 }
@@ -117,4 +121,58 @@ fn a_job_gets_root_to_open_nothing_and_shows_root_none_of_its_variables() {
     }
     assert_eq!(cluster.ok("ls locked; cat locked/file"), format!("file\n{SECRET}"));
     assert!(cluster.read("seen").contains("SLURM_JOB_ID=5") && !cluster.read("seen").contains(SECRET));
+}
+
+#[test]
+fn each_rank_may_do_what_those_below_it_may_and_no_more() {
+    let (Some(owner), Some(other)) = (as_user(OWNER), as_user(STRANGER)) else { return };
+    let cluster = Cluster::start();
+    cluster.ok(&format!("sacctmgr -i add account lab && sacctmgr -i add user {OWNER},{STRANGER} account=lab"));
+    cluster.ok(&format!("{owner} sbatch -A lab --wrap 'touch started; await test -e go'"));
+    cluster.await_file("started", "");
+    assert!(cluster.fails(&format!("{owner} scontrol suspend 1")).contains("denied"));
+    let ranks = [
+        (format!("add coordinator account=lab names={STRANGER}"), "scontrol suspend 1 && scontrol resume 1"),
+        (format!("modify user {STRANGER} set adminlevel=operator"), "sdiag --reset && scontrol write batch_script 1 -"),
+        (format!("modify user {STRANGER} set adminlevel=admin"), "scontrol reconfigure"),
+    ];
+    for (promotion, line) in ranks {
+        let line = format!("{other} sh -c '{line}'");
+        cluster.fails(&line);
+        cluster.ok(&format!("sacctmgr -i {promotion}"));
+        cluster.ok(&line);
+    }
+    for line in ["rota backup stolen", "srun --jobid=1 true"] {
+        assert!(cluster.fails(&format!("{other} {line}")).contains("rror"), "{line}");
+    }
+}
+
+#[test]
+fn an_agent_that_is_not_root_speaks_for_its_own_user_only() {
+    let (Some(owner), Some(stranger)) = (as_user(OWNER), as_user(STRANGER)) else { return };
+    let cluster = Cluster::start();
+    cluster.stop_daemon("c2", nix::sys::signal::SIGTERM);
+    cluster.ok(&format!(
+        "mkdir -m 755 own own/run; cp ../cluster.key own; cp ../run/controller.port own/run; cp ../slurm.conf own
+         rm -r ../spool/*c2*; chmod 1777 ../spool; chown -R {OWNER} own"
+    ));
+    let way = format!("ROTA_CONF=own/slurm.conf ROTA_RUN_DIR={}", cluster.path("own/run").display());
+    let _agent = cluster.spawn(&format!("{way} exec {owner} rota agent --name c2"));
+    cluster.await_output(&format!("{way} {owner} sinfo -h -n c2 -o %T"), "idle");
+    for user in [&stranger, ""] {
+        assert!(cluster.fails(&format!("{way} {user} sbatch --wrap true")).contains("serves only its own user"));
+    }
+    assert_eq!(cluster.ok("squeue -h"), "");
+}
+
+#[test]
+fn the_key_is_in_no_log_no_job_and_no_store() {
+    let cluster = Cluster::stopped();
+    cluster.configure("");
+    cluster.ok(&format!("echo {} >../cluster.key", SECRET.repeat(9)));
+    ["controller", "c1"].into_iter().for_each(|name| cluster.start_daemon(name));
+    cluster.ok("sbatch --wait -o seen --wrap 'env; ls -l /proc/$$/fd; srun env; cat ../spool/*/*; true'");
+    cluster.ok("scontrol show config >>seen");
+    assert!(cluster.read("seen").contains("SLURM_STEP_ID") && !cluster.read("seen").contains("cluster.key\n"));
+    assert_eq!(cluster.ok(&format!("cd ..; grep -rl {SECRET} *")), "cluster.key");
 }

@@ -30,8 +30,8 @@ fn input_past_each_limit_is_refused_within_256_mb() {
         (frame(&[&[200, 0]]), "upgrade rota"),
         (frame(&[act, &[0, 1, 253], &[0x7f; 8]]), "damaged"),
         (frame(&[act, &[0; 12], update, &list(15 * MIB, &[1, 0])]), "over the limit of 48 MiB"),
-        (frame(&[act, &list(250_001, &[1, 0]), &[0; 11], cancel]), "may name 250000 jobs"),
-        (frame(&[act, &[0], &list(10_001, &[0]), &[0; 10], cancel]), "10000 users"),
+        (frame(&[act, &list(250_001, &[1, 0]), &[0; 11], cancel]), "names is 250000"),
+        (frame(&[act, &[0], &list(10_001, &[0]), &[0; 10], cancel]), "names is 10000"),
     ];
     for socket in ["controller.sock", "agent-c1.sock"] {
         for (message, refusal) in &messages {
@@ -43,6 +43,7 @@ fn input_past_each_limit_is_refused_within_256_mb() {
     }
     let commands = [
         ("sbatch /dev/zero", "too large"),
+        ("sbatch -J $(printf %1025s | tr ' ' x) --wrap true", "a name is 1024"),
         ("sbatch -a 0-4000000000 --wrap true", "array"),
         ("sbatch -w 'n[1-999999][1-999999]' --wrap true", "65536"),
         ("sbatch -C $(printf '(%.0s' $(seq 9999))a --wrap true", "feature"),

@@ -87,6 +87,9 @@ fn a_process_that_dies_slowly_is_named_and_its_node_resumes_unaided() {
     let cluster = Cluster::with(&format!("UnkillableStepTimeout=1\n{ONE_NODE}"));
     let hang = Hang::in_job(&cluster);
     assert_eq!(cluster.ok("squeue -h -o %T"), "COMPLETING");
+    assert!(
+        cluster.ok("rota why 1 | tr -s ' \\n' ' '").contains("waits for its processes and the epilog to end on c1")
+    );
     hang.end();
     cluster.await_output(STATE_OF_C1, "idle");
     cluster.await_state(1, "CANCELLED");

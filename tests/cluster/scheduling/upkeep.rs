@@ -53,3 +53,35 @@ fn a_full_disk_is_a_plain_error_that_loses_nothing_and_passes_by_itself() {
     cluster.await_state(job, "COMPLETED");
     assert_eq!((cluster.submit("--wrap true"), cluster.read("starts").as_str()), (2, "1-0\n"));
 }
+
+/// Moves the first job that ended back to 1970, in the index by which history is purged.
+fn age_first_end(cluster: &Cluster) {
+    use redb::{Database, TableDefinition};
+    let store = Database::open(cluster.root().join("state/rota.redb")).unwrap();
+    let writing = store.begin_write().unwrap();
+    let mut ends = writing.open_table(TableDefinition::<&[u8], &[u8]>::new("ends")).unwrap();
+    let (mut key, value) =
+        ends.pop_first().unwrap().map(|(key, it)| (key.value().to_vec(), it.value().to_vec())).unwrap();
+    key[..8].fill(0);
+    ends.insert(&key[..], &value[..]).unwrap();
+    drop(ends);
+    writing.commit().unwrap();
+}
+
+#[test]
+fn old_history_is_purged_only_once_the_setting_asks_for_it() {
+    const HISTORY: &str = "sacct -n -P -j 1,2,3 -o jobid | xargs";
+    let cluster = Cluster::start();
+    cluster.ok("sbatch --wait --wrap 'srun true' && sbatch --wait --wrap true && sbatch --hold --wrap true");
+    cluster.stop_daemon("controller", Signal::SIGTERM);
+    age_first_end(&cluster);
+    cluster.start_daemon("controller");
+    cluster.ok("scontrol update job 3 comment=committed");
+    assert_eq!(cluster.ok(HISTORY), "1 1.batch 1.0 2 2.batch 3");
+
+    cluster.stop_daemon("controller", Signal::SIGTERM);
+    cluster.configure("SlurmctldParameters=purge_after=30-0");
+    cluster.start_daemon("controller");
+    cluster.await_output(HISTORY, "2 2.batch 3");
+    assert_eq!(cluster.submit("--wrap true"), 4);
+}
