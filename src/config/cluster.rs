@@ -84,8 +84,11 @@ impl Draft {
         let interval = self.health_interval;
         agent.health_check = self.health_program.take().filter(|_| interval > 0).map(|program| (program, interval));
         if let Some(excepted) = &self.limits_excepted {
-            agent.propagated_limits =
-                values::LIMITS.iter().map(|limit| limit.1).filter(|limit| !excepted.contains(limit)).collect();
+            agent.propagated_limits = values::LIMITS
+                .iter()
+                .map(|(_, limit)| *limit as u32)
+                .filter(|limit| !excepted.contains(limit))
+                .collect();
         }
         if controller.hosts.is_empty() {
             for (names, addresses) in self.old_hosts.iter().zip(&self.old_addresses) {

@@ -23,7 +23,7 @@ pub use settings::*;
 pub use syntax::{ConfigError, Warning};
 use syntax::{Line, Warnings};
 pub use table::{KeyInfo, Support};
-pub use values::limit_numbers;
+pub use values::{LIMITS, limit_numbers};
 
 const VARIABLES: [&str; 2] = ["ROTA_CONF", "SLURM_CONF"];
 const DIRECTORIES: [&str; 3] = ["/etc/rota", "/etc/slurm", "/etc/slurm-llnl"];

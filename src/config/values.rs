@@ -2,31 +2,35 @@
 
 use std::str::FromStr;
 
+use nix::sys::resource::Resource;
+
 use crate::model::text::{TextError, digits, duration, items, size};
 use crate::model::{Memory, Name, PreemptMode, Seconds, TimeLimit, TresWeights};
 
 type Read<T> = Result<T, TextError>;
 
 /// The resource limits that a job can take over, by the names that Slurm gives them.
-pub const LIMITS: [(&str, u32); 10] = [
-    ("CPU", libc::RLIMIT_CPU as _),
-    ("FSIZE", libc::RLIMIT_FSIZE as _),
-    ("DATA", libc::RLIMIT_DATA as _),
-    ("STACK", libc::RLIMIT_STACK as _),
-    ("CORE", libc::RLIMIT_CORE as _),
-    ("RSS", libc::RLIMIT_RSS as _),
-    ("NPROC", libc::RLIMIT_NPROC as _),
-    ("NOFILE", libc::RLIMIT_NOFILE as _),
-    ("MEMLOCK", libc::RLIMIT_MEMLOCK as _),
-    ("AS", libc::RLIMIT_AS as _),
+pub const LIMITS: [(&str, Resource); 10] = [
+    ("CPU", Resource::RLIMIT_CPU),
+    ("FSIZE", Resource::RLIMIT_FSIZE),
+    ("DATA", Resource::RLIMIT_DATA),
+    ("STACK", Resource::RLIMIT_STACK),
+    ("CORE", Resource::RLIMIT_CORE),
+    ("RSS", Resource::RLIMIT_RSS),
+    ("NPROC", Resource::RLIMIT_NPROC),
+    ("NOFILE", Resource::RLIMIT_NOFILE),
+    ("MEMLOCK", Resource::RLIMIT_MEMLOCK),
+    ("AS", Resource::RLIMIT_AS),
 ];
 
 /// `ALL`, `NONE` or a list of names from [`LIMITS`].
 pub fn limit_numbers(text: &str) -> Read<Vec<u32>> {
     match text.to_ascii_uppercase().as_str() {
-        "ALL" => Ok(LIMITS.map(|(_, number)| number).into()),
+        "ALL" => Ok(LIMITS.map(|(_, limit)| limit as u32).into()),
         "NONE" => Ok(Vec::new()),
-        names => items(names).map(|name| choice(name.trim_start_matches("RLIMIT_"), &LIMITS)).collect(),
+        names => items(names)
+            .map(|name| choice(name.trim_start_matches("RLIMIT_"), &LIMITS).map(|limit| limit as u32))
+            .collect(),
     }
 }
 

@@ -37,7 +37,7 @@ pub fn edit(arguments: &[String]) -> anyhow::Result<AccountsEdit> {
 
 pub fn changes(text: &str) -> Result<Vec<Change>, Failure> {
     let mut loader = Loader { parent: ROOT.into(), first: Vec::new(), tree: Vec::new(), last: Vec::new() };
-    for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+    for (line, number) in text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
         let located =
             |failure: Failure| FailureKind::Other(format!("line {number}: {failure}")).because(failure.detail);
         loader.read(line, number).map_err(located)?;

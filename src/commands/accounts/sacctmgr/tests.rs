@@ -97,3 +97,11 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_dump_may_end_its_lines_in_any_way() {
+    let dump = "# tree\nAccount - 'a':Fairshare=2\nUser - 'u'\n";
+    let lines =
+        |ending| Vec::from_iter(super::load::changes(&dump.replace('\n', ending)).unwrap().iter().map(|it| it.line));
+    assert_eq!(["\n", "\r\n", "\r"].map(lines), [[Some(2), Some(3)]; 3]);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::request::{Kind, Request};
+use super::request::{Breakdown, Request};
 use crate::commands::accounts::Indents;
 use crate::model::accounts::{AssociationKey, Directory, ROOT, admits};
 use crate::model::{Job, Name, Timestamp, Tres};
@@ -61,11 +61,12 @@ impl<'a> Books<'a> {
         }
     }
 
-    pub fn lines(&self, view: &DirectoryView, nodes: &[Tres]) -> Vec<Line> {
-        let entries = match self.request.kind {
-            Kind::Utilization | Kind::JobSizes => self.whole(),
-            Kind::AccountByUser => self.tree(&view.directory),
-            Kind::UserByAccount | Kind::TopUsers => self.ranking(&view.directory),
+    pub fn lines(&self, breakdown: Breakdown, view: &DirectoryView, nodes: &[Tres]) -> Vec<Line> {
+        let entries = match breakdown {
+            Breakdown::Utilization => self.whole(),
+            Breakdown::AccountByUser => self.tree(&view.directory),
+            Breakdown::UserByAccount => self.ranking(&view.directory),
+            Breakdown::TopUsers => self.ranking(&view.directory).into_iter().take(self.request.top_count).collect(),
         };
         let seconds = self.request.overlap(self.request.start, self.request.end, self.now);
         let blank = |resource: &Name| {
@@ -145,9 +146,6 @@ impl<'a> Books<'a> {
             grouped.into_iter().map(|((user, _), (accounts, sum))| (accounts.join(", "), user.clone(), sum)).collect();
         let first = |(.., figures): &Entry| figures.first().copied().unwrap_or(0.0);
         entries.sort_by(|a, b| first(b).total_cmp(&first(a)));
-        if self.request.kind == Kind::TopUsers {
-            entries.truncate(self.request.top_count);
-        }
         entries
     }
 }

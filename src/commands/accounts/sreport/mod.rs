@@ -56,15 +56,18 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     flags::check_cluster(&mut client, &request.clusters)?;
     let view = ask(&mut client, AccountsQuery::Directory)?;
     request.settle_resources(&view)?;
-    if request.kind == Kind::JobSizes {
-        let mut sizes = Sizes::new(&request, &view, now);
-        each_job(&mut client, &request, |job| sizes.enter(job))?;
-        sizes.print(style)?;
-    } else {
-        let mut books = Books::new(&request, now);
-        each_job(&mut client, &request, |job| books.enter(job))?;
-        let capacity: Vec<_> = client.ask(ListNodes)?.nodes.into_iter().map(|node| node.configured).collect();
-        page::print(&request, &books.lines(&view, &capacity), style)?;
+    match request.kind {
+        Kind::JobSizes => {
+            let mut sizes = Sizes::new(&request, &view, now);
+            each_job(&mut client, &request, |job| sizes.enter(job))?;
+            sizes.print(style)?;
+        }
+        Kind::Usage(breakdown) => {
+            let mut books = Books::new(&request, now);
+            each_job(&mut client, &request, |job| books.enter(job))?;
+            let capacity: Vec<_> = client.ask(ListNodes)?.nodes.into_iter().map(|node| node.configured).collect();
+            page::print(&request, breakdown, &books.lines(breakdown, &view, &capacity), style)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

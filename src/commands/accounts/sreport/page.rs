@@ -1,15 +1,15 @@
 //! A report's title and columns.
 
 use super::lines::Line;
-use super::request::{Kind, Request, Unit};
+use super::request::{Breakdown, Kind, Request, Unit};
 use crate::commands::host;
 use crate::commands::table::{self, Cell, Field, Report, Style};
 use crate::model::text::moment;
 
-pub fn print(request: &Request, lines: &[Line], style: Style) -> anyhow::Result<()> {
+pub fn print(request: &Request, breakdown: Breakdown, lines: &[Line], style: Style) -> anyhow::Result<()> {
     let title = if style.no_header { String::new() } else { title(request) };
     let fields = fields(request, lines);
-    let format = if request.format.is_empty() { default_format(request) } else { request.format.join(",") };
+    let format = if request.format.is_empty() { default_format(request, breakdown) } else { request.format.join(",") };
     let report = Report::new(&fields, &format, style)?;
     table::print(&title)?;
     Ok(report.print(lines.iter().map(|line| Row { line, unit: request.unit }))?)
@@ -17,13 +17,13 @@ pub fn print(request: &Request, lines: &[Line], style: Style) -> anyhow::Result<
 
 pub fn title(request: &Request) -> String {
     let name = match request.kind {
-        Kind::Utilization => "Cluster Utilization".into(),
-        Kind::AccountByUser => "Cluster/Account/User Utilization".into(),
-        Kind::UserByAccount => "Cluster/User/Account Utilization".into(),
+        Kind::Usage(Breakdown::Utilization) => "Cluster Utilization".into(),
+        Kind::Usage(Breakdown::AccountByUser) => "Cluster/Account/User Utilization".into(),
+        Kind::Usage(Breakdown::UserByAccount) => "Cluster/User/Account Utilization".into(),
         Kind::JobSizes => "Job Sizes".into(),
-        Kind::TopUsers => format!("Top {} Users", request.top_count),
+        Kind::Usage(Breakdown::TopUsers) => format!("Top {} Users", request.top_count),
     };
-    let length = if request.kind == Kind::Utilization {
+    let length = if request.kind == Kind::Usage(Breakdown::Utilization) {
         String::new()
     } else {
         format!(" ({} secs)", request.end - request.start)
@@ -47,13 +47,15 @@ fn units(request: &Request) -> String {
     }
 }
 
-fn default_format(request: &Request) -> String {
+fn default_format(request: &Request, breakdown: Breakdown) -> String {
     let (resource, energy) = if request.names_resources { ("TresName", "") } else { ("", "Energy") };
-    match request.kind {
+    match breakdown {
         // Slurm 24.11 prints `Planned` twice, and programs count columns.
-        Kind::Utilization => format!("Cluster,{resource},Allocated,Down,Planned,Idle,Planned,Reported"),
-        Kind::AccountByUser => format!("Cluster,Accounts,Login,Proper,{resource},Used,{energy}"),
-        _ => format!("Cluster,Login,Proper,Accounts,{resource},Used,{energy}"),
+        Breakdown::Utilization => format!("Cluster,{resource},Allocated,Down,Planned,Idle,Planned,Reported"),
+        Breakdown::AccountByUser => format!("Cluster,Accounts,Login,Proper,{resource},Used,{energy}"),
+        Breakdown::UserByAccount | Breakdown::TopUsers => {
+            format!("Cluster,Login,Proper,Accounts,{resource},Used,{energy}")
+        }
     }
 }
 

@@ -67,11 +67,16 @@ impl Grouping {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
+    Usage(Breakdown),
+    JobSizes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Breakdown {
     Utilization,
     AccountByUser,
     UserByAccount,
     TopUsers,
-    JobSizes,
 }
 
 #[derive(Clone, Copy)]
@@ -82,13 +87,13 @@ pub struct Unit {
 }
 
 const CLUSTER_REPORTS: &[(&str, Kind)] = &[
-    ("AccountUtilizationByUser", Kind::AccountByUser),
-    ("Utilization", Kind::Utilization),
-    ("UserUtilizationByAccount", Kind::UserByAccount),
+    ("AccountUtilizationByUser", Kind::Usage(Breakdown::AccountByUser)),
+    ("Utilization", Kind::Usage(Breakdown::Utilization)),
+    ("UserUtilizationByAccount", Kind::Usage(Breakdown::UserByAccount)),
 ];
 const FAMILIES: &[(&str, &[(&str, Kind)])] = &[
     ("cluster", CLUSTER_REPORTS),
-    ("user", &[("TopUsage", Kind::TopUsers)]),
+    ("user", &[("TopUsage", Kind::Usage(Breakdown::TopUsers))]),
     ("job", &[("SizesByAccount", Kind::JobSizes)]),
 ];
 

@@ -2,6 +2,7 @@
 
 use super::syntax::{Row, ignored, works};
 use super::translation::*;
+use super::values::{count, yes};
 use super::{defaults, engine_resources};
 use crate::model::text::items;
 

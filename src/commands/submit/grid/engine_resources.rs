@@ -2,6 +2,7 @@
 
 use super::syntax::{self, Row, ignored, works};
 use super::translation::*;
+use super::values::{count, megabytes, time_limit, yes};
 use crate::commands::submit::options::Source;
 use crate::model::GPU;
 use crate::model::text::{digits, excerpt, items};

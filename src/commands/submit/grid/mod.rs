@@ -12,6 +12,7 @@ pub mod qsub;
 mod reading;
 mod syntax;
 mod translation;
+mod values;
 
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 use super::syntax::{Row, ignored, works};
 use super::translation::*;
+use super::values::{count, yes};
 use super::{defaults, patterns, pbs_resources};
 use crate::commands::submit::options::{Mistake, Setting};
 use crate::commands::submit::script::Script;

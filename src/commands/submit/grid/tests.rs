@@ -2,7 +2,7 @@ use std::ffi::OsString;
 
 use proptest::prelude::*;
 
-use super::translation::{self, Translation};
+use super::translation::Translation;
 use super::*;
 use crate::commands::host;
 use crate::commands::submit::options::{Environment, Options};
@@ -155,7 +155,7 @@ fn ids_patterns_and_times() {
     assert_eq!(ids, ["7", "7", "7", "7_3", "7_3", "7_[1,3,5]"]);
     assert!(fits("fast*", "fast.q") && fits("*a?c*", "abc") && !fits("n*1", "n12") && !fits("", "a"));
     let today = jiff::civil::date(2030, 12, 20).at(9, 0, 0, 0);
-    let moments = ["1630", "051630.15", "203101021630"].map(|text| translation::moment(text, today).unwrap());
+    let moments = ["1630", "051630.15", "203101021630"].map(|text| values::moment(text, today).unwrap());
     assert_eq!(moments, ["16:30:00", "0105T16:30:15", "2031-01-02T16:30:00"]);
 }
 

@@ -7,20 +7,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 
 use super::{Options, Tool};
+use crate::config::LIMITS;
 use crate::model::{Bytes, Context};
-
-const RESOURCES: [Resource; 10] = [
-    Resource::RLIMIT_CPU,
-    Resource::RLIMIT_FSIZE,
-    Resource::RLIMIT_DATA,
-    Resource::RLIMIT_STACK,
-    Resource::RLIMIT_CORE,
-    Resource::RLIMIT_RSS,
-    Resource::RLIMIT_NPROC,
-    Resource::RLIMIT_NOFILE,
-    Resource::RLIMIT_MEMLOCK,
-    Resource::RLIMIT_AS,
-];
 
 /// After `SLURM_`, how the variables start that describe an enclosing job. Left in a new job's environment, they
 /// would be taken for requests by its `srun`.
@@ -122,7 +110,7 @@ impl Options {
             variables: self.variables(),
             login_environment: (self.export.login || self.wants_login) && self.tool == Tool::Sbatch,
             umask: self.umask(),
-            limits: RESOURCES.into_iter().filter(is_wanted).filter_map(soft_limit).collect(),
+            limits: LIMITS.into_iter().map(|(_, resource)| resource).filter(is_wanted).filter_map(soft_limit).collect(),
             limits_chosen: self.limits.is_some(),
         }
     }

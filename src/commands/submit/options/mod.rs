@@ -4,6 +4,7 @@ mod context;
 mod getopt;
 mod mistake;
 mod row;
+mod setters;
 mod settle;
 mod table;
 mod values;

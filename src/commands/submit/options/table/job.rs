@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::commands::submit::options::row::works;
+use crate::commands::submit::options::setters::*;
 use crate::commands::submit::options::values::*;
 use crate::model::text::{array, dependency, duration, licenses, moment, signal, size};
 use crate::model::{FailureKind, Memory, Per, Sharing};

@@ -3,6 +3,7 @@
 use super::*;
 use crate::commands::submit::options::Export;
 use crate::commands::submit::options::row::works;
+use crate::commands::submit::options::setters::export_file;
 use crate::commands::submit::options::values::*;
 use crate::config::{QSUB_DIALECTS, limit_numbers};
 use crate::model::JobId;
