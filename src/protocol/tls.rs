@@ -42,15 +42,15 @@ pub struct Trust {
 impl Trust {
     pub fn load(key: &Path) -> anyhow::Result<Self> {
         let path = key.display();
-        let recipe = format!("(umask 077; head -c 64 /dev/urandom >{path})");
-        let file = std::fs::File::open(key)
-            .with_context(|| format!("cannot read the key {path}; copy the cluster's, or make one with `{recipe}`"))?;
+        let directory = key.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let recipe = format!("copy the cluster's, or for a new cluster run `rota init -d {}`", directory.display());
+        let file = std::fs::File::open(key).with_context(|| format!("cannot read the key {path}; {recipe}"))?;
         ensure!(file.metadata()?.mode() & 0o077 == 0, "others have access to the key {path}; run `chmod 600 {path}`");
         let mut secret = Vec::new();
         file.take(MAX_KEY_BYTES as u64 + 1).read_to_end(&mut secret).with_context(|| format!("cannot read {path}"))?;
         ensure!(
             (MIN_KEY_BYTES..=MAX_KEY_BYTES).contains(&secret.len()),
-            "the key {path} must hold from {MIN_KEY_BYTES} bytes to 1 MiB; make one with `{recipe}`"
+            "the key {path} must hold from {MIN_KEY_BYTES} bytes to 1 MiB; move it away and {recipe}"
         );
         Self::derive(&secret)
     }

@@ -13,7 +13,7 @@ use super::{catch, pending};
 use crate::agent::variables::Environment;
 use crate::agent::{os, owner};
 use crate::commands::submit::options::{self, Options, Tool};
-use crate::commands::{cli, submit};
+use crate::commands::{cli, flags};
 use crate::model::edits::JobAction;
 use crate::model::{Exit, Job, NodeSpec};
 use crate::protocol::channel::{self, readable};
@@ -24,7 +24,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let options = options::read(Tool::Salloc, arguments);
     let inform = |line: String| (!options.quiet).then(|| cli::say(format_args!("salloc: {line}")));
     let mut client = Client::default();
-    submit::check_cluster(&mut client, &options.clusters)?;
+    flags::check_cluster(&mut client, &options.clusters)?;
     let Some(allocation) = Allocation::obtain(&options, &mut client)? else { return Ok(ExitCode::FAILURE) };
     let id = allocation.job.id;
     inform(format!("Granted job allocation {id}"));

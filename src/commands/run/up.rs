@@ -167,7 +167,7 @@ AccountingStorageTRES=gres/gpu
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 Include local.conf
 ",
-        user = nix::unistd::User::from_uid(geteuid()).ok().flatten().map_or(geteuid().to_string(), |user| user.name)
+        user = crate::commands::host::user_name(geteuid().as_raw())
     )
 }
 

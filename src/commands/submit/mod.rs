@@ -10,7 +10,6 @@ pub use grid::{Row as QsubRow, tables as qsub_tables};
 pub use sbatch::estimate;
 
 use super::Command;
-pub use super::flags::check_cluster;
 
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "sbatch", describe: || options::describe(options::Tool::Sbatch), run: sbatch::run },

@@ -21,7 +21,7 @@ use self::supervisor::{Ending, Supervisor};
 use super::allocation::{self, Allocation};
 use crate::agent::os;
 use crate::commands::submit::options::{self, Distribution, Options, Tool};
-use crate::commands::{cli, submit};
+use crate::commands::{cli, flags, submit};
 use crate::model::edits::JobAction;
 use crate::model::{Bytes, Exit, Failure, FailureKind, JobId, StepId};
 use crate::protocol::client::{self, Client};
@@ -35,7 +35,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let options = options::read(Tool::Srun, arguments);
     let mut client = Client::default();
-    submit::check_cluster(&mut client, &options.clusters)?;
+    flags::check_cluster(&mut client, &options.clusters)?;
     if options.test_only {
         return Ok(submit::estimate("srun", &mut client, options.new_job()));
     }
