@@ -4,22 +4,10 @@ use std::sync::OnceLock;
 
 use super::os;
 use super::owner::{MEMLOCK, complain};
+use crate::config::LIMITS;
 use crate::model::Context;
 
 const OPEN_FILES: u32 = libc::RLIMIT_NOFILE as _;
-
-const LIMIT_NAMES: &[(u32, &str)] = &[
-    (libc::RLIMIT_AS as _, "AS"),
-    (libc::RLIMIT_CORE as _, "CORE"),
-    (libc::RLIMIT_CPU as _, "CPU"),
-    (libc::RLIMIT_DATA as _, "DATA"),
-    (libc::RLIMIT_FSIZE as _, "FSIZE"),
-    (MEMLOCK, "MEMLOCK"),
-    (OPEN_FILES, "NOFILE"),
-    (libc::RLIMIT_NPROC as _, "NPROC"),
-    (libc::RLIMIT_RSS as _, "RSS"),
-    (libc::RLIMIT_STACK as _, "STACK"),
-];
 
 /// The soft and the hard limit before this process, or one that it was forked from, lifted them.
 static USUAL_OPEN_FILES: OnceLock<Option<(u64, u64)>> = OnceLock::new();
@@ -47,7 +35,7 @@ pub fn propagate(context: &Context, propagated: &[u32]) {
             os::set_limit(resource, wanted.min(hard), hard);
         }
         if wanted > hard && (context.limits_chosen || resource == MEMLOCK) {
-            let name = LIMIT_NAMES.iter().find(|(each, _)| *each == resource).map_or("?", |(_, name)| name);
+            let name = LIMITS.iter().find(|(_, each)| *each as u32 == resource).map_or("?", |(name, _)| name);
             let wanted = if wanted == libc::RLIM_INFINITY { "unlimited".into() } else { wanted.to_string() };
             complain(&format!(
                 "slurmstepd: warning: RLIMIT_{name} is {hard} here, not {wanted} as where the job was submitted; \
