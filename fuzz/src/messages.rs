@@ -66,7 +66,9 @@ fn events(input: &[u8]) -> Vec<Event> {
     while events.len() < MOST_EVENTS && rest.len() > 200 {
         let kind = rest.split_off_first().unwrap() % 8;
         let event = match kind {
-            0..6 => bincode::serde::decode_from_std_read(&mut rest, limited).map(|it| Event::Request((kind / 2).into(), it)),
+            0..6 => {
+                bincode::serde::decode_from_std_read(&mut rest, limited).map(|it| Event::Request((kind / 2).into(), it))
+            }
             6 => bincode::serde::decode_from_std_read(&mut rest, limited).map(Event::FromAgent),
             _ => bincode::serde::decode_from_std_read(&mut rest, limited).map(Event::Step),
         };
@@ -81,8 +83,8 @@ fn busy_cluster() -> Rig {
     let mut rig = Rig::new(CLUSTER, "NodeName=a AutoDetect=nvml");
     for words in ["tasks=2 minutes=9", "", "tasks=8", "array=0-3 after=afterok:1"] {
         rig.enqueue(1, rig::job(words)).unwrap();
+        rig.scheduler.pass();
     }
-    rig.scheduler.pass();
     rig.exit(JobId(2), 0);
     rig.scheduler.create_step(&rig::user(1), u64::MAX, JobId(1), &StepSpec::default()).unwrap();
     rig.settle();
@@ -149,7 +151,9 @@ fn answer(rig: &Rig, caller: Arc<Caller>, query: Request) -> Result<(), Failure>
     let snapshot = Arc::new(Snapshot::of(&rig.scheduler, Arc::default()));
     let state = &snapshot.state;
     match query {
-        Request::Estimate(asked) => drop(Rehearsal::new(state, snapshot.counters, rig.now).submit(&caller, asked.0, &[])?),
+        Request::Estimate(asked) => {
+            drop(Rehearsal::new(state, snapshot.counters, rig.now).submit(&caller, asked.0, &[])?)
+        }
         Request::ListJobs(asked) => drop(queries::jobs(&SHARED, &snapshot, caller, *asked)?()?),
         Request::ListHistory(asked) => drop(queries::history(&SHARED, &snapshot, caller, *asked)?()?),
         Request::ListPriorities(asked) => drop(accounts::priorities(state, &caller, *asked)),
