@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use rota::controller::shared::{Shared, Snapshot};
 use rota::controller::{access, accounts, queries};
+use rota::model::accounts::{AccountsEdit, Action, Change, Entity, Selection};
 use rota::model::text::filename;
 use rota::model::{Caller, Failure, JobId, StepSpec};
 use rota::protocol::accounts::{AccountsQuery, ListPriorities};
@@ -23,7 +24,7 @@ use rota::store::Store;
 /// Names are one letter long, so that chance finds them.
 const CLUSTER: &str = "ClusterName=c\nGresTypes=gpu\nLicenses=l:2\nSelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=1
 PriorityType=priority/multifactor\nPriorityWeightJobSize=9\nPreemptType=preempt/partition_prio\nPreemptMode=REQUEUE
-NodeName=a,b CPUs=4 ThreadsPerCore=2 RealMemory=100 Gres=gpu:2 Features=f
+AccountingStorageEnforce=limits\nNodeName=a,b CPUs=4 ThreadsPerCore=2 RealMemory=100 Gres=gpu:2 Features=f
 PartitionName=p Nodes=ALL Default=YES\nPartitionName=q Nodes=a PriorityTier=2";
 const MOST_EVENTS: usize = 3;
 
@@ -81,6 +82,10 @@ fn events(input: &[u8]) -> Vec<Event> {
 /// Job 1 runs with a step, job 2 has ended, job 3 waits for the whole cluster, and the array 4 for job 1.
 fn busy_cluster() -> Rig {
     let mut rig = Rig::new(CLUSTER, "NodeName=a AutoDetect=nvml");
+    let selection = Selection { users: vec!["user1".into()], accounts: vec!["root".into()], ..Selection::default() };
+    let changes =
+        vec![Change { action: Action::Add, entity: Entity::User, selection, settings: Vec::new(), line: None }];
+    rig.scheduler.edit_accounts(&rig::user(0), AccountsEdit { changes, ..AccountsEdit::default() }).unwrap();
     for words in ["tasks=2 minutes=9", "", "tasks=8", "array=0-3 after=afterok:1"] {
         rig.enqueue(1, rig::job(words)).unwrap();
         rig.scheduler.pass();

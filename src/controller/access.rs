@@ -53,6 +53,10 @@ fn check_bounds(request: &Request) -> Result<(), Failure> {
         Request::ListJobs(asked) => asked.filter.check_bounds(),
         Request::ListHistory(asked) => asked.filter.check_bounds(),
         Request::ListPriorities(asked) => check_named(asked.jobs.len(), asked.users.len() + asked.partitions.len()),
+        Request::NodeEdit(edit) => edit.check_bounds(),
+        Request::PartitionEdit(edit) => edit.check_bounds(),
+        Request::ReservationEdit(edit) => edit.check_bounds(),
+        Request::AccountsEdit(edit) => edit.check_bounds(),
         _ => Ok(()),
     }
 }

@@ -37,38 +37,35 @@ async fn purge(shared: &Shared) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Says whether any blob was kept only for a job that has just ended.
+/// Says whether any blob was kept for a job that has just ended.
 async fn sweep(shared: &Arc<Shared>) -> Result<bool, Failure> {
     let reader = shared.clone();
     let found = tokio::task::spawn_blocking(move || {
-        let (mut ids, snapshot) = (reader.store.blob_ids()?, reader.snapshot());
-        let (live, recent) = in_use(&reader.store, &snapshot.state)?;
-        ids.retain(|id| !live.contains(id) && !recent.contains(id));
-        Ok::<_, StoreError>((ids, !recent.is_empty()))
+        let ids = reader.store.blob_ids()?;
+        unused(ids, &reader.store, &reader.snapshot().state)
     });
-    let (unused, kept_any) = found.await.map_err(|error| Failure::other(error.to_string()))??;
-    for batch in unused.chunks(BATCH * 10).map(<[BlobId]>::to_vec) {
+    let (ids, kept_any) = found.await.map_err(|error| Failure::other(error.to_string()))??;
+    for batch in ids.chunks(BATCH * 10).map(<[BlobId]>::to_vec) {
         // A job submitted since may have the same script, so the loop has the last word.
-        let remove = move |store: &Store, state: &State| {
-            let (live, recent) = in_use(store, state)?;
-            store.remove_blobs(
-                &batch.into_iter().filter(|id| !live.contains(id) && !recent.contains(id)).collect::<Vec<_>>(),
-            )
-        };
-        shared.change(|engine| write(engine, remove)).await?;
+        shared
+            .change(|engine| write(engine, |store, state| store.remove_blobs(&unused(batch, store, state)?.0)))
+            .await?;
     }
     Ok(kept_any)
 }
 
-/// The blobs of live jobs, and of those that ended so lately that they can still be requeued.
-fn in_use(store: &Store, state: &State) -> Result<(HashSet<BlobId>, HashSet<BlobId>), StoreError> {
+/// Those of `ids` that no live job has, nor one that can still be requeued; and whether any of the latter has a blob.
+fn unused(mut ids: Vec<BlobId>, store: &Store, state: &State) -> Result<(Vec<BlobId>, bool), StoreError> {
     let blobs =
         |job: &Job| job.payload.as_deref().map(|payload| [payload.script, payload.context]).into_iter().flatten();
-    let mut recent = HashSet::default();
+    let mut used = HashSet::default();
     for keys in store.ended_since(now() - state.config.jobs.min_job_age - 60)?.chunks(BATCH) {
-        recent.extend(store.ended(keys)?.iter().flat_map(blobs));
+        used.extend(store.ended(keys)?.iter().flat_map(blobs));
     }
-    Ok((state.jobs().flat_map(|job| blobs(job)).collect(), recent))
+    let any_recent = !used.is_empty();
+    used.extend(state.jobs().flat_map(|job| blobs(job)));
+    ids.retain(|id| !used.contains(id));
+    Ok((ids, any_recent))
 }
 
 /// Sees the state as of the last commit. What this batch submits brings its own blobs, which are written after.

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::edits::{JobAction, JobFilter, NewJob};
+use super::accounts::{AccountsEdit, Setting};
+use super::edits::{JobAction, JobFilter, NewJob, NodeEdit, PartitionEdit, ReservationEdit};
 use super::text::hostlist;
 use super::{Constraint, Dependency, Failure, JobSpec, Needs, StepSpec, codec};
 
@@ -13,9 +14,9 @@ const LONGEST_NAME: usize = 1024;
 pub const LONGEST_PATH: usize = 4096;
 /// Hooks get comments as variables, and no program starts if one of those has 128 KiB.
 const LONGEST_TEXT: usize = 64 << 10;
-const MOST_CLAUSES: usize = 20_000;
+pub const MOST_CLAUSES: usize = 20_000;
 const MOST_FEATURES: usize = 16_384;
-/// Of generic resources, of licences, of events to mail about, and of the parts of a constraint.
+/// Of generic resources, licences, settings, events to mail about, and the parts of a constraint.
 const MOST_KINDS: usize = 1024;
 pub const MOST_JOBS_NAMED: usize = 250_000;
 const MOST_NAMES: usize = 10_000;
@@ -30,7 +31,7 @@ fn at_most(most: usize, count: usize, what: &str) -> Checked {
 }
 
 fn check_size(options: &impl Serialize) -> Checked {
-    at_most(LARGEST_JOB, codec::encode(options).len(), "the bytes of a job's options")
+    at_most(LARGEST_JOB, codec::encode(options).len(), "the bytes of options")
 }
 
 impl NewJob {
@@ -116,6 +117,52 @@ impl JobFilter {
         let Self { users, groups, names, partitions, accounts, qos, reservations, wckeys, licenses, nodes, .. } = self;
         let lists = [users, groups, names, partitions, accounts, qos, reservations, wckeys, licenses, nodes];
         check_named(self.jobs.len(), lists.map(Vec::len).iter().sum::<usize>() + self.states.len())
+    }
+}
+
+impl NodeEdit {
+    pub fn check_bounds(&self) -> Checked {
+        at_most(LONGEST_TEXT, self.reason.as_ref().map_or(0, |reason| reason.len()), "the bytes of a reason")?;
+        at_most(MOST_KINDS, self.settings.len(), "settings in one update")?;
+        check_named(0, self.nodes.len())
+    }
+}
+
+impl PartitionEdit {
+    pub fn check_bounds(&self) -> Checked {
+        let (Self::Create(name, settings) | Self::Update(name, settings)) = self else { return Ok(()) };
+        at_most(LONGEST_NAME, name.len(), "the bytes of a name")?;
+        at_most(MOST_KINDS, settings.len(), "settings in one update")
+    }
+}
+
+impl ReservationEdit {
+    pub fn check_bounds(&self) -> Checked {
+        let (Self::Create(_, settings) | Self::Update(_, settings)) = self else { return Ok(()) };
+        let lists = [&settings.nodes, &settings.users, &settings.accounts, &settings.groups];
+        check_named(0, lists.into_iter().flatten().map(|edit| edit.items().len()).sum())?;
+        at_most(MOST_KINDS, settings.licenses.as_ref().map_or(0, Vec::len), "kinds of licences")?;
+        settings.features.iter().try_for_each(Constraint::check_bounds)?;
+        check_size(self)
+    }
+}
+
+impl AccountsEdit {
+    pub fn check_bounds(&self) -> Checked {
+        let values = |setting: &Setting| match setting {
+            Setting::Qos(names) | Setting::Preempts(names) => names.mentions().count(),
+            Setting::Flags(flags) => flags.mentions().count(),
+            Setting::Limit(_, values) => values.len(),
+            _ => 1,
+        };
+        self.changes.iter().try_for_each(|change| {
+            at_most(
+                MOST_KINDS,
+                change.settings.iter().map(|each| values(each).max(1)).sum(),
+                "settings in one update",
+            )?;
+            check_named(0, change.selection.terms())
+        })
     }
 }
 

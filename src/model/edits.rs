@@ -196,6 +196,11 @@ pub enum ListEdit<T> {
 }
 
 impl<T: Clone + PartialEq> ListEdit<T> {
+    pub fn items(&self) -> &[T] {
+        let (Self::Set(items) | Self::Add(items) | Self::Remove(items)) = self;
+        items
+    }
+
     pub fn apply(&self, list: &mut Vec<T>) {
         match self {
             Self::Remove(items) => list.retain(|item| !items.contains(item)),

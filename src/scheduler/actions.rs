@@ -9,8 +9,8 @@ use super::receipts::receipt;
 use crate::model::edits::{JobAction, JobFilter, SignalTarget};
 use crate::model::link::Order;
 use crate::model::{
-    Caller, Dependency, Ending, Failure, FailureKind, Hold, IndexSet, Job, JobId, JobKind, JobRef, Outcome, Phase,
-    Sieve, StepId,
+    Caller, Dependency, Ending, Exit, Failure, FailureKind, Hold, IndexSet, Job, JobId, JobKind, JobRef, Outcome,
+    Phase, Run, Sieve, StepId, Suspension,
 };
 
 impl Scheduler {
@@ -106,51 +106,24 @@ impl Scheduler {
     ) -> Result<(), Failure> {
         let job = self.state.job(id).ok_or(FailureKind::AlreadyDone)?.clone();
         self.authorize(caller, &job, action)?;
-        let running = || match job.active() {
-            None => Err(FailureKind::StillPending),
-            Some(run) if run.stop.is_some() => Err(FailureKind::AlreadyDone),
-            Some(run) => Ok(run),
-        };
         match action {
-            JobAction::Cancel => self.cancel(caller, &job, tasks),
             JobAction::Signal(libc::SIGKILL, SignalTarget::Step(step)) | JobAction::CancelStep(step) => {
-                running()?;
-                match step {
+                running(&job)?;
+                match *step {
                     StepId::Batch => self.cancel(caller, &job, tasks),
-                    StepId::Numbered(number) => {
-                        self.stop_step(&job, *number, Outcome::Cancelled { by: caller.user.uid })?
-                    }
+                    StepId::Numbered(step) => self.stop_step(&job, step, Outcome::Cancelled { by: caller.user.uid })?,
                 }
             }
-            JobAction::Signal(libc::SIGKILL, _) => self.cancel(caller, &job, tasks),
-            JobAction::Signal(signal, target) => {
-                let run = running()?;
-                if matches!(target, SignalTarget::Step(StepId::Numbered(number)) if run.steps.iter().all(|step| step.number != *number))
-                {
-                    return Err(FailureKind::NoSuchJob.because("the job has no such step running"));
-                }
-                self.signal(&job, *signal, *target);
-            }
+            JobAction::Cancel | JobAction::Signal(libc::SIGKILL, _) => self.cancel(caller, &job, tasks),
+            JobAction::Signal(signal, target) => self.signal_running(&job, *signal, *target)?,
             JobAction::Hold { releasable } => {
                 let hold = if self.state.is_operator(caller) && !releasable { Hold::Admin } else { Hold::User };
                 self.set_hold(caller, &job, tasks, Some(hold))?;
             }
             JobAction::Release => self.set_hold(caller, &job, tasks, None)?,
-            JobAction::Requeue(hold) => {
-                running()?;
-                self.check_requeue(caller, &job)?;
-                self.stop(&Job { hold: hold_after_requeue(&job, *hold), ..Job::clone(&job) }, Outcome::Requeued, true);
-            }
-            JobAction::Suspend => match running()? {
-                run if run.configuring || run.suspension.is_some_and(|each| each.preemptor.is_none()) => {
-                    return Err(FailureKind::NotRunning.into());
-                }
-                run if run.suspension.is_some() => {
-                    self.amend(&job, |run| run.suspension.iter_mut().for_each(|each| each.preemptor = None));
-                }
-                _ => self.suspend(&job, None),
-            },
-            JobAction::Resume => match running()?.suspension.ok_or(FailureKind::NotSuspended)?.preemptor {
+            JobAction::Requeue(hold) => self.requeue_running(caller, &job, *hold)?,
+            JobAction::Suspend => self.suspend_until_resumed(&job)?,
+            JobAction::Resume => match running(&job)?.suspension.ok_or(FailureKind::NotSuspended)?.preemptor {
                 Some(by) => {
                     return Err(FailureKind::Disabled
                         .because(format!("job {by} preempted it; it resumes when its CPUs are free")));
@@ -159,18 +132,41 @@ impl Scheduler {
             },
             JobAction::Top => self.move_to_top(&job)?,
             JobAction::Update(edits) => self.update(caller, &job, tasks, edits, past)?,
-            JobAction::Notify(message) => self.order_all(running()?, Order::Notify(job.attempt(), message.clone())),
-            JobAction::Complete(exit) => {
-                let mut job = Job::clone(&job);
-                if let Some(run) = job.active_mut() {
-                    run.exit.get_or_insert(*exit);
-                }
-                let outcome =
-                    if job.is_pending() { Outcome::Cancelled { by: caller.user.uid } } else { Outcome::Exited };
-                self.stop(&job, outcome, false);
-            }
+            JobAction::Notify(message) => self.order_all(running(&job)?, Order::Notify(job.attempt(), message.clone())),
+            JobAction::Complete(exit) => self.complete(Job::clone(&job), *exit),
         }
         Ok(())
+    }
+
+    fn signal_running(&mut self, job: &Job, signal: i32, target: SignalTarget) -> Result<(), Failure> {
+        let run = running(job)?;
+        if let SignalTarget::Step(StepId::Numbered(number)) = target
+            && run.steps.iter().all(|step| step.number != number)
+        {
+            return Err(FailureKind::NoSuchJob.because("the job has no such step running"));
+        }
+        self.signal(job, signal, target);
+        Ok(())
+    }
+
+    fn suspend_until_resumed(&mut self, job: &Job) -> Result<(), Failure> {
+        let run = running(job)?;
+        match run.suspension {
+            None if !run.configuring => self.suspend(job, None),
+            Some(by_scheduler) if by_scheduler.preemptor.is_some() => {
+                self.amend(job, |run| run.suspension = Some(Suspension { preemptor: None, ..by_scheduler }));
+            }
+            _ => return Err(FailureKind::NotRunning.into()),
+        }
+        Ok(())
+    }
+
+    fn complete(&mut self, mut job: Job, exit: Exit) {
+        if let Some(run) = job.active_mut() {
+            run.exit.get_or_insert(exit);
+        }
+        let outcome = if job.is_pending() { Outcome::Cancelled { by: job.owner.uid } } else { Outcome::Exited };
+        self.stop(&job, outcome, false);
     }
 
     fn authorize(&self, caller: &Caller, job: &Job, action: &JobAction) -> Result<(), Failure> {
@@ -236,6 +232,15 @@ impl Scheduler {
         }
     }
 
+    fn requeue_running(&mut self, caller: &Caller, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
+        running(job)?;
+        self.check_requeue(caller, job)?;
+        // An administrator's hold gives way to none that the owner could lift.
+        let hold = job.hold.filter(|&held| held == Hold::Admin).or(hold).or(job.hold);
+        self.stop(&Job { hold, ..job.clone() }, Outcome::Requeued, true);
+        Ok(())
+    }
+
     fn requeue_ended(&mut self, caller: &Caller, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
         self.authorize(caller, job, &JobAction::Requeue(hold))?;
         self.check_requeue(caller, job)?;
@@ -275,9 +280,12 @@ impl Scheduler {
     }
 }
 
-/// An administrator's hold gives way to none that the owner could lift.
-fn hold_after_requeue(job: &Job, asked: Option<Hold>) -> Option<Hold> {
-    job.hold.filter(|&hold| hold == Hold::Admin).or(asked).or(job.hold)
+fn running(job: &Job) -> Result<&Run, FailureKind> {
+    match job.active() {
+        None => Err(FailureKind::StillPending),
+        Some(run) if run.stop.is_some() => Err(FailureKind::AlreadyDone),
+        Some(run) => Ok(run),
+    }
 }
 
 fn is_about_state(failure: &Failure) -> bool {

@@ -190,9 +190,10 @@ impl Scheduler {
         let initial = self.state.topology.nodes[index].spec.initial.clone();
         let initial = initial.map(|(state, reason)| (state, self.notice(NoticeCause::Configured, &reason)));
         let is_busy = initial.is_some()
-            && self.state.jobs().any(|job| {
-                job.run().is_some_and(|run| run.grant(&self.state.topology.nodes[index].spec.name).is_some())
-            });
+            && self
+                .state
+                .jobs()
+                .any(|job| job.run().is_some_and(|run| run.grant(self.state.topology.name(index)).is_some()));
         self.set_status(index, |status| {
             for notice in [&mut status.down, &mut status.drain] {
                 notice.take_if(|notice| notice.cause == NoticeCause::Configured);

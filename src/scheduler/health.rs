@@ -15,7 +15,7 @@ impl Scheduler {
         let mut status = self.state.nodes[index].status.clone();
         change(&mut status);
         if status != self.state.nodes[index].status {
-            let name = &self.state.topology.nodes[index].spec.name;
+            let name = self.state.topology.name(index);
             let record = Record::Node(name.clone(), Box::new(status.clone()));
             self.changes.records.insert(RecordKey::Node(name.clone()), Some(record));
             self.state.node_mut(index).status = status;
@@ -34,7 +34,7 @@ impl Scheduler {
                 || matches!(old.cause, NoticeCause::Admin | NoticeCause::Fault | NoticeCause::Configured)
         });
         if !stands {
-            self.log(format!("draining node {}: {reason}", self.state.topology.nodes[index].spec.name));
+            self.log(format!("draining node {}: {reason}", self.state.topology.name(index)));
             let notice = self.notice(cause, reason);
             self.set_status(index, |status| status.drain = Some(notice));
         }
@@ -74,7 +74,7 @@ impl Scheduler {
 
     /// Its jobs are requeued or fail. Whatever is left of them there is ended before the node gets new work.
     fn take_down(&mut self, index: usize, notice: Notice) {
-        let name = self.state.topology.nodes[index].spec.name.clone();
+        let name = self.state.topology.name(index).clone();
         self.log(format!("node {name} is down: {}", notice.reason));
         self.set_status(index, |status| status.down = Some(notice));
         for job in self.state.nodes[index].tenants.iter().map(|tenant| tenant.job.clone()).collect::<Vec<_>>() {

@@ -69,7 +69,7 @@ impl Scheduler {
 
     /// Has a node end an attempt that no longer counts there, and keeps work off it until then.
     pub(super) fn disown(&mut self, index: usize, attempt: Attempt) {
-        let name = self.state.topology.nodes[index].spec.name.clone();
+        let name = self.state.topology.name(index).clone();
         self.state.node_mut(index).strays.push(attempt);
         let directions = Directions { stop: Some(Outcome::NodeFailed(name.clone())), ..Directions::default() };
         self.effects.push(Effect::Order(name, Order::Direct(attempt, directions)));

@@ -119,8 +119,7 @@ impl State {
         };
         let mut chosen = self.take_counts(new, nodes, settings, now)?;
         chosen.sort_unstable();
-        let reserved =
-            |(node, cpus): (usize, _)| ReservedNode { node: self.topology.nodes[node].spec.name.clone(), cpus };
+        let reserved = |(node, cpus): (usize, _)| ReservedNode { node: self.topology.name(node).clone(), cpus };
         new.nodes = chosen.into_iter().map(reserved).collect();
         Ok(())
     }

@@ -58,8 +58,12 @@ impl Topology {
         self.by_name.get(name).copied()
     }
 
+    pub fn name(&self, node: usize) -> &Name {
+        &self.nodes[node].spec.name
+    }
+
     pub fn names(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<Name> {
-        nodes.into_iter().map(|node| self.nodes[node].spec.name.clone()).collect()
+        nodes.into_iter().map(|node| self.name(node).clone()).collect()
     }
 }
 
@@ -163,7 +167,7 @@ pub fn tres_of<'a>(grants: impl IntoIterator<Item = &'a Grant>, config: &Config)
     let mut total = Tres::default();
     for grant in grants {
         total.cpus += grant.cpus.len();
-        total.memory_mb += grant.memory_mb;
+        total.memory_mb = total.memory_mb.saturating_add(grant.memory_mb);
         total.nodes += 1;
         for gres in &grant.gres {
             add_gres(&mut total, config, &gres.name, gres.kind.as_ref(), gres.count);

@@ -1,9 +1,8 @@
 //! `--dependency` lists: `afterok:1:2,afterany:3`, `after:4+10?singleton`.
 
 use super::{TextError, digits};
-use crate::model::{Clause, Condition, Dependency, JobId, Parent, Progress};
+use crate::model::{Clause, Condition, Dependency, JobId, MOST_CLAUSES, Parent, Progress};
 
-const MAX_CLAUSES: usize = 100_000;
 const FORM: &str = "write TYPE:JOB[:JOB...] with after, afterany, afterok, afternotok or aftercorr, or singleton";
 
 /// An empty text, or `0`, is no dependency. One `?` makes the whole list a choice.
@@ -19,8 +18,8 @@ pub fn parse(text: &str) -> Result<Dependency, TextError> {
         let conditions = read_part(part).ok_or_else(|| TextError::new(part, "a dependency", FORM))?;
         let new = conditions.into_iter().filter(|&condition| seen.insert(describe(condition)));
         dependency.clauses.extend(new.map(|condition| Clause { condition, progress: Progress::Waiting }));
-        if dependency.clauses.len() > MAX_CLAUSES {
-            return Err(TextError::new(text, "a dependency", format_args!("name at most {MAX_CLAUSES} jobs")));
+        if dependency.clauses.len() > MOST_CLAUSES {
+            return Err(TextError::new(text, "a dependency", format_args!("name at most {MOST_CLAUSES} jobs")));
         }
     }
     Ok(dependency)

@@ -109,3 +109,14 @@ fn an_owner_cannot_trade_an_administrators_hold_for_their_own() {
     rig.act(1, "1", JobAction::Requeue(Some(Hold::Requeued))).unwrap();
     assert_eq!(rig.act(1, "1", JobAction::Release).unwrap_err().kind, FailureKind::Denied);
 }
+
+#[test]
+fn a_steps_memory_cannot_overflow_where_memory_is_not_scheduled() {
+    let mut rig =
+        Rig::new("SelectTypeParameters=CR_Core\nNodeName=n[1-2]\nPartitionName=main Nodes=ALL Default=YES", "");
+    let id = rig.submit("nodes=2");
+    let mut spec = StepSpec::default();
+    spec.needs.memory = Some(crate::model::Memory::PerNode(u64::MAX));
+    let Ok(StepOutcome::Created(_, step)) = rig.scheduler.create_step(&user(1), 0, id, &spec) else { panic!() };
+    assert_eq!(step.tres.memory_mb, u64::MAX);
+}

@@ -15,9 +15,6 @@ use crate::config::Config;
 use crate::model::accounts::*;
 use crate::model::{Caller, Failure, FailureKind, Name, Timestamp, User};
 
-const MOST_TERMS: usize = 10_000;
-const MOST_SETTINGS: usize = 100;
-
 struct Editor<'a> {
     directory: Directory,
     config: &'a Config,
@@ -127,11 +124,6 @@ fn is_beneath(tree: &Tree, member: &Member, key: &AssociationKey) -> bool {
 impl Editor<'_> {
     fn apply(&mut self, change: &Change) -> Outcome {
         let Change { action, entity, selection, settings, .. } = change;
-        if selection.terms() > MOST_TERMS || settings.len() > MOST_SETTINGS {
-            return Err(Failure::other(format!(
-                "one command takes at most {MOST_TERMS} names and {MOST_SETTINGS} settings"
-            )));
-        }
         let cluster = &self.config.cluster_name;
         if *action != Action::Load && !selection.clusters.iter().all(|name| name.eq_ignore_ascii_case(cluster)) {
             return Err(Failure::other(format!("this controller keeps the accounts of cluster {cluster} only")));
