@@ -1,9 +1,15 @@
-//! Links the binary at a fixed address. Relocating its 24,000 pointers is a third of what a command costs, and scripts
-//! run commands by the thousand. Libraries, heap and stack are still placed at random; `ROTA_PIE=1` places it so too.
+//! Scripts run commands by the thousand, and loading the binary is most of what a command costs.
+
+use std::env::{var, var_os};
 
 fn main() {
     println!("cargo::rerun-if-env-changed=ROTA_PIE");
-    if std::env::var_os("ROTA_PIE").is_none() && std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "gnu") {
-        println!("cargo::rustc-link-arg-bins=-no-pie");
+    if var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "gnu") {
+        // With the unwinder linked in, the C library is the only one left to load.
+        println!("cargo::rustc-link-lib=static:+whole-archive,-bundle=gcc_eh");
+        // At a fixed address there are no pointers to relocate. Libraries, heap and stack are still placed at random.
+        if var_os("ROTA_PIE").is_none() {
+            println!("cargo::rustc-link-arg-bins=-no-pie");
+        }
     }
 }

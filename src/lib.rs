@@ -1,12 +1,11 @@
 //! rota is a batch scheduler: one program that is the controller, the node agent and every command.
 //!
-//! The program is the product. This library exists for its benchmarks, and promises nothing but [`main`].
-
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod benchmarks;
+//! The program is the product. This library promises nothing but [`main`].
 
 mod commands;
+
+#[cfg(feature = "internals")]
+mod benchmarks;
 
 mod simulator;
 

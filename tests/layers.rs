@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Each may use only those after it.
 const LAYERS: [&str; 10] =
-    ["benchmarks", "commands", "simulator", "controller", "agent", "store", "protocol", "scheduler", "config", "model"];
+    ["commands", "benchmarks", "simulator", "controller", "agent", "store", "protocol", "scheduler", "config", "model"];
 
 /// What the scheduler does without, so that the daemon, the tests and the simulator can run the same code.
 const OUTSIDE_WORLD: [&str; 7] =

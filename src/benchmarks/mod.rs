@@ -1,4 +1,4 @@
-//! Benchmarks that need the library's insides. `cargo bench --features internals -- NAME` runs one.
+//! Benchmarks that need the library's insides. With the feature `internals`, `rota benchmark NAME` runs one.
 
 mod history;
 mod packing;
@@ -6,8 +6,8 @@ mod planner;
 mod priorities;
 
 /// Runs the benchmark that the first argument names, and returns its report.
-pub fn run(arguments: &[String]) -> anyhow::Result<String> {
-    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+pub fn run(arguments: &[&str]) -> anyhow::Result<String> {
+    match arguments {
         ["fill-history", directory, jobs] => history::fill(directory.as_ref(), jobs.parse()?),
         ["passes"] => planner::passes(),
         ["why"] => planner::why(),

@@ -1,6 +1,8 @@
 //! Commands that run and look after the controller, explain its decisions, and try other settings on it.
 
 mod backup;
+#[cfg(feature = "internals")]
+mod benchmark;
 mod controller;
 mod simulate;
 mod why;
@@ -13,4 +15,6 @@ pub(super) const COMMANDS: &[Command] = &[
     Command { name: "controller", describe: controller::describe, run: controller::run },
     Command { name: "backup", describe: backup::describe_backup, run: backup::back_up },
     Command { name: "restore", describe: backup::describe_restore, run: backup::restore },
+    #[cfg(feature = "internals")]
+    Command { name: "benchmark", describe: benchmark::describe, run: benchmark::run },
 ];

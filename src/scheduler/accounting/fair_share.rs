@@ -169,7 +169,7 @@ impl Contest {
                 Some(part) if formula == Formula::Classic => own + (above.effective_usage - own) * part,
                 Some(_) => depth_oblivious(&above, rivals_usage[arena], own, norm_shares),
             };
-            let factor = if norm_shares > 0.0 { (-effective_usage / norm_shares / dampening).exp2() } else { 0.0 };
+            let factor = if norm_shares > 0.0 { libm::exp2(-effective_usage / norm_shares / dampening) } else { 0.0 };
             self.standings[index] =
                 Standing { norm_shares, effective_usage, factor: Some(factor), ..self.standings[index] };
         }
@@ -184,8 +184,9 @@ fn depth_oblivious(above: &Standing, rivals_usage: f64, usage: f64, shares: f64)
     }
     let parent = above.effective_usage / above.norm_shares;
     let local = ratio(usage / shares, rivals_usage / above.norm_shares);
-    let damping = if parent.ln() * local.ln() >= 0.0 { 1.0 } else { 1.0 / (1.0 + (5.0 * parent.ln()).powi(2)) };
-    parent * local.powf(damping) * shares
+    let lean = libm::log(parent);
+    let damping = if lean * libm::log(local) >= 0.0 { 1.0 } else { 1.0 / (1.0 + (5.0 * lean).powi(2)) };
+    parent * libm::pow(local, damping) * shares
 }
 
 /// Hands out factors from 1 downwards. Those who tie share the best of their places.

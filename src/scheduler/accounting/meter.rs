@@ -26,7 +26,7 @@ impl Meter {
             return (1.0, seconds);
         }
         let lifetime = self.half_life as f64 / LN_2;
-        ((-seconds / lifetime).exp(), -(-seconds / lifetime).exp_m1() * lifetime)
+        (libm::exp(-seconds / lifetime), -libm::expm1(-seconds / lifetime) * lifetime)
     }
 
     /// One figure of the decayed usage.
