@@ -43,6 +43,7 @@ fn commands() -> impl Iterator<Item = &'static Command> {
 
 /// Runs the command that the program's name, or else its first argument, names.
 pub fn main() -> ExitCode {
+    abort_on_panic();
     let mut arguments = std::env::args_os();
     let program = arguments.next().unwrap_or_default();
     let find = |name: &std::ffi::OsStr| commands().find(|command| name == command.name);
@@ -57,6 +58,16 @@ pub fn main() -> ExitCode {
         },
     };
     (command.run)(arguments.collect()).unwrap_or_else(|error| report(command.name, &error))
+}
+
+/// A daemon that lost only one task to a panic would limp on, where a new one would serve. The controller, which can
+/// recover, takes the hook off again.
+fn abort_on_panic() {
+    let describe = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        describe(panic);
+        std::process::abort();
+    }));
 }
 
 fn report(command: &str, error: &anyhow::Error) -> ExitCode {

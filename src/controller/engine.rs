@@ -1,7 +1,8 @@
 //! The one loop: take every waiting event, apply each, run one pass, commit, publish, and only then act and answer.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
@@ -25,14 +26,23 @@ type Reply = Box<dyn FnOnce(Result<(), Failure>) + Send>;
 
 /// So that a flood of events still sees commits.
 const LARGEST_BATCH: usize = 4096;
+/// The store is sealed when no event has come for this long.
+const LULL: Duration = Duration::from_millis(50);
 /// How long after a failed commit the store is tried again.
 const RETRY: Duration = Duration::from_secs(2);
+/// If the pass itself panics, what comes in this time is applied before the next, and may take the cause away.
+const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(500);
 const COMPLAINT_PAUSE: Duration = Duration::from_secs(60);
 
 /// An agent's connection. A node has one at a time, and what an older one still says is ignored.
 pub struct AgentLink {
     pub id: u64,
     pub outgoing: UnboundedSender<Outgoing>,
+}
+
+enum Breakdown {
+    Store { since: Instant, failure: Failure },
+    Panic,
 }
 
 pub struct Engine {
@@ -46,8 +56,8 @@ pub struct Engine {
     runtime: tokio::runtime::Handle,
     replies: Vec<Reply>,
     monitor: Monitor,
-    /// Set from a failed commit until the scheduler is loaded anew. Meanwhile nothing that it does counts.
-    broken: Option<(Instant, Failure)>,
+    /// Until the scheduler is loaded anew, nothing that it does counts.
+    broken: Option<Breakdown>,
     complained: Option<Instant>,
     stopping: bool,
 }
@@ -78,18 +88,45 @@ impl Engine {
 
     pub fn run(mut self, inbox: Receiver<Work>) {
         self.resume_prologs();
-        self.finish_batch();
+        self.guard(Self::finish_batch);
         while !self.stopping {
-            let first = match self.patience() {
-                Some(patience) => inbox.recv_timeout(patience),
-                None => inbox.recv().map_err(|_| RecvTimeoutError::Disconnected),
-            };
-            self.recover();
+            let first = self.wait(&inbox);
+            self.guard(Self::recover);
             self.scheduler.set_time(now());
             for work in first.into_iter().chain(inbox.try_iter().take(LARGEST_BATCH)) {
-                work(&mut self);
+                self.guard(work);
             }
-            self.finish_batch();
+            self.guard(Self::finish_batch);
+            self.refuse_if_broken();
+        }
+    }
+
+    /// Sleeps until there is an event, or something else to do.
+    fn wait(&mut self, inbox: &Receiver<Work>) -> Option<Work> {
+        if self.broken.is_none() && !self.shared.store.is_sealed() {
+            if let Ok(work) = inbox.recv_timeout(LULL) {
+                return Some(work);
+            }
+            self.guard(|engine| engine.shared.store.seal().unwrap_or_else(|error| engine.break_down(&error)));
+        }
+        self.patience().map_or_else(|| inbox.recv().ok(), |patience| inbox.recv_timeout(patience).ok())
+    }
+
+    /// A panic may leave the scheduler halfway through a change, so it costs what a failed commit does: the batch.
+    pub fn guard<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let done = catch_unwind(AssertUnwindSafe(|| work(self))).ok();
+        if done.is_none() {
+            self.broken = Some(Breakdown::Panic);
+        }
+        done
+    }
+
+    fn refuse_if_broken(&mut self) {
+        if let Err(failure) = self.check_store() {
+            self.replies.drain(..).for_each(|reply| reply(Err(failure.clone())));
+        }
+        if let Some(Breakdown::Panic) = self.broken {
+            std::thread::sleep(PAUSE_AFTER_PANIC);
         }
     }
 
@@ -127,8 +164,10 @@ impl Engine {
 
     /// How long to sleep if no event comes.
     fn patience(&self) -> Option<Duration> {
-        if let Some((since, _)) = &self.broken {
-            return Some(RETRY.saturating_sub(since.elapsed()));
+        match &self.broken {
+            Some(Breakdown::Store { since, .. }) => return Some(RETRY.saturating_sub(since.elapsed())),
+            Some(Breakdown::Panic) => return Some(Duration::ZERO),
+            None => {}
         }
         let wake = Duration::from_secs(self.scheduler.next_wake()?.0.max(0) as u64);
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -137,20 +176,17 @@ impl Engine {
     }
 
     fn finish_batch(&mut self) {
+        let blobs = std::mem::take(&mut self.blobs);
+        if self.broken.is_some() {
+            return;
+        }
         let (began, tried) = (Instant::now(), self.scheduler.statistics().tried);
         self.scheduler.pass();
         let passed = began.elapsed();
         let (changes, effects) = self.scheduler.take_output();
-        let blobs = std::mem::take(&mut self.blobs);
         let has_changes = !changes.is_empty();
-        if self.broken.is_none()
-            && has_changes
-            && let Err(error) = self.shared.store.commit(&changes, &blobs)
-        {
-            self.break_down(&error);
-        }
-        if let Some((_, failure)) = &self.broken {
-            return self.replies.drain(..).for_each(|reply| reply(Err(failure.clone())));
+        if has_changes && let Err(error) = self.shared.store.commit(&changes, &blobs) {
+            return self.break_down(&error);
         }
 
         let mut meters = lock(&self.shared.meters);
@@ -239,7 +275,8 @@ impl Engine {
         let message = format!("the controller cannot write to {place}: {error}");
         self.complain(&message);
         let detail = "running jobs go on; changes are taken again as soon as the disk has room and works";
-        self.broken = Some((Instant::now(), FailureKind::Other(message).because(detail)));
+        let failure = FailureKind::Other(message).because(detail);
+        self.broken = Some(Breakdown::Store { since: Instant::now(), failure });
     }
 
     /// The log may be on the very disk that is full.
@@ -252,16 +289,21 @@ impl Engine {
 
     /// While the store is broken, it may hold more than the last snapshot does.
     pub fn check_store(&self) -> Result<(), Failure> {
-        self.broken.as_ref().map_or(Ok(()), |(_, failure)| Err(failure.clone()))
+        match &self.broken {
+            None => Ok(()),
+            Some(Breakdown::Store { failure, .. }) => Err(failure.clone()),
+            // Commands take this for a restart, and ask again.
+            Some(Breakdown::Panic) => Err(FailureKind::Unreachable.because("the controller met a bug; see its log")),
+        }
     }
 
     /// Starts over from what the store holds. Agents connect anew, and so report again what went unrecorded.
     fn recover(&mut self) {
-        if self.broken.as_ref().is_none_or(|(since, _)| since.elapsed() < RETRY) {
+        if self.broken.is_none() || self.patience() != Some(Duration::ZERO) {
             return;
         }
         let store = &self.shared.store;
-        match store.commit(&Changes::default(), &[]).and_then(|()| store.load(now())) {
+        match store.seal().and_then(|()| store.load(now())) {
             Ok(saved) => {
                 self.scheduler = Scheduler::restore(self.file_config.clone(), saved, now());
                 self.links.clear();
@@ -270,5 +312,51 @@ impl Engine {
             }
             Err(error) => self.break_down(&error),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+    use crate::controller::shared::bug;
+    use crate::protocol::tls::Trust;
+    use crate::scheduler::rig::{job, user};
+    use crate::scheduler::{Saved, Submission};
+    use crate::store::Store;
+
+    fn submit(engine: &mut Engine, token: u64) -> Result<JobId, Failure> {
+        engine.scheduler.submit(&user(1), Submission { token, job: job(""), payload: None }, &[])
+    }
+
+    #[tokio::test]
+    async fn an_event_that_panics_leaves_nothing_behind_and_the_loop_goes_on() {
+        let directory = tempfile::tempdir().unwrap();
+        let key = directory.path().join("cluster.key");
+        std::fs::write(&key, Vec::from_iter(0..64)).unwrap();
+        std::fs::set_permissions(&key, PermissionsExt::from_mode(0o600)).unwrap();
+        let text = "NodeName=n1\nPartitionName=main Nodes=ALL Default=YES";
+        let config = Arc::new(crate::config::from_text(text, "").unwrap().config);
+        let scheduler = Scheduler::restore(config.clone(), Saved::default(), now());
+        let (store, (inbox, work)) = (Store::open(directory.path()).unwrap(), std::sync::mpsc::channel());
+        let snapshot = Snapshot::of(&scheduler, Arc::default());
+        let shared = Arc::new(Shared::new(snapshot, store, inbox, Trust::load(&key).unwrap(), key));
+        let engine = Engine::new(scheduler, config, shared.clone(), tokio::runtime::Handle::current());
+        let engine = std::thread::spawn(|| engine.run(work));
+
+        assert_eq!(shared.change(|engine| submit(engine, 1)).await, Ok(JobId(1)));
+        let halfway = shared.change(|engine| submit(engine, 2).map(|_| -> JobId { panic!("a planted bug") }));
+        assert_eq!(halfway.await, Err(bug()));
+        let mut next = shared.change(|engine| submit(engine, 3)).await;
+        if next.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unreachable) {
+            // It came in the same batch.
+            next = shared.change(|engine| submit(engine, 3)).await;
+        }
+        assert_eq!(next, Ok(JobId(2)));
+        assert_eq!(shared.store.load(now()).unwrap().jobs.len(), 2);
+
+        shared.post(Engine::stop);
+        engine.join().unwrap();
     }
 }

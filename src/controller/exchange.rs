@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::engine::Engine;
 use super::queries;
 use super::reply::{Duplex, pack_last, pack_part, send};
-use super::shared::{Shared, Snapshot};
+use super::shared::{Shared, Snapshot, bug};
 use super::users::Allowance;
 use crate::model::{Caller, Failure, FailureKind};
 use crate::protocol::requests::Ask;
@@ -33,7 +33,10 @@ impl Exchange<'_> {
     ) -> Result<T, Failure> {
         let (_turn, shared) = (self.allowance.queries.acquire().await, self.shared.clone());
         let done = tokio::task::spawn_blocking(move || work(&shared, &shared.snapshot())).await;
-        done.unwrap_or_else(|_| Err(FailureKind::Unreachable.because("the controller is stopping")))
+        done.unwrap_or_else(|error| match error.is_panic() {
+            true => Err(bug()),
+            false => Err(FailureKind::Unreachable.because("the controller is stopping")),
+        })
     }
 
     /// Has the loop apply an event in the caller's turn, and waits for its commit.

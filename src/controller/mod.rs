@@ -43,6 +43,8 @@ const PORT_FILE: &str = "controller.port";
 
 /// Serves until SIGTERM, SIGINT or `scontrol shutdown`.
 pub fn run(config_path: PathBuf, run_dir: &Path) -> anyhow::Result<()> {
+    // A request that panics fails alone: see `Engine::guard`.
+    drop(std::panic::take_hook());
     let loaded = config::load(&config_path)?;
     loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
     let trust = Trust::load(&config::key_path(&config_path))?;

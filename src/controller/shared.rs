@@ -22,7 +22,13 @@ pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-/// A panic ends the process, so nothing is ever left half-changed behind a lock.
+/// The answer to a request that the controller panicked over.
+pub fn bug() -> Failure {
+    FailureKind::Other("the controller failed on this request, and changed nothing".into())
+        .because("this is a bug in rota; please report it with the controller's log")
+}
+
+/// Only counters and caches are behind locks, and they are of use even if a panic has left them half-changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -132,9 +138,9 @@ impl Shared {
         event: impl FnOnce(&mut Engine) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let (answer, answered) = oneshot::channel();
-        self.post(|engine| {
-            let result = event(engine);
-            engine.after_commit(|committed| drop(answer.send(committed.and(result))));
+        self.post(|engine| match engine.guard(|engine| engine.check_store().and_then(|()| event(engine))) {
+            Some(result) => engine.after_commit(|committed| drop(answer.send(committed.and(result)))),
+            None => drop(answer.send(Err(bug()))),
         });
         answered.await.unwrap_or_else(|_| Err(FailureKind::Unreachable.because("the controller is stopping")))
     }

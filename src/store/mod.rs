@@ -11,7 +11,9 @@ mod upkeep;
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
@@ -30,8 +32,9 @@ const LOCK_NAME: &str = "rota.lock";
 /// redb would take a gigabyte. The kernel's page cache serves history just as well.
 const CACHE_BYTES: usize = 8 << 20;
 
-/// Checking every page of a larger store would hold up a restart for more than a second.
-const LARGEST_CHECKED: u64 = 512 << 20;
+/// Up to this size, a store is read whole and checked when it is opened. A larger one would hold up the start, so each
+/// of its commits is sealed instead.
+const LARGEST_CHECKED: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -98,6 +101,8 @@ enum Access {
 pub struct Store {
     database: RwLock<Access>,
     open: Box<dyn Fn() -> Result<Database> + Send + Sync>,
+    is_large: Box<dyn Fn() -> bool + Send + Sync>,
+    is_sealed: AtomicBool,
     /// `None` if it is on no file.
     path: Option<PathBuf>,
     /// redb's own lock lapses while the file is opened anew, and this one does not.
@@ -110,21 +115,27 @@ impl Store {
         let lock = lock(directory)?;
         let path = directory.join(FILE_NAME);
         match path.try_exists()? {
-            true => drop(examine(&path, LARGEST_CHECKED)?),
+            true => distrusting(|| examine(&path, LARGEST_CHECKED).map(drop))?,
             false => create(&path, |_| Ok(()))?,
         }
-        let file = path.clone();
-        let open = Box::new(move || Ok(builder().open(&file)?));
-        Ok(Self { database: RwLock::new(Access::Writable(open()?)), open, path: Some(path), _lock: Some(lock) })
+        let (name, file) = (path.clone(), File::open(&path)?);
+        let open = Box::new(move || Ok(builder().open(&name)?));
+        let is_large = Box::new(move || file.metadata().is_ok_and(|found| found.len() > LARGEST_CHECKED));
+        let database = RwLock::new(Access::Writable(open()?));
+        Ok(Self { database, open, is_large, is_sealed: true.into(), path: Some(path), _lock: Some(lock) })
     }
 
-    /// A new store on something other than a file.
+    /// A new store on something other than a file, for which the caller says when it counts as large.
     #[cfg(any(test, feature = "internals"))]
-    pub fn on_backend(backend: impl redb::StorageBackend + Clone) -> Result<Self> {
+    pub fn on_backend(
+        backend: impl redb::StorageBackend + Clone,
+        is_large: Box<dyn Fn() -> bool + Send + Sync>,
+    ) -> Result<Self> {
         let open = Box::new(move || Ok(builder().create_with_backend(backend.clone())?));
         let database = open()?;
-        write(&database, lay_out)?;
-        Ok(Self { database: RwLock::new(Access::Writable(database)), open, path: None, _lock: None })
+        write(&database, false, lay_out)?;
+        let database = RwLock::new(Access::Writable(database));
+        Ok(Self { database, open, is_large, is_sealed: true.into(), path: None, _lock: None })
     }
 
     /// After a failed commit redb refuses all writes until it has been opened again.
@@ -146,10 +157,12 @@ impl Store {
 
     pub fn load(&self, now: Timestamp) -> Result<Saved> {
         let reading = self.read()?;
-        Ok(Saved {
-            jobs: decode_all(&reading.open_table(JOBS)?)?,
-            records: decode_all(&reading.open_table(RECORDS)?)?,
-            receipts: history::receipts(&reading, now - RECEIPT_LIFE)?,
+        distrusting(|| {
+            Ok(Saved {
+                jobs: decode_all(&reading.open_table(JOBS)?)?,
+                records: decode_all(&reading.open_table(RECORDS)?)?,
+                receipts: history::receipts(&reading, now - RECEIPT_LIFE)?,
+            })
         })
     }
 
@@ -171,6 +184,16 @@ impl Store {
         })
     }
 
+    /// Marks the last commit as complete, which takes two syncs and a copy of redb's map of free pages. Until then, an
+    /// open after a crash has to read the whole file, and takes damage to that commit for a commit that was cut short.
+    pub fn seal(&self) -> Result<()> {
+        self.write_as(true, |_| Ok(()))
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.is_sealed.load(Ordering::Relaxed)
+    }
+
     pub fn blob(&self, id: BlobId) -> Result<Option<Vec<u8>>> {
         Ok(self.read()?.open_table(BLOBS)?.get(&id.0[..])?.map(|bytes| bytes.value().to_vec()))
     }
@@ -183,8 +206,13 @@ impl Store {
     }
 
     fn write<T>(&self, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
+        self.write_as((self.is_large)(), change)
+    }
+
+    fn write_as<T>(&self, sealed: bool, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
+        self.is_sealed.store(sealed, Ordering::Relaxed);
         match &*self.database.read().unwrap_or_else(PoisonError::into_inner) {
-            Access::Writable(database) => write(database, change),
+            Access::Writable(database) => write(database, sealed, change),
             Access::Readable(_) | Access::Closed => Err(StoreError::Closed),
         }
     }
@@ -206,10 +234,9 @@ fn builder() -> redb::Builder {
     builder
 }
 
-fn write<T>(database: &Database, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
+fn write<T>(database: &Database, sealed: bool, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
     let mut writing = database.begin_write()?;
-    // Without this, the first open after a crash reads the whole file.
-    writing.set_quick_repair(true);
+    writing.set_quick_repair(sealed);
     let result = change(&writing)?;
     writing.commit()?;
     Ok(result)
@@ -235,6 +262,11 @@ fn examine(path: &Path, largest: u64) -> Result<Database> {
     Ok(database)
 }
 
+/// redb may panic on a damaged page whose checksum it has not verified.
+fn distrusting<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(StoreError::Damaged("a page makes no sense".into())))
+}
+
 fn lay_out(writing: &WriteTransaction) -> Result<()> {
     TABLES.iter().try_for_each(|&table| writing.open_table(table).map(drop))?;
     writing.open_table(META)?.insert(FORMAT_KEY, &[FORMAT][..])?;
@@ -248,7 +280,7 @@ fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()>
     std::fs::remove_file(&draft).ok();
     let file = redb::backends::FileBackend::new(private_file().create_new(true).open(&draft)?);
     let built = builder().create_with_backend(file).map_err(StoreError::from).and_then(|database| {
-        write(&database, lay_out)?;
+        write(&database, false, lay_out)?;
         fill(&database)
     });
     built.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;

@@ -111,6 +111,8 @@ fn damage_to_any_page_is_refused_or_changes_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let store = filled(directory.path());
     let expected = rows(&store);
+    assert!(!store.is_sealed());
+    store.seal().unwrap();
     for image in images(store, directory.path()) {
         let pages = image.chunks(4096).enumerate().filter(|(_, page)| *page != [0; 4096]).map(|(page, _)| page * 4096);
         let mut refusals = 0;

@@ -64,7 +64,7 @@ impl Store {
             let mut written = Ok(());
             let mut insert = |batch: Vec<Row>| {
                 if written.is_ok() {
-                    written = write(database, |writing| insert_all(writing, &batch));
+                    written = write(database, false, |writing| insert_all(writing, &batch));
                 }
             };
             failure = rows(&mut insert).err();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use redb::{BackendError, StorageBackend};
@@ -76,9 +77,11 @@ pub struct StoreOnDisk {
 }
 
 impl StoreOnDisk {
-    pub fn new(ignores_syncs: bool) -> Result<Self> {
+    pub fn new(ignores_syncs: bool, sealing_interval: usize) -> Result<Self> {
         let disk = Disk::default();
-        let store = Store::on_backend(disk.clone())?;
+        let commits = AtomicUsize::new(0);
+        let seals = move || commits.fetch_add(1, Ordering::Relaxed).is_multiple_of(sealing_interval);
+        let store = Store::on_backend(disk.clone(), Box::new(seals))?;
         disk.platter().ignores_syncs = ignores_syncs;
         Ok(Self { store, disk })
     }

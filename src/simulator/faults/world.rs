@@ -73,7 +73,7 @@ impl World {
         let mut dice = Dice(seed);
         let config = workload::configuration(&mut dice)?;
         let storage: Box<dyn Storage> = match options.uses_store {
-            true => Box::new(StoreOnDisk::new(options.bug == Some(Bug::DiskIgnoresSyncs))?),
+            true => Box::new(StoreOnDisk::new(options.bug == Some(Bug::DiskIgnoresSyncs), dice.pick(&[1, 3, 50]))?),
             false => Box::new(Maps::default()),
         };
         let controller = Controller::start(config.clone(), &*storage, BEGINNING)?;
