@@ -27,6 +27,8 @@ impl Rehearsal {
 
     fn with<'a>(state: &State, counters: Counters, now: Timestamp, jobs: impl Iterator<Item = &'a Arc<Job>>) -> Self {
         let mut scheduler = Scheduler { counters, ..Scheduler::around(state.clone(), now) };
+        // The clock may have gone back since the snapshot.
+        Arc::make_mut(&mut scheduler.state.plan).forget_openings();
         for job in jobs.filter(|job| job.is_pending() && job.eligible.is_some()) {
             scheduler.queue.replace(state, job.id, Some(job));
         }

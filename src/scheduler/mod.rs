@@ -68,6 +68,9 @@ const SLOWEST_REFRESH: Seconds = 5;
 /// A queue takes new priorities one second less often for each so many jobs in it.
 const JOBS_PER_REFRESH_SECOND: usize = 2000;
 
+/// After a restart, so many of the latest jobs stand for the kinds that the cluster sees.
+const JOBS_RELEARNT: usize = 1000;
+
 /// A debug build checks every total after each pass, while that is cheap.
 const AUDITED_JOBS: usize = 100;
 
@@ -137,7 +140,7 @@ impl Scheduler {
             scheduler.state.jobs.insert(job.id, job);
         }
         scheduler.apply_configuration(statuses);
-        scheduler.state.jobs.clone().values().for_each(|job| scheduler.learn_from(job));
+        scheduler.state.jobs.clone().values().rev().take(JOBS_RELEARNT).for_each(|job| scheduler.learn_from(job));
         scheduler.release_lost_nodes();
         scheduler
     }
@@ -183,7 +186,11 @@ impl Scheduler {
 
     /// The time of the events that follow. It may step either way.
     pub fn set_time(&mut self, now: Timestamp) {
-        self.stale |= now < self.now;
+        if now < self.now {
+            // Nodes may have room in the time that has come back.
+            Arc::make_mut(&mut self.state.plan).forget_openings();
+            self.stale = true;
+        }
         self.now = now;
     }
 

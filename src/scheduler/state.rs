@@ -8,7 +8,7 @@ use super::tenancy::{Node, Tenure};
 use super::timeline::Profile;
 use super::topology::Topology;
 use crate::config::Config;
-use crate::model::accounts::AdminLevel;
+use crate::model::accounts::{AdminLevel, Priority};
 use crate::model::{Caller, Job, JobId, JobRef, Name, Partition, Reservation, Timestamp};
 
 #[derive(Clone)]
@@ -96,13 +96,23 @@ impl State {
 
     /// The one number that every command shows.
     pub fn priority(&self, job: &Job) -> u32 {
+        self.priority_by(job, |job, partition| self.accounting.priority(job, partition))
+    }
+
+    /// `priority` for many jobs in a row.
+    pub fn priorities(&self) -> impl FnMut(&Job) -> u32 {
+        let mut rank = self.accounting.ranker();
+        move |job| self.priority_by(job, &mut rank)
+    }
+
+    fn priority_by<'a>(&'a self, job: &Job, mut rank: impl FnMut(&Job, &'a Partition) -> Priority) -> u32 {
         match job.run() {
             Some(run) if job.verdict().is_none() && (run.suspension.is_some() || job.hold.is_some()) => 0,
             Some(run) => job.pinned_priority.unwrap_or(run.priority),
             None if job.hold.is_some() => 0,
             None => {
-                let each = self.partitions_of(job).map(|partition| self.accounting.priority(job, partition).value());
-                each.max().unwrap_or(0)
+                let partitions = job.partitions().iter().filter_map(|name| self.config.partition(name));
+                partitions.map(|partition| rank(job, partition).value()).max().unwrap_or(0)
             }
         }
     }

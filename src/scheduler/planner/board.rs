@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Plan;
 use super::job_mix::summary;
 use super::queue::Turn;
+use super::{Booking, Plan};
 use crate::model::{JobId, Reservation, ReservedNode, Timestamp};
 use crate::scheduler::State;
 use crate::scheduler::accounting::Accounting;
@@ -20,6 +20,8 @@ pub struct Board {
     pub laid: Timestamp,
     /// The plan before this one.
     pub previous: Arc<Plan>,
+    /// For each of its bookings, whether this plan has made the very same.
+    repeated: Vec<bool>,
     pub nodes: Vec<Arc<Profile>>,
     pub licenses: Profile,
     /// The CPUs, memory and GPUs free on each node now; nothing on one that cannot start a job.
@@ -43,6 +45,7 @@ impl Board {
             number,
             laid: now,
             previous: state.plan.clone(),
+            repeated: vec![false; state.plan.bookings.len()],
             nodes: state.nodes.iter().map(|node| node.profile.clone()).collect(),
             licenses: Profile::clone(&state.licenses),
             ceiling: ceiling(&free),
@@ -70,6 +73,24 @@ impl Board {
 
     pub fn hold(&mut self, hold: &Hold) {
         Arc::make_mut(&mut self.nodes[hold.node]).take(hold.span, &hold.amounts);
+    }
+
+    pub fn note(&mut self, booking: &Booking) {
+        let mut before = self.previous.bookings.iter();
+        if let Some(same) = before.position(|each| each.job == booking.job && each.holds == booking.holds) {
+            self.repeated[same] = true;
+        }
+    }
+
+    /// For each node, whether it may have room sooner than a booking of the previous plan: it had then, or it has
+    /// changed, or something that was booked on it first is not now.
+    pub fn may_open_sooner(&self, state: &State, before: &Booking) -> Option<Vec<bool>> {
+        let (known, then) = (before.open_sooner.as_ref()?, &self.previous.nodes);
+        let mut may: Vec<_> = state.nodes.iter().zip(then.iter()).map(|(now, then)| !Arc::ptr_eq(now, then)).collect();
+        let earlier = self.previous.bookings.iter().zip(&self.repeated).take_while(|(each, _)| each.job != before.job);
+        let lifted = earlier.filter(|(_, repeated)| !**repeated).flat_map(|(booking, _)| &booking.holds);
+        lifted.map(|hold| hold.node).chain(known.iter().copied()).for_each(|node| may[node] = true);
+        Some(may)
     }
 
     /// What keeps the resources that are free now for a booking at `start`: the amounts of the jobs whose ends are

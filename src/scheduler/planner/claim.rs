@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::board::{Board, Hold, reservation_spans};
 use super::candidates::Candidates;
 use super::demand::Demand;
-use super::placement::{Placement, Portion};
+use super::placement::Portion;
 use super::queue::{Refusal, Turn};
 use super::search::Search;
+use super::sweep::Slot;
 use super::{Booking, Head};
 use crate::model::{Grant, Job, Phase, Reservation, ReservationFlag, Run, Timestamp};
 use crate::scheduler::timeline::Span;
@@ -17,7 +18,7 @@ use crate::scheduler::{Scheduler, State};
 
 impl Scheduler {
     pub(super) fn note_obstacle(&mut self, turn: Turn, obstacle: Wait) {
-        let key = self.queue.shapes[turn.shape as usize].key;
+        let key = self.queue.shape_of(&turn).key;
         Arc::make_mut(&mut self.state.plan).obstacles.insert(key, obstacle);
     }
 
@@ -45,16 +46,16 @@ impl Scheduler {
             state.plan.bookings.len() < settings.max_reservation as usize || (is_head && settings.max_reservation > 0);
         let is_entitled = state.accounting.may_reserve(job, search.partition(), turn.priority());
         let books = (is_old_enough && is_within_limits && is_within_count && is_entitled) || self.focus == Some(job.id);
-        let shape = self.queue.shapes[turn.shape as usize].key;
+        let shape = self.queue.shape_of(&turn).key;
         let before = board.previous.booking(job.id).filter(|booking| booking.shape == shape);
         let found = (books && state.plan.booking(job.id).is_none())
             .then(|| search.as_before(before.filter(|_| self.trusts_plan)).or_else(|| search.earliest(before)))
             .flatten();
-        let found = found.map(|(start, placement)| (search.span(start), placement));
+        let found = found.map(|slot| (search.span(slot.start), slot));
 
         let over_limit = found
             .as_ref()
-            .and_then(|(_, placement)| self.check_placement(&state.accounting, job, demand, placement).err());
+            .and_then(|(_, slot)| self.check_placement(&state.accounting, job, demand, &slot.placement).err());
         if let Some(hit) = over_limit {
             self.note_obstacle(turn, Wait::Limit(hit));
             return Refusal::Barred;
@@ -69,11 +70,11 @@ impl Scheduler {
                 self.state.topology.partitions[demand.partition].iter().for_each(|&node| board.free[node] = [0; 3]);
             }
         }
-        if let Some((span, placement)) = found {
+        if let Some((span, slot)) = found {
             if demand.needs().max_tasks.is_some() {
-                self.close_while_clearing(&placement, board);
+                self.close_while_clearing(&slot.placement, board);
             }
-            self.book(turn, demand, span, span, &placement, board);
+            self.book(turn, demand, span, span, slot, board);
         }
         Refusal::NoRoom
     }
@@ -85,11 +86,11 @@ impl Scheduler {
         demand: &Demand,
         span: Span,
         kept: Span,
-        placement: &Placement,
+        Slot { placement, open_sooner, .. }: Slot,
         board: &mut Board,
     ) {
         let mut holds = Vec::new();
-        for portion in placement {
+        for portion in &placement {
             let mut amounts = portion.amounts.clone();
             if demand.excludes_users {
                 // Another user's job on any CPU of the node would keep it waiting.
@@ -108,8 +109,9 @@ impl Scheduler {
             let accounts = board.booked_accounts.get_or_insert_with(|| self.state.accounting.clone());
             accounts.observe(None, Some(&as_if_running(&self.state, job, demand, &nodes, self.now)), self.now);
         }
-        let (shape, placement) = (self.queue.shapes[turn.shape as usize].key, placement.clone());
-        let booking = Booking { job: turn.job, partition: demand.partition, span, nodes, holds, shape, placement };
+        let (job, shape, partition) = (turn.job, self.queue.shape_of(&turn).key, demand.partition);
+        let booking = Booking { job, partition, span, nodes, holds, shape, placement, open_sooner };
+        board.note(&booking);
         Arc::make_mut(&mut self.state.plan).bookings.push(booking);
     }
 }

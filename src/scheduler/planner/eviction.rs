@@ -11,6 +11,7 @@ use super::demand::Demand;
 use super::pass::Verdict;
 use super::queue::{Refusal, Turn};
 use super::search::{Fate, Search};
+use super::sweep::Slot;
 use crate::model::edits::SignalTarget;
 use crate::model::{Job, JobId, Outcome, PreemptMode, Preemption};
 use crate::scheduler::Scheduler;
@@ -60,7 +61,8 @@ impl Scheduler {
         Arc::make_mut(&mut self.state.plan).heads[demand.partition]
             .get_or_insert(Head { job: job.id, outranked: false });
         let span = Span { start, end: start + length };
-        self.book(turn, demand, span, Span { start: self.now, ..span }, &placement, board);
+        let slot = Slot { start: span.start, placement, open_sooner: None };
+        self.book(turn, demand, span, Span { start: self.now, ..span }, slot, board);
         Verdict::Awaits
     }
 

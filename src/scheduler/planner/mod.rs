@@ -17,6 +17,8 @@ mod search;
 mod start;
 mod sweep;
 
+use std::sync::Arc;
+
 pub use board::Hold;
 pub(super) use board::{Board, reservation_spans, set_aside_licenses};
 pub(super) use candidates::Candidates;
@@ -27,7 +29,7 @@ pub(super) use placement::deal;
 pub(super) use queue::{Queue, ShapeKey};
 pub(super) use search::Search;
 
-use super::tenancy::HORIZON;
+use super::tenancy::{HORIZON, Node};
 use super::timeline::Span;
 use super::wait::Wait;
 use crate::model::{JobId, Timestamp};
@@ -41,6 +43,8 @@ pub struct Plan {
     pub heads: Vec<Option<Head>>,
     /// What only an attempt to place a job of that shape could find out.
     pub(super) obstacles: imbl::OrdMap<ShapeKey, Wait>,
+    /// The nodes as the plan found them.
+    nodes: Arc<Vec<Arc<Node>>>,
 }
 
 /// A slot reservation: resources kept for a waiting job from its planned start.
@@ -54,6 +58,7 @@ pub struct Booking {
     pub holds: Vec<Hold>,
     shape: ShapeKey,
     placement: placement::Placement,
+    open_sooner: Option<Vec<usize>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +69,10 @@ pub struct Head {
 }
 
 impl Plan {
+    pub(super) fn forget_openings(&mut self) {
+        self.bookings.iter_mut().for_each(|booking| booking.open_sooner = None);
+    }
+
     pub fn booking(&self, job: JobId) -> Option<&Booking> {
         self.bookings.iter().find(|booking| booking.job == job)
     }

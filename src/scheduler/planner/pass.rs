@@ -6,7 +6,7 @@ use super::Plan;
 use super::board::Board;
 use super::demand::Demand;
 use super::prediction::{BOOKING_AGE, PATIENCE, gap_needed, urgency};
-use super::queue::{Refusal, Turn};
+use super::queue::{Refusal, Shape, Turn, Walk};
 use crate::config::{BackfillOrder, PreemptType};
 use crate::model::{Job, JobId, Seconds};
 use crate::scheduler::Scheduler;
@@ -45,21 +45,18 @@ impl Scheduler {
         self.statistics.plans += 1;
         let mut board = Board::new(&self.state, self.statistics.plans, self.now);
         let heads = vec![None; self.state.config.partitions.len()];
-        self.state.plan = Arc::new(Plan { heads, ..Plan::default() });
+        self.state.plan = Arc::new(Plan { heads, nodes: self.state.nodes.clone(), ..Plan::default() });
         self.queue.arrivals.clear();
 
         let order = self.state.config.scheduling.backfill_order;
-        let (mut cursor, mut backfill) = (None, Vec::new());
-        loop {
-            let next = self.queue.after(cursor).filter(|turn| self.is_worth_a_look(turn, &board)).find(|&turn| {
-                let is_put_off = order != BackfillOrder::Priority && !self.may_claim(turn);
-                backfill.extend(is_put_off.then_some(*turn));
-                !is_put_off
-            });
-            let Some(&turn) = next else { break };
-            cursor = Some(turn);
-            self.consider(turn, &mut board);
-            self.queue.arrivals.retain(|arrival| *arrival < turn);
+        let (mut walk, mut backfill) = (Walk::new(self.focus.map_or(&[], |job| self.queue.turns_of(job))), Vec::new());
+        while let Some(turn) = walk.next(&self.queue, |shape| self.is_open(shape, &board)) {
+            match self.is_worth_a_look(&turn, &board) {
+                true if order != BackfillOrder::Priority && !self.may_claim(&turn) => backfill.push(turn),
+                true => drop(self.consider(turn, &mut board)),
+                false => {}
+            }
+            self.queue.arrivals.remove(&turn);
             // A rehearsal has its answer once its job has had its last turn.
             if self.focus.is_some_and(|job| self.queue.turns_of(job).iter().all(|its| *its <= turn)) {
                 backfill.clear();
@@ -67,7 +64,7 @@ impl Scheduler {
                 break;
             }
         }
-        let expected = |turn: &Turn| self.queue.shapes[turn.shape as usize].expected;
+        let expected = |turn: &Turn| self.queue.shape_of(turn).expected;
         match order {
             BackfillOrder::Responsive => backfill.sort_by_cached_key(|turn| {
                 let urgency = urgency(self.waited(turn.job), turn.predicted.map_or(expected(turn), Seconds::from));
@@ -105,11 +102,14 @@ impl Scheduler {
 
     /// The first job to wait in each partition books whatever the count, so that no partition's queue starves another's.
     fn may_claim(&self, turn: &Turn) -> bool {
-        let plan = &self.state.plan;
         let has_aged = || !self.is_responsive() || self.waited(turn.job) >= BOOKING_AGE;
-        (plan.bookings.len() < self.state.config.scheduling.max_reservation as usize && has_aged())
-            || plan.heads[self.queue.shapes[turn.shape as usize].partition].is_none()
+        (self.has_bookings_left() && has_aged())
+            || self.state.plan.heads[self.queue.shape_of(turn).partition].is_none()
             || self.focus == Some(turn.job)
+    }
+
+    fn has_bookings_left(&self) -> bool {
+        self.state.plan.bookings.len() < self.state.config.scheduling.max_reservation as usize
     }
 
     fn is_responsive(&self) -> bool {
@@ -132,29 +132,30 @@ impl Scheduler {
         self.state.config.scheduling.preempt_type != PreemptType::None
     }
 
-    fn refusal(&self, turn: &Turn, board: &Board) -> Option<Refusal> {
-        let refused = self.queue.shapes[turn.shape as usize].refused;
-        refused.filter(|&(number, _)| number == board.number).map(|(_, refusal)| refusal)
+    /// Whether any job of the shape may be worth a look.
+    fn is_open(&self, shape: &Shape, board: &Board) -> bool {
+        self.has_a_chance(shape, board, || self.has_bookings_left() || self.state.plan.heads[shape.partition].is_none())
     }
 
     fn is_worth_a_look(&self, turn: &Turn, board: &Board) -> bool {
-        match self.refusal(turn, board) {
+        self.has_a_chance(self.queue.shape_of(turn), board, || self.may_claim(turn))
+    }
+
+    fn has_a_chance(&self, shape: &Shape, board: &Board, may_claim: impl Fn() -> bool) -> bool {
+        match shape.refusal(board.number) {
             Some(Refusal::Barred) => false,
-            Some(Refusal::NoRoom) => self.may_claim(turn),
-            None => {
-                let floor = &self.queue.shapes[turn.shape as usize].floor;
-                covers(&board.ceiling, floor) || self.preempts() || self.may_claim(turn)
-            }
+            Some(Refusal::NoRoom) => may_claim(),
+            None => covers(&board.ceiling, &shape.floor) || self.preempts() || may_claim(),
         }
     }
 
     /// `None` if the turn has lapsed, or is held back by its array's throttle.
     fn consider(&mut self, turn: Turn, board: &mut Board) -> Option<Verdict> {
         let job = self.queue.job(&turn).filter(|job| !self.state.is_throttled(job))?.clone();
-        let shape = &self.queue.shapes[turn.shape as usize];
+        let shape = self.queue.shape_of(&turn);
         let (demand, may_claim) = (shape.demand.clone(), self.may_claim(&turn));
         let nodes = &self.state.topology.partitions[shape.partition];
-        let is_untried = self.refusal(&turn, board).is_none();
+        let is_untried = shape.refusal(board.number).is_none();
         let may_fit = is_untried && nodes.iter().any(|&node| covers(&board.free[node], &shape.floor));
         let may_preempt = is_untried && self.preempts();
 

@@ -51,7 +51,14 @@ pub struct Shape {
     pub expected: Seconds,
     /// The plan in which it was last refused, and how.
     pub refused: Option<(u64, Refusal)>,
-    jobs: u32,
+    /// The first of its turns. It has none once its jobs have left.
+    leader: Option<Turn>,
+}
+
+impl Shape {
+    pub fn refusal(&self, plan: u64) -> Option<Refusal> {
+        self.refused.filter(|&(number, _)| number == plan).map(|(_, refusal)| refusal)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +85,10 @@ impl ShapeKey {
 
 #[derive(Clone, Default)]
 pub struct Queue {
-    order: BTreeSet<Turn>,
+    /// Every turn, those of a shape together.
+    by_shape: BTreeSet<(u32, Turn)>,
+    /// The first turn of each shape.
+    leaders: BTreeSet<Turn>,
     turns: HashMap<JobId, (Arc<Job>, SmallVec<[Turn; 1]>)>,
     pub shapes: Vec<Shape>,
     shape_index: HashMap<ShapeKey, u32>,
@@ -103,34 +113,56 @@ impl Queue {
         self.turns.get(&job).map_or(&[], |(_, turns)| turns)
     }
 
-    pub fn after(&self, turn: Option<Turn>) -> impl Iterator<Item = &Turn> {
-        self.order.range((turn.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+    pub fn shape_of(&self, turn: &Turn) -> &Shape {
+        &self.shapes[turn.shape as usize]
+    }
+
+    fn next_of_shape(&self, turn: Turn) -> Option<Turn> {
+        let &(shape, next) = self.by_shape.range(after(Some((turn.shape, turn)))).next()?;
+        (shape == turn.shape).then_some(next)
+    }
+
+    fn enter(&mut self, turn: Turn) {
+        self.by_shape.insert((turn.shape, turn));
+        self.arrivals.insert(turn);
+        if self.shape_of(&turn).leader.is_none_or(|leader| turn < leader) {
+            self.set_leader(turn.shape, Some(turn));
+        }
+    }
+
+    fn leave(&mut self, turn: Turn) {
+        self.by_shape.remove(&(turn.shape, turn));
+        self.arrivals.remove(&turn);
+        if self.shape_of(&turn).leader == Some(turn) {
+            self.set_leader(turn.shape, self.next_of_shape(turn));
+        }
+    }
+
+    fn set_leader(&mut self, shape: u32, leader: Option<Turn>) {
+        if let Some(old) = std::mem::replace(&mut self.shapes[shape as usize].leader, leader) {
+            self.leaders.remove(&old);
+        }
+        self.leaders.extend(leader);
     }
 
     /// Puts `after` in the place of the job's earlier record, if either is in the queue.
     pub fn replace(&mut self, state: &State, id: JobId, after: Option<&Arc<Job>>) {
-        // The old turns keep their shapes alive meanwhile, so an array does not build its own anew for each task.
         let old = self.turns.remove(&id).map(|(_, turns)| turns).unwrap_or_default();
-        for turn in &old {
-            self.order.remove(turn);
-            self.arrivals.remove(turn);
-        }
+        old.iter().for_each(|&turn| self.leave(turn));
         if let Some(job) = after {
             let partitions = (0..).zip(&job.spec.partitions);
             let known = partitions.filter_map(|(choice, name)| Some((choice, state.partition_index(name)?)));
             let turns: SmallVec<_> =
                 known.map(|(choice, partition)| self.turn(state, job, choice, partition)).collect();
-            self.order.extend(&turns);
-            self.arrivals.extend(&turns);
+            turns.iter().for_each(|&turn| self.enter(turn));
             self.turns.insert(id, (job.clone(), turns));
         } else {
             self.preemptors.remove(&id);
         }
+        // Only now, so that an array does not build its shape anew for each task.
         for turn in old {
-            let shape = &mut self.shapes[turn.shape as usize];
-            shape.jobs -= 1;
-            if shape.jobs == 0 {
-                self.shape_index.remove(&shape.key);
+            let Shape { key, leader, .. } = *self.shape_of(&turn);
+            if leader.is_none() && self.shape_index.remove(&key).is_some() {
                 self.vacant_shapes.push(turn.shape);
             }
         }
@@ -139,15 +171,23 @@ impl Queue {
     /// Takes new priorities for the jobs that `affected` picks, and says whether any has changed.
     pub fn rerank(&mut self, state: &State, affected: impl Fn(&Job) -> bool) -> bool {
         let (mut changed, mut priority) = (false, state.accounting.ranker());
-        for (job, turns) in self.turns.values_mut().filter(|(job, _)| affected(job)) {
-            for turn in turns {
-                let partition = &state.config.partitions[self.shapes[turn.shape as usize].partition];
-                let new = Reverse(priority(job, partition).value());
-                changed |= std::mem::replace(&mut turn.priority, new) != new;
+        let mut entries: Vec<_> = self.turns.values_mut().filter(|(job, _)| affected(job)).collect();
+        for batch in entries.chunks_mut(Job::WARM_BATCH) {
+            batch.iter().for_each(|(job, _)| job.warm());
+            for (job, turns) in batch {
+                for turn in turns {
+                    let partition = &state.config.partitions[self.shapes[turn.shape as usize].partition];
+                    let new = Reverse(priority(job, partition).value());
+                    changed |= std::mem::replace(&mut turn.priority, new) != new;
+                }
             }
         }
         if changed {
-            self.order = self.turns.values().flat_map(|(_, turns)| turns).copied().collect();
+            let mut all: Vec<_> = self.turns.values().flat_map(|(_, turns)| turns).map(|&it| (it.shape, it)).collect();
+            all.sort_unstable();
+            self.leaders = all.chunk_by(|a, b| a.0 == b.0).map(|of_shape| of_shape[0].1).collect();
+            self.leaders.iter().for_each(|&leader| self.shapes[leader.shape as usize].leader = Some(leader));
+            self.by_shape = all.into_iter().collect();
         }
         changed
     }
@@ -175,11 +215,11 @@ impl Queue {
 
     fn shape(&mut self, state: &State, job: &Job, partition: usize) -> u32 {
         let key = ShapeKey::of(job, partition);
-        let index = *self.shape_index.entry(key).or_insert_with(|| {
+        *self.shape_index.entry(key).or_insert_with(|| {
             let demand = Arc::new(Demand::new(state, job, partition));
             let limit = demand.time_limit.seconds().or(state.config.scheduling.default_duration.seconds());
             let (floor, expected) = (demand.floor(), limit.unwrap_or(Seconds::MAX));
-            let shape = Shape { demand, key, floor, partition, expected, refused: None, jobs: 0 };
+            let shape = Shape { demand, key, floor, partition, expected, refused: None, leader: None };
             match self.vacant_shapes.pop() {
                 Some(index) => {
                     self.shapes[index as usize] = shape;
@@ -190,8 +230,37 @@ impl Queue {
                     self.shapes.len() as u32 - 1
                 }
             }
-        });
-        self.shapes[index as usize].jobs += 1;
-        index
+        })
     }
+}
+
+/// Goes through a queue in order, while it changes, and pays nothing for the later turns of shapes that are settled.
+pub struct Walk {
+    cursor: Option<Turn>,
+    /// Turns ahead that may lead no shape.
+    followers: BTreeSet<Turn>,
+}
+
+impl Walk {
+    /// It comes to the `certain` turns even if their shapes are settled.
+    pub fn new(certain: &[Turn]) -> Self {
+        Self { cursor: None, followers: certain.iter().copied().collect() }
+    }
+
+    /// A shape that `is_open` has once denied is taken to stay settled.
+    pub fn next(&mut self, queue: &Queue, is_open: impl Fn(&Shape) -> bool) -> Option<Turn> {
+        let last = self.cursor.filter(|last| is_open(queue.shape_of(last)));
+        self.followers.extend(last.and_then(|last| queue.next_of_shape(last)));
+        let others = [self.followers.first(), queue.arrivals.range(after(self.cursor)).next()];
+        let other = others.into_iter().flatten().min();
+        let mut leaders =
+            queue.leaders.range(after(self.cursor)).take_while(|it| other.is_none_or(|other| *it < other));
+        let next = *leaders.find(|leader| is_open(queue.shape_of(leader))).or(other)?;
+        self.followers.remove(&next);
+        Some(*self.cursor.insert(next))
+    }
+}
+
+fn after<T>(start: Option<T>) -> (Bound<T>, Bound<T>) {
+    (start.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
 }

@@ -17,24 +17,61 @@ use crate::scheduler::tenancy::{HORIZON, Tenant};
 use crate::scheduler::timeline::covers;
 use crate::scheduler::topology::CPU;
 
+/// When and where a job is to start.
+pub struct Slot {
+    pub start: Timestamp,
+    pub placement: Placement,
+    /// Every node that has room for a share before then, if they are known. The next plan need look at few others.
+    pub open_sooner: Option<Vec<usize>>,
+}
+
 impl Search<'_> {
     /// The earliest start on the board, and where. Among places equally soon, the one that it had `before`, since
     /// others were planned and started around that; but the one nearest to free where the ends are only assumed.
-    pub fn earliest(&self, before: Option<&Booking>) -> Option<(Timestamp, Placement)> {
+    pub fn earliest(&self, before: Option<&Booking>) -> Option<Slot> {
         let kept = self.as_before(before);
-        let sooner = self.first_fit(kept.as_ref().map_or(Timestamp::NEVER, |(start, _)| *start));
-        let (start, placement) = sooner.or(kept)?;
+        let too_late = kept.as_ref().map_or(Timestamp::NEVER, |kept| kept.start).min(self.last_chance());
+        let first = self.licensed(self.nodes.reservation.map_or(self.now, |each| each.start).max(self.now + 1));
+        let openings = first.map_or(Vec::new(), |first| self.openings(first, too_late, before));
+        let (start, placement) =
+            self.first_fit(&openings, too_late).or(kept.map(|kept| (kept.start, kept.placement)))?;
+        let (start, placement) = self.nearest_to_free(start, placement);
+        let sooner = || openings.iter().filter(|(opens, _)| *opens < start).map(|(_, node)| *node).collect();
+        Some(Slot { start, placement, open_sooner: (start <= too_late && self.follows_nodes_alone()).then(sooner) })
+    }
+
+    /// When each node first has room for a share, if that is before `too_late`.
+    fn openings(&self, first: Timestamp, too_late: Timestamp, before: Option<&Booking>) -> Vec<(Timestamp, usize)> {
+        let among = |is_hopeful: &dyn Fn(usize) -> bool| -> Vec<_> {
+            let nodes = self.nodes.partition_nodes().filter(|&node| is_hopeful(node));
+            nodes.filter_map(|node| Some((self.opens(node, first).filter(|&opens| opens < too_late)?, node))).collect()
+        };
+        let known = before.filter(|before| too_late <= before.span.start && self.follows_nodes_alone());
+        let Some(hopeful) = known.and_then(|before| self.board.may_open_sooner(self.nodes.state, before)) else {
+            return among(&|_| true);
+        };
+        let openings = among(&|node| hopeful[node]);
+        debug_assert_eq!(openings, among(&|_| true));
+        openings
+    }
+
+    /// Whether a node opens no sooner than it did unless it, or what is booked on it, has changed.
+    fn follows_nodes_alone(&self) -> bool {
+        self.nodes.state.reservations.is_empty() && self.job.spec.needs.licenses.is_empty() && !self.board.has_rivals
+    }
+
+    fn nearest_to_free(&self, start: Timestamp, placement: Placement) -> (Timestamp, Placement) {
         let state = self.nodes.state;
         let is_doubtful = |tenant: &Tenant| tenant.tenure.assumed && tenant.tenure.end <= start;
         if !placement.iter().any(|each| state.nodes[each.node].tenants.iter().any(is_doubtful)) {
-            return Some((start, placement));
+            return (start, placement);
         }
         // Assumed ends that differ by less than the offset tell nothing.
         let latest = if start < HORIZON { start + state.config.scheduling.duration_offset } else { start };
         let nodes = self.nodes.partition_nodes().filter(|&node| self.opens(node, latest) == Some(latest));
         let offers: Vec<_> = nodes.filter_map(|node| self.offer_at(node, latest)).collect();
         let Some(nearer) = self.place_later(&offers).filter(|_| self.has_licenses(latest)) else {
-            return Some((start, placement));
+            return (start, placement);
         };
         let fits_from = |from| {
             let each = nearer.iter().map(|each| self.profile(each.node).earliest(from, &each.amounts, self.end_of()));
@@ -42,7 +79,7 @@ impl Search<'_> {
         };
         let soonest = fits_from(start);
         let holds = fits_from(soonest) == soonest && self.has_licenses(soonest);
-        Some((if holds { soonest } else { latest }, nearer))
+        (if holds { soonest } else { latest }, nearer)
     }
 
     /// From here on there is no use in planning: the job's reservation or deadline is past, or the board has run out of
@@ -63,8 +100,9 @@ impl Search<'_> {
         own.into_iter().flatten().chain(planned_until).min().unwrap_or(Timestamp::NEVER)
     }
 
-    pub fn as_before(&self, before: Option<&Booking>) -> Option<(Timestamp, Placement)> {
-        before.filter(|booking| self.still_fits(booking)).map(|booking| (booking.span.start, booking.placement.clone()))
+    pub fn as_before(&self, before: Option<&Booking>) -> Option<Slot> {
+        let booking = before.filter(|booking| self.still_fits(booking))?;
+        Some(Slot { start: booking.span.start, placement: booking.placement.clone(), open_sooner: None })
     }
 
     fn still_fits(&self, booking: &Booking) -> bool {
@@ -74,6 +112,10 @@ impl Search<'_> {
                 && self.offer_at(portion.node, start).is_some_and(|offer| covers(&offer.free, &portion.amounts))
         };
         start > self.now && self.has_licenses(start) && booking.placement.iter().all(fits)
+    }
+
+    fn licensed(&self, from: Timestamp) -> Option<Timestamp> {
+        self.license_profile().earliest(from, &self.licenses, self.end_of())
     }
 
     fn end_of(&self) -> impl Fn(Timestamp) -> Timestamp {
@@ -99,17 +141,14 @@ impl Search<'_> {
     }
 
     /// Sweeps forward through the moments at which some node gains room, until the job fits or it is too late.
-    fn first_fit(&self, too_late: Timestamp) -> Option<(Timestamp, Placement)> {
+    fn first_fit(&self, openings: &[(Timestamp, usize)], too_late: Timestamp) -> Option<(Timestamp, Placement)> {
         let demand = self.nodes.demand;
-        let licensed = |from| self.license_profile().earliest(from, &self.licenses, self.end_of());
-        let first = licensed(self.nodes.reservation.map_or(self.now, |each| each.start).max(self.now + 1))?;
         let opening = |node, from| Some(Reverse((self.opens(node, from)?, node)));
-        let mut gains: BinaryHeap<_> = self.nodes.partition_nodes().filter_map(|node| opening(node, first)).collect();
+        let mut gains: BinaryHeap<_> = openings.iter().copied().map(Reverse).collect();
         let mut open = Open::default();
-        let mut start = first;
-        let last = self.last_chance().min(too_late);
+        let mut start = self.now;
         while let Some(&Reverse((next, _))) = gains.peek() {
-            start = licensed(start.max(next)).filter(|&start| start < last)?;
+            start = self.licensed(start.max(next)).filter(|&start| start < too_late)?;
             let mut due = Vec::new();
             while let Some(Reverse((_, node))) = gains.peek().copied().filter(|gain| gain.0.0 <= start) {
                 gains.pop();
