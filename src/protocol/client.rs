@@ -90,7 +90,6 @@ impl Client {
             return Err(Failure::other(format!("the request is over the limit of {} MiB", frame::MAX_FRAME >> 20)));
         }
         let mut failing_since = None;
-        let mut pause = Duration::from_millis(5);
         loop {
             let mut answered = false;
             let attempt = self.try_once::<A>(&request, timeout, &mut |part| {
@@ -110,12 +109,12 @@ impl Client {
             if answered {
                 failing_since = None;
             }
-            let out_of_patience = failing_since.get_or_insert_with(Instant::now).elapsed() >= self.patience;
-            if failure.kind != FailureKind::Unreachable || out_of_patience || (answered && !restartable) {
+            let waited = failing_since.get_or_insert_with(Instant::now).elapsed();
+            if failure.kind != FailureKind::Unreachable || waited >= self.patience || (answered && !restartable) {
                 return Err(failure);
             }
-            std::thread::sleep(pause);
-            pause = (pause * 2).min(Duration::from_millis(250));
+            // So a restart is noticed at most a tenth late.
+            std::thread::sleep((waited / 10).clamp(Duration::from_millis(1), Duration::from_millis(250)));
         }
     }
 

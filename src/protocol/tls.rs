@@ -72,7 +72,10 @@ impl Trust {
             deprecated,
             reason = "only for lacking post-quantum key exchange; the other provider is a far larger C build"
         )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut provider = rustls::crypto::ring::default_provider();
+        // The first is what a client uses, and P-384 would make a handshake take three times as long.
+        provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+        let provider = Arc::new(provider);
         let mut server = ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(
