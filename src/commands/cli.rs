@@ -75,7 +75,8 @@ pub fn say(line: impl Display) {
 /// Users' text with its control characters replaced, so that it can steer no terminal and forge no line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let steers = |character: char| character.is_control() && character != '\t';
-    if text.contains(steers) { text.replace(steers, "?").into() } else { text.into() }
+    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    if !is_plain && text.contains(steers) { text.replace(steers, "?").into() } else { text.into() }
 }
 
 /// The candidate that `word` is most likely a misspelling of.

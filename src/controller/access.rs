@@ -23,7 +23,7 @@ fn required(request: &Request) -> Access {
     use Request::*;
     match request {
         Ping(_) | Submit(_) | Estimate(_) | Locate(_) | ListLicenses(_) | ShowConfig(_) => Access::Anyone,
-        ListJobs(_) | ListHistory(_) | ListNodes(_) | ListReservations(_) => Access::Filtered,
+        ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListNodes(_) | ListReservations(_) => Access::Filtered,
         AccountsQuery(_) | ListPriorities(_) | Explain(_) | ShowPlan(_) | WatchJob(_) => Access::Filtered,
         Diagnose(diagnose) if !diagnose.reset => Access::Filtered,
         ActOnJobs(_) | CreateStep(_) | Attach(_) | ReadScript(_) | AccountsEdit(_) => Access::ByOwnership,
@@ -51,6 +51,7 @@ fn check_bounds(request: &Request) -> Result<(), Failure> {
         Request::CreateStep(asked) => asked.spec.check_bounds(),
         Request::ActOnJobs(asked) => asked.filter.check_bounds().and_then(|()| asked.action.check_bounds()),
         Request::ListJobs(asked) => asked.filter.check_bounds(),
+        Request::ListBriefly(asked) => asked.0.filter.check_bounds(),
         Request::ListHistory(asked) => asked.filter.check_bounds(),
         Request::ListPriorities(asked) => check_named(asked.jobs.len(), asked.users.len() + asked.partitions.len()),
         Request::NodeEdit(edit) => edit.check_bounds(),

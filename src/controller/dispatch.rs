@@ -81,6 +81,9 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             Some(views) => exchange.finish::<ListJobs>(Ok(views)).await,
             None => exchange.list(move |shared, snapshot| queries::jobs(shared, snapshot, caller, *asked)).await,
         },
+        Request::ListBriefly(asked) => {
+            exchange.list(move |shared, snapshot| queries::briefs(shared, snapshot, caller, asked.0)).await
+        }
         Request::ListHistory(asked) => {
             exchange.list(move |shared, snapshot| queries::history(shared, snapshot, caller, *asked)).await
         }

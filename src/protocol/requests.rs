@@ -84,6 +84,7 @@ requests! {
     Backup -> Vec<(u8, Bytes, Bytes)>,
     ShowPlan -> PlanView,
     Explain -> Explained,
+    ListBriefly -> Vec<Listed>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -204,6 +205,10 @@ pub struct ListJobs {
     /// Also the jobs in hidden partitions.
     pub with_hidden: bool,
 }
+
+/// `ListJobs` for a command that shows no more of a waiting job than a `Brief` has.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListBriefly(pub ListJobs);
 
 /// Accounting records, ended or not, in order of array, task and id. A record matches if it was eligible or running
 /// at some time in the window; with `filter.states`, if it was in one of them at some time in the window.

@@ -1,5 +1,6 @@
 //! What queries are answered with: records, and what the controller works out about them.
 
+mod brief;
 mod job;
 mod node_state;
 mod plan;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::*;
+pub use brief::*;
 pub use job::*;
 pub use node_state::*;
 pub use plan::*;

@@ -18,11 +18,37 @@ use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref};
 use crate::model::{Failure, FailureKind, JobRef, JobState, Name, StepId, Timestamp};
 use crate::protocol::client::Client;
-use crate::protocol::requests::{ListJobs, ListNodes, Ping};
-use crate::protocol::views::JobView;
+use crate::protocol::requests::{ListBriefly, ListJobs, ListNodes, Ping};
+use crate::protocol::views::{JobView, Outlines};
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const DEFAULT_ORDER: &str = "P,t,-p";
+
+/// The fields that are right in the outline of a job too, which is much quicker to fetch than the job.
+const BRIEF_FIELDS: &[&str] = &[
+    "Account",
+    "JobArrayId",
+    "JobId",
+    "Name",
+    "NodeList",
+    "NumCPUs",
+    "NumNodes",
+    "Partition",
+    "Priority",
+    "PriorityLong",
+    "QOS",
+    "Reason",
+    "ReasonList",
+    "StartTime",
+    "State",
+    "StateCompact",
+    "SubmitTime",
+    "TimeLeft",
+    "TimeLimit",
+    "TimeUsed",
+    "UserId",
+    "UserName",
+];
 
 /// The options that pick a format and an order, of which the first that is given wins.
 const LAYOUTS: [(&str, &str, &str); 4] = [
@@ -165,7 +191,7 @@ impl<'m> Query<'m> {
     fn print_json(&self, client: &mut Client, listing: &Listing) -> anyhow::Result<()> {
         let of_steps = self.matches.contains_id("steps");
         let mut objects = Vec::new();
-        self.fetch(client, |views| {
+        self.fetch(client, false, |views| {
             if of_steps {
                 let rows = StepRow::running(views, &self.named, listing);
                 objects.extend(rows.iter().map(|row| json::object(StepRow::FIELDS, row)));
@@ -187,21 +213,29 @@ impl<'m> Query<'m> {
     ) -> anyhow::Result<()> {
         let (layout, order) = (self.format.layout(fields).warn("squeue", fields), Order::parse(fields, &self.order)?);
         let mut sheet = Sheet::default();
-        self.fetch(client, |views| lay_out(views, &mut sheet))?;
+        let is_brief = !self.matches.contains_id("steps")
+            && layout.fields().chain(order.fields()).all(|field| BRIEF_FIELDS.contains(&field.name));
+        // One job is answered at once, and whole.
+        self.fetch(client, is_brief && self.named.len() != 1, |views| lay_out(views, &mut sheet))?;
         options::print_preamble(self.matches, cluster.as_ref())?;
         Ok(sheet.print(if self.matches.get_flag("noheader") { String::new() } else { layout.header() }, &order)?)
     }
 
     /// Hands on the jobs as they arrive, but the waiting tasks of arrays last and together.
-    fn fetch(&self, client: &mut Client, mut each: impl FnMut(&[JobView]) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    fn fetch(
+        &self,
+        client: &mut Client,
+        briefly: bool,
+        mut each: impl FnMut(&[JobView]) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         let matches = self.matches;
         let with_hidden = options::is_set(matches, "all", "SQUEUE_ALL") && !matches.get_flag("hide");
         let request = ListJobs { filter: self.filter.clone(), with_ended: self.all_states, with_hidden };
         let left_out = matches.get_flag("notme").then(|| nix::unistd::geteuid().as_raw());
         let by_partition = options::is_set(matches, "priority", "SQUEUE_PRIORITY");
         let (mut waiting_tasks, mut found_any, mut outcome) = (Vec::new(), false, Ok(()));
-        let streamed = client.stream(request, |mut views| {
-            found_any |= !views.is_empty();
+        let mut take = |mut views: Vec<JobView>, outlines: &[JobView]| {
+            found_any |= !views.is_empty() || !outlines.is_empty();
             views.retain(|view| Some(view.job.owner.uid) != left_out);
             if by_partition {
                 views = views.iter().flat_map(|view| in_each_partition(view, &self.filter.partitions)).collect();
@@ -209,9 +243,17 @@ impl<'m> Query<'m> {
             views.iter_mut().for_each(|view| arrays::narrow(view, &self.filter.jobs));
             waiting_tasks.extend(views.extract_if(.., |view| view.job.array.is_some() && view.job.is_pending()));
             if outcome.is_ok() {
-                outcome = each(&views);
+                outcome = each(&views).and_then(|()| each(outlines));
             }
-        });
+        };
+        let mut outlines = Outlines::default();
+        let streamed = match briefly && left_out.is_none() {
+            true => client.stream(ListBriefly(request), |part| {
+                let (views, outlines) = outlines.read(part);
+                take(views, outlines);
+            }),
+            false => client.stream(request, |views| take(views, &[])),
+        };
         match streamed {
             Err(failure) if failure.kind == FailureKind::NoSuchJob && matches.contains_id("steps") => {}
             streamed => streamed.map_err(failed("slurm_load_jobs error"))?,
@@ -253,9 +295,9 @@ fn format_and_order(matches: &ArgMatches) -> (Format, String) {
 }
 
 /// Slurm's order beneath any sort: the latest start first, and then the jobs without one, the newest first.
-fn tie_break(view: &JobView, now: Timestamp) -> (Reverse<Option<Timestamp>>, i64, u32) {
-    let (start, family) = (view.start(now), i64::from(view.job.family().0));
-    (Reverse(start), if start.is_some() { family } else { -family }, view.job.task().unwrap_or(u32::MAX))
+fn tie_break(view: &JobView, now: Timestamp) -> (Reverse<Timestamp>, u32, u32) {
+    let (family, task) = (view.job.family().0, view.job.task().unwrap_or(u32::MAX));
+    view.start(now).map_or((Reverse(Timestamp(i64::MIN)), !family, task), |start| (Reverse(start), family, task))
 }
 
 fn in_each_partition(view: &JobView, wanted: &[Name]) -> Vec<JobView> {
@@ -271,4 +313,41 @@ fn in_each_partition(view: &JobView, wanted: &[Name]) -> Vec<JobView> {
 fn parse_state(word: &str) -> Result<JobState, Failure> {
     JobState::parse(word)
         .ok_or_else(|| refusal(format!("Invalid job state specified: {word}"), "`squeue --helpstate` lists the states"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::views::abridge;
+    use crate::scheduler::rig::{Rig, job};
+
+    #[test]
+    fn the_outline_of_a_job_shows_what_the_job_does_in_every_brief_field() {
+        let mut rig = Rig::new("NodeName=n[1-4] CPUs=8\nPartitionName=main Nodes=ALL Default=YES", "");
+        let jobs = [(1, "name=a cpus=3 minutes=7"), (1, "name=b nodes=2"), (2, "name=c cpus=8"), (1, "minutes=900")];
+        for (uid, words) in jobs {
+            rig.enqueue(uid, job(words)).unwrap();
+        }
+        let view = |(job, number): (&Arc<crate::model::Job>, u32)| JobView {
+            job: job.clone(),
+            priority: 10 + number,
+            reason: if number < 3 { "Priority" } else { "Licenses" }.into(),
+            nodes: 1 + number,
+            planned: None,
+        };
+        let views: Vec<_> = rig.scheduler.state().jobs().zip(0..).map(view).collect();
+        let listing = Listing { now: rig.now + 5, ..Listing::default() };
+        let shown = |views: &[JobView]| -> Vec<String> {
+            let layout = table::Layout::from_names(JobRow::FIELDS, &BRIEF_FIELDS.join(","));
+            assert_eq!(layout.fields().count(), BRIEF_FIELDS.len());
+            let rows = views.iter().map(|view| JobRow::new(view, &listing));
+            rows.map(|row| layout.fields().map(|field| format!("{:?}", field.value(&row))).collect()).collect()
+        };
+        let mut outlines = Outlines::default();
+        for part in [&views[..], &views[2..], &views[1..]] {
+            let (whole, outlines) = outlines.read(abridge(part.iter().cloned()));
+            assert!(whole.is_empty());
+            assert_eq!(shown(outlines), shown(part));
+        }
+    }
 }

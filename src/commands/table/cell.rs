@@ -1,7 +1,6 @@
 //! The value of one field in one row.
 
 use std::borrow::Cow;
-use std::cmp::Ordering;
 use std::fmt::Write;
 use std::sync::LazyLock;
 use std::time::SystemTime;
@@ -80,43 +79,11 @@ impl<'a> Cell<'a> {
         scratch
     }
 
-    pub(super) fn into_owned(self) -> Cell<'static> {
-        match self {
-            Self::Absent(word) => Cell::Absent(word),
-            Self::Unbounded(word) => Cell::Unbounded(word),
-            Self::Text(text) => Cell::Text(text.into_owned().into()),
-            Self::Hosts(text) => Cell::Hosts(text.into_owned().into()),
-            Self::Number(number) => Cell::Number(number),
-            Self::Real(number, decimals) => Cell::Real(number, decimals),
-            Self::Measure(number, text) => Cell::Measure(number, text.into_owned().into()),
-            Self::Short(seconds) => Cell::Short(seconds),
-            Self::Long(seconds) => Cell::Long(seconds),
-            Self::Moment(at) => Cell::Moment(at),
-        }
-    }
-
     pub fn number(&self) -> Option<i64> {
         match self {
             Self::Number(number) | Self::Measure(number, _) | Self::Short(number) | Self::Long(number) => Some(*number),
             Self::Moment(at) => Some(at.0),
             _ => None,
-        }
-    }
-
-    pub fn compare(&self, other: &Self) -> Ordering {
-        let rank = |cell: &Self| match cell {
-            Self::Absent(_) => 0,
-            Self::Real(..) => 2,
-            Self::Hosts(_) => 3,
-            Self::Text(_) => 4,
-            Self::Unbounded(_) => 5,
-            _ => 1,
-        };
-        match (self, other) {
-            (Self::Text(a), Self::Text(b)) => a.cmp(b),
-            (Self::Hosts(a), Self::Hosts(b)) => hostlist::compare(a, b),
-            (Self::Real(a, _), Self::Real(b, _)) => a.total_cmp(b),
-            _ => (rank(self), self.number()).cmp(&(rank(other), other.number())),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Sort specifications like `P,t,-p`.
 
 use std::cmp::Ordering;
-use std::ops::Range;
 
 use anyhow::Context;
+use foldhash::HashMap;
 
 use super::{Cell, Field, Layout};
+use crate::model::text::hostlist;
 
 /// Fields, each with whether it descends.
 pub struct Order<'t, R>(Vec<(&'t Field<R>, bool)>);
@@ -31,20 +32,91 @@ impl<'t, R> Order<'t, R> {
         Ok(Self(keys))
     }
 
-    /// The rows in order. Those that tie stay as they were.
-    pub fn sorted<'r>(&self, rows: &'r [R]) -> Vec<&'r R> {
-        let cells: Vec<_> = rows.iter().flat_map(|row| self.0.iter().map(|(field, _)| field.rank(row))).collect();
-        let mut positions: Vec<usize> = (0..rows.len()).collect();
-        positions.sort_by(|&a, &b| self.compare(&cells, a, b));
-        positions.into_iter().map(|index| &rows[index]).collect()
+    pub fn fields(&self) -> impl Iterator<Item = &'t Field<R>> {
+        self.0.iter().map(|(field, _)| *field)
     }
 
-    /// `cells` has the ranks of one row after another, and `a` and `b` are positions of rows.
-    fn compare(&self, cells: &[Cell], a: usize, b: usize) -> Ordering {
-        let cells_of = |row: usize| &cells[row * self.0.len()..][..self.0.len()];
-        let pairs = cells_of(a).iter().zip(cells_of(b)).zip(&self.0);
-        let mut orders = pairs.map(|((a, b), (_, descends))| if *descends { b.compare(a) } else { a.compare(b) });
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    /// The rows in order. Those that tie stay as they were.
+    pub fn sorted<'r>(&self, rows: &'r [R]) -> Vec<&'r R> {
+        let mut ranks = Ranks::default();
+        rows.iter().for_each(|row| ranks.add(self, row));
+        let mut positions = Vec::from_iter(0..rows.len());
+        ranks.sort(self, &mut positions);
+        positions.into_iter().map(|index| &rows[index]).collect()
+    }
+}
+
+/// The values that rows are sorted by, one row after another. They are kept as numbers, which compare quickly.
+#[derive(Default)]
+struct Ranks {
+    values: Vec<(Kind, i64)>,
+    /// Each text, with the number that stands for it until all are known.
+    texts: HashMap<String, i64>,
+}
+
+/// In the order that they sort in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Absent,
+    Number,
+    Real,
+    Hosts,
+    Text,
+    Unbounded,
+}
+
+impl Ranks {
+    fn add<R>(&mut self, order: &Order<R>, row: &R) {
+        for field in order.fields() {
+            let value = match field.rank(row) {
+                Cell::Absent(_) => (Kind::Absent, 0),
+                Cell::Unbounded(_) => (Kind::Unbounded, 0),
+                Cell::Hosts(text) => (Kind::Hosts, self.number(&text)),
+                Cell::Text(text) => (Kind::Text, self.number(&text)),
+                // The bits of a number's size are in the order of the sizes.
+                Cell::Real(real, _) => (Kind::Real, real.abs().to_bits() as i64 * if real < 0.0 { -1 } else { 1 }),
+                cell => (Kind::Number, cell.number().unwrap_or(0)),
+            };
+            self.values.push(value);
+        }
+    }
+
+    fn number(&mut self, text: &str) -> i64 {
+        let next = self.texts.len() as i64;
+        self.texts.get(text).copied().unwrap_or_else(|| *self.texts.entry(text.into()).or_insert(next))
+    }
+
+    /// Puts positions of rows in order. Those that tie stay as they were.
+    fn sort<R>(mut self, order: &Order<R>, positions: &mut [usize]) {
+        self.put_texts_in_order(Kind::Text, str::cmp);
+        self.put_texts_in_order(Kind::Hosts, hostlist::compare);
+        let mut keyed = Vec::with_capacity(positions.len());
+        // The weakest field first. Most have few values, and sorting by one of those takes little more than one look.
+        for (key, (_, descends)) in order.0.iter().enumerate().rev() {
+            let value = |row: usize| self.values[row * order.0.len() + key];
+            if (1..positions.len()).all(|row| value(row) == value(0)) {
+                continue;
+            }
+            // Flipping every bit reverses the order.
+            let flip = -i8::from(*descends);
+            let entry = |&row: &usize| (value(row).0 as i8 ^ flip, value(row).1 ^ i64::from(flip), row as u32);
+            keyed.splice(.., positions.iter().map(entry));
+            keyed.sort_by_key(|&(kind, number, _)| i128::from(kind) << 64 | i128::from(number as u64 ^ 1 << 63));
+            positions.iter_mut().zip(&keyed).for_each(|(position, entry)| *position = entry.2 as usize);
+        }
+    }
+
+    fn put_texts_in_order(&mut self, kind: Kind, compare: fn(&str, &str) -> Ordering) {
+        if self.values.iter().all(|value| value.0 != kind) {
+            return;
+        }
+        let mut texts: Vec<_> = self.texts.iter().collect();
+        texts.sort_unstable_by(|a, b| compare(a.0, b.0));
+        let mut places = vec![0; texts.len()];
+        for (place, equals) in (0..).zip(texts.chunk_by(|a, b| compare(a.0, b.0).is_eq())) {
+            equals.iter().for_each(|&(_, &number)| places[number as usize] = place);
+        }
+        self.values.iter_mut().filter(|value| value.0 == kind).for_each(|value| value.1 = places[value.1 as usize]);
     }
 }
 
@@ -54,23 +126,24 @@ impl<'t, R> Order<'t, R> {
 pub struct Sheet<Tie> {
     text: String,
     scratch: String,
-    /// Where each line is in `text`, and what decides between it and a line that the order ties it with.
-    lines: Vec<(Range<usize>, Tie)>,
-    ranks: Vec<Cell<'static>>,
+    /// Where each line starts in `text`, and what decides between it and a line that the order ties it with.
+    lines: Vec<(usize, Tie)>,
+    ranks: Ranks,
 }
 
 impl<Tie: Ord> Sheet<Tie> {
     pub fn add<R>(&mut self, layout: &Layout<R>, order: &Order<R>, row: &R, tie: Tie) {
-        let start = self.text.len();
+        self.lines.push((self.text.len(), tie));
         layout.write_line(&mut self.text, &mut self.scratch, |field| field.value(row));
-        self.lines.push((start..self.text.len(), tie));
-        self.ranks.extend(order.0.iter().map(|(field, _)| field.rank(row).into_owned()));
+        self.ranks.add(order, row);
     }
 
-    pub fn print<R>(&self, header: String, order: &Order<R>) -> std::io::Result<()> {
-        let mut positions: Vec<usize> = (0..self.lines.len()).collect();
-        positions
-            .sort_by(|&a, &b| order.compare(&self.ranks, a, b).then_with(|| self.lines[a].1.cmp(&self.lines[b].1)));
-        super::print_rows(header, positions, |text, line| text.push_str(&self.text[self.lines[line].0.clone()]))
+    pub fn print<R>(self, header: String, order: &Order<R>) -> std::io::Result<()> {
+        let Self { text, lines, ranks, .. } = self;
+        let mut positions = Vec::from_iter(0..lines.len());
+        positions.sort_by_key(|&line| &lines[line].1);
+        ranks.sort(order, &mut positions);
+        let start = |line: usize| lines.get(line).map_or(text.len(), |(start, _)| *start);
+        super::print_rows(header, positions, |page, line| page.push_str(&text[start(line)..start(line + 1)]))
     }
 }

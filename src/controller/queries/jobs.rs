@@ -5,13 +5,17 @@ use std::sync::Arc;
 use super::{Parts, in_parts};
 use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::edits::JobFilter;
-use crate::model::{Bytes, Caller, Failure, FailureKind, Job, JobRef, Sieve, Timestamp};
+use crate::model::{Bytes, Caller, Failure, FailureKind, Job, JobRef, Name, Sieve, Timestamp};
 use crate::protocol::requests::ListJobs;
-use crate::protocol::views::{JobView, PlannedStart};
+use crate::protocol::views::{JobView, Listed, PlannedStart, abridge};
 use crate::scheduler::State;
 use crate::store::HistoryKey;
 
 pub fn view(state: &State, job: Arc<Job>, now: Timestamp) -> JobView {
+    ranked_view(state, state.priority(&job), job, now)
+}
+
+fn ranked_view(state: &State, priority: u32, job: Arc<Job>, now: Timestamp) -> JobView {
     let booked = || {
         let booking = state.plan.booking(job.id)?;
         let nodes = state.topology.names(booking.nodes.iter().map(|&(node, _)| node));
@@ -22,13 +26,7 @@ pub fn view(state: &State, job: Arc<Job>, now: Timestamp) -> JobView {
         (start > now).then(|| PlannedStart { at: Some(start), nodes: Vec::new() })
     };
     let planned = job.eligible.filter(|_| job.is_pending()).and_then(|_| booked().or_else(reserved)).map(Box::new);
-    JobView {
-        priority: state.priority(&job),
-        reason: state.reason(&job, now),
-        nodes: node_count(state, &job),
-        planned,
-        job,
-    }
+    JobView { priority, reason: state.reason(&job, now), nodes: node_count(state, &job), planned, job }
 }
 
 /// A waiting job is shown with more nodes than it asked for if its CPUs do not fit on so few.
@@ -69,12 +67,43 @@ enum Source {
     Ended(HistoryKey),
 }
 
+impl Source {
+    /// `Job::warm`, for what a listing reads besides.
+    fn warm(&self) {
+        let Self::Live(job) = self else { return };
+        let (spec, needs) = (&job.spec, &job.spec.needs);
+        job.warm();
+        let names = spec.partitions.first().is_some_and(Name::is_heap_allocated) ^ spec.name.is_heap_allocated();
+        let marks = spec.reservation.is_some() ^ needs.nodes.is_some() ^ needs.memory.is_some();
+        std::hint::black_box((names, marks, needs.licenses.len(), job.dependency.clauses.len()));
+    }
+}
+
 pub fn jobs(
     shared: &Arc<Shared>,
     snapshot: &Arc<Snapshot>,
     caller: Arc<Caller>,
     asked: ListJobs,
 ) -> Result<Parts<JobView>, Failure> {
+    list(shared, snapshot, caller, asked, |views| views.collect())
+}
+
+pub fn briefs(
+    shared: &Arc<Shared>,
+    snapshot: &Arc<Snapshot>,
+    caller: Arc<Caller>,
+    asked: ListJobs,
+) -> Result<Parts<Listed>, Failure> {
+    list(shared, snapshot, caller, asked, |views| abridge(views))
+}
+
+fn list<T: 'static>(
+    shared: &Arc<Shared>,
+    snapshot: &Arc<Snapshot>,
+    caller: Arc<Caller>,
+    asked: ListJobs,
+    gather: fn(&mut dyn Iterator<Item = JobView>) -> Vec<T>,
+) -> Result<Parts<T>, Failure> {
     let (state, now) = (&snapshot.state, now());
     let ListJobs { mut filter, with_ended, with_hidden } = asked;
     // `squeue --name` ignores case, unlike the commands that change jobs.
@@ -122,6 +151,7 @@ pub fn jobs(
             .filter_map(|source| if let Source::Ended(key) = source { Some(*key) } else { None })
             .collect();
         let ended = if keys.is_empty() { Vec::new() } else { shared.store.ended(&keys)? };
+        sources.iter().for_each(Source::warm);
         let live =
             sources.into_iter().filter_map(|source| if let Source::Live(job) = source { Some(job) } else { None });
         let is_shown = |job: &Arc<Job>| {
@@ -131,7 +161,8 @@ pub fn jobs(
                 && !job.partitions().iter().all(|name| hidden.contains(name))
         };
         let jobs = live.chain(ended.into_iter().filter(is_recent).map(Arc::new));
-        Ok(jobs.filter(is_shown).map(|job| view(state, job, now)).collect())
+        let mut priority = state.priorities();
+        Ok(gather(&mut jobs.filter(is_shown).map(|job| ranked_view(state, priority(&job), job, now))))
     }))
 }
 

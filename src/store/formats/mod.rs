@@ -63,7 +63,7 @@ fn roots() -> Vec<Root> {
             Request Hello Greeting Relayed FromAgent ToAgent Visit Purpose ToStep FromStep;
         Ping Submit Estimate ActOnJobs WatchJob CreateStep Attach Locate ListJobs ListHistory ReadScript ListNodes
         ListReservations ListLicenses ShowConfig Diagnose NodeEdit PartitionEdit ReservationEdit Reconfigure Shutdown
-        AccountsEdit AccountsQuery ListPriorities Backup ShowPlan Explain
+        AccountsEdit AccountsQuery ListPriorities Backup ShowPlan Explain ListBriefly
     }
 }
 

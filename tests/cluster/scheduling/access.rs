@@ -30,6 +30,7 @@ const STRANGER_GETS: &[(&str, &str, Expect)] = &[
     ("WatchJob CreateStep", "srun --jobid=1 touch intruded", Refused("")),
     ("Attach Locate", "sstat -j 1.batch -o jobid,maxrss", Blind),
     ("ListJobs", "squeue -o %all; scontrol show job 1", Blind),
+    ("ListBriefly", "squeue", Blind),
     ("ListHistory", "sacct -a -o jobid,jobname%30", Blind),
     ("ReadScript", "scontrol write batch_script 1 -", Blind),
     ("ListNodes", "sinfo", Served),
