@@ -58,7 +58,8 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
 
 async fn serve(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
     use Request::{ListBriefly, ListHistory, ListJobs, ListPriorities, ReadScript};
-    let is_listing = matches!(request, ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListPriorities(_) | ReadScript(_));
+    let is_listing =
+        matches!(request, ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListPriorities(_) | ReadScript(_));
     let allowance = exchange.allowance;
     let _turn = if is_listing { allowance.listings.acquire().await.ok() } else { None };
     dispatch(exchange, request).await

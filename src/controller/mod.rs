@@ -18,14 +18,14 @@ mod shared;
 mod users;
 mod watch;
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context as _;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
@@ -121,15 +121,7 @@ fn listen_for_agents(port: u16, port_file: &Path) -> anyhow::Result<TcpListener>
 
 /// A port that was picked at random is of no use to other hosts, so it is opened on loopback only.
 fn bind(port: u16, is_private: bool) -> std::io::Result<TcpListener> {
-    let listen = |address: SocketAddr| {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        if address.is_ipv6() {
-            nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::Ipv6V6Only, &false)?;
-        }
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(4096)
-    };
+    let listen = socket::listen_on_network;
     match is_private {
         true => listen((Ipv4Addr::LOCALHOST, port).into()),
         false => listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into())),

@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{Arg, ArgMatches};
 
-pub use crate::commands::flags::{clusters, named_cluster, no_effect, verbose};
-pub use crate::commands::host::now;
+use crate::commands::host::now;
 use crate::commands::table::{self, Field, Layout, in_columns};
 use crate::commands::{Verbatim, cli};
 use crate::model::text::{items, moment};

@@ -7,8 +7,10 @@ use std::process::ExitCode;
 use clap::ArgMatches;
 use serde_json::{Value, json};
 
-use super::options::{self, failed, no_effect};
+use super::options::{self, failed};
 use crate::commands::cli::{self, flag, printable};
+use crate::commands::flags::{self, no_effect};
+use crate::commands::host;
 use crate::commands::table;
 use crate::commands::table::json::{self, Shape};
 use crate::model::Timestamp;
@@ -26,7 +28,7 @@ pub fn describe() -> clap::Command {
         flag("sort-by-time", 't', "Sort requests and users by total time"),
         flag("sort-by-time2", 'T', "Sort requests and users by mean time"),
         json::option(),
-        options::clusters(),
+        flags::clusters(),
         no_effect("all", 'a'),
     ])
 }
@@ -34,7 +36,7 @@ pub fn describe() -> clap::Command {
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let mut client = Client::default();
-    options::named_cluster(&mut client, &matches)?;
+    flags::named_cluster(&mut client, &matches)?;
     let reset = matches.get_flag("reset");
     let mut counters = client.ask(Diagnose { reset }).map_err(failed("slurm_get_statistics"))?;
     counters.requests.sort_by_key(|(name, timing)| (rank(&matches, timing), name.clone()));
@@ -42,9 +44,9 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if reset {
         table::print("Reset scheduling statistics\n")?;
     } else if matches.contains_id("json") {
-        json::print(json!({"statistics": document(&counters, options::now())}))?;
+        json::print(json!({"statistics": document(&counters, host::now())}))?;
     } else {
-        table::print(&text(&counters, options::now()))?;
+        table::print(&text(&counters, host::now()))?;
     }
     Ok(ExitCode::SUCCESS)
 }

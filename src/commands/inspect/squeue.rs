@@ -10,9 +10,11 @@ use clap::parser::ValueSource;
 
 use super::arrays;
 use super::job_row::{JobRow, Listing};
-use super::options::{self, Format, failed, no_effect, refusal};
+use super::options::{self, Format, failed, refusal};
 use super::step_fields::StepRow;
 use crate::commands::cli::{self, flag, option};
+use crate::commands::flags::{self, no_effect};
+use crate::commands::host;
 use crate::commands::table::{self, Field, Order, Sheet, json};
 use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref};
@@ -85,9 +87,9 @@ pub fn describe() -> clap::Command {
         optional(option("steps", 's', "STEPS", "Show steps: all, or those such as 7.0")),
         option("user", 'u', "USERS", "Only the jobs of these users").alias("users"),
         json::option(),
-        options::clusters(),
+        flags::clusters(),
         options::iterate(),
-        options::verbose(),
+        flags::verbose(),
         no_effect("federation", None),
         no_effect("local", None),
         no_effect("sibling", None),
@@ -157,11 +159,11 @@ impl<'m> Query<'m> {
 
     fn show(&self, client: &mut Client) -> anyhow::Result<()> {
         let matches = self.matches;
-        let named_cluster = options::named_cluster(client, matches)?;
+        let named_cluster = flags::named_cluster(client, matches)?;
         let as_json = matches.contains_id("json");
         let shows_cluster = matches!(&self.format, Format::Names(names) if names.to_lowercase().contains("cluster"));
         let listing = Listing {
-            now: options::now(),
+            now: host::now(),
             cluster: if as_json || shows_cluster { client.ask(Ping)?.cluster } else { Name::default() },
             in_megabytes: matches.get_flag("noconvert"),
             expand_patterns: matches.get_flag("expand-patterns"),

@@ -14,9 +14,11 @@ use anyhow::{bail, ensure};
 use clap::{ArgAction, ArgMatches};
 
 use super::arrays;
-use super::options::{self, no_effect};
+use super::options;
 use super::step_fields::names_step;
 use crate::commands::cli::{self, flag, option};
+use crate::commands::flags::{self, no_effect};
+use crate::commands::host;
 use crate::commands::table::{self, Report, Style};
 use crate::model::{Step, StepId, Timestamp};
 use crate::protocol::client::Client;
@@ -76,7 +78,7 @@ pub fn describe() -> clap::Command {
         list("user", Some('u'), "USERS", "Only the jobs of these users").aliases(["uid", "users"]),
         list("wckeys", Some('W'), "KEYS", "Only the jobs with these keys"),
         table::json::option(),
-        options::verbose(),
+        flags::verbose(),
         no_effect("completion", 'c'),
         no_effect("federation", None),
         no_effect("local", None),
@@ -91,7 +93,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         table::print(&table::in_columns(names, 20, 4))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let now = options::now();
+    let now = host::now();
     let selection = Selection::new(&matches, now)?;
     let units = if matches.get_flag("noconvert") { Units::AsStored } else { Units::Fitting };
     let window = (selection.since.unwrap_or(Timestamp(0)), selection.until.unwrap_or(now));

@@ -10,6 +10,7 @@ use anyhow::Context;
 use super::Session;
 use super::words::{Setting, complaint, starts_any};
 use crate::commands::cli;
+use crate::commands::host;
 use crate::commands::inspect::cells::granted_hosts;
 use crate::commands::inspect::options::{self, failed};
 use crate::commands::table::{self, Cell};
@@ -144,7 +145,7 @@ pub fn completing(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCod
     let filter = JobFilter { states: vec![JobState::Completing], ..JobFilter::default() };
     let views = session.client.list(ListJobs { filter, with_ended: false, with_hidden: true })?;
     table::print_rows(String::new(), &views, |text, view| {
-        let (job, now) = (&view.job, options::now());
+        let (job, now) = (&view.job, host::now());
         let ended = view.end(now).unwrap_or(now);
         let nodes = granted_hosts(job.active().iter().flat_map(|run| &run.nodes).filter(|grant| !grant.finished), "");
         let (id, time) = (job_label(job), Cell::Long(now - ended));

@@ -16,10 +16,11 @@ use std::time::{Duration, Instant};
 use clap::ArgAction;
 use serde_json::json;
 
-use super::options::{self, failed, no_effect};
+use super::options::{self, failed};
 use crate::commands::cli::{self, flag};
+use crate::commands::flags::{self, no_effect};
 use crate::commands::table::{self, json};
-use crate::commands::{flags, terminal};
+use crate::commands::terminal;
 use crate::model::Hold;
 use crate::model::edits::JobAction;
 use crate::protocol::client::Client;
@@ -80,8 +81,8 @@ pub fn describe() -> clap::Command {
             flag("oneliner", 'o', "A line for each record"),
             flag("quiet", 'Q', "Do not name the jobs that a command fails on"),
             json::option(),
-            options::clusters(),
-            options::verbose(),
+            flags::clusters(),
+            flags::verbose(),
             no_effect("federation", None),
             no_effect("local", None),
             no_effect("sibling", None),
@@ -98,7 +99,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         future: options::is_set(&matches, "future", "SCONTROL_FUTURE"),
         quiet: matches.get_flag("quiet"),
     };
-    options::named_cluster(&mut session.client, &matches)?;
+    flags::named_cluster(&mut session.client, &matches)?;
     match matches.get_many::<String>("words") {
         Some(words) => obey(&mut session, &words.cloned().collect::<Vec<_>>()),
         None => {

@@ -4,7 +4,8 @@ use anyhow::{Context, bail};
 
 use super::update_job::{hosts, step};
 use super::words::{self, Change, Setting, Vocabulary, first_name};
-use crate::commands::inspect::options::{names, now, number};
+use crate::commands::host::now;
+use crate::commands::inspect::options::{names, number};
 use crate::commands::inspect::reservation_fields::FLAGS;
 use crate::model::ReservationFlag;
 use crate::model::edits::{ListEdit, ReservationSettings};

@@ -9,9 +9,10 @@ use super::Session;
 use super::paragraphs::{JOB, NODE, PARTITION, RESERVATION, STEP};
 use super::template::Template;
 use super::words::{self, Vocabulary, complaint};
+use crate::commands::host;
 use crate::commands::inspect::cells::{NULL, filled, granted_hosts};
 use crate::commands::inspect::job_row::{JobRow, Listing, granted_gres};
-use crate::commands::inspect::options::{self, failed};
+use crate::commands::inspect::options::failed;
 use crate::commands::inspect::step_fields::StepRow;
 use crate::commands::inspect::{arrays, node_fields, partition_fields, reservation_fields};
 use crate::commands::table::json::Shape;
@@ -121,7 +122,7 @@ fn fetch_jobs(session: &mut Session, named: &[(JobRef, Option<StepId>)]) -> anyh
     let request = ListJobs { filter, with_ended: true, with_hidden: session.all || !named.is_empty() };
     let views = session.client.list(request).map_err(failed("slurm_load_jobs error"))?;
     let cluster = if session.as_json { session.client.ask(Ping)?.cluster } else { Name::default() };
-    Ok((views, Listing { now: options::now(), cluster, ..Listing::default() }))
+    Ok((views, Listing { now: host::now(), cluster, ..Listing::default() }))
 }
 
 fn nodes(session: &mut Session, list: Option<&str>) -> anyhow::Result<ExitCode> {
@@ -212,7 +213,7 @@ fn config(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> {
         json::print(json!({"config": rows.into_iter().collect::<serde_json::Value>()}))?;
         return Ok(ExitCode::SUCCESS);
     }
-    table::print(&format!("Configuration data as of {}\n", moment::iso(options::now())))?;
+    table::print(&format!("Configuration data as of {}\n", moment::iso(host::now())))?;
     print_lines(rows.iter().map(|(name, value)| format!("{name:<23} = {}", Cell::from(value))).chain([String::new()]))?;
     super::ping(session, &[])
 }

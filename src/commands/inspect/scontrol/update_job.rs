@@ -7,7 +7,8 @@ use anyhow::{Context, bail};
 
 use super::words::{Change, Setting, Vocabulary, complaint, first_name};
 use super::{Session, jobs};
-use crate::commands::inspect::options::{self, now, number};
+use crate::commands::host::now;
+use crate::commands::inspect::options::{self, number};
 use crate::model::edits::{JobAction, JobEdit, JobFilter};
 use crate::model::text::{constraint, dependency, duration, gres, hostlist, licenses, mail, moment, nodes, size};
 use crate::model::{Bytes, Constraint, Memory, Name, Per, Sharing};

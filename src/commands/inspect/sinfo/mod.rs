@@ -8,9 +8,10 @@ use std::process::ExitCode;
 
 use clap::ArgMatches;
 
-use super::options::{self, Format, failed, no_effect, refusal};
+use super::options::{self, Format, failed, refusal};
 use super::reservation_fields;
 use crate::commands::cli::{self, flag, option};
+use crate::commands::flags::{self, no_effect};
 use crate::commands::table::{self, Field, Layout, Order, json};
 use crate::model::text::hostlist;
 use crate::model::{Failure, Name};
@@ -62,9 +63,9 @@ pub fn describe() -> clap::Command {
         option("states", 't', "STATES", "Only nodes in one of these states, or with `&` in all of them"),
         flag("summarize", 's', "A line for each partition"),
         json::option(),
-        options::clusters(),
+        flags::clusters(),
         options::iterate(),
-        options::verbose(),
+        flags::verbose(),
         no_effect("federation", None),
         no_effect("local", None),
         no_effect("noconvert", None),
@@ -81,7 +82,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let query = Query::new(&matches)?;
     let mut client = Client::default();
     options::repeat(&matches, || {
-        let named = options::named_cluster(&mut client, &matches)?;
+        let named = flags::named_cluster(&mut client, &matches)?;
         if matches.get_flag("reservation") {
             return show_reservations(&mut client, &matches);
         }
