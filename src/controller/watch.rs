@@ -126,9 +126,10 @@ async fn follow(exchange: &mut Exchange<'_>, id: JobId) -> io::Result<Woken> {
     }
     let caller = exchange.caller.clone();
     let worst = exchange.work(move |shared, snapshot| {
-        let ended = queries::last_attempts(shared, &snapshot.state, shared.store.ended_among(&[id.into()])?)?;
-        let seen = ended.into_iter().filter(|job| snapshot.state.may_see(&caller, job));
-        let worst = seen.max_by_key(|job| (job.exit().status(), job.state() != JobState::Completed));
+        let state = &snapshot.state;
+        let worst = queries::foremost_ended(shared, state, &id.into(), |job| {
+            state.may_see(&caller, job).then(|| (job.exit().status(), job.state() != JobState::Completed))
+        })?;
         worst.map(Arc::new).ok_or(FailureKind::NoSuchJob.into())
     });
     let worst = worst.await;

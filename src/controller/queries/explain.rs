@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::last_attempts;
+use super::foremost_ended;
 use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::{Caller, Failure, FailureKind, Job, JobRef, JobState, Progress, Usage};
 use crate::protocol::requests::Explained;
@@ -54,6 +54,7 @@ fn fates_of_parents(shared: &Shared, state: &State, caller: &Caller, job: &Job) 
 }
 
 fn worst_ended(shared: &Shared, state: &State, reference: &JobRef) -> Result<Option<Job>, Failure> {
-    let ended = last_attempts(shared, state, shared.store.ended_among(std::slice::from_ref(reference))?)?;
-    Ok(ended.into_iter().filter(|job| reference.touches(job)).min_by_key(|job| job.state() == JobState::Completed))
+    foremost_ended(shared, state, reference, |job| {
+        reference.touches(job).then(|| (job.state() != JobState::Completed, std::cmp::Reverse(job.task())))
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Parts, in_parts};
+use super::{PART, Parts, in_parts};
 use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::edits::JobFilter;
 use crate::model::{Bytes, Caller, Failure, FailureKind, Job, JobRef, Name, Sieve, Timestamp};
@@ -175,8 +175,21 @@ fn latest(state: &State, mut keys: Vec<HistoryKey>) -> Vec<HistoryKey> {
     keys
 }
 
-pub fn last_attempts(shared: &Shared, state: &State, keys: Vec<HistoryKey>) -> Result<Vec<Job>, Failure> {
-    Ok(shared.store.ended(&latest(state, keys))?)
+/// Of the last attempts of the ended jobs that the reference names, the one that `rank` puts highest. It passes over
+/// those that it gives no rank.
+pub fn foremost_ended<R: Ord>(
+    shared: &Shared,
+    state: &State,
+    reference: &JobRef,
+    rank: impl Fn(&Job) -> Option<R>,
+) -> Result<Option<Job>, Failure> {
+    let mut foremost = None;
+    // A large array is not held in memory all at once.
+    for keys in latest(state, shared.store.ended_among(std::slice::from_ref(reference))?).chunks(PART) {
+        let ranked = shared.store.ended(keys)?.into_iter().filter_map(|job| Some((rank(&job)?, job)));
+        foremost = foremost.into_iter().chain(ranked).max_by(|a, b| a.0.cmp(&b.0));
+    }
+    Ok(foremost.map(|(_, job)| job))
 }
 
 pub fn script(shared: &Shared, state: &State, caller: &Caller, reference: &JobRef) -> Result<Bytes, Failure> {
