@@ -1,25 +1,26 @@
 //! The one loop: take every waiting event, apply each, run one pass, commit, publish, and only then act and answer.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+mod effects;
+mod recovery;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
 use tokio::sync::mpsc::UnboundedSender;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
+use self::recovery::Breakdown;
 use super::agents::{Outgoing, welcome};
-use super::hooks;
 use super::monitor::Monitor;
 use super::shared::{Shared, Snapshot, lock, now, record};
 use crate::config::{Config, Loaded};
-use crate::model::link::{NodeEnd, Order, Report};
-use crate::model::{
-    BlobId, Bytes, Caller, Context, Failure, FailureKind, Job, JobId, JobRef, Name, Outcome, Payload, codec,
-};
+use crate::model::{Caller, Failure, Job, JobId, JobRef, Name};
 use crate::scheduler::{Changes, Effect, Scheduler};
-use crate::store::{Blob, StoreError};
+use crate::store::Blob;
 
 pub type Work = Box<dyn FnOnce(&mut Engine) + Send>;
 type Reply = Box<dyn FnOnce(Result<(), Failure>) + Send>;
@@ -28,21 +29,11 @@ type Reply = Box<dyn FnOnce(Result<(), Failure>) + Send>;
 const LARGEST_BATCH: usize = 4096;
 /// The store is sealed when no event has come for this long.
 const LULL: Duration = Duration::from_millis(50);
-/// How long after a failed commit the store is tried again.
-const RETRY: Duration = Duration::from_secs(2);
-/// If the pass itself panics, what comes in this time is applied before the next, and may take the cause away.
-const PAUSE_AFTER_PANIC: Duration = Duration::from_millis(500);
-const COMPLAINT_PAUSE: Duration = Duration::from_secs(60);
 
 /// An agent's connection. A node has one at a time, and what an older one still says is ignored.
 pub struct AgentLink {
     pub id: u64,
     pub outgoing: UnboundedSender<Outgoing>,
-}
-
-enum Breakdown {
-    Store { since: Instant, failure: Failure },
-    Panic,
 }
 
 pub struct Engine {
@@ -112,24 +103,6 @@ impl Engine {
         self.patience().map_or_else(|| inbox.recv().ok(), |patience| inbox.recv_timeout(patience).ok())
     }
 
-    /// A panic may leave the scheduler halfway through a change, so it costs what a failed commit does: the batch.
-    pub fn guard<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        let done = catch_unwind(AssertUnwindSafe(|| work(self))).ok();
-        if done.is_none() {
-            self.broken = Some(Breakdown::Panic);
-        }
-        done
-    }
-
-    fn refuse_if_broken(&mut self) {
-        if let Err(failure) = self.check_store() {
-            self.replies.drain(..).for_each(|reply| reply(Err(failure.clone())));
-        }
-        if let Some(Breakdown::Panic) = self.broken {
-            std::thread::sleep(PAUSE_AFTER_PANIC);
-        }
-    }
-
     pub fn stop(&mut self) {
         self.stopping = true;
     }
@@ -164,10 +137,8 @@ impl Engine {
 
     /// How long to sleep if no event comes.
     fn patience(&self) -> Option<Duration> {
-        match &self.broken {
-            Some(Breakdown::Store { since, .. }) => return Some(RETRY.saturating_sub(since.elapsed())),
-            Some(Breakdown::Panic) => return Some(Duration::ZERO),
-            None => {}
+        if let Some(breakdown) = &self.broken {
+            return Some(breakdown.time_left());
         }
         let wake = Duration::from_secs(self.scheduler.next_wake()?.0.max(0) as u64);
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -217,146 +188,5 @@ impl Engine {
         self.replies.drain(..).for_each(|reply| reply(Ok(())));
         self.shared.watchers.notify(changes);
         self.monitor.write(self.scheduler.state(), &before.state, changes);
-    }
-
-    fn carry_out(&mut self, effect: Effect, payloads: &mut HashMap<[BlobId; 2], Arc<(Bytes, Context)>>) {
-        let config = &self.scheduler.state().config;
-        match effect {
-            Effect::Order(node, order) => {
-                // A node that is away is told everything anew when it registers.
-                let Some(link) = self.links.get(&node) else { return };
-                if let Order::Launch(job, _) = &order
-                    && let Some(ids) =
-                        job.payload.as_deref().filter(|_| job.run().is_some_and(|run| run.nodes[0].node == node))
-                {
-                    let key = [ids.script, ids.context];
-                    match payloads.get(&key).cloned().map_or_else(|| self.read_payload(ids), Ok) {
-                        Ok(payload) => {
-                            payloads.insert(key, payload.clone());
-                            link.outgoing.send(Outgoing::Payload(job.attempt(), payload)).ok();
-                        }
-                        Err(cause) => return self.fail_launch(node, job, cause),
-                    }
-                }
-                link.outgoing.send(Outgoing::Order(order)).ok();
-            }
-            Effect::Prolog(job) => drop(self.runtime.spawn(hooks::prolog(self.shared.clone(), config.clone(), job))),
-            Effect::Epilog(job) => drop(self.runtime.spawn(hooks::epilog(config.clone(), job))),
-            Effect::Mail(job, event) => drop(self.runtime.spawn(hooks::mail(config.clone(), job, event))),
-            Effect::Log(message) => warn!("{}", message.escape_debug()),
-        }
-    }
-
-    fn read_payload(&self, ids: &Payload) -> Result<Arc<(Bytes, Context)>, String> {
-        let read = |id| self.shared.store.blob(id).map_err(|error| error.to_string())?.ok_or("it is gone".to_owned());
-        let context = codec::decode(&read(ids.context)?).map_err(|error| error.to_string())?;
-        Ok(Arc::new((read(ids.script)?.into(), context)))
-    }
-
-    fn fail_launch(&self, node: Name, job: &Job, cause: String) {
-        let outcome = Outcome::LaunchFailed(format!("the controller cannot read the job's script: {cause}"));
-        let end = Box::new(NodeEnd { ago: 0, exit: None, usage: Default::default(), outcome, node_fault: None });
-        let report = Report::Ended(job.attempt(), end);
-        self.shared.post(move |engine| engine.scheduler.report(&node, report));
-    }
-
-    /// A `PrologSlurmctld` whose result was lost runs again.
-    fn resume_prologs(&mut self) {
-        let is_waiting = |job: &&Arc<Job>| job.active().is_some_and(|run| run.configuring && run.stop.is_none());
-        for job in self.scheduler.state().active_jobs().filter(is_waiting).cloned().collect::<Vec<_>>() {
-            self.carry_out(Effect::Prolog(job), &mut HashMap::default());
-        }
-    }
-
-    pub fn break_down(&mut self, error: &StoreError) {
-        let still_failing = self.shared.store.reopen().err();
-        let error = still_failing.as_ref().unwrap_or(error);
-        let place = self.file_config.controller.state_dir.display();
-        let message = format!("the controller cannot write to {place}: {error}");
-        self.complain(&message);
-        let detail = "running jobs go on; changes are taken again as soon as the disk has room and works";
-        let failure = FailureKind::Other(message).because(detail);
-        self.broken = Some(Breakdown::Store { since: Instant::now(), failure });
-    }
-
-    /// The log may be on the very disk that is full.
-    fn complain(&mut self, message: &str) {
-        if self.complained.is_none_or(|last| last.elapsed() > COMPLAINT_PAUSE) {
-            self.complained = Some(Instant::now());
-            error!("{message}");
-        }
-    }
-
-    /// While the store is broken, it may hold more than the last snapshot does.
-    pub fn check_store(&self) -> Result<(), Failure> {
-        match &self.broken {
-            None => Ok(()),
-            Some(Breakdown::Store { failure, .. }) => Err(failure.clone()),
-            // Commands take this for a restart, and ask again.
-            Some(Breakdown::Panic) => Err(FailureKind::Unreachable.because("the controller met a bug; see its log")),
-        }
-    }
-
-    /// Starts over from what the store holds. Agents connect anew, and so report again what went unrecorded.
-    fn recover(&mut self) {
-        if self.broken.is_none() || self.patience() != Some(Duration::ZERO) {
-            return;
-        }
-        let store = &self.shared.store;
-        match store.seal().and_then(|()| store.load(now())) {
-            Ok(saved) => {
-                self.scheduler = Scheduler::restore(self.file_config.clone(), saved, now());
-                self.links.clear();
-                self.broken = None;
-                self.resume_prologs();
-            }
-            Err(error) => self.break_down(&error),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
-    use super::*;
-    use crate::controller::shared::bug;
-    use crate::protocol::tls::Trust;
-    use crate::scheduler::rig::{job, user};
-    use crate::scheduler::{Saved, Submission};
-    use crate::store::Store;
-
-    fn submit(engine: &mut Engine, token: u64) -> Result<JobId, Failure> {
-        engine.scheduler.submit(&user(1), Submission { token, job: job(""), payload: None }, &[])
-    }
-
-    #[tokio::test]
-    async fn an_event_that_panics_leaves_nothing_behind_and_the_loop_goes_on() {
-        let directory = tempfile::tempdir().unwrap();
-        let key = directory.path().join("cluster.key");
-        std::fs::write(&key, Vec::from_iter(0..64)).unwrap();
-        std::fs::set_permissions(&key, PermissionsExt::from_mode(0o600)).unwrap();
-        let text = "NodeName=n1\nPartitionName=main Nodes=ALL Default=YES";
-        let config = Arc::new(crate::config::from_text(text, "").unwrap().config);
-        let scheduler = Scheduler::restore(config.clone(), Saved::default(), now());
-        let (store, (inbox, work)) = (Store::open(directory.path()).unwrap(), std::sync::mpsc::channel());
-        let snapshot = Snapshot::of(&scheduler, Arc::default());
-        let shared = Arc::new(Shared::new(snapshot, store, inbox, Trust::load(&key).unwrap(), key));
-        let engine = Engine::new(scheduler, config, shared.clone(), tokio::runtime::Handle::current());
-        let engine = std::thread::spawn(|| engine.run(work));
-
-        assert_eq!(shared.change(|engine| submit(engine, 1)).await, Ok(JobId(1)));
-        let halfway = shared.change(|engine| submit(engine, 2).map(|_| -> JobId { panic!("a planted bug") }));
-        assert_eq!(halfway.await, Err(bug()));
-        let mut next = shared.change(|engine| submit(engine, 3)).await;
-        if next.as_ref().is_err_and(|failure| failure.kind == FailureKind::Unreachable) {
-            // It came in the same batch.
-            next = shared.change(|engine| submit(engine, 3)).await;
-        }
-        assert_eq!(next, Ok(JobId(2)));
-        assert_eq!(shared.store.load(now()).unwrap().jobs.len(), 2);
-
-        shared.post(Engine::stop);
-        engine.join().unwrap();
     }
 }
