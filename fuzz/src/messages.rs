@@ -160,6 +160,7 @@ fn answer(rig: &Rig, caller: Arc<Caller>, query: Request) -> Result<(), Failure>
             drop(Rehearsal::new(state, snapshot.counters, rig.now).submit(&caller, asked.0, &[])?)
         }
         Request::ListJobs(asked) => drop(queries::jobs(&SHARED, &snapshot, caller, *asked)?()?),
+        Request::ListBriefly(asked) => drop(queries::briefs(&SHARED, &snapshot, caller, asked.0)?()?),
         Request::ListHistory(asked) => drop(queries::history(&SHARED, &snapshot, caller, *asked)?()?),
         Request::ListPriorities(asked) => drop(accounts::priorities(state, &caller, *asked)),
         Request::Explain(asked) => drop(queries::explain(&SHARED, &snapshot, &caller, &asked.0)?),

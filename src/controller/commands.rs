@@ -61,6 +61,7 @@ async fn serve(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
     let is_listing =
         matches!(request, ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListPriorities(_) | ReadScript(_));
     let allowance = exchange.allowance;
+    allowance.take_turn().await;
     let _turn = if is_listing { allowance.listings.acquire().await.ok() } else { None };
     dispatch(exchange, request).await
 }

@@ -16,6 +16,8 @@ use crate::protocol::frame::MAX_FRAME;
 const NAME_LIFE: Duration = Duration::from_secs(60);
 
 pub const CONNECTIONS_PER_USER: usize = 4096;
+/// A user with more connections than this has their requests taken up in turn.
+const CROWD: usize = 64;
 const CHANGES_PER_USER: usize = 256;
 const LISTINGS_PER_USER: usize = 32;
 
@@ -30,6 +32,18 @@ pub struct Allowance {
     pub listings: Semaphore,
     /// The bytes of large requests, from their headers until they are answered.
     pub uploads: Semaphore,
+    turn: Semaphore,
+}
+
+impl Allowance {
+    /// One thread serves all connections, in the order in which they are ready. A crowd of them waits here instead, so
+    /// that one request of its user's at a time is ahead of anyone else's.
+    pub async fn take_turn(&self) {
+        if CONNECTIONS_PER_USER - self.connections.available_permits() > CROWD {
+            let _turn = self.turn.acquire().await;
+            tokio::task::yield_now().await;
+        }
+    }
 }
 
 type LookedUp = (Instant, Arc<Caller>);
@@ -48,6 +62,7 @@ impl Users {
             changes: Semaphore::new(CHANGES_PER_USER),
             listings: Semaphore::new(LISTINGS_PER_USER),
             uploads: Semaphore::new(MAX_FRAME),
+            turn: Semaphore::new(1),
         };
         lock(&self.allowances).entry(uid).or_insert_with(|| Arc::new(fresh())).clone()
     }
@@ -103,4 +118,30 @@ fn look_up(uid: u32, gid: u32) -> Caller {
         caller.user.name = account.name.into();
     }
     caller
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_crowd_of_connections_gets_about_as_many_turns_as_one() {
+        let (allowance, served) = (Users::default().allowance(1), Arc::new(AtomicU32::new(0)));
+        let _connections = allowance.connections.try_acquire_many(1000).unwrap();
+        for (allowance, served) in std::iter::repeat_n((allowance.clone(), served.clone()), 1000) {
+            tokio::spawn(async move {
+                allowance.take_turn().await;
+                served.fetch_add(1, Ordering::Relaxed);
+            });
+        }
+        let bystander = tokio::spawn(async move {
+            for _ in 0..10 {
+                tokio::task::yield_now().await;
+            }
+            served.load(Ordering::Relaxed)
+        });
+        assert!((1..50).contains(&bystander.await.unwrap()));
+    }
 }
