@@ -156,11 +156,11 @@ impl Scheduler {
     pub(super) fn reindex(&mut self) {
         self.state.tenures.clear();
         self.state.running_tasks.clear();
-        self.queue.clear();
         (self.board, self.stale) = (None, true);
         for job in self.state.jobs.clone().values() {
             self.index(None, job);
         }
+        self.queue.refill(&self.state, self.state.jobs());
     }
 
     fn amended_config(&mut self) -> Config {

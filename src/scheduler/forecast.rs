@@ -29,9 +29,7 @@ impl Rehearsal {
         let mut scheduler = Scheduler { counters, ..Scheduler::around(state.clone(), now) };
         // The clock may have gone back since the snapshot.
         Arc::make_mut(&mut scheduler.state.plan).forget_openings();
-        for job in jobs.filter(|job| job.is_pending() && job.eligible.is_some()) {
-            scheduler.queue.replace(state, job.id, Some(job));
-        }
+        scheduler.queue.refill(state, jobs);
         Self(scheduler)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::planner::Demand;
+use super::planner::{Demand, Queue};
 use super::wait::gate;
 use super::{Effect, Scheduler};
 use crate::model::link::{Directions, Order};
@@ -59,7 +59,12 @@ impl Scheduler {
         }
         self.state.accounting.observe(before.as_deref(), Some(&job), self.now);
         self.usage_changed |= job.run().is_some();
+        match job.ending() {
+            None => self.state.jobs.insert(job.id, job.clone()),
+            Some(_) => self.state.jobs.remove(&job.id),
+        };
         self.index(before.as_ref(), &job);
+        self.take_turns(&job);
         self.changes.jobs.insert(job.id, job.ending().is_none().then(|| job.clone()));
         self.changes.ended.extend(job.ending().map(|_| job.clone()));
         self.announce(before.as_deref(), &job);
@@ -84,14 +89,11 @@ impl Scheduler {
             }
         }
         if is_live {
-            self.state.jobs.insert(id, after.clone());
             self.state.move_in(after, self.now);
             self.namesakes.insert(namesake(after));
             if after.array.is_some() {
                 self.state.members.insert(member(after));
             }
-        } else {
-            self.state.jobs.remove(&id);
         }
         let (old, new) = (awaited(before), awaited(is_live.then_some(after)));
         for &parent in old.difference(&new) {
@@ -107,11 +109,13 @@ impl Scheduler {
         let holding = |run: &Run| (run.suspension, run.nodes.iter().filter(|grant| grant.finished).count());
         let held = before.and_then(|before| before.active()).map(holding);
         self.stale |= held != run.map(holding) || tenure != self.state.tenures.get(&id).copied();
-        let last_claim = self.board.as_ref().and_then(|board| board.last_claim);
-        self.stale |= self.queue.turns_of(id).iter().any(|&turn| Some(turn) <= last_claim);
-        let is_queued = after.is_pending() && after.eligible.is_some();
-        self.queue.replace(&self.state, id, is_queued.then_some(after));
         self.alarms.set(id, self.alarm(after));
+    }
+
+    fn take_turns(&mut self, job: &Arc<Job>) {
+        let last_claim = self.board.as_ref().and_then(|board| board.last_claim);
+        self.stale |= self.queue.turns_of(job.id).iter().any(|&turn| Some(turn) <= last_claim);
+        self.queue.replace(&self.state, job.id, Queue::takes(job).then_some(job));
     }
 
     /// Counts a new job among those that placement keeps GPUs usable for.

@@ -135,7 +135,6 @@ impl Scheduler {
             if position >= latest || now - job.submitted < RECEIPT_LIFE {
                 scheduler.receipts.keep(job.receipt, job.family(), now);
             }
-            let job = Arc::new(job);
             scheduler.state.accounting.observe(None, Some(&job), now);
             scheduler.state.jobs.insert(job.id, job);
         }

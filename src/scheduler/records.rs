@@ -57,7 +57,7 @@ pub struct Amendment<T> {
 /// What the store holds for a scheduler to start from.
 #[derive(Default)]
 pub struct Saved {
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<Arc<Job>>,
     pub records: Vec<Record>,
     /// Of the jobs that have ended lately, with the id that their submitters were given.
     pub receipts: Vec<(u64, JobId)>,

@@ -150,10 +150,7 @@ impl Queue {
         let old = self.turns.remove(&id).map(|(_, turns)| turns).unwrap_or_default();
         old.iter().for_each(|&turn| self.leave(turn));
         if let Some(job) = after {
-            let partitions = (0..).zip(&job.spec.partitions);
-            let known = partitions.filter_map(|(choice, name)| Some((choice, state.partition_index(name)?)));
-            let turns: SmallVec<_> =
-                known.map(|(choice, partition)| self.turn(state, job, choice, partition)).collect();
+            let turns = self.new_turns(state, job);
             turns.iter().for_each(|&turn| self.enter(turn));
             self.turns.insert(id, (job.clone(), turns));
         } else {
@@ -183,18 +180,38 @@ impl Queue {
             }
         }
         if changed {
-            let mut all: Vec<_> = self.turns.values().flat_map(|(_, turns)| turns).map(|&it| (it.shape, it)).collect();
-            all.sort_unstable();
-            self.leaders = all.chunk_by(|a, b| a.0 == b.0).map(|of_shape| of_shape[0].1).collect();
-            self.leaders.iter().for_each(|&leader| self.shapes[leader.shape as usize].leader = Some(leader));
-            self.by_shape = all.into_iter().collect();
+            self.put_in_order();
         }
         changed
     }
 
-    /// Forgets every job, and keeps what was learnt from them.
-    pub fn clear(&mut self) {
+    fn put_in_order(&mut self) {
+        let mut all: Vec<_> = self.turns.values().flat_map(|(_, turns)| turns).map(|&it| (it.shape, it)).collect();
+        all.sort_unstable();
+        self.leaders = all.chunk_by(|a, b| a.0 == b.0).map(|of_shape| of_shape[0].1).collect();
+        self.leaders.iter().for_each(|&leader| self.shapes[leader.shape as usize].leader = Some(leader));
+        self.by_shape = all.into_iter().collect();
+    }
+
+    /// Starts over with those of these jobs that belong in it, and keeps what was learnt from the old ones.
+    pub fn refill<'a>(&mut self, state: &State, jobs: impl Iterator<Item = &'a Arc<Job>>) {
         *self = Self { predictor: std::mem::take(&mut self.predictor), ..Self::default() };
+        self.turns.reserve(jobs.size_hint().0);
+        for job in jobs.filter(|job| Self::takes(job)) {
+            let turns = self.new_turns(state, job);
+            self.turns.insert(job.id, (job.clone(), turns));
+        }
+        self.put_in_order();
+    }
+
+    pub fn takes(job: &Job) -> bool {
+        job.is_pending() && job.eligible.is_some()
+    }
+
+    fn new_turns(&mut self, state: &State, job: &Job) -> SmallVec<[Turn; 1]> {
+        let partitions = (0..).zip(&job.spec.partitions);
+        let known = partitions.filter_map(|(choice, name)| Some((choice, state.partition_index(name)?)));
+        known.map(|(choice, partition)| self.turn(state, job, choice, partition)).collect()
     }
 
     fn turn(&mut self, state: &State, job: &Job, choice: u16, partition: usize) -> Turn {

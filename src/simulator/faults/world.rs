@@ -315,6 +315,7 @@ impl World {
     pub fn check_store(&mut self) -> Result<Vec<Job>> {
         let read = || anyhow::Ok((self.storage.load(self.now())?.jobs, self.storage.history()?));
         let (live, history) = read().context("the store is lost")?;
+        let live: Vec<_> = live.into_iter().map(Arc::unwrap_or_clone).collect();
         self.witness.check_store(&live, &history).map(|()| live)
     }
 }
