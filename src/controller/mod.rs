@@ -87,7 +87,7 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
     tokio::spawn(housekeeping::run(shared.clone()));
     tokio::spawn(http::run(shared.clone()));
     tokio::spawn(feed_watchdog(shared.clone()));
-    watch::await_attendants(shared);
+    watch::await_attendants(shared, &shared.snapshot().state);
     sd_notify::notify(&[NotifyState::Ready]).ok();
     loop {
         tokio::select! {

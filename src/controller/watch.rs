@@ -15,7 +15,7 @@ use super::shared::{Shared, lock};
 use crate::model::{Failure, FailureKind, Job, JobId, JobKind, JobState};
 use crate::protocol::frame;
 use crate::protocol::requests::{Answer, CreateStep, CreatedStep, StepProgress, WatchJob};
-use crate::scheduler::{Changes, StepOutcome};
+use crate::scheduler::{Changes, State, StepOutcome};
 
 /// How long an allocation outlives its client's link, as when a daemon between them restarts.
 const ABSENCE: Duration = Duration::from_secs(120);
@@ -136,14 +136,9 @@ async fn follow(exchange: &mut Exchange<'_>, id: JobId) -> io::Result<Woken> {
     exchange.finish::<WatchJob>(worst).await.map(|()| Woken::Changed)
 }
 
-/// After a restart, every allocation waits for its client to come back.
-pub fn await_attendants(shared: &Arc<Shared>) {
-    let snapshot = shared.snapshot();
-    snapshot
-        .state
-        .jobs()
-        .filter(|job| job.spec.kind == JobKind::Attended)
-        .for_each(|job| await_attendant(shared, job.id));
+/// After a restart or a recovery, every allocation waits for its client to come back.
+pub fn await_attendants(shared: &Arc<Shared>, state: &State) {
+    state.jobs().filter(|job| job.spec.kind == JobKind::Attended).for_each(|job| await_attendant(shared, job.id));
 }
 
 /// Ends the allocation unless a client attends it in time.

@@ -351,5 +351,9 @@ mod tests {
             assert!(whole.is_empty());
             assert_eq!(shown(outlines), shown(part));
         }
+        let mut frames = abridge(views[..2].iter().cloned());
+        let second = frames.split_off(2);
+        outlines.read(frames);
+        assert_eq!(shown(outlines.read(second).1), shown(&views[1..2]));
     }
 }

@@ -7,6 +7,7 @@ use tracing::error;
 
 use super::Engine;
 use crate::controller::shared::now;
+use crate::controller::watch;
 use crate::model::{Failure, FailureKind};
 use crate::scheduler::Scheduler;
 use crate::store::StoreError;
@@ -92,6 +93,9 @@ impl Engine {
                 self.links.clear();
                 self.broken = None;
                 self.resume_prologs();
+                // Clients that left meanwhile could not end their allocations.
+                let _runtime = self.runtime.enter();
+                watch::await_attendants(&self.shared, self.scheduler.state());
             }
             Err(error) => self.break_down(&error),
         }

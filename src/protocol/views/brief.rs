@@ -10,7 +10,7 @@ use crate::model::*;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Listed {
     Whole(JobView),
-    /// Whose the briefs are that follow in this part of the answer, and why they wait.
+    /// Whose the briefs are that follow, and why they wait.
     Heading(Box<Heading>),
     Brief(Brief),
 }
@@ -83,24 +83,28 @@ impl Heading {
 
 /// Turns briefs into views again, in which all else is blank. Each part is written over the one before.
 #[derive(Default)]
-pub struct Outlines(Vec<JobView>);
+pub struct Outlines {
+    views: Vec<JobView>,
+    /// A large part comes in several frames, and its heading is not repeated.
+    heading: Box<Heading>,
+}
 
 impl Outlines {
     /// The views that came whole, and the outlines of the others.
     pub fn read(&mut self, part: Vec<Listed>) -> (Vec<JobView>, &[JobView]) {
-        let (mut whole, mut heading, mut count) = (Vec::new(), Box::default(), 0);
+        let (mut whole, mut count) = (Vec::new(), 0);
         for listed in part {
             match listed {
                 Listed::Whole(view) => whole.push(view),
-                Listed::Heading(next) => heading = next,
+                Listed::Heading(next) => self.heading = next,
                 Listed::Brief(brief) => {
-                    self.0.extend((count == self.0.len()).then(blank));
-                    brief.write_over(&heading, &mut self.0[count]);
+                    self.views.extend((count == self.views.len()).then(blank));
+                    brief.write_over(&self.heading, &mut self.views[count]);
                     count += 1;
                 }
             }
         }
-        (whole, &self.0[..count])
+        (whole, &self.views[..count])
     }
 }
 
