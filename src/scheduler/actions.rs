@@ -215,7 +215,7 @@ impl Scheduler {
             (None, None) => return Ok(()),
             _ => {}
         }
-        let mut job = self.single_out(job, tasks)?;
+        let mut job = self.single_out(caller, job, tasks)?;
         job.pinned_priority.take_if(|_| hold.is_none());
         job.hold = hold;
         self.put(job);

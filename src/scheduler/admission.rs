@@ -85,7 +85,7 @@ impl Scheduler {
     /// A queue that others have filled still takes a hundredth of `MaxJobCount` from each user, up to a tenth in all.
     pub(super) fn check_room(&self, uid: u32) -> Result<(), Failure> {
         let (queued, most) = (self.state.jobs.len(), self.state.config.jobs.max_job_count as usize);
-        let own = || self.namesakes.range((uid, Name::default(), false, JobId(0))..).take_while(|each| each.0 == uid);
+        let own = || self.namesakes.of_owner(uid);
         let is_full = queued >= most && (queued >= most + most / 10 || own().take(most / 100).count() == most / 100);
         if is_full || self.counters.job == u32::MAX {
             return Err(FailureKind::QueueFull.because(format!("the queue holds MaxJobCount={most} jobs already")));

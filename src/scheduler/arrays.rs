@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Scheduler;
 use crate::model::edits::NewArray;
-use crate::model::{ArrayExtent, ArrayPart, Failure, FailureKind, IndexSet, Job, JobId, Tasks};
+use crate::model::{ArrayExtent, ArrayPart, Caller, Failure, FailureKind, IndexSet, Job, JobId, Tasks};
 
 impl Scheduler {
     pub(super) fn next_job_id(&self) -> JobId {
@@ -43,11 +43,16 @@ impl Scheduler {
         rest.map(|rest| self.put(with_tasks(job, job.id, Tasks::Many(rest)))).is_some()
     }
 
-    /// The part of a live record that `tasks` names, in a record of its own.
-    pub(super) fn single_out(&mut self, job: &Arc<Job>, tasks: Option<&IndexSet>) -> Result<Job, Failure> {
+    /// The part of a live record that `tasks` names, in a record of its own. An operator may do so in a full queue.
+    pub(super) fn single_out(
+        &mut self,
+        caller: &Caller,
+        job: &Arc<Job>,
+        tasks: Option<&IndexSet>,
+    ) -> Result<Job, Failure> {
         let Some((waiting, tasks)) = job.waiting_tasks().zip(tasks) else { return Ok(Job::clone(job)) };
         let tasks = waiting.intersection(tasks);
-        if tasks != *waiting {
+        if tasks != *waiting && !self.state.is_operator(caller) {
             self.check_room(job.owner.uid)?;
         }
         Ok(self.carve(job, &tasks))

@@ -82,8 +82,10 @@ impl Scheduler {
         let (ids, mut catalog) = (BTreeSet::from_iter(self.wants_history(ids)), Catalog::default());
         if !ids.is_empty() {
             let attempts = past.iter().chain(self.changes.ended.iter().map(|job| &**job));
-            let wanted = attempts.filter(|job| ids.contains(&job.id) || ids.contains(&job.family()));
-            let latest: BTreeMap<_, _> = wanted.map(|job| (job.id, job)).collect();
+            let mut wanted =
+                Vec::from_iter(attempts.filter(|job| ids.contains(&job.id) || ids.contains(&job.family())));
+            wanted.sort_by_key(|job| job.restarts);
+            let latest: BTreeMap<_, _> = wanted.into_iter().map(|job| (job.id, job)).collect();
             let ended = latest.into_values().filter(|job| self.state.job(job.id).is_none());
             ended.for_each(|job| catalog.push(Arc::new(job.clone())));
         }

@@ -7,7 +7,6 @@ use foldhash::HashSet;
 
 use super::Scheduler;
 use super::catalog::{Catalog, Fate};
-use super::ledger::namesake;
 use crate::model::{Clause, Condition, Failure, FailureKind, Job, JobId, JobRef, MailEvent, Outcome, Progress};
 
 impl Scheduler {
@@ -42,9 +41,7 @@ impl Scheduler {
 
     /// Stores a pending job without the clauses that time or its namesakes have met, or ends it if it is past hope.
     pub(super) fn put_dependent(&mut self, mut job: Job) {
-        let (uid, name, ..) = namesake(&job);
-        let mut namesakes = self.namesakes.range((uid, name.clone(), false, JobId(0))..=(uid, name, true, job.id));
-        let is_first = namesakes.all(|other| other.3 == job.id);
+        let is_first = self.namesakes.is_led_by(&job);
         job.dependency.settle(|clause| match (clause.condition, clause.progress) {
             (Condition::Singleton, _) => is_first,
             (_, Progress::Due(time)) => time <= self.now,
@@ -73,12 +70,9 @@ impl Scheduler {
     }
 
     fn tell_next_namesake(&mut self, job: &Job) {
-        let (uid, name, ..) = namesake(job);
-        let next =
-            self.namesakes.range((uid, name.clone(), false, JobId(0))..=(uid, name, true, JobId(u32::MAX))).next();
         let is_singleton =
             |job: &&Arc<Job>| job.dependency.clauses.iter().any(|each| each.condition == Condition::Singleton);
-        if let Some(next) = next.and_then(|next| self.state.job(next.3)).filter(is_singleton) {
+        if let Some(next) = self.namesakes.first(job).and_then(|next| self.state.job(next)).filter(is_singleton) {
             self.put_dependent(Job::clone(next));
         }
     }

@@ -83,14 +83,14 @@ impl Scheduler {
         let tenure = self.state.tenures.get(&id).copied();
         if let Some(before) = before {
             self.state.move_out(before, self.now);
-            self.namesakes.remove(&namesake(before));
+            self.namesakes.remove(before);
             if before.array.is_some() {
                 self.state.members.remove(&member(before));
             }
         }
         if is_live {
             self.state.move_in(after, self.now);
-            self.namesakes.insert(namesake(after));
+            self.namesakes.insert(after);
             if after.array.is_some() {
                 self.state.members.insert(member(after));
             }
@@ -231,10 +231,6 @@ impl Scheduler {
 /// Whether another attempt follows this ended one.
 pub fn is_requeued(job: &Job) -> bool {
     job.run().and_then(|run| run.stop.as_ref()).is_some_and(|stop| stop.requeue)
-}
-
-pub fn namesake(job: &Job) -> (u32, crate::model::Name, bool, JobId) {
-    (job.owner.uid, job.spec.name.clone(), job.active().is_none(), job.id)
 }
 
 pub fn member(job: &Job) -> (JobId, Option<u32>, JobId) {

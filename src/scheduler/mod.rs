@@ -18,6 +18,7 @@ mod health;
 mod ledger;
 mod lifecycle;
 mod misfit;
+mod namesakes;
 mod planner;
 mod reach;
 mod receipts;
@@ -49,6 +50,7 @@ pub use self::admission::Submission;
 use self::catalog::Catalog;
 pub use self::forecast::Rehearsal;
 use self::ledger::Alarms;
+use self::namesakes::Namesakes;
 use self::planner::{Board, Queue};
 pub use self::planner::{Claim, Claimant, Extent};
 use self::receipts::Receipts;
@@ -61,7 +63,7 @@ pub use self::topology::tres_of;
 pub use self::wait::Wait;
 use crate::config::Config;
 use crate::model::accounts::AccountsEdit;
-use crate::model::{Caller, Failure, Job, JobId, Name, Outcome, Seconds, Timestamp};
+use crate::model::{Caller, Failure, Job, JobId, Outcome, Seconds, Timestamp};
 
 /// Priorities are never older than this while there are jobs.
 const SLOWEST_REFRESH: Seconds = 5;
@@ -100,8 +102,7 @@ pub struct Scheduler {
     alarms: Alarms,
     /// A parent's id, and a job with a clause that still waits for it.
     dependents: BTreeSet<(JobId, JobId)>,
-    /// By owner and name, active jobs first: the order in which `singleton` lets them go.
-    namesakes: BTreeSet<(u32, Name, bool, JobId)>,
+    namesakes: Namesakes,
     /// Starts and ends that dependents have yet to hear of.
     news: Catalog,
     receipts: Receipts,
@@ -162,7 +163,7 @@ impl Scheduler {
             usage_changed: false,
             alarms: Alarms::default(),
             dependents: BTreeSet::new(),
-            namesakes: BTreeSet::new(),
+            namesakes: Namesakes::default(),
             news: Catalog::default(),
             receipts: Receipts::default(),
             changes: Changes::default(),

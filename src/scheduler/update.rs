@@ -57,7 +57,7 @@ impl Scheduler {
             self.check_dependency(&job, past)?;
         }
 
-        let part = self.single_out(before, tasks)?;
+        let part = self.single_out(caller, before, tasks)?;
         job.id = part.id;
         job.array.iter_mut().zip(part.array).for_each(|(array, part)| array.tasks = part.tasks);
         self.stale = true;

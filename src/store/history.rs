@@ -105,18 +105,22 @@ impl Store {
         Ok(keys)
     }
 
-    /// The ended attempts that the references may touch, in order.
+    /// Every ended attempt of the records that the references may touch, in order.
     pub fn ended_among(&self, references: &[JobRef]) -> Result<Vec<HistoryKey>> {
         let reading = self.read()?;
         let (history, tasks) = (reading.open_table(HISTORY)?, reading.open_table(TASKS)?);
         let mut keys = Vec::new();
         let task = |key: &[u8], _: &[u8]| Ok(HistoryKey::from_numbers(numbers(key)));
+        let attempts_of = |id: JobId| scan(&history, &key(&[id.0]), |_, job| Ok(HistoryKey::of(&codec::decode(job)?)));
         for JobRef { id, tasks: wanted } in references {
-            keys.extend(scan(&history, &key(&[id.0]), |_, job| Ok(HistoryKey::of(&codec::decode(job)?)))?);
+            keys.extend(attempts_of(*id)?);
             match wanted.as_ref().filter(|wanted| wanted.len() == 1).and_then(|wanted| wanted.first()) {
                 Some(only) => {
                     keys.extend(scan(&tasks, &key(&[id.0, only]), task)?);
-                    keys.extend(scan(&tasks, &key(&[id.0, NO_TASK]), task)?);
+                    // Tasks that ended together may have been requeued, and their id have gone to another task.
+                    for together in scan(&tasks, &key(&[id.0, NO_TASK]), task)? {
+                        keys.extend(attempts_of(together.attempt.job)?);
+                    }
                 }
                 None => keys.extend(scan(&tasks, &key(&[id.0]), task)?),
             }

@@ -170,3 +170,20 @@ fn a_purge_takes_the_oldest_jobs_with_their_steps_and_leaves_the_queue() {
     assert_eq!([30, 31].map(|id| store.ended_steps(job(id).attempt()).unwrap().len()), [0, 1]);
     assert_eq!(store.load(NOW).unwrap().jobs.len(), 50);
 }
+
+#[test]
+fn a_task_is_recalled_with_the_later_attempts_of_the_record_that_it_was_cancelled_in() {
+    let directory = tempfile::tempdir().unwrap();
+    let ended = |id, restarts, tasks| {
+        let extent = ArrayExtent { min: 0, max: 9, step: 1, count: 10 };
+        let array = Some(Box::new(ArrayPart { id: JobId(1), tasks, throttle: None, extent }));
+        let phase = Phase::Ended(Box::new(Ending { at: NOW, outcome: Outcome::Exited, run: None }));
+        Arc::new(Job { restarts, array, phase, ..job(id) })
+    };
+    let ended =
+        vec![ended(2, 0, Tasks::Many(vec![(4, 5)].into())), ended(3, 1, Tasks::One(4)), ended(2, 1, Tasks::One(5))];
+    let store = Store::open(directory.path()).unwrap();
+    store.commit(&Changes { ended, ..Changes::default() }, &[]).unwrap();
+    let recalled = store.recall(&[JobRef { id: JobId(1), tasks: Some(vec![(4, 4)].into()) }]).unwrap();
+    assert_eq!(Vec::from_iter(recalled.iter().map(|job| job.attempt().to_string())), ["3-1", "2-1", "2-0"]);
+}

@@ -15,6 +15,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let words: Vec<_> = matches.get_many::<String>("words").into_iter().flatten().map(String::as_str).collect();
     // The simulation names the seed of a panic, and goes on to the next.
     drop(std::panic::take_hook());
-    table::print(&(crate::benchmarks::run(&words)? + "\n"))?;
-    Ok(ExitCode::SUCCESS)
+    let report = crate::benchmarks::run(&words);
+    let status = if report.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    table::print(&(report.unwrap_or_else(|failure| format!("{failure:#}")) + "\n"))?;
+    Ok(status)
 }

@@ -168,10 +168,11 @@ fn list<T: 'static>(
 
 /// The last attempt of each job that the snapshot does not have.
 fn latest(state: &State, mut keys: Vec<HistoryKey>) -> Vec<HistoryKey> {
-    keys.reverse();
+    // An array that was requeued before it started has given its id to a task, so attempts need not be neighbours.
+    keys.sort_unstable_by_key(|key| (key.attempt.job, std::cmp::Reverse(key.attempt.number)));
     keys.dedup_by_key(|key| key.attempt.job);
     keys.retain(|key| state.job(key.attempt.job).is_none());
-    keys.reverse();
+    keys.sort_unstable();
     keys
 }
 

@@ -41,6 +41,8 @@ impl Scheduler {
             return Verdict::Refused(Refusal::NoRoom);
         }
         let leaving: Vec<_> = victims.iter().filter(|(_, fate)| **fate == Fate::Leaves).map(|(id, _)| *id).collect();
+        // A job that only waits for others' victims must not get ahead of those who preempted them.
+        let has_victims = leaving.iter().filter_map(|&id| self.state.job(id)).any(|victim| search.outranks(victim));
         // Nobody is suspended until the job can start, or the next pass would only resume them.
         let due = if leaving.is_empty() { victims.into_keys().collect() } else { leaving.clone() };
         for victim in due {
@@ -53,7 +55,7 @@ impl Scheduler {
             return self.start_on(turn, job, demand, &placement, demand.time_limit, board);
         };
         let job = self.next_task_alone(job);
-        if self.queue.preemptors.insert(job.id) {
+        if has_victims && self.queue.preemptors.insert(job.id) {
             self.queue.replace(&self.state, job.id, Some(&job));
             self.stale = true;
         }

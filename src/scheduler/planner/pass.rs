@@ -52,7 +52,7 @@ impl Scheduler {
         let (mut walk, mut backfill) = (Walk::new(self.focus.map_or(&[], |job| self.queue.turns_of(job))), Vec::new());
         while let Some(turn) = walk.next(&self.queue, |shape| self.is_open(shape, &board)) {
             match self.is_worth_a_look(&turn, &board) {
-                true if order != BackfillOrder::Priority && !self.may_claim(&turn) => backfill.push(turn),
+                true if self.is_put_off(&turn) => backfill.push(turn),
                 true => drop(self.consider(turn, &mut board)),
                 false => {}
             }
@@ -106,6 +106,13 @@ impl Scheduler {
         (self.has_bookings_left() && has_aged())
             || self.state.plan.heads[self.queue.shape_of(turn).partition].is_none()
             || self.focus == Some(turn.job)
+    }
+
+    /// Whether the job waits to be tried in the order of backfill. What a job has preempted for is for it alone.
+    fn is_put_off(&self, turn: &Turn) -> bool {
+        self.state.config.scheduling.backfill_order != BackfillOrder::Priority
+            && !self.may_claim(turn)
+            && !self.queue.preemptors.contains(&turn.job)
     }
 
     fn has_bookings_left(&self) -> bool {

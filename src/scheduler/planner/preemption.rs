@@ -79,12 +79,12 @@ impl Search<'_> {
     /// Where the job could start if jobs below it gave way, and the fewest that have to. Their bookings give way too.
     pub fn make_room(&self, bookings: &[Booking]) -> Option<(Placement, Victims)> {
         let (state, demand) = (self.nodes.state, self.nodes.demand);
-        let outranked = |booking: &&Booking| state.job(booking.job).is_some_and(|job| self.fate_by_rank(job).is_some());
+        let outranked = |booking: &&Booking| state.job(booking.job).is_some_and(|job| self.outranks(job));
         let yielding: Vec<_> = bookings.iter().filter(outranked).collect();
         let nodes = self.nodes.partition_nodes().filter(|&node| self.nodes.threshold(node).is_some());
         let prey: Vec<_> = nodes.map(|node| (node, self.prey(node))).collect();
         let is_leaving = |(worth, ..): &(Worth, JobId, Fate)| !worth.stays;
-        let has_preempted = |job: JobId| state.job(job).is_some_and(|job| was_preempted(job));
+        let has_preempted = |job| state.job(job).is_some_and(|job| was_preempted(job) && self.outranks(job));
         let is_no_use = prey.iter().flat_map(|(_, prey)| prey).all(|each| is_leaving(each) && !has_preempted(each.1));
         if (is_no_use && yielding.is_empty()) || !self.has_licenses(self.now) {
             return None;
@@ -116,6 +116,10 @@ impl Search<'_> {
             placement.iter().all(|portion| free(portion.node).is_some_and(|free| covers(&free, &portion.amounts)))
         });
         Some((placement, victims))
+    }
+
+    pub fn outranks(&self, other: &Job) -> bool {
+        self.fate_by_rank(other).is_some()
     }
 
     /// What the job may do to another, by their partitions or QOS alone.

@@ -91,6 +91,7 @@ fn neither_requeueing_nor_parting_an_array_overfills_the_queue() {
     for (jobs, action) in [("2_2", JobAction::Hold { releasable: true }), ("1", JobAction::Requeue(None))] {
         assert_eq!(rig.act(1, jobs, action).unwrap_err().kind, FailureKind::QueueFull);
     }
+    rig.act(0, "2_2", JobAction::Release).unwrap();
 }
 
 #[test]

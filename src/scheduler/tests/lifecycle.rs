@@ -215,3 +215,18 @@ fn a_job_that_fails_to_launch_on_two_nodes_is_held_before_it_drains_a_third() {
     let drained = rig.scheduler.state().nodes.iter().filter(|node| node.status.drain.is_some()).count();
     assert_eq!((rig.status(id), drained), ("launch failed requeued held".into(), 2));
 }
+
+#[test]
+fn a_task_that_was_changed_apart_keeps_its_arrays_place_among_singletons() {
+    let mut rig = Rig::new(TWO_NODES, "");
+    let first = rig.submit("name=a");
+    let array = rig.submit("name=a array=0-1 after=singleton");
+    let follower = rig.submit(&format!("name=a after=afterany:{array}_1"));
+    rig.act(1, &format!("{array}_1"), JobAction::Hold { releasable: true }).unwrap();
+    rig.act(1, &format!("{array}_1"), JobAction::Release).unwrap();
+    let apart = rig.task(array, 1);
+    assert!(apart > follower);
+    rig.finish(first, 0);
+    rig.finish(rig.task(array, 0), 0);
+    assert_eq!([apart, follower].map(|id| rig.status(id)), ["RUNNING", "Dependency"]);
+}

@@ -63,7 +63,9 @@ impl Storage for Maps {
     }
 
     fn recall(&self, references: &[JobRef]) -> Result<Vec<Job>> {
-        Ok(self.history.values().filter(|job| references.iter().any(|each| each.touches(job))).cloned().collect())
+        let touched = self.history.values().filter(|job| references.iter().any(|each| each.touches(job)));
+        let ids: Vec<_> = touched.map(|job| job.id).collect();
+        Ok(self.history.values().filter(|job| ids.contains(&job.id)).cloned().collect())
     }
 
     fn history(&self) -> Result<Vec<Job>> {
