@@ -127,6 +127,8 @@ impl<'a> JobRow<'a> {
     pub fn nodes_or_reason(&self) -> Cell<'a> {
         use JobState::*;
         match self.job.state() {
+            // What nearly every line of a long queue has.
+            Pending if self.view.reason == "Priority" => "(Priority)".into(),
             Pending | SpecialExit | Failed | Timeout | OutOfMemory | Deadline => {
                 ["(", &self.view.reason, ")"].concat().into()
             }

@@ -245,7 +245,7 @@ impl<'m> Query<'m> {
             views.iter_mut().for_each(|view| arrays::narrow(view, &self.filter.jobs));
             waiting_tasks.extend(views.extract_if(.., |view| view.job.array.is_some() && view.job.is_pending()));
             if outcome.is_ok() {
-                outcome = each(&views).and_then(|()| each(outlines));
+                outcome = [&views[..], outlines].into_iter().filter(|views| !views.is_empty()).try_for_each(&mut each);
             }
         };
         let mut outlines = Outlines::default();

@@ -68,7 +68,7 @@ impl<'a> Cell<'a> {
                 Cow::Borrowed(clean) => return clean,
                 Cow::Owned(cleaned) => scratch.write_str(&cleaned),
             },
-            Self::Number(number) => write!(scratch, "{number}"),
+            Self::Number(number) => scratch.write_str(itoa::Buffer::new().format(*number)),
             Self::Real(number, decimals) => write!(scratch, "{number:.decimals$}"),
             // What nearly every line of a long queue has.
             Self::Short(0) => return "0:00",

@@ -100,7 +100,7 @@ impl<'t, R> Layout<'t, R> {
 
     /// A line of other cells in the same columns, such as the weights of `sprio -w`.
     pub fn write_line<'c>(&self, line: &mut String, scratch: &mut String, cell: impl Fn(&Field<R>) -> Cell<'c>) {
-        line.push_str(&self.prefix);
+        separate(line, &self.prefix);
         for column in &self.columns {
             let cell = cell(column.field);
             match (cell.spell(scratch), column.width) {
@@ -110,7 +110,7 @@ impl<'t, R> Layout<'t, R> {
                 }
                 (text, width) => pad(line, cut(text, width), width, column.right),
             }
-            line.push_str(&column.suffix);
+            separate(line, &column.suffix);
         }
         line.push('\n');
     }
@@ -120,6 +120,15 @@ impl<'t, R> Layout<'t, R> {
         super::print_rows(if with_header { self.header() } else { String::new() }, rows, |text, row| {
             self.write_line(text, &mut scratch, |field| field.value(row.borrow()));
         })
+    }
+}
+
+/// What is between columns is nearly always too short to be worth a call to copy it.
+fn separate(line: &mut String, text: &str) {
+    match text.as_bytes() {
+        [] => {}
+        [b' '] => line.push(' '),
+        _ => line.push_str(text),
     }
 }
 

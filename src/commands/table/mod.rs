@@ -52,12 +52,12 @@ fn pad(line: &mut String, text: &str, width: usize, right: bool) {
     if !right {
         line.push_str(text);
     }
-    let mut missing = width.saturating_sub(text.len());
-    while missing > 0 {
-        let blanks = missing.min(BLANKS.len());
-        line.push_str(&BLANKS[..blanks]);
-        missing -= blanks;
+    // A copy of a fixed length takes no call, so it is quicker to write too many.
+    let end = line.len() + width.saturating_sub(text.len());
+    while line.len() < end {
+        line.push_str(BLANKS);
     }
+    line.truncate(end);
     if right {
         line.push_str(text);
     }
