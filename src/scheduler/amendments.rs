@@ -160,7 +160,7 @@ impl Scheduler {
         for job in self.state.jobs.clone().values() {
             self.index(None, job);
         }
-        self.queue.refill(&self.state, self.state.jobs());
+        self.queue.clear();
     }
 
     fn amended_config(&mut self) -> Config {

@@ -45,7 +45,7 @@ impl Scheduler {
             let should_queue =
                 job.is_pending() && gate(job, self.now).is_none() && state.partitions_of(job).next().is_some();
             ensure!(
-                !should_queue || !self.queue.turns_of(job.id).is_empty(),
+                !should_queue || !self.queue.is_filled || !self.queue.turns_of(job.id).is_empty(),
                 "job {} is missing from the queue",
                 job.id
             );

@@ -29,7 +29,7 @@ impl Rehearsal {
         let mut scheduler = Scheduler { counters, ..Scheduler::around(state.clone(), now) };
         // The clock may have gone back since the snapshot.
         Arc::make_mut(&mut scheduler.state.plan).forget_openings();
-        scheduler.queue.refill(state, jobs);
+        scheduler.queue.fill(state, jobs);
         Self(scheduler)
     }
 

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 
-use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, ReadableTableMetadata, WriteTransaction};
 
 pub use self::history::HistoryKey;
 use self::overlay::Overlay;
@@ -35,6 +35,9 @@ const CACHE_BYTES: usize = 8 << 20;
 /// Up to this size, a store is read whole and checked when it is opened. A larger one would hold up the start, so each
 /// of its commits is sealed instead.
 const LARGEST_CHECKED: u64 = 64 << 20;
+
+/// Fewer rows are not worth a second thread.
+const SHARED_ROWS: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -297,8 +300,19 @@ fn check_format(reading: &ReadTransaction) -> Result<()> {
     }
 }
 
-fn decode_all<T: serde::de::DeserializeOwned>(table: &tables::ReadTable) -> Result<Vec<T>> {
-    table.iter()?.map(|row| Ok(codec::decode(row?.1.value())?)).collect()
+/// A long queue is most of a restart, so it is read from both ends at once.
+fn decode_all<T: serde::de::DeserializeOwned + Send>(table: &tables::ReadTable) -> Result<Vec<T>> {
+    let decode = |row: redb::Result<(_, redb::AccessGuard<&[u8]>)>| Ok(codec::decode(row?.1.value())?);
+    let rows = table.len()? as usize;
+    if rows < SHARED_ROWS {
+        return table.iter()?.map(decode).collect();
+    }
+    std::thread::scope(|scope| {
+        let back = scope.spawn(|| table.iter()?.rev().take(rows / 2).map(decode).collect::<Result<Vec<T>>>());
+        let mut all = table.iter()?.take(rows - rows / 2).map(decode).collect::<Result<Vec<T>>>()?;
+        all.extend(back.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?.into_iter().rev());
+        Ok(all)
+    })
 }
 
 /// Writes each row, or removes it where it is `None`.

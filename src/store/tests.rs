@@ -187,3 +187,12 @@ fn a_task_is_recalled_with_the_later_attempts_of_the_record_that_it_was_cancelle
     let recalled = store.recall(&[JobRef { id: JobId(1), tasks: Some(vec![(4, 4)].into()) }]).unwrap();
     assert_eq!(Vec::from_iter(recalled.iter().map(|job| job.attempt().to_string())), ["3-1", "2-1", "2-0"]);
 }
+
+#[test]
+fn a_long_queue_is_loaded_whole_and_in_order() {
+    let (directory, ids) = (tempfile::tempdir().unwrap(), 1..=SHARED_ROWS as u32 + 1);
+    let store = Store::open(directory.path()).unwrap();
+    let jobs = ids.clone().map(|id| (JobId(id), Some(Arc::new(job(id))))).collect();
+    store.commit(&Changes { jobs, ..Changes::default() }, &[]).unwrap();
+    assert!(store.load(NOW).unwrap().jobs.iter().map(|job| job.id.0).eq(ids));
+}

@@ -29,6 +29,10 @@ impl Scheduler {
     pub(in crate::scheduler) fn plan(&mut self) {
         for _ in 0..MOST_ROUNDS {
             self.spread_news();
+            if !self.queue.is_filled {
+                self.queue.fill(&self.state, self.state.jobs());
+                self.stale = true;
+            }
             let is_overtaken = || self.state.plan.bookings.iter().any(|booking| booking.span.start < self.now);
             let board = match self.board.take() {
                 Some(board) if self.queue.arrivals.is_empty() && !self.stale => return self.board = Some(board),

@@ -98,6 +98,8 @@ pub struct Queue {
     /// Jobs that wait for their victims to leave.
     pub preemptors: BTreeSet<JobId>,
     pub predictor: Predictor,
+    /// A cleared queue is filled by the next pass, so that after a restart queries need not wait for that.
+    pub is_filled: bool,
 }
 
 impl Queue {
@@ -193,9 +195,15 @@ impl Queue {
         self.by_shape = all.into_iter().collect();
     }
 
-    /// Starts over with those of these jobs that belong in it, and keeps what was learnt from the old ones.
-    pub fn refill<'a>(&mut self, state: &State, jobs: impl Iterator<Item = &'a Arc<Job>>) {
+    /// Forgets every job, and keeps what was learnt from them.
+    pub fn clear(&mut self) {
         *self = Self { predictor: std::mem::take(&mut self.predictor), ..Self::default() };
+    }
+
+    /// Starts over with those of these jobs that belong in it.
+    pub fn fill<'a>(&mut self, state: &State, jobs: impl Iterator<Item = &'a Arc<Job>>) {
+        self.clear();
+        self.is_filled = true;
         self.turns.reserve(jobs.size_hint().0);
         for job in jobs.filter(|job| Self::takes(job)) {
             let turns = self.new_turns(state, job);
