@@ -15,6 +15,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, ReadableTableMetadata, WriteTransaction};
 
@@ -28,6 +30,8 @@ use crate::scheduler::{Changes, RECEIPT_LIFE, Saved};
 
 pub const FILE_NAME: &str = "rota.redb";
 const LOCK_NAME: &str = "rota.lock";
+/// A controller that was killed keeps its lock until the kernel has freed its memory.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// redb would take a gigabyte. The kernel's page cache serves history just as well.
 const CACHE_BYTES: usize = 8 << 20;
@@ -224,11 +228,15 @@ impl Store {
 fn lock(directory: &Path) -> Result<File> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     let lock = private_file().create(true).open(directory.join(LOCK_NAME))?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => StoreError::InUse,
-        TryLockError::Error(error) => error.into(),
-    })?;
-    Ok(lock)
+    let began = Instant::now();
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_PATIENCE => sleep(Duration::from_millis(2)),
+            Err(TryLockError::WouldBlock) => return Err(StoreError::InUse),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
 }
 
 fn builder() -> redb::Builder {
