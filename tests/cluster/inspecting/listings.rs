@@ -46,7 +46,7 @@ fn a_misspelling_is_named() {
     let cluster = busy_cluster();
     assert!(cluster.fails("squeue -t runing").contains("Invalid job state specified: runing"));
     assert!(cluster.fails("squeue -w c9").contains("Invalid node name c9"));
-    assert!(cluster.fails("squeue -M other").contains("this is `test`"));
+    assert!(cluster.fails("squeue -M other").contains("this cluster is test"));
     assert!(cluster.fails("sinfo -t idel").contains("Bad state string"));
     assert!(cluster.run("squeue -O jobid,partiton").stderr.contains("did you mean `Partition`?"));
 }
