@@ -11,7 +11,9 @@ mod simulator;
 
 mod controller;
 
-mod agent;
+mod node;
+
+mod engine;
 
 mod store;
 

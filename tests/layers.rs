@@ -4,8 +4,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those after it.
-const LAYERS: [&str; 10] =
-    ["commands", "benchmarks", "simulator", "controller", "agent", "store", "protocol", "scheduler", "config", "model"];
+const LAYERS: [&str; 11] = [
+    "commands",
+    "benchmarks",
+    "simulator",
+    "controller",
+    "node",
+    "engine",
+    "store",
+    "protocol",
+    "scheduler",
+    "config",
+    "model",
+];
 
 /// What the scheduler does without, so that the daemon, the tests and the simulator can run the same code.
 const OUTSIDE_WORLD: [&str; 7] =
@@ -32,8 +43,8 @@ fn every_module_has_its_place() {
 }
 
 #[test]
-fn the_scheduler_does_no_io_and_reads_no_clock() {
-    for (path, code) in sources(&src().join("scheduler")) {
+fn the_scheduler_and_the_engine_do_no_io_and_read_no_clock() {
+    for (path, code) in ["scheduler", "engine"].iter().flat_map(|layer| sources(&src().join(layer))) {
         assert_eq!(OUTSIDE_WORLD.iter().find(|name| code.contains(*name)), None, "in {}", path.display());
     }
 }

@@ -16,7 +16,7 @@ use rota::commands::table::{Layout, Order, Report, Style};
 use rota::model::accounts::Action;
 use rota::model::text::*;
 use rota::model::{Dialect, Per, Timestamp};
-use rota::{agent, config, protocol, simulator};
+use rota::{config, node, protocol, simulator};
 
 const NOW: Timestamp = Timestamp(1_700_000_000);
 
@@ -121,7 +121,7 @@ fn srun_settings(text: &str) {
 }
 
 fn pmi(text: &str) {
-    let mut pmi = agent::step::pmi::Pmi::new("1.0".into(), 1, "");
+    let mut pmi = node::step::pmi::Pmi::new("1.0".into(), 1, "");
     let mut rank = UnixStream::from(pmi.connect(0).unwrap());
     rank.write_all(format!("{text}\n").as_bytes()).unwrap();
     let ready = protocol::channel::wait(&mut Vec::from_iter(pmi.poll_fds()), None).unwrap();

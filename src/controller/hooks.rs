@@ -37,7 +37,7 @@ pub async fn epilog(config: Arc<Config>, job: Arc<Job>) {
 async fn run_all(config: &Config, patterns: &[PathBuf], job: &Job, context: &str) -> Result<(), String> {
     let _turn = HOOKS.acquire().await;
     let timeout = config.agent.hook_timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds as u64));
-    for program in patterns.iter().flat_map(|pattern| crate::agent::hooks_matching(pattern).into_iter().rev()) {
+    for program in patterns.iter().flat_map(|pattern| crate::node::hooks_matching(pattern).into_iter().rev()) {
         run(command(&program, config, job).env("SLURM_SCRIPT_CONTEXT", context), timeout).await?;
     }
     Ok(())

@@ -37,7 +37,7 @@ fn run_agent(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     log_to_stderr();
-    crate::agent::run(matches.get_one::<String>("name").map(Into::into))?;
+    crate::node::run(matches.get_one::<String>("name").map(Into::into))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -48,7 +48,7 @@ pub(super) fn log_to_stderr() {
 
 /// From now on these signals are read, not delivered. Under `nohup`, a hangup stays ignored.
 fn catch(signals: &[Signal]) -> nix::Result<SignalFd> {
-    let is_wanted = |signal: &Signal| *signal != Signal::SIGHUP || !crate::agent::os::is_ignored(libc::SIGHUP);
+    let is_wanted = |signal: &Signal| *signal != Signal::SIGHUP || !crate::node::os::is_ignored(libc::SIGHUP);
     let caught = SigSet::from_iter(signals.iter().copied().filter(is_wanted));
     caught.thread_block()?;
     SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)

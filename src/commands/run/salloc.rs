@@ -10,12 +10,12 @@ use nix::unistd::Pid;
 
 use super::allocation::{self, Allocation};
 use super::{catch, pending};
-use crate::agent::variables::Environment;
-use crate::agent::{os, owner};
 use crate::commands::submit::options::{self, Options, Tool};
 use crate::commands::{cli, flags};
 use crate::model::edits::JobAction;
 use crate::model::{Exit, Job, NodeSpec};
+use crate::node::variables::Environment;
+use crate::node::{os, owner};
 use crate::protocol::channel::{self, readable};
 use crate::protocol::client::Client;
 use crate::protocol::requests::ListNodes;

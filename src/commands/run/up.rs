@@ -14,10 +14,10 @@ use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, geteuid};
 
 use super::{catch, pending};
-use crate::agent::{hardware, os};
 use crate::commands::{cli, setup};
 use crate::config;
 use crate::model::Hardware;
+use crate::node::{hardware, os};
 use crate::protocol::channel::{self, readable};
 use crate::protocol::client::{self, Client, RUN_DIR_VARIABLE};
 use crate::protocol::requests::{ListNodes, Ping};

@@ -11,10 +11,10 @@ use anyhow::{Context, ensure};
 use nix::unistd::{User, geteuid};
 
 use super::machine;
-use crate::agent::hardware;
 use crate::commands::{cli, table};
 use crate::config;
 use crate::model::Hardware;
+use crate::node::hardware;
 use crate::protocol::socket::make_directory;
 
 const USUAL_DIRECTORY: &str = "/etc/rota";

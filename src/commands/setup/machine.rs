@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::agent::gpus;
-use crate::agent::hardware::{self, Topology};
 use crate::model::Hardware;
+use crate::node::gpus;
+use crate::node::hardware::{self, Topology};
 
 /// The rest is the system's. It also keeps the line true when a new kernel counts a little less.
 const MEMORY_FOR_JOBS_PERCENT: u64 = 95;

@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 use nix::poll::PollFd;
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 
-use crate::agent::{os, owner};
 use crate::commands::cli;
 use crate::commands::submit::options;
 use crate::model::text::filename::{self, Place};
 use crate::model::{Bytes, StepId};
+use crate::node::{os, owner};
 use crate::protocol::channel::{self, Ready, readable, writable};
 use crate::protocol::requests::CreatedStep;
 use crate::protocol::step::{Launch, Route, Stream};

@@ -9,11 +9,11 @@ use nix::sys::signalfd::SignalFd;
 
 use super::console::Console;
 use super::links::Link;
-use crate::agent::{limits, os, owner};
 use crate::commands::run::allocation::Allocation;
 use crate::commands::run::{catch, pending};
 use crate::commands::submit::options::Options;
 use crate::model::{Exit, FailureKind, IndexSet, StepId};
+use crate::node::{limits, os, owner};
 use crate::protocol::channel::{self, Ready, readable};
 use crate::protocol::requests::{Attach, CreatedStep};
 use crate::protocol::step::{FromStep, Launch, ToStep};

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::agent::cgroup::Cgroup;
-use crate::agent::host::Host;
-use crate::agent::notices;
-use crate::agent::os::Forker;
-use crate::agent::processes::{self, Census};
-use crate::agent::users::Login;
 use crate::model::{Grant, Job, Outcome};
+use crate::node::cgroup::Cgroup;
+use crate::node::host::Host;
+use crate::node::notices;
+use crate::node::os::Forker;
+use crate::node::processes::{self, Census};
+use crate::node::users::Login;
 
 pub struct Charge<'a> {
     pub forker: Forker,

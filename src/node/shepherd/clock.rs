@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::agent::host::duration;
 use crate::model::Warning;
 use crate::model::link::Directions;
+use crate::node::host::duration;
 
 /// A warning that would be due at once waits this long, until the job is likely to be listening for it.
 const EARLIEST_WARNING: Duration = Duration::from_secs(15);

@@ -10,14 +10,14 @@ use nix::unistd::Pid;
 
 use super::charge::Charge;
 use super::clock::Clock;
-use crate::agent::cgroup::Cgroup;
-use crate::agent::host::duration;
-use crate::agent::node::plain_end;
-use crate::agent::processes::{self, Census, Process};
-use crate::agent::step::{self, Approach, FromRunner, Stage, ToRunner};
-use crate::agent::{limits, os};
 use crate::model::link::NodeEnd;
 use crate::model::{Exit, Outcome, Step, StepId};
+use crate::node::cgroup::Cgroup;
+use crate::node::host::duration;
+use crate::node::node::plain_end;
+use crate::node::processes::{self, Census, Process};
+use crate::node::step::{self, Approach, FromRunner, Stage, ToRunner};
+use crate::node::{limits, os};
 use crate::protocol::channel::{Channel, Ready};
 
 /// How long an admitted step waits for its `srun`.

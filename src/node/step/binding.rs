@@ -1,8 +1,8 @@
 //! Which of a step's CPUs and GPUs each of its tasks on a node gets.
 
-use crate::agent::gpus;
-use crate::agent::host::{Host, cpus_per_core};
 use crate::model::{Grant, IndexSet};
+use crate::node::gpus;
+use crate::node::host::{Host, cpus_per_core};
 use crate::protocol::step::{CpuBinding, GpuBinding, Launch};
 
 /// By the kernel's numbers. Empty for a task that is not bound.

@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::agent::processes::{self, Process};
 use crate::model::{StepId, Usage};
+use crate::node::processes::{self, Process};
 use crate::protocol::step::TaskSample;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);

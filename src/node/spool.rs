@@ -187,7 +187,7 @@ mod tests {
         let path = directory.path().join("spool");
         let (spool, first) = Spool::open(&path, "boot-a").unwrap();
         let [ended, running] = [1, 2].map(|job| Attempt { job: JobId(job), number: 0 });
-        let end = crate::agent::node::plain_end(Outcome::Exited);
+        let end = crate::node::node::plain_end(Outcome::Exited);
         spool.append(ended, &Entry::Ended(Finish::now(end))).unwrap();
         spool.begin(running).unwrap();
 

@@ -8,11 +8,11 @@ use std::time::Instant;
 use nix::sys::prctl::set_child_subreaper;
 use nix::unistd::Pid;
 
-use crate::agent::host::{Host, duration};
-use crate::agent::os::{self, Forker};
-use crate::agent::variables::Environment;
-use crate::agent::{limits, owner};
 use crate::model::{Exit, Job};
+use crate::node::host::{Host, duration};
+use crate::node::os::{self, Forker};
+use crate::node::variables::Environment;
+use crate::node::{limits, owner};
 
 pub struct Hooks {
     /// `Prolog` or `Epilog`.

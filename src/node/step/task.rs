@@ -15,10 +15,10 @@ use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 use super::pmi::Pmi;
 use super::streams::{Manner, Streams};
 use super::{Stage, binding};
-use crate::agent::variables::Environment;
-use crate::agent::{gpus, limits, notices, os, owner};
 use crate::model::text::filename::{self, Place};
 use crate::model::{Bytes, Grant, StepId};
+use crate::node::variables::Environment;
+use crate::node::{gpus, limits, notices, os, owner};
 use crate::protocol::step::{Launch, Route, Stream};
 
 pub struct Starter<'a> {

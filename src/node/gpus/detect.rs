@@ -6,8 +6,8 @@ use std::time::Duration;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use crate::agent::hardware::Topology;
 use crate::model::{Device, GPU, GresSpec, Name};
+use crate::node::hardware::Topology;
 
 /// `NVML_NVLINK_MAX_LINKS`.
 const MAX_LINKS: u32 = 18;

@@ -9,7 +9,7 @@ use nix::poll::PollFd;
 use nix::pty::{OpenptyResult, openpty};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
-use crate::agent::os;
+use crate::node::os;
 use crate::protocol::channel::{Ready, readable, writable};
 use crate::protocol::step::{FromStep, Stream, TerminalSize};
 

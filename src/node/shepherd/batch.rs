@@ -10,11 +10,11 @@ use std::path::Path;
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::charge::Charge;
-use crate::agent::spool::Handout;
-use crate::agent::variables::Environment;
-use crate::agent::{limits, notices, os, owner};
 use crate::model::Context;
 use crate::model::text::{dialect, filename};
+use crate::node::spool::Handout;
+use crate::node::variables::Environment;
+use crate::node::{limits, notices, os, owner};
 
 /// The script's own, inside the job's.
 pub const CGROUP: &str = "batch";

@@ -1,0 +1,1 @@
+//! The loop without I/O: events in; a commit and effects out.
