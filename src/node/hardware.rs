@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use super::spool::uptime;
+use super::os::uptime;
 use crate::model::{Hardware, Name, NodeSpec, Timestamp};
 use crate::protocol::views::Load;
 

@@ -9,7 +9,7 @@ use super::cgroup::Cgroup;
 use super::gpus::Gpu;
 use super::spool::Spool;
 use crate::config::AgentSettings;
-use crate::model::{IndexSet, Name, NodeSpec, Seconds};
+use crate::model::{Attempt, IndexSet, Name, NodeSpec, Seconds};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
@@ -31,6 +31,10 @@ impl Host {
     /// The kernel's numbers for some of the node's CPUs.
     pub fn kernel_cpus(&self, cpus: &IndexSet) -> IndexSet {
         cpus.iter().filter_map(|cpu| self.cpus.get(cpu as usize)).flatten().copied().collect()
+    }
+
+    pub fn job_cgroup(&self, attempt: Attempt) -> Option<Cgroup> {
+        Some(self.cgroup.as_ref()?.child(&format!("job-{attempt}")))
     }
 
     pub fn filters_devices(&self) -> bool {

@@ -5,11 +5,11 @@ use std::io;
 use std::os::unix::net::UnixStream;
 
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use super::launch::owner;
 use super::os::{self, Forker, Reaped};
-use super::{owner, shepherd};
+use super::shepherd;
 use crate::protocol::channel::{self, Channel, readable};
 
 /// The agent's handle on it.
@@ -30,7 +30,7 @@ impl Launcher {
 /// Forks a shepherd for each socket that the agent sends, until the agent is gone.
 fn serve(forker: Forker, mut agent: Channel) -> io::Result<()> {
     prepare()?;
-    let children = child_signals()?;
+    let children = os::child_signals()?;
     while !agent.is_closed() {
         let ready = channel::wait(&mut [agent.poll_fd(), readable(&children)], None)?;
         agent.exchange(&ready);
@@ -64,9 +64,4 @@ fn prepare() -> io::Result<()> {
         os::lift_limit(owner::MEMLOCK);
     }
     Ok(())
-}
-
-/// Readable when a child has ended.
-pub fn child_signals() -> io::Result<SignalFd> {
-    Ok(SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
 }

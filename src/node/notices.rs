@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::cgroup::Starvation;
+use super::cgroup::OomKill;
 use super::hardware::now;
 use crate::model::Outcome;
 use crate::model::text::moment;
@@ -36,10 +36,10 @@ pub fn ending(subject: &str, node: &str, outcome: &Outcome) -> Option<String> {
 }
 
 /// `step` is like `7.batch` or `7.0`.
-pub fn starvation(step: &str, starvation: &Starvation) -> String {
+pub fn oom_kill(step: &str, oom_kill: &OomKill) -> String {
     let size =
         |megabytes: Option<u64>, otherwise: &str| megabytes.map_or(otherwise.into(), |size| format!("{size} MB"));
-    let (limit, peak) = (size(starvation.limit_mb, "the node's memory"), size(starvation.peak_mb, "not recorded"));
+    let (limit, peak) = (size(oom_kill.limit_mb, "the node's memory"), size(oom_kill.peak_mb, "not recorded"));
     error(format_args!("Detected oom_kill event in StepId={step}: a process was killed for want of memory."))
         + &hint(format_args!("the limit was {limit} and the peak {peak}; ask for more with --mem or --mem-per-cpu"))
 }

@@ -1,4 +1,4 @@
-//! The system calls that need `unsafe`.
+//! System calls, among them all that need `unsafe`.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -8,9 +8,11 @@ use std::process::Command;
 use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{ForkResult, Pid};
 
-use crate::model::{Exit, Usage};
+use crate::model::{Exit, Seconds, Usage};
 use crate::protocol::step::TerminalSize;
 
 /// Proof that the process has one thread, so that a fork of it may do anything. Such a process never starts another.
@@ -85,6 +87,16 @@ pub fn start_afresh(command: &mut Command, orphan_signal: Option<Signal>) -> &mu
 
 pub fn unblock_signals() {
     let _ = SigSet::empty().thread_set_mask();
+}
+
+/// Readable when a child has ended.
+pub fn child_signals() -> io::Result<SignalFd> {
+    Ok(SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
+}
+
+/// Counts the time spent suspended, and ignores changes to the wall clock.
+pub fn uptime() -> Seconds {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| time.tv_sec())
 }
 
 pub enum Reaped {

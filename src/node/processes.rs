@@ -64,9 +64,9 @@ impl Process {
 }
 
 /// Every process at one moment, under its parent.
-pub struct Census(HashMap<Pid, Vec<Process>>);
+pub struct ProcessTable(HashMap<Pid, Vec<Process>>);
 
-impl Census {
+impl ProcessTable {
     pub fn take() -> Self {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
@@ -113,11 +113,11 @@ pub fn signal_all(processes: &[&Process], signal: i32) {
 
 /// Stops every descendant, where there is no cgroup to freeze.
 pub fn stop_descendants() {
-    // A process may fork between the census and its signal, so go on while new ones turn up.
+    // A process may fork between the table and its signal, so go on while new ones turn up.
     let mut stopped = HashSet::new();
     for _ in 0..MOST_ROUNDS {
-        let census = Census::take();
-        let new: Vec<_> = census.descendants().into_iter().filter(|process| stopped.insert(process.pid)).collect();
+        let table = ProcessTable::take();
+        let new: Vec<_> = table.descendants().into_iter().filter(|process| stopped.insert(process.pid)).collect();
         if new.is_empty() {
             break;
         }
@@ -161,13 +161,13 @@ fn system_value(name: SysconfVar) -> u64 {
 
 /// When to send TERM, and when KILL, which is repeated for processes that were being forked.
 #[derive(Clone, Copy, Debug)]
-pub struct Sweep {
+pub struct KillSchedule {
     pub next: Instant,
     pub kill_at: Instant,
     terminated: bool,
 }
 
-impl Sweep {
+impl KillSchedule {
     pub fn new(before_term: Duration, before_kill: Duration) -> Self {
         let next = Instant::now() + before_term;
         Self { next, kill_at: next + before_kill, terminated: false }
@@ -230,10 +230,10 @@ mod tests {
     }
 
     #[test]
-    fn a_sweep_terminates_once_and_then_keeps_killing() {
-        let mut sweep = Sweep::new(Duration::from_secs(10), Duration::from_secs(30));
+    fn a_kill_schedule_terminates_once_and_then_keeps_killing() {
+        let mut kills = KillSchedule::new(Duration::from_secs(10), Duration::from_secs(30));
         let start = Instant::now();
-        let signals = [0, 11, 39, 41, 41, 50].map(|seconds| sweep.due(start + Duration::from_secs(seconds)));
+        let signals = [0, 11, 39, 41, 41, 50].map(|seconds| kills.due(start + Duration::from_secs(seconds)));
         assert_eq!(signals, [None, Some(libc::SIGTERM), None, Some(libc::SIGKILL), None, Some(libc::SIGKILL)]);
     }
 }

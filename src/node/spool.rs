@@ -11,26 +11,26 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use super::os::uptime;
 use crate::model::link::NodeEnd;
-use crate::model::{Attempt, JobId, Seconds, User};
+use crate::model::{Attempt, JobId, Outcome, Seconds, Usage, User};
 use crate::protocol::{client, frame, socket};
 
 /// A record is a series of these. The shepherd appends each, and then tells it to the agent if one is there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Entry {
-    Began(Keeper),
+    Began(ShepherdId),
     Admitted(u32),
-    StepEnded(u32, Finish),
+    StepEnded(u32, RecordedEnd),
     StepForgotten(u32),
-    Ended(Finish),
+    Ended(RecordedEnd),
 }
 
 /// The shepherd of an attempt.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Keeper {
+pub struct ShepherdId {
     /// Names its socket.
     pub token: u64,
     /// Its process, which leads the session of the job's processes.
@@ -41,9 +41,9 @@ pub struct Keeper {
 
 /// An end, with the uptime at which it came.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Finish(NodeEnd, Seconds);
+pub struct RecordedEnd(NodeEnd, Seconds);
 
-impl Finish {
+impl RecordedEnd {
     pub fn now(end: NodeEnd) -> Self {
         Self(end, uptime())
     }
@@ -53,13 +53,14 @@ impl Finish {
     }
 }
 
-pub fn uptime() -> Seconds {
-    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| time.tv_sec())
+/// An end with no exit status and no usage: no process ran, or nothing is known of those that did.
+pub fn plain_end(outcome: Outcome) -> NodeEnd {
+    NodeEnd { ago: 0, exit: None, usage: Usage::default(), outcome, node_fault: None }
 }
 
 /// The files that a job's owner may read.
 #[derive(Clone, Copy)]
-pub enum Handout {
+pub enum JobFile {
     Script,
     HostFile,
 }
@@ -123,21 +124,22 @@ impl Spool {
         let _ = fs::remove_file(self.record(attempt));
     }
 
-    pub fn handout(&self, attempt: Attempt, kind: Handout) -> PathBuf {
+    pub fn job_file(&self, attempt: Attempt, kind: JobFile) -> PathBuf {
         self.path(&match kind {
-            Handout::Script => format!("script-{attempt}"),
-            Handout::HostFile => format!("hosts-{attempt}"),
+            JobFile::Script => format!("script-{attempt}"),
+            JobFile::HostFile => format!("hosts-{attempt}"),
         })
     }
 
-    pub fn hand_out(&self, attempt: Attempt, kind: Handout, owner: &User, content: &[u8]) -> io::Result<()> {
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(self.handout(attempt, kind))?;
+    pub fn write_job_file(&self, attempt: Attempt, kind: JobFile, owner: &User, content: &[u8]) -> io::Result<()> {
+        let mut file =
+            OpenOptions::new().write(true).create_new(true).mode(0o500).open(self.job_file(attempt, kind))?;
         file.write_all(content)?;
         std::os::unix::fs::fchown(file, Some(owner.uid), None)
     }
 
-    pub fn withdraw(&self, attempt: Attempt, kind: Handout) {
-        let _ = fs::remove_file(self.handout(attempt, kind));
+    pub fn remove_job_file(&self, attempt: Attempt, kind: JobFile) {
+        let _ = fs::remove_file(self.job_file(attempt, kind));
     }
 
     pub fn listen(&self, token: u64) -> io::Result<UnixListener> {
@@ -179,7 +181,6 @@ fn attempt_named(name: &str) -> Option<Attempt> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Outcome;
 
     #[test]
     fn a_restart_keeps_every_record_and_a_reboot_only_the_ended() {
@@ -187,8 +188,8 @@ mod tests {
         let path = directory.path().join("spool");
         let (spool, first) = Spool::open(&path, "boot-a").unwrap();
         let [ended, running] = [1, 2].map(|job| Attempt { job: JobId(job), number: 0 });
-        let end = crate::node::node::plain_end(Outcome::Exited);
-        spool.append(ended, &Entry::Ended(Finish::now(end))).unwrap();
+        let end = plain_end(Outcome::Exited);
+        spool.append(ended, &Entry::Ended(RecordedEnd::now(end))).unwrap();
         spool.begin(running).unwrap();
 
         assert_eq!(Spool::open(&path, "boot-a").unwrap().1, first);

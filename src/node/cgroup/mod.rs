@@ -17,10 +17,8 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::gpus;
-use super::host::Host;
 use crate::config::CgroupSettings;
-use crate::model::{Attempt, GPU, Grant, Name};
+use crate::model::{IndexSet, Name};
 use crate::protocol::socket::make_directory;
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -33,8 +31,18 @@ const HOME_VARIABLE: &str = "ROTA_CGROUP";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cgroup(OsString);
 
+/// What a cgroup holds its processes to. An empty field is no limit.
+#[derive(Default)]
+pub struct Confinement {
+    /// By the kernel's numbers.
+    pub cpus: IndexSet,
+    pub memory_bytes: Option<u64>,
+    pub swap_bytes: Option<u64>,
+    pub denied_devices: Vec<Name>,
+}
+
 /// The kernel killed a process for want of memory.
-pub struct Starvation {
+pub struct OomKill {
     pub limit_mb: Option<u64>,
     pub peak_mb: Option<u64>,
 }
@@ -80,48 +88,45 @@ impl Cgroup {
         Ok(Self(own.parent().filter(|_| own.ends_with(DAEMONS)).unwrap_or(&own).into()))
     }
 
-    pub fn of_job(host: &Host, attempt: Attempt) -> Option<Self> {
-        Some(host.cgroup.as_ref()?.child(&format!("job-{attempt}")))
-    }
-
     pub fn child(&self, name: &str) -> Self {
         Self(self.path(name).into())
     }
 
-    pub fn make(&self, name: &str) -> io::Result<Self> {
+    fn make(&self, name: &str) -> io::Result<Self> {
         let child = self.child(name);
         child.create().map(|()| child)
     }
 
-    fn create(&self) -> io::Result<()> {
+    pub fn create(&self) -> io::Result<()> {
         make_directory(Path::new(&self.0), 0o755).map_err(|error| self.blame("", error))
     }
 
     /// Makes a job's cgroup, whose children are its steps.
-    pub fn create_for_job(&self, host: &Host, grant: &Grant) -> io::Result<()> {
-        self.create_within(host, grant)?;
+    pub fn create_for_job(&self, confinement: &Confinement) -> io::Result<()> {
+        self.create_within(confinement)?;
         let controllers = fs::read_to_string(self.path("cgroup.controllers"))?;
         controllers.split_whitespace().try_for_each(|controller| self.enable(controller))
     }
 
-    /// Makes the cgroup, and confines it to a grant as far as the settings ask.
-    pub fn create_within(&self, host: &Host, grant: &Grant) -> io::Result<()> {
+    pub fn create_within(&self, confinement: &Confinement) -> io::Result<()> {
         self.create()?;
-        let Some(settings) = &host.settings.cgroups else { return Ok(()) };
-        let cpus = host.kernel_cpus(&grant.cpus);
-        if settings.constrain_cores && !cpus.is_empty() {
-            self.write("cpuset.cpus", cpus)?;
+        if !confinement.cpus.is_empty() {
+            self.write("cpuset.cpus", &confinement.cpus)?;
         }
-        let (memory, swap) = memory_limits(settings, host.node.memory_mb, grant.memory_mb);
-        memory.map_or(Ok(()), |bytes| self.write("memory.max", bytes))?;
+        if let Some(bytes) = confinement.memory_bytes {
+            self.write("memory.max", bytes)?;
+        }
         // A kernel that counts no swap has no such file.
-        let swap = swap.filter(|_| self.path("memory.swap.max").exists());
-        swap.map_or(Ok(()), |bytes| self.write("memory.swap.max", bytes))?;
-        let denied = if settings.constrain_devices { denied_files(host, grant) } else { Vec::new() };
-        if denied.is_empty() {
-            return Ok(());
+        if let Some(bytes) = confinement.swap_bytes
+            && self.path("memory.swap.max").exists()
+        {
+            self.write("memory.swap.max", bytes)?;
         }
-        device_filter::deny(&File::open(&self.0)?, &denied).map_err(|error| self.blame("", error))
+        if !confinement.denied_devices.is_empty() {
+            device_filter::deny(&File::open(&self.0)?, &confinement.denied_devices)
+                .map_err(|error| self.blame("", error))?;
+        }
+        Ok(())
     }
 
     /// Moves the calling process here.
@@ -149,12 +154,12 @@ impl Cgroup {
         own.chain(self.children().flat_map(|child| child.members())).collect()
     }
 
-    pub fn starvation(&self) -> Option<Starvation> {
+    pub fn oom_kill(&self) -> Option<OomKill> {
         self.number("memory.events", "oom_kill ").filter(|kills| *kills > 0)?;
         let parent = Self(Path::new(&self.0).parent()?.into());
         let limit = self.number("memory.max", "").or_else(|| parent.number("memory.max", ""));
         let megabytes = |bytes: u64| bytes >> 20;
-        Some(Starvation { limit_mb: limit.map(megabytes), peak_mb: self.number("memory.peak", "").map(megabytes) })
+        Some(OomKill { limit_mb: limit.map(megabytes), peak_mb: self.number("memory.peak", "").map(megabytes) })
     }
 
     /// Removes it with all beneath it, as far as they are empty.
@@ -194,63 +199,5 @@ impl Cgroup {
 
     fn path(&self, name: &str) -> PathBuf {
         Path::new(&self.0).join(name)
-    }
-}
-
-/// `memory.max` and `memory.swap.max`, in bytes. A grant without memory may use the node's.
-fn memory_limits(settings: &CgroupSettings, node_mb: u64, granted_mb: u64) -> (Option<u64>, Option<u64>) {
-    let granted_mb = if granted_mb == 0 { node_mb } else { granted_mb };
-    let share = |megabytes: u64, percent: f64| (megabytes as f64 * percent / 100.0 * f64::from(1 << 20)) as u64;
-    let ram = share(granted_mb, settings.allowed_ram_percent).min(share(node_mb, settings.max_ram_percent));
-    let ram = ram.max(share(settings.min_ram_mb, 100.0));
-    let swap = share(granted_mb, settings.allowed_swap_percent).min(share(node_mb, settings.max_swap_percent));
-    // RealMemory is 1 where a site leaves it out, which is no limit to hold a job to.
-    match (node_mb > 1 && settings.constrain_ram, node_mb > 1 && settings.constrain_swap) {
-        (false, true) => (Some(ram.saturating_add(swap)), Some(0)),
-        (limits_ram, limits_swap) => (limits_ram.then_some(ram), limits_swap.then_some(swap)),
-    }
-}
-
-/// The files of the node's devices that the grant does not hold. Devices may share a file.
-fn denied_files(host: &Host, grant: &Grant) -> Vec<Name> {
-    let own_gpus = gpus::granted(grant);
-    let mut devices: Vec<_> =
-        (0..).zip(&host.gpus).map(|(position, gpu)| (own_gpus.contains(position), &gpu.files)).collect();
-    let names: std::collections::BTreeSet<_> = host.node.gres.iter().map(|gres| &gres.name).collect();
-    for name in names.into_iter().filter(|name| *name != GPU) {
-        let (own, all) = (grant.devices(name), host.node.gres.iter().filter(|gres| gres.name == *name));
-        devices.extend(
-            (0..).zip(all.flat_map(|gres| &gres.devices)).map(|(at, device)| (own.contains(at), &device.files)),
-        );
-    }
-    let files = |held| devices.iter().filter(move |(is_held, _)| *is_held == held).flat_map(|(_, files)| *files);
-    files(false).filter(|file| !files(true).any(|own| own == *file)).cloned().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn memory_limits_follow_cgroup_conf() {
-        let limits = |constrain_ram, constrain_swap, granted_mb| {
-            let settings = CgroupSettings {
-                constrain_ram,
-                constrain_swap,
-                allowed_ram_percent: 100.0,
-                allowed_swap_percent: 10.0,
-                max_ram_percent: 90.0,
-                max_swap_percent: 100.0,
-                min_ram_mb: 30,
-                ..CgroupSettings::default()
-            };
-            let (memory, swap) = memory_limits(&settings, 1000, granted_mb);
-            (memory.map(|bytes| bytes >> 20), swap.map(|bytes| bytes >> 20))
-        };
-        assert_eq!(limits(true, true, 200), (Some(200), Some(20)));
-        assert_eq!(limits(true, false, 0), (Some(900), None));
-        assert_eq!(limits(true, false, 1), (Some(30), None));
-        assert_eq!(limits(false, true, 200), (Some(220), Some(0)));
-        assert_eq!(limits(false, false, 200), (None, None));
     }
 }

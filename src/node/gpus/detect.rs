@@ -14,7 +14,7 @@ const MAX_LINKS: u32 = 18;
 /// Room for 4096 CPUs in an affinity mask.
 const MASK_WORDS: usize = 64;
 /// A driver can take seconds for each card, and never answers once a card has hung.
-const DRIVER_PATIENCE: Duration = Duration::from_secs(120);
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(120);
 const AMD: &str = "0x1002";
 
 /// A card's place on the PCI bus: domain, bus and device.
@@ -54,7 +54,7 @@ pub async fn detect_in_background(topology: Topology) -> Vec<GresSpec> {
         });
         detecting.await.unwrap_or_default()
     };
-    tokio::time::timeout(DRIVER_PATIENCE, ask).await.unwrap_or_default()
+    tokio::time::timeout(DRIVER_TIMEOUT, ask).await.unwrap_or_default()
 }
 
 /// A card that does not answer is left out, and its node is drained for lacking it.

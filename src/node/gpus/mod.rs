@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub use detect::{detect, detect_in_background};
 
-use super::variables::Environment;
+use super::environment::Environment;
 use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, SHARD};
 
 const NVIDIA_CARDS: &str = "/proc/driver/nvidia/gpus";

@@ -9,12 +9,14 @@ use std::path::Path;
 
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::charge::Charge;
-use crate::model::Context;
+use super::context::JobContext;
 use crate::model::text::{dialect, filename};
-use crate::node::spool::Handout;
-use crate::node::variables::Environment;
-use crate::node::{limits, notices, os, owner};
+use crate::model::{Context, IndexSet};
+use crate::node::cgroup::Cgroup;
+use crate::node::environment::Environment;
+use crate::node::launch::{self, Identity, LaunchFailure, Program, owner};
+use crate::node::spool::JobFile;
+use crate::node::{notices, os};
 
 /// The script's own, inside the job's.
 pub const CGROUP: &str = "batch";
@@ -25,34 +27,18 @@ pub struct Script {
     complaint: PipeReader,
 }
 
-pub struct LaunchFailure {
-    pub reason: String,
-    pub blames_node: bool,
-}
-
-impl LaunchFailure {
-    pub fn of_node(reason: impl ToString) -> Self {
-        Self { reason: reason.to_string(), blames_node: true }
-    }
-}
-
-impl From<io::Error> for LaunchFailure {
-    fn from(error: io::Error) -> Self {
-        Self { reason: error.to_string(), blames_node: false }
-    }
-}
-
 impl Script {
-    pub fn start(charge: &Charge, script: &[u8], context: &Context) -> io::Result<Self> {
-        let (spool, attempt) = (&charge.host.spool, charge.job.attempt());
-        spool.hand_out(attempt, Handout::Script, &charge.job.owner, script)?;
-        if let Some(hosts) = dialect::host_file(&charge.job) {
-            spool.hand_out(attempt, Handout::HostFile, &charge.job.owner, hosts.as_bytes())?;
+    pub fn start(context: &JobContext, script: &[u8], submitted: &Context) -> io::Result<Self> {
+        let (spool, attempt) = (&context.host.spool, context.job.attempt());
+        spool.write_job_file(attempt, JobFile::Script, &context.job.owner, script)?;
+        if let Some(hosts) = dialect::host_file(&context.job) {
+            spool.write_job_file(attempt, JobFile::HostFile, &context.job.owner, hosts.as_bytes())?;
         }
         let (complaint, mut complainer) = io::pipe()?;
         nix::fcntl::fcntl(&complaint, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK))?;
-        let pid = charge.forker.fork(|| {
-            let Err(failure) = become_script(charge, context);
+        let pid = context.forker.fork(|| {
+            let failure =
+                launch::run(context.host, &BatchProgram { context, submitted, cgroup: script_cgroup(context) });
             // No more than a pipe holds, as it is read only after this process has ended.
             let reason = failure.reason.as_bytes();
             let _ =
@@ -67,95 +53,101 @@ impl Script {
         let mut complaint = Vec::new();
         let _ = self.complaint.read_to_end(&mut complaint);
         let (blames_node, reason) = complaint.split_first()?;
-        Some(LaunchFailure { reason: String::from_utf8_lossy(reason).into(), blames_node: *blames_node == 1 })
+        Some(LaunchFailure { blames_node: *blames_node == 1, ..LaunchFailure::of_job(String::from_utf8_lossy(reason)) })
     }
 }
 
-pub fn clean_up(charge: &Charge) {
-    let (spool, attempt) = (&charge.host.spool, charge.job.attempt());
-    spool.withdraw(attempt, Handout::Script);
-    if charge.job.spec.origin.dialect != crate::model::Dialect::Slurm {
-        spool.withdraw(attempt, Handout::HostFile);
+pub fn clean_up(context: &JobContext) {
+    let (spool, attempt) = (&context.host.spool, context.job.attempt());
+    spool.remove_job_file(attempt, JobFile::Script);
+    if context.job.spec.origin.dialect != crate::model::Dialect::Slurm {
+        spool.remove_job_file(attempt, JobFile::HostFile);
     }
 }
 
 /// Forks a process of the owner's that appends `text` to the log, and then runs the `TaskEpilog` if there is one.
-pub fn write_to_log(charge: &Charge, context: &Context, text: &str, epilog: Option<&str>) -> io::Result<Pid> {
-    charge.forker.fork(|| {
+pub fn write_to_log(context: &JobContext, submitted: &Context, text: &str, epilog: Option<&str>) -> io::Result<Pid> {
+    context.forker.fork(|| {
         os::unblock_signals();
         // The job's variables can make a `TaskEpilog` run anything, so it is held to the job's limits.
-        let joined = if epilog.is_some() { join_cgroup(charge) } else { Ok(()) };
-        if joined.and_then(|()| owner::assume(&charge.job.owner, &charge.login)).is_err() {
+        let cgroup = if epilog.is_some() { script_cgroup(context) } else { None };
+        if context.identity(cgroup.as_ref()).assume().is_err() {
             return 1;
         }
-        owner::set_umask(context.umask);
-        let [_, _, log] = filename::batch_streams(&charge.job);
+        owner::set_umask(submitted.umask);
+        let [_, _, log] = filename::batch_streams(&context.job);
         if !text.is_empty() {
             let _ =
                 File::options().append(true).create(true).open(log).and_then(|mut log| log.write_all(text.as_bytes()));
         }
         if let Some(epilog) = epilog {
-            let _ = std::env::set_current_dir(work_dir(charge));
-            owner::run_task_epilog(epilog.as_ref(), &environment(charge, context));
+            let _ = std::env::set_current_dir(work_dir(context));
+            owner::run_task_epilog(epilog.as_ref(), &environment(context, submitted));
         }
         0
     })
 }
 
-fn join_cgroup(charge: &Charge) -> io::Result<()> {
-    charge.cgroup.iter().try_for_each(|cgroup| cgroup.make(CGROUP)?.join())
+fn script_cgroup(context: &JobContext) -> Option<Cgroup> {
+    context.cgroup.as_ref().map(|job| job.child(CGROUP))
 }
 
-fn become_script(charge: &Charge, context: &Context) -> Result<std::convert::Infallible, LaunchFailure> {
-    let settings = &charge.host.settings;
-    os::unblock_signals();
-    join_cgroup(charge).map_err(LaunchFailure::of_node)?;
-    if settings.bind_tasks {
-        owner::bind(&charge.host.kernel_cpus(&charge.grant.cpus))
-            .map_err(|error| LaunchFailure::of_node(format!("cannot bind to CPUs: {error}")))?;
-    }
-    owner::assume(&charge.job.owner, &charge.login)?;
-    owner::set_umask(context.umask);
-    enter_and_open(charge)?;
+struct BatchProgram<'a> {
+    context: &'a JobContext<'a>,
+    submitted: &'a Context,
+    cgroup: Option<Cgroup>,
+}
 
-    let mut environment = environment(charge, context);
-    let in_log = |error: io::Error| {
-        owner::complain(&notices::error(&error));
-        LaunchFailure::from(error)
-    };
-    if let Some(prolog) = &settings.task_prolog {
-        owner::run_task_prolog(prolog.as_ref(), &mut environment).map_err(in_log)?;
+impl Program for BatchProgram<'_> {
+    fn submitted(&self) -> &Context {
+        self.submitted
     }
-    let mut script = owner::command(charge.host.spool.handout(charge.job.attempt(), Handout::Script), &environment);
-    script.args(context.arguments.iter().map(|argument| OsStr::from_bytes(argument))).process_group(0);
-    limits::propagate(context, &settings.propagated_limits);
-    let error = script.exec();
-    let cause = match error.kind() {
-        io::ErrorKind::NotFound => "; the interpreter on its #! line is not on this node",
-        io::ErrorKind::PermissionDenied => "; its interpreter and SlurmdSpoolDir must both allow execution",
-        _ => "",
-    };
-    Err(in_log(io::Error::other(format!("cannot run the batch script: {}{cause}", owner::words(&error)))))
+
+    fn identity(&self) -> Option<Identity<'_>> {
+        Some(self.context.identity(self.cgroup.as_ref()))
+    }
+
+    fn open_streams(&self) -> Result<(), LaunchFailure> {
+        enter_and_open(self.context)
+    }
+
+    fn cpus(&self) -> IndexSet {
+        let JobContext { host, grant, .. } = self.context;
+        if host.settings.bind_tasks { host.kernel_cpus(&grant.cpus) } else { IndexSet::default() }
+    }
+
+    fn environment(&self) -> io::Result<Environment> {
+        Ok(environment(self.context, self.submitted))
+    }
+
+    fn exec(&self, environment: &Environment) -> LaunchFailure {
+        let script = self.context.host.spool.job_file(self.context.job.attempt(), JobFile::Script);
+        let arguments = self.submitted.arguments.iter().map(|argument| OsStr::from_bytes(argument));
+        let error = owner::command(script, environment).args(arguments).exec();
+        let cause = match error.kind() {
+            io::ErrorKind::NotFound => "; the interpreter on its #! line is not on this node",
+            io::ErrorKind::PermissionDenied => "; its interpreter and SlurmdSpoolDir must both allow execution",
+            _ => "",
+        };
+        LaunchFailure::of_job(format!("cannot run the batch script: {}{cause}", owner::words(&error)))
+    }
 }
 
 /// Changes to the working directory, and opens the three streams.
-fn enter_and_open(charge: &Charge) -> Result<(), LaunchFailure> {
-    let (directory, [input, output, errors]) = (work_dir(charge), filename::batch_streams(&charge.job));
+fn enter_and_open(context: &JobContext) -> Result<(), LaunchFailure> {
+    let (directory, [input, output, errors]) = (work_dir(context), filename::batch_streams(&context.job));
     let or_missing_mount = |path: &Path, error: io::Error| match missing_mount(path) {
         Some(mount) => LaunchFailure::of_node(format!("{mount} is in /etc/fstab and is not mounted")),
         None => error.into(),
     };
-    let lost = std::env::set_current_dir(directory).err().map(|error| {
-        let reason = format!("couldn't chdir to `{}': {}", directory.display(), owner::words(&error));
-        or_missing_mount(directory, io::Error::other(reason))
-    });
+    let lost = owner::enter_work_dir(directory).err().map(|error| or_missing_mount(directory, error));
     // Making the directory for the log's sake would run the job without its files.
     let needs_directory = output.starts_with(directory) || errors.starts_with(directory);
     let lost = match lost {
         Some(failure) if failure.blames_node || needs_directory => return Err(failure),
         lost => lost,
     };
-    let append = charge.job.spec.files.append.unwrap_or(charge.host.settings.append_output);
+    let append = context.job.spec.files.append.unwrap_or(context.host.settings.append_output);
     let open = |path: &Path| owner::open_log(path, append).map_err(|error| or_missing_mount(path, error));
     let log = open(&output)?;
     dup2_stdout(&log).map_err(io::Error::from)?;
@@ -171,22 +163,22 @@ fn enter_and_open(charge: &Charge) -> Result<(), LaunchFailure> {
     Ok(())
 }
 
-fn environment(charge: &Charge, context: &Context) -> Environment {
-    let mut environment = Environment::of_context(&context.variables);
-    if context.login_environment {
-        let submitted = std::mem::replace(&mut environment, owner::login_environment(&charge.login));
-        environment.overlay(submitted);
+fn environment(context: &JobContext, submitted: &Context) -> Environment {
+    let mut environment = Environment::of_context(&submitted.variables);
+    if submitted.login_environment {
+        let exported = std::mem::replace(&mut environment, owner::login_environment(&context.login));
+        environment.overlay(exported);
     }
-    environment.enter_batch(charge.host, &charge.job, &charge.grant);
+    environment.enter_batch(context.host, &context.job, &context.grant);
     environment.set("SLURM_TASK_PID", Pid::this());
-    environment.set_os("PWD", work_dir(charge));
-    let host_file = charge.host.spool.handout(charge.job.attempt(), Handout::HostFile);
-    dialect::variables(&charge.job, &host_file).iter().for_each(|(name, value)| environment.set(name, value));
+    environment.set_os("PWD", work_dir(context));
+    let host_file = context.host.spool.job_file(context.job.attempt(), JobFile::HostFile);
+    dialect::variables(&context.job, &host_file).iter().for_each(|(name, value)| environment.set(name, value));
     environment
 }
 
-fn work_dir<'a>(charge: &'a Charge) -> &'a Path {
-    OsStr::from_bytes(&charge.job.spec.files.work_dir).as_ref()
+fn work_dir<'a>(context: &'a JobContext) -> &'a Path {
+    OsStr::from_bytes(&context.job.spec.files.work_dir).as_ref()
 }
 
 /// Only the administrator's own table can blame the node, or any user could drain it with a wrong path.

@@ -9,10 +9,10 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::unistd::Pid;
 
 use crate::model::{Exit, Job};
+use crate::node::environment::Environment;
 use crate::node::host::{Host, duration};
+use crate::node::launch::{limits, owner};
 use crate::node::os::{self, Forker};
-use crate::node::variables::Environment;
-use crate::node::{limits, owner};
 
 pub struct Hooks {
     /// `Prolog` or `Epilog`.

@@ -8,22 +8,24 @@ use std::time::{Duration, Instant};
 use nix::poll::PollFd;
 use nix::unistd::Pid;
 
-use super::charge::Charge;
 use super::clock::Clock;
+use super::context::JobContext;
 use crate::model::link::NodeEnd;
 use crate::model::{Exit, Outcome, Step, StepId};
 use crate::node::cgroup::Cgroup;
 use crate::node::host::duration;
-use crate::node::node::plain_end;
-use crate::node::processes::{self, Census, Process};
-use crate::node::step::{self, Approach, FromRunner, Stage, ToRunner};
-use crate::node::{limits, os};
+use crate::node::launch::{confinement, limits};
+use crate::node::messages::{FromRunner, SrunOrigin, ToRunner};
+use crate::node::os;
+use crate::node::processes::{self, Process, ProcessTable};
+use crate::node::spool::plain_end;
+use crate::node::step::{self, StepContext};
 use crate::protocol::channel::{Channel, Ready};
 
 /// How long an admitted step waits for its `srun`.
-const ATTACH_PATIENCE: Duration = Duration::from_secs(60);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a runner gets, after its tasks are due to be killed, to send their last output.
-const RUNNER_PATIENCE: Duration = Duration::from_secs(3);
+const RUNNER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Steps {
@@ -35,7 +37,7 @@ pub struct Steps {
 struct Admitted {
     step: Box<Step>,
     since: Instant,
-    client: Option<(OwnedFd, Approach)>,
+    client: Option<(OwnedFd, SrunOrigin)>,
 }
 
 struct Runner {
@@ -57,9 +59,9 @@ impl Steps {
     }
 
     /// Every descendant of the shepherd that is no step's.
-    pub fn outsiders<'c>(&self, census: &'c Census) -> Vec<&'c Process> {
+    pub fn processes_outside_steps<'c>(&self, table: &'c ProcessTable) -> Vec<&'c Process> {
         let is_runner = |pid| self.runners.values().any(|runner| runner.pid == pid);
-        census.families(census.children(Pid::this()).filter(|child| !is_runner(child.pid)))
+        table.families(table.children(Pid::this()).filter(|child| !is_runner(child.pid)))
     }
 
     /// A runner that has not been sent KILL.
@@ -73,9 +75,9 @@ impl Steps {
 
     pub fn deadline(&self, clock: &Clock) -> Option<Instant> {
         let unattached = self.admitted.values().filter(|admitted| admitted.client.is_none());
-        let patience = unattached.filter(|_| !clock.is_suspended()).map(|admitted| admitted.since + ATTACH_PATIENCE);
+        let timeout = unattached.filter(|_| !clock.is_suspended()).map(|admitted| admitted.since + ATTACH_TIMEOUT);
         let limits = self.runners.values().filter_map(|runner| clock.instant_of(runner.time_limit?));
-        patience.chain(limits).chain(self.runners.values().filter_map(|runner| runner.kill_at)).min()
+        timeout.chain(limits).chain(self.runners.values().filter_map(|runner| runner.kill_at)).min()
     }
 
     pub fn admit(&mut self, step: Box<Step>) {
@@ -83,26 +85,26 @@ impl Steps {
         self.admitted.insert(step.number, Admitted { step, since: Instant::now(), client: None });
     }
 
-    pub fn attach(&mut self, number: u32, client: OwnedFd, approach: Approach) {
+    pub fn attach(&mut self, number: u32, client: OwnedFd, origin: SrunOrigin) {
         if let Some(runner) = self.runners.get_mut(&number) {
             // Its owner can stop a runner, and must not fill this process with descriptors by that.
             if !runner.channel.has_unsent() {
-                runner.channel.send_with_fd(&ToRunner::Client(approach), client);
+                runner.channel.send_with_fd(&ToRunner::Client(origin), client);
             }
         } else if let Some(admitted) = self.admitted.get_mut(&number) {
-            admitted.client = Some((client, approach));
+            admitted.client = Some((client, origin));
         }
     }
 
     /// Starts a runner for each step whose `srun` has come. True if there was one.
-    pub fn start_attached(&mut self, charge: &Charge, clock: &Clock, now: Instant) -> bool {
+    pub fn start_attached(&mut self, context: &JobContext, clock: &Clock, now: Instant) -> bool {
         let before = self.runners.len();
         let is_due = |_: &u32, admitted: &mut Admitted| {
-            !clock.is_suspended() && (admitted.client.is_some() || now >= admitted.since + ATTACH_PATIENCE)
+            !clock.is_suspended() && (admitted.client.is_some() || now >= admitted.since + ATTACH_TIMEOUT)
         };
         for (number, Admitted { step, client, .. }) in Vec::from_iter(self.admitted.extract_if(.., is_due)) {
             let client = client.ok_or_else(|| std::io::Error::other("its srun did not reach the node"));
-            match client.and_then(|client| Runner::start(charge, &step, client, clock.reading(now))) {
+            match client.and_then(|client| Runner::start(context, &step, client, clock.reading(now))) {
                 Ok(runner) => drop(self.runners.insert(number, runner)),
                 Err(error) => self.ended.push((number, end(None, Outcome::LaunchFailed(error.to_string())))),
             }
@@ -123,14 +125,14 @@ impl Steps {
     }
 
     /// Acts on the steps' time limits, and on runners that have had their time to end.
-    pub fn enforce(&mut self, charge: &Charge, clock: &Clock, now: Instant) {
+    pub fn enforce(&mut self, context: &JobContext, clock: &Clock, now: Instant) {
         for runner in self.runners.values_mut() {
             if clock.has_reached(runner.time_limit, now) {
-                runner.stop(&Outcome::TimedOut, duration(charge.host.settings.kill_wait));
+                runner.stop(&Outcome::TimedOut, duration(context.host.settings.kill_wait));
             }
             if runner.kill_at.take_if(|at| *at <= now).is_some() {
-                let census = Census::take();
-                processes::signal_all(&census.families(census.children(runner.pid)), libc::SIGKILL);
+                let table = ProcessTable::take();
+                processes::signal_all(&table.families(table.children(runner.pid)), libc::SIGKILL);
                 os::kill(runner.pid, libc::SIGKILL);
             }
         }
@@ -164,12 +166,12 @@ impl Steps {
     }
 
     /// The processes of each running task, with its step and rank.
-    pub fn tasks<'c>(&self, census: &'c Census) -> Vec<(StepId, u32, Vec<&'c Process>)> {
+    pub fn tasks<'c>(&self, table: &'c ProcessTable) -> Vec<(StepId, u32, Vec<&'c Process>)> {
         let mut tasks = Vec::new();
         for (number, runner) in &self.runners {
-            for child in census.children(runner.pid) {
+            for child in table.children(runner.pid) {
                 let task = runner.tasks.iter().find(|(_, pid)| *pid == child.pid.as_raw());
-                tasks.extend(task.map(|(rank, _)| (StepId::Numbered(*number), *rank, census.families([child]))));
+                tasks.extend(task.map(|(rank, _)| (StepId::Numbered(*number), *rank, table.families([child]))));
             }
         }
         tasks
@@ -182,17 +184,19 @@ impl Steps {
 
 impl Runner {
     fn start(
-        charge: &Charge,
+        context: &JobContext,
         step: &Step,
-        (client, approach): (OwnedFd, Approach),
+        (client, origin): (OwnedFd, SrunOrigin),
         now: Duration,
     ) -> std::io::Result<Self> {
-        let position = step.nodes.iter().position(|grant| grant.node == charge.host.node.name);
+        let position = step.nodes.iter().position(|grant| grant.node == context.host.node.name);
         let position = position.ok_or_else(|| std::io::Error::other("the step has no part on this node"))?;
-        let cgroup = charge.cgroup.as_ref().map(|job| job.child(&format!("step-{}", step.number)));
-        cgroup.iter().try_for_each(|cgroup| cgroup.create_within(charge.host, &step.nodes[position]))?;
-        let Charge { forker, host, job, login, .. } = charge;
-        let stage = Stage {
+        let cgroup = context.cgroup.as_ref().map(|job| job.child(&format!("step-{}", step.number)));
+        if let Some(cgroup) = &cgroup {
+            cgroup.create_within(&confinement::of(context.host, &step.nodes[position]))?;
+        }
+        let JobContext { forker, host, job, login, .. } = context;
+        let step_context = StepContext {
             forker: *forker,
             host,
             job,
@@ -200,12 +204,12 @@ impl Runner {
             step,
             position,
             cgroup: cgroup.as_ref(),
-            launcher: approach.from,
+            srun_address: origin.from,
         };
         let (near, far) = UnixStream::pair()?;
-        let pid = forker.fork_with(far.into(), |shepherd| step::main(&stage, Channel::new(shepherd)))?;
+        let pid = forker.fork_with(far.into(), |shepherd| step::main(&step_context, Channel::new(shepherd)))?;
         let mut channel = Channel::new(near);
-        channel.send_with_fd(&ToRunner::Client(approach), client);
+        channel.send_with_fd(&ToRunner::Client(origin), client);
         let time_limit = step.time_limit.seconds().map(|limit| now + duration(limit));
         Ok(Self { pid, channel, cgroup, tasks: Vec::new(), time_limit, stop: None, kill_at: None, has_reported: false })
     }
@@ -214,7 +218,7 @@ impl Runner {
         self.channel.send(&ToRunner::Stop(outcome.clone(), grace));
         self.time_limit = None;
         self.stop.get_or_insert_with(|| outcome.clone());
-        self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace + RUNNER_PATIENCE]).min();
+        self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace + RUNNER_TIMEOUT]).min();
     }
 
     /// The step's end, the one time that it is reported.

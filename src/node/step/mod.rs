@@ -2,78 +2,36 @@
 //! `srun`. It is their subreaper, so whatever they leave behind ends with the step.
 
 mod binding;
+mod context;
 mod pmi;
 mod streams;
 mod task;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
 
+pub use self::context::StepContext;
 use self::pmi::Pmi;
 use self::streams::Streams;
 use self::task::Starter;
 use super::cgroup::Cgroup;
-use super::host::{Host, duration};
-use super::launcher::child_signals;
-use super::os::{self, Forker, Reaped};
-use super::processes::{self, Census, Sweep};
-use super::users::Login;
-use super::{notices, owner};
-use crate::model::{Exit, Job, Outcome, Step, Usage};
+use super::host::duration;
+use super::launch::Identity;
+use super::messages::{FromRunner, SrunOrigin, ToRunner};
+use super::notices;
+use super::os::{self, Reaped};
+use super::processes::{self, KillSchedule, ProcessTable};
+use crate::model::{Exit, Outcome, Usage};
 use crate::protocol::channel::{self, Channel, Ready, readable};
 use crate::protocol::step::{FromStep, Launch, RECONNECT_PATIENCE, Session, Stream, ToStep};
 
 /// Output that all of a step's nodes together may have under way to `srun`.
 const OUTPUT_WINDOW: usize = 8 << 20;
 /// How long `srun` is kept waiting for the controller to commit the end, so that the next step finds room.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum ToRunner {
-    /// Comes with a connection to `srun`.
-    Client(Approach),
-    Abandoned,
-    Signal(i32),
-    Notify(String),
-    /// With so long between TERM and KILL, or with KILL alone.
-    Stop(Outcome, Duration),
-    Committed,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum FromRunner {
-    /// Each task's rank and process.
-    Started(Vec<(u32, i32)>),
-    Ended(Option<Exit>, Usage, Outcome),
-}
-
-/// How an `srun` has come.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Approach {
-    /// With no daemon between, so that the end of the connection is the end of `srun` itself.
-    pub direct: bool,
-    /// The address of its host.
-    pub from: IpAddr,
-}
-
-/// Where a step runs.
-pub struct Stage<'a> {
-    pub forker: Forker,
-    pub host: &'a Host,
-    pub job: &'a Job,
-    pub login: &'a Login,
-    pub step: &'a Step,
-    /// This node's, among the step's.
-    pub position: usize,
-    pub cgroup: Option<&'a Cgroup>,
-    /// The address of `srun`'s host.
-    pub launcher: IpAddr,
-}
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -96,7 +54,7 @@ enum Client {
 }
 
 struct Runner<'a> {
-    stage: &'a Stage<'a>,
+    context: &'a StepContext<'a>,
     shepherd: Channel,
     srun: Session<FromStep, ToStep>,
     client: Client,
@@ -107,15 +65,15 @@ struct Runner<'a> {
     epilogs: HashSet<Pid>,
     streams: Streams,
     pmi: Option<Pmi>,
-    sweep: Option<Sweep>,
+    kills: Option<KillSchedule>,
     stop: Option<Outcome>,
     exit: Option<Exit>,
     usage: Usage,
 }
 
-pub fn main(stage: &Stage, shepherd: Channel) -> u8 {
+pub fn main(context: &StepContext, shepherd: Channel) -> u8 {
     let mut runner = Runner {
-        stage,
+        context,
         shepherd,
         srun: Session::default(),
         client: Client::Expected,
@@ -125,29 +83,23 @@ pub fn main(stage: &Stage, shepherd: Channel) -> u8 {
         epilogs: HashSet::new(),
         streams: Streams::default(),
         pmi: None,
-        sweep: None,
+        kills: None,
         stop: None,
         exit: None,
         usage: Usage::default(),
     };
     let result = runner.run();
-    u8::from(result.inspect_err(|error| tracing::error!("step {} has failed: {error}", stage.name())).is_err())
-}
-
-impl Stage<'_> {
-    fn name(&self) -> String {
-        format!("{}.{}", self.job.id, self.step.number)
-    }
+    u8::from(result.inspect_err(|error| tracing::error!("step {} has failed: {error}", context.name())).is_err())
 }
 
 impl Runner<'_> {
     fn run(&mut self) -> io::Result<()> {
         nix::sys::prctl::set_name(c"rota-step")?;
         nix::sys::prctl::set_child_subreaper(true)?;
-        self.stage.cgroup.map_or(Ok(()), Cgroup::join)?;
-        owner::assume(&self.stage.job.owner, self.stage.login)?;
-        let children = child_signals()?;
-        let window = (OUTPUT_WINDOW / self.stage.step.nodes.len()).clamp(16 << 10, 1 << 20);
+        let StepContext { job, login, cgroup, .. } = *self.context;
+        Identity { owner: &job.owner, login, cgroup }.assume().map_err(|failure| io::Error::other(failure.reason))?;
+        let children = os::child_signals()?;
+        let window = (OUTPUT_WINDOW / self.context.step.nodes.len()).clamp(16 << 10, 1 << 20);
         while self.phase != Phase::Done || (self.client != Client::Gone && self.srun.unconfirmed_bytes() > 0) {
             let mut fds = vec![readable(&children)];
             fds.extend((!self.shepherd.is_closed()).then(|| self.shepherd.poll_fd()));
@@ -173,7 +125,7 @@ impl Runner<'_> {
     fn deadline(&self) -> Option<Instant> {
         let of_phase = match self.phase {
             Phase::Reported(at) => Some(at),
-            Phase::Running => self.sweep.map(|sweep| sweep.next),
+            Phase::Running => self.kills.map(|kills| kills.next),
             Phase::AwaitingLaunch | Phase::Done => None,
         };
         let of_client = if let Client::CutOff(at) = self.client { Some(at) } else { None };
@@ -184,7 +136,7 @@ impl Runner<'_> {
         self.shepherd.exchange(ready);
         while let Some(message) = self.shepherd.take() {
             match message {
-                ToRunner::Client(Approach { direct, .. }) => {
+                ToRunner::Client(SrunOrigin { direct, .. }) => {
                     let Some(client) = self.shepherd.take_fd().filter(|_| self.client != Client::Gone) else {
                         continue;
                     };
@@ -202,7 +154,7 @@ impl Runner<'_> {
             }
         }
         if self.shepherd.is_closed() {
-            self.stop_from_outside(Outcome::NodeFailed(self.stage.host.node.name.clone()), Duration::ZERO);
+            self.stop_from_outside(Outcome::NodeFailed(self.context.host.node.name.clone()), Duration::ZERO);
         }
     }
 
@@ -213,7 +165,7 @@ impl Runner<'_> {
                 ToStep::Input(bytes) => self.streams.feed(bytes.into_vec()),
                 ToStep::Signal(signal) => self.signal(signal),
                 ToStep::Resize(size) => self.streams.resize(size),
-                ToStep::End { gently: true } => self.end(None, duration(self.stage.host.settings.kill_wait)),
+                ToStep::End { gently: true } => self.end(None, duration(self.context.host.settings.kill_wait)),
                 ToStep::End { gently: false } => self.end(Some(self.cancelled()), Duration::ZERO),
                 ToStep::Release(keys) => self.pmi.iter_mut().for_each(|pmi| pmi.release(&keys)),
             }
@@ -229,13 +181,13 @@ impl Runner<'_> {
     }
 
     fn cancelled(&self) -> Outcome {
-        Outcome::Cancelled { by: self.stage.job.owner.uid }
+        Outcome::Cancelled { by: self.context.job.owner.uid }
     }
 
     /// Tasks that are being stopped keep their grace, although the same stop has ended their `srun`.
     fn lose_client(&mut self) {
         (self.client, self.srun) = (Client::Gone, Session::default());
-        if self.sweep.is_none() {
+        if self.kills.is_none() {
             self.end(Some(self.cancelled()), Duration::ZERO);
         }
     }
@@ -245,7 +197,7 @@ impl Runner<'_> {
             return;
         }
         self.phase = Phase::Running;
-        let mut starter = Starter::new(self.stage, launch);
+        let mut starter = Starter::new(self.context, launch);
         self.pmi = starter.pmi();
         let started = (0..starter.ranks().len()).try_for_each(|index| {
             self.tasks.insert(starter.start(index, &mut self.streams, self.pmi.as_mut())?, index);
@@ -270,9 +222,9 @@ impl Runner<'_> {
         let is_live = self.phase == Phase::AwaitingLaunch || !self.tasks.is_empty();
         if is_live && self.stop.is_none() {
             self.send_all([FromStep::Stopping]);
-            let subject = format!("STEP {}", self.stage.name());
-            let notice = notices::ending(&subject, &self.stage.host.node.name, &outcome);
-            notice.filter(|_| self.stage.position == 0).into_iter().for_each(|notice| self.say(notice));
+            let subject = format!("STEP {}", self.context.name());
+            let notice = notices::ending(&subject, &self.context.host.node.name, &outcome);
+            notice.filter(|_| self.context.position == 0).into_iter().for_each(|notice| self.say(notice));
         }
         if !self.shepherd.is_closed() || self.stop.is_none() {
             self.end(Some(outcome), grace);
@@ -288,13 +240,13 @@ impl Runner<'_> {
             self.phase = Phase::Running;
         }
         if grace.is_zero() {
-            self.sweep = Some(Sweep::at_once());
+            self.kills = Some(KillSchedule::at_once());
         }
-        self.sweep.get_or_insert_with(|| Sweep::new(Duration::ZERO, grace));
+        self.kills.get_or_insert_with(|| KillSchedule::new(Duration::ZERO, grace));
     }
 
     fn signal(&self, signal: i32) {
-        Census::take().descendants().iter().for_each(|process| process.signal(signal));
+        ProcessTable::take().descendants().iter().for_each(|process| process.signal(signal));
     }
 
     fn advance(&mut self, now: Instant) {
@@ -303,10 +255,10 @@ impl Runner<'_> {
             Phase::Running if is_childless => self.report(now),
             Phase::Running => {
                 if self.tasks.is_empty() && self.epilogs.is_empty() {
-                    self.sweep.get_or_insert_with(Sweep::of_leftovers);
+                    self.kills.get_or_insert_with(KillSchedule::of_leftovers);
                 }
-                if let Some(signal) = self.sweep.as_mut().and_then(|sweep| sweep.due(now)) {
-                    processes::signal_all(&Census::take().descendants(), signal);
+                if let Some(signal) = self.kills.as_mut().and_then(|kills| kills.due(now)) {
+                    processes::signal_all(&ProcessTable::take().descendants(), signal);
                 }
             }
             Phase::Reported(at) if at <= now => {
@@ -349,12 +301,12 @@ impl Runner<'_> {
     fn report(&mut self, now: Instant) {
         let last_output = self.streams.drain(None);
         self.send_all(last_output);
-        if let Some(starvation) = self.stage.cgroup.and_then(Cgroup::starvation) {
-            self.say(notices::starvation(&self.stage.name(), &starvation));
+        if let Some(oom_kill) = self.context.cgroup.and_then(Cgroup::oom_kill) {
+            self.say(notices::oom_kill(&self.context.name(), &oom_kill));
             self.stop.get_or_insert(Outcome::OutOfMemory);
         }
         self.shepherd.send(&FromRunner::Ended(self.exit, self.usage, self.stop.clone().unwrap_or(Outcome::Exited)));
-        self.phase = Phase::Reported(if self.client == Client::Gone { now } else { now + COMMIT_PATIENCE });
+        self.phase = Phase::Reported(if self.client == Client::Gone { now } else { now + COMMIT_TIMEOUT });
     }
 
     fn say(&mut self, lines: String) {

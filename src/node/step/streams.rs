@@ -20,7 +20,7 @@ const FULLEST_PIPE: usize = 16;
 const END_OF_FILE: u8 = 4;
 
 /// How one stream of one task is passed on.
-pub struct Manner {
+pub struct OutputStyle {
     pub rank: u32,
     pub stream: Stream,
     /// In whole lines, so that those of several tasks do not mix.
@@ -37,7 +37,7 @@ struct Source {
 }
 
 struct Lines {
-    manner: Manner,
+    style: OutputStyle,
     held: Vec<u8>,
     is_mid_line: bool,
 }
@@ -61,19 +61,19 @@ impl Streams {
         Ok(theirs.into())
     }
 
-    pub fn output(&mut self, manner: Manner, file: Option<File>) -> io::Result<OwnedFd> {
+    pub fn output(&mut self, style: OutputStyle, file: Option<File>) -> io::Result<OwnedFd> {
         let (ours, theirs) = io::pipe()?;
-        self.read_from(ours.into(), manner, file)?;
+        self.read_from(ours.into(), style, file)?;
         Ok(theirs.into())
     }
 
     /// A terminal that changes nothing, as the C library holds back what a program writes to a pipe.
-    pub fn unbuffered_output(&mut self, manner: Manner) -> io::Result<OwnedFd> {
+    pub fn unbuffered_output(&mut self, style: OutputStyle) -> io::Result<OwnedFd> {
         let OpenptyResult { master, slave } = new_terminal()?;
         let mut modes = tcgetattr(&slave)?;
         cfmakeraw(&mut modes);
         tcsetattr(&slave, SetArg::TCSANOW, &modes)?;
-        self.read_from(master, manner, None)?;
+        self.read_from(master, style, None)?;
         Ok(slave)
     }
 
@@ -82,12 +82,12 @@ impl Streams {
         os::resize_terminal(&master, size);
         self.sinks.push((master.try_clone()?.into(), 0));
         self.terminal = Some(master.try_clone()?.into());
-        self.read_from(master, Manner { rank: 0, stream: Stream::Out, by_line: false, label: None }, None)?;
+        self.read_from(master, OutputStyle { rank: 0, stream: Stream::Out, by_line: false, label: None }, None)?;
         Ok([slave.try_clone()?, slave.try_clone()?, slave])
     }
 
-    fn read_from(&mut self, pipe: OwnedFd, manner: Manner, file: Option<File>) -> io::Result<()> {
-        let lines = Lines { manner, held: Vec::new(), is_mid_line: false };
+    fn read_from(&mut self, pipe: OwnedFd, style: OutputStyle, file: Option<File>) -> io::Result<()> {
+        let lines = Lines { style, held: Vec::new(), is_mid_line: false };
         self.sources.push(Source { pipe: unblocked(pipe)?, lines, file, is_open: true });
         Ok(())
     }
@@ -133,8 +133,7 @@ impl Streams {
     /// What a task that has ended left in its pipes or, at the end of the step, all that is left.
     pub fn drain(&mut self, rank: Option<u32>) -> Vec<FromStep> {
         let mut messages = Vec::new();
-        for source in self.sources.iter_mut().filter(|source| rank.is_none_or(|rank| rank == source.lines.manner.rank))
-        {
+        for source in self.sources.iter_mut().filter(|source| rank.is_none_or(|rank| rank == source.lines.style.rank)) {
             let mut left = FULLEST_PIPE * CHUNK;
             while let (1.., count @ 1..) = (left, source.read(&mut self.buffer, &mut messages)) {
                 left = left.saturating_sub(count);
@@ -173,7 +172,7 @@ impl Source {
         match &mut self.file {
             _ if text.is_empty() => {}
             Some(file) => self.is_open &= file.write_all(&text).is_ok(),
-            None => messages.push(FromStep::Output(self.lines.manner.stream, text.into())),
+            None => messages.push(FromStep::Output(self.lines.style.stream, text.into())),
         }
         count
     }
@@ -184,10 +183,10 @@ impl Lines {
     fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.held.extend(bytes);
         let whole_lines = || self.held.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
-        let ready = if self.manner.by_line && !bytes.is_empty() { whole_lines() } else { self.held.len() };
+        let ready = if self.style.by_line && !bytes.is_empty() { whole_lines() } else { self.held.len() };
         let rest = self.held.split_off(if self.held.len() - ready >= CHUNK { self.held.len() } else { ready });
         let text = std::mem::replace(&mut self.held, rest);
-        let Some(label) = &self.manner.label else { return text };
+        let Some(label) = &self.style.label else { return text };
         let mut labelled = Vec::with_capacity(text.len() * 2);
         for line in text.split_inclusive(|byte| *byte == b'\n') {
             labelled.extend(label.bytes().filter(|_| !self.is_mid_line));
@@ -221,8 +220,8 @@ mod tests {
     use super::*;
 
     fn lines(by_line: bool, label: Option<&str>) -> Lines {
-        let manner = Manner { rank: 0, stream: Stream::Out, by_line, label: label.map(str::to_owned) };
-        Lines { manner, held: Vec::new(), is_mid_line: false }
+        let style = OutputStyle { rank: 0, stream: Stream::Out, by_line, label: label.map(str::to_owned) };
+        Lines { style, held: Vec::new(), is_mid_line: false }
     }
 
     proptest! {

@@ -12,17 +12,19 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{F_SETFD, FdFlag, fcntl};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
+use super::binding;
+use super::context::StepContext;
 use super::pmi::Pmi;
-use super::streams::{Manner, Streams};
-use super::{Stage, binding};
+use super::streams::{OutputStyle, Streams};
 use crate::model::text::filename::{self, Place};
-use crate::model::{Bytes, Grant, StepId};
-use crate::node::variables::Environment;
-use crate::node::{gpus, limits, notices, os, owner};
+use crate::model::{Bytes, Context, Grant, IndexSet, StepId};
+use crate::node::environment::Environment;
+use crate::node::launch::{self, Identity, LaunchFailure, Program, owner};
+use crate::node::{gpus, notices, os};
 use crate::protocol::step::{Launch, Route, Stream};
 
 pub struct Starter<'a> {
-    stage: &'a Stage<'a>,
+    context: &'a StepContext<'a>,
     launch: Launch,
     environment: Environment,
     /// What tasks are told if the working directory is not here.
@@ -32,22 +34,21 @@ pub struct Starter<'a> {
 }
 
 impl<'a> Starter<'a> {
-    pub fn new(stage: &'a Stage<'a>, launch: Launch) -> Self {
+    pub fn new(context: &'a StepContext<'a>, launch: Launch) -> Self {
         owner::set_umask(launch.context.umask);
         let directory = Path::new(OsStr::from_bytes(&launch.work_dir));
-        let lost = std::env::set_current_dir(directory).err().map(|error| {
+        let lost = owner::enter_work_dir(directory).err().map(|error| {
             let _ = std::env::set_current_dir("/tmp");
-            let cause = owner::words(&error);
-            notices::error(format_args!("couldn't chdir to `{}': {cause}: going to /tmp instead", directory.display()))
+            notices::error(format_args!("{error}: going to /tmp instead"))
         });
         let mut environment = Environment::of_context(&launch.context.variables);
-        environment.enter_step(stage.host, stage.job, stage.step, stage.position, &launch);
-        environment.set("SLURM_LAUNCH_NODE_IPADDR", stage.launcher);
-        environment.set("SLURM_SRUN_COMM_HOST", stage.launcher);
+        environment.enter_step(context.host, context.job, context.step, context.position, &launch);
+        environment.set("SLURM_LAUNCH_NODE_IPADDR", context.srun_address);
+        environment.set("SLURM_SRUN_COMM_HOST", context.srun_address);
         if environment.get("PWD").is_some() {
             environment.set_os("PWD", if lost.is_some() { Path::new("/tmp") } else { directory });
         }
-        Self { stage, launch, environment, lost, files: HashMap::new() }
+        Self { context, launch, environment, lost, files: HashMap::new() }
     }
 
     pub fn ranks(&self) -> &[u32] {
@@ -55,7 +56,7 @@ impl<'a> Starter<'a> {
     }
 
     pub fn pmi(&self) -> Option<Pmi> {
-        self.launch.pmi.as_ref().map(|mapping| Pmi::new(self.stage.name(), self.stage.step.tasks(), mapping))
+        self.launch.pmi.as_ref().map(|mapping| Pmi::new(self.context.name(), self.context.step.tasks(), mapping))
     }
 
     pub fn start(&mut self, index: usize, streams: &mut Streams, pmi: Option<&mut Pmi>) -> io::Result<Pid> {
@@ -66,27 +67,21 @@ impl<'a> Starter<'a> {
             None => self.open_streams(rank, streams)?,
         };
         let pmi = pmi.map(|pmi| pmi.connect(rank)).transpose()?;
-        self.stage.forker.fork(|| {
-            os::unblock_signals();
-            let error = self.become_task(index, &standard, terminal.is_some(), pmi.as_ref()).unwrap_or_else(|error| {
-                owner::complain(&notices::error(&error));
-                io::Error::other(error)
-            });
-            error.raw_os_error().map_or(1, |code| code as u8)
-        })
+        let task = Task { starter: self, index, standard, has_terminal: terminal.is_some(), pmi };
+        self.context.forker.fork(|| launch::run(self.context.host, &task).exit_code)
     }
 
     /// The user's `--task-epilog` and then the site's, if there is either.
     pub fn start_epilogs(&self, index: usize) -> Option<Pid> {
         let own = self.launch.task_epilog.as_ref().map(|program| OsStr::from_bytes(program));
         let epilogs: Vec<&OsStr> =
-            own.into_iter().chain(self.stage.host.settings.task_epilog.as_ref().map(OsStr::new)).collect();
+            own.into_iter().chain(self.context.host.settings.task_epilog.as_ref().map(OsStr::new)).collect();
         let run = || {
             os::unblock_signals();
             epilogs.iter().for_each(|epilog| owner::run_task_epilog(epilog, &self.environment_of(index)));
             0
         };
-        if epilogs.is_empty() { None } else { self.stage.forker.fork(run).ok() }
+        if epilogs.is_empty() { None } else { self.context.forker.fork(run).ok() }
     }
 
     fn open_streams(&mut self, rank: u32, streams: &mut Streams) -> io::Result<[OwnedFd; 3]> {
@@ -105,10 +100,10 @@ impl<'a> Starter<'a> {
 
     fn open_output(&mut self, stream: Stream, rank: u32, streams: &mut Streams) -> io::Result<OwnedFd> {
         let launch = &self.launch;
-        let tasks = self.stage.step.tasks();
+        let tasks = self.context.step.tasks();
         let width = tasks.saturating_sub(1).to_string().len();
         let label = launch.label.then(|| format!("{rank:width$}: "));
-        let manner = Manner { rank, stream, by_line: !launch.unbuffered && (launch.label || tasks > 1), label };
+        let style = OutputStyle { rank, stream, by_line: !launch.unbuffered && (launch.label || tasks > 1), label };
         match if stream == Stream::Out { &launch.stdout } else { &launch.stderr } {
             Route::File(pattern) => {
                 let path = self.path(pattern, rank);
@@ -116,16 +111,16 @@ impl<'a> Starter<'a> {
                     self.files.insert(path.clone(), owner::open_log(&path, launch.append)?);
                 }
                 let file = self.files[&path].try_clone()?;
-                if launch.label { streams.output(manner, Some(file)) } else { Ok(file.into()) }
+                if launch.label { streams.output(style, Some(file)) } else { Ok(file.into()) }
             }
             route if !route.relays(rank) => Ok(File::options().write(true).open("/dev/null")?.into()),
-            _ if launch.unbuffered && stream == Stream::Out => streams.unbuffered_output(manner),
-            _ => streams.output(manner, None),
+            _ if launch.unbuffered && stream == Stream::Out => streams.unbuffered_output(style),
+            _ => streams.output(style, None),
         }
     }
 
     fn path(&self, pattern: &Bytes, rank: u32) -> PathBuf {
-        let Stage { host, job, step, position, .. } = self.stage;
+        let StepContext { host, job, step, position, .. } = self.context;
         let place = Place {
             step: StepId::Numbered(step.number),
             node: &host.node.name,
@@ -137,11 +132,11 @@ impl<'a> Starter<'a> {
     }
 
     fn grant(&self) -> &Grant {
-        &self.stage.step.nodes[self.stage.position]
+        &self.context.step.nodes[self.context.position]
     }
 
     fn environment_of(&self, index: usize) -> Environment {
-        let (host, mut environment) = (self.stage.host, self.environment.clone());
+        let (host, mut environment) = (self.context.host, self.environment.clone());
         environment.set("SLURM_PROCID", self.launch.ranks[index]);
         environment.set("SLURM_LOCALID", index);
         environment.set("SLURM_TASK_PID", Pid::this());
@@ -154,49 +149,73 @@ impl<'a> Starter<'a> {
         );
         environment
     }
+}
 
-    /// Returns only on failure: `Ok` with the error of `exec`, which has been explained.
-    fn become_task(
-        &self,
-        index: usize,
-        standard: &[OwnedFd; 3],
-        has_terminal: bool,
-        pmi: Option<&OwnedFd>,
-    ) -> io::Result<io::Error> {
-        let (settings, launch) = (&self.stage.host.settings, &self.launch);
-        dup2_stdin(&standard[0])?;
-        dup2_stdout(&standard[1])?;
-        dup2_stderr(&standard[2])?;
-        if has_terminal {
-            os::take_terminal()?
-        } else {
-            nix::unistd::setpgid(Pid::this(), Pid::this())?
+struct Task<'a> {
+    starter: &'a Starter<'a>,
+    /// Its position among this node's tasks.
+    index: usize,
+    standard: [OwnedFd; 3],
+    has_terminal: bool,
+    pmi: Option<OwnedFd>,
+}
+
+impl Program for Task<'_> {
+    fn submitted(&self) -> &Context {
+        &self.starter.launch.context
+    }
+
+    fn identity(&self) -> Option<Identity<'_>> {
+        None
+    }
+
+    fn open_streams(&self) -> Result<(), LaunchFailure> {
+        let [input, output, errors] = &self.standard;
+        dup2_stdin(input).and(dup2_stdout(output)).and(dup2_stderr(errors)).map_err(io::Error::from)?;
+        if let Some(warning) = &self.starter.lost
+            && self.index == 0
+        {
+            owner::complain(warning);
         }
-        self.lost.iter().filter(|_| index == 0).for_each(|warning| owner::complain(warning));
-        let cpus = binding::cpus(self.stage.host, self.grant(), launch, index);
-        owner::bind(&cpus).map_err(|error| io::Error::other(format!("cannot bind to CPUs {cpus}: {error}")))?;
+        Ok(())
+    }
 
-        let mut environment = self.environment_of(index);
-        if let Some(socket) = pmi {
+    fn has_terminal(&self) -> bool {
+        self.has_terminal
+    }
+
+    fn cpus(&self) -> IndexSet {
+        binding::cpus(self.starter.context.host, self.starter.grant(), &self.starter.launch, self.index)
+    }
+
+    fn environment(&self) -> io::Result<Environment> {
+        let Starter { context, launch, .. } = self.starter;
+        let mut environment = self.starter.environment_of(self.index);
+        if let Some(socket) = &self.pmi {
             fcntl(socket, F_SETFD(FdFlag::empty()))?;
             environment.set("PMI_FD", socket.as_raw_fd());
-            environment.set("PMI_RANK", launch.ranks[index]);
-            environment.set("PMI_SIZE", self.stage.step.tasks());
-            environment.set("PMI_JOBID", self.stage.name());
+            environment.set("PMI_RANK", launch.ranks[self.index]);
+            environment.set("PMI_SIZE", context.step.tasks());
+            environment.set("PMI_JOBID", context.name());
         }
-        let own_prolog = launch.task_prolog.as_ref().map(|program| OsStr::from_bytes(program));
-        for prolog in settings.task_prolog.as_ref().map(OsStr::new).into_iter().chain(own_prolog) {
-            owner::run_task_prolog(prolog, &mut environment)?;
+        Ok(environment)
+    }
+
+    fn own_prolog(&self) -> Option<&OsStr> {
+        self.starter.launch.task_prolog.as_ref().map(|program| OsStr::from_bytes(program))
+    }
+
+    fn exec(&self, environment: &Environment) -> LaunchFailure {
+        let programs = &self.starter.launch.programs;
+        match programs.get(self.index).or(programs.first()).and_then(|line| line.split_first()) {
+            Some((program, arguments)) => execute(OsStr::from_bytes(program), arguments, environment),
+            None => LaunchFailure::of_job("there is no program to run"),
         }
-        limits::propagate(&launch.context, &settings.propagated_limits);
-        let line = launch.programs.get(index).or(launch.programs.first()).and_then(|line| line.split_first());
-        let (program, arguments) = line.ok_or_else(|| io::Error::other("there is no program to run"))?;
-        Ok(execute(OsStr::from_bytes(program), arguments, &environment))
     }
 }
 
 /// Looks on `PATH` and then, as Slurm does, in the working directory.
-fn execute(program: &OsStr, arguments: &[Bytes], environment: &Environment) -> io::Error {
+fn execute(program: &OsStr, arguments: &[Bytes], environment: &Environment) -> LaunchFailure {
     let attempt = |path: &Path| {
         owner::command(path, environment)
             .arg0(program)
@@ -208,12 +227,13 @@ fn execute(program: &OsStr, arguments: &[Bytes], environment: &Environment) -> i
     if is_searched && Path::new(program).is_file() {
         error = attempt(&Path::new(".").join(program));
     }
-    owner::complain(&notices::error(format_args!("execve(): {}: {}", program.display(), owner::words(&error))));
+    let mut failure = LaunchFailure::of_job(format!("execve(): {}: {}", program.display(), owner::words(&error)));
+    failure.exit_code = error.raw_os_error().map_or(1, |code| code as u8);
     if is_searched && environment.get("PATH").is_none() {
-        owner::complain(&notices::hint(
+        failure.hint = Some(
             "the task has no PATH, as --export (or the job's, through SLURM_EXPORT_ENV) leaves it out; \
              use `srun --export=ALL`, or give the program's full path",
-        ));
+        );
     }
-    error
+    failure
 }

@@ -12,11 +12,9 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::node::Node;
-use super::relay::refuse;
-use super::shepherd::ToShepherd;
-use super::step::Approach;
-use crate::model::{FailureKind, NodeSpec, StepId};
+use super::node::{Node, ShepherdMessage};
+use crate::model::{Failure, FailureKind, NodeSpec, StepId};
+use crate::node::messages::{SrunOrigin, ToShepherd};
 use crate::protocol::requests::{Answer, Attach};
 use crate::protocol::step::Purpose;
 use crate::protocol::tls::{MOST_HANDSHAKES, TlsStream, Trust};
@@ -24,7 +22,7 @@ use crate::protocol::tunnel::{self, Visit};
 use crate::protocol::{frame, guard, socket};
 
 /// For a step's admission to arrive, and for each of the first messages of a connection to a step.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// In bytes. It comes from a user's process, and is in no budget.
 const LONGEST_PURPOSE: u64 = 64;
 
@@ -62,17 +60,17 @@ pub async fn receive_local(
     attach: &Attach,
     from: IpAddr,
 ) -> io::Result<()> {
-    let message = admit(node, &mut command, uid, attach, Approach { direct: true, from }).await?;
-    node.hand_over(attach.attempt, (message, Some(command.into_std()?.into())));
+    let message = admit(node, &mut command, uid, attach, SrunOrigin { direct: true, from }).await?;
+    node.hand_over(attach.attempt, ShepherdMessage { message, client: Some(command.into_std()?.into()) });
     Ok(())
 }
 
 async fn receive_remote(node: &Node, mut daemon: TlsStream, from: IpAddr) -> io::Result<()> {
-    let Visit { uid, attach } = timeout(PATIENCE, frame::receive(&mut daemon)).await??;
-    let message = admit(node, &mut daemon, uid, &attach, Approach { direct: false, from }).await?;
+    let Visit { uid, attach } = timeout(TIMEOUT, frame::receive(&mut daemon)).await??;
+    let message = admit(node, &mut daemon, uid, &attach, SrunOrigin { direct: false, from }).await?;
     let step = if let ToShepherd::Attach(number, _) = message { Some(number) } else { None };
     let (near, far) = UnixStream::pair()?;
-    node.hand_over(attach.attempt, (message, Some(far.into_std()?.into())));
+    node.hand_over(attach.attempt, ShepherdMessage { message, client: Some(far.into_std()?.into()) });
     let has_hung_up = tunnel::join(daemon, near).await?;
     if let Some(number) = step.filter(|_| has_hung_up) {
         node.tell(attach.attempt, ToShepherd::Abandon(number));
@@ -84,20 +82,24 @@ async fn receive_remote(node: &Node, mut daemon: TlsStream, from: IpAddr) -> io:
 /// any step, but only the owner may run one.
 async fn admit(
     node: &Node,
-    visitor: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    client: &mut (impl AsyncRead + AsyncWrite + Unpin),
     uid: u32,
     attach: &Attach,
-    approach: Approach,
+    origin: SrunOrigin,
 ) -> io::Result<ToShepherd> {
-    let admitted = timeout(PATIENCE, node.await_step(attach.attempt, attach.step, uid)).await;
+    let admitted = timeout(TIMEOUT, node.await_step(attach.attempt, attach.step, uid)).await;
     let owner = match admitted.unwrap_or_else(|_| Err(FailureKind::NoSuchJob.because("the node holds no such step"))) {
         Ok(owner) => owner,
-        Err(failure) => return refuse(visitor, failure).await.and(Err(io::ErrorKind::PermissionDenied.into())),
+        Err(failure) => return refuse(client, failure).await.and(Err(io::ErrorKind::PermissionDenied.into())),
     };
-    guard::send(visitor, &frame::pack(&Answer::Last(()))).await?;
-    match (timeout(PATIENCE, frame::receive(&mut visitor.take(LONGEST_PURPOSE))).await??, attach.step) {
+    guard::send(client, &frame::pack(&Answer::Last(()))).await?;
+    match (timeout(TIMEOUT, frame::receive(&mut client.take(LONGEST_PURPOSE))).await??, attach.step) {
         (Purpose::Sample, step) => Ok(ToShepherd::Sample(step)),
-        (Purpose::Run, StepId::Numbered(step)) if uid == owner => Ok(ToShepherd::Attach(step, approach)),
+        (Purpose::Run, StepId::Numbered(step)) if uid == owner => Ok(ToShepherd::Attach(step, origin)),
         (Purpose::Run, _) => Err(io::ErrorKind::PermissionDenied.into()),
     }
+}
+
+pub async fn refuse(client: &mut (impl AsyncWrite + Unpin), failure: Failure) -> io::Result<()> {
+    guard::send(client, &frame::pack(&Answer::<()>::Failed(failure))).await
 }

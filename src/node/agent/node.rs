@@ -1,4 +1,4 @@
-//! The attempts that the node holds: the controller's orders go in, and its reports come out.
+//! The attempts that the node holds, and the reports that the controller gets of them.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -8,18 +8,20 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, mpsc};
 
-use super::host::Host;
 use super::pool::Pool;
-use super::shepherd::ToShepherd;
-use super::spool::{Entry, Finish};
 use super::users::Logins;
-use super::watch;
-use crate::model::link::{NodeEnd, Order, Report};
-use crate::model::{Attempt, Bytes, Context, Failure, FailureKind, Outcome, StepId, Usage};
+use crate::model::link::Report;
+use crate::model::{Attempt, Failure, FailureKind, StepId};
+use crate::node::host::Host;
+use crate::node::messages::ToShepherd;
+use crate::node::spool::{Entry, RecordedEnd, plain_end};
 use crate::protocol::agent::FromAgent;
 
 /// A message for a shepherd, with the connection that it hands over.
-pub type Errand = (ToShepherd, Option<OwnedFd>);
+pub struct ShepherdMessage {
+    pub message: ToShepherd,
+    pub client: Option<OwnedFd>,
+}
 
 pub struct Node {
     pub host: RefCell<Arc<Host>>,
@@ -35,27 +37,19 @@ pub struct Node {
 struct Held {
     /// Unknown only of an attempt whose record is lost.
     owner: Option<u32>,
-    shepherd: mpsc::UnboundedSender<Errand>,
+    shepherd: mpsc::UnboundedSender<ShepherdMessage>,
     /// Admitted and not forgotten.
-    steps: BTreeMap<u32, Option<Finish>>,
+    steps: BTreeMap<u32, Option<RecordedEnd>>,
     /// Steps are admitted in order, and one that is forgotten may still have output for its `srun`.
     latest_step: Option<u32>,
-    end: Option<Finish>,
+    end: Option<RecordedEnd>,
     stuck: Option<String>,
 }
 
 impl Node {
-    /// Takes over whatever the spool holds.
-    pub fn adopt(host: Host, pool: Rc<Pool>) -> std::io::Result<Rc<Self>> {
-        let attempts = host.spool.attempts()?;
+    pub fn new(host: Host, pool: Rc<Pool>) -> Self {
         let (logins, held, outbox, changed) = Default::default();
-        let node = Rc::new(Self { host: RefCell::new(Arc::new(host)), pool, logins, held, outbox, changed });
-        for attempt in attempts {
-            let errands = node.hold(attempt, None);
-            node.reread(attempt)?;
-            tokio::task::spawn_local(watch::adopt(node.clone(), attempt, errands));
-        }
-        Ok(node)
+        Self { host: RefCell::new(Arc::new(host)), pool, logins, held, outbox, changed }
     }
 
     pub fn host(&self) -> Arc<Host> {
@@ -70,61 +64,23 @@ impl Node {
     pub fn report_to(&self, outbox: mpsc::UnboundedSender<FromAgent>) {
         self.outbox.replace(Some(outbox));
         for (&attempt, held) in self.held.borrow().iter() {
-            for (&number, finish) in &held.steps {
-                finish.iter().for_each(|finish| self.report(Report::StepEnded(attempt, number, finish.report())));
+            for (&number, end) in &held.steps {
+                end.iter().for_each(|end| self.report(Report::StepEnded(attempt, number, end.report())));
             }
             match (&held.end, &held.stuck) {
-                (Some(finish), _) => self.report(Report::Ended(attempt, finish.report())),
+                (Some(end), _) => self.report(Report::Ended(attempt, end.report())),
                 (None, Some(processes)) => self.report(Report::Stuck(attempt, processes.clone())),
                 (None, None) => {}
             }
         }
     }
 
-    pub fn obey(self: &Rc<Self>, order: Order, payload: Option<(Bytes, Context)>) {
-        match order {
-            Order::Launch(job, directions) if !self.held.borrow().contains_key(&job.attempt()) => {
-                let errands = self.hold(job.attempt(), Some(job.owner.uid));
-                tokio::task::spawn_local(watch::launch(self.clone(), job, payload, directions, errands));
-            }
-            Order::Launch(job, directions) => self.tell(job.attempt(), ToShepherd::Direct(directions)),
-            Order::Direct(attempt, directions) => match directions.stop {
-                Some(outcome) if !self.held.borrow().contains_key(&attempt) => {
-                    self.report(Report::Ended(attempt, Box::new(plain_end(outcome))));
-                }
-                _ => self.tell(attempt, ToShepherd::Direct(directions)),
-            },
-            Order::Signal(attempt, signal, target) => self.tell(attempt, ToShepherd::Signal(signal, target)),
-            Order::Notify(attempt, text) => self.tell(attempt, ToShepherd::Notify(text)),
-            Order::AdmitStep(attempt, step) => self.admit(attempt, step),
-            Order::StopStep(attempt, number, outcome) if self.holds_step(attempt, number) => {
-                self.tell(attempt, ToShepherd::StopStep(number, outcome));
-            }
-            Order::StopStep(attempt, number, outcome) => {
-                self.report(Report::StepEnded(attempt, number, Box::new(plain_end(outcome))));
-            }
-            Order::ForgetStep(attempt, number) => {
-                self.apply(attempt, Entry::StepForgotten(number));
-                self.tell(attempt, ToShepherd::ForgetStep(number));
-            }
-            Order::Forget(attempt) => {
-                if self.held.borrow_mut().extract_if(attempt..=attempt, |_, held| held.end.is_some()).count() > 0 {
-                    self.host().spool.forget(attempt);
-                }
-            }
+    /// Drops an attempt that has ended, and its record.
+    pub fn forget(&self, attempt: Attempt) {
+        if self.holds(attempt) && !self.is_running(attempt) {
+            self.held.borrow_mut().remove(&attempt);
+            self.host().spool.forget(attempt);
         }
-    }
-
-    fn admit(&self, attempt: Attempt, step: Box<crate::model::Step>) {
-        if self.holds_step(attempt, step.number) {
-            return;
-        }
-        if !self.is_running(attempt) {
-            let end = plain_end(Outcome::LaunchFailed("the job has ended on this node".into()));
-            return self.report(Report::StepEnded(attempt, step.number, Box::new(end)));
-        }
-        self.apply(attempt, Entry::Admitted(step.number));
-        self.tell(attempt, ToShepherd::Admit(step));
     }
 
     /// Waits for a step's admission, which its `srun` may overtake. Returns the job's owner.
@@ -145,12 +101,12 @@ impl Node {
     }
 
     pub fn tell(&self, attempt: Attempt, message: ToShepherd) {
-        self.hand_over(attempt, (message, None));
+        self.hand_over(attempt, ShepherdMessage { message, client: None });
     }
 
-    pub fn hand_over(&self, attempt: Attempt, errand: Errand) {
+    pub fn hand_over(&self, attempt: Attempt, message: ShepherdMessage) {
         // The shepherd of an attempt that has ended listens no more.
-        let _ = self.held.borrow().get(&attempt).map(|held| held.shepherd.send(errand));
+        let _ = self.held.borrow().get(&attempt).map(|held| held.shepherd.send(message));
     }
 
     pub fn is_running(&self, attempt: Attempt) -> bool {
@@ -175,21 +131,21 @@ impl Node {
             held.latest_step = held.latest_step.max(Some(number));
         }
         match entry {
-            Entry::Began(keeper) => held.owner = Some(keeper.uid),
+            Entry::Began(shepherd) => held.owner = Some(shepherd.uid),
             Entry::Admitted(number) => drop(held.steps.entry(number).or_default()),
             Entry::StepForgotten(number) => drop(held.steps.remove(&number)),
-            Entry::StepEnded(number, finish) => {
+            Entry::StepEnded(number, end) => {
                 if let Some(unended @ None) = held.steps.get_mut(&number) {
-                    self.report(Report::StepEnded(attempt, number, unended.insert(finish).report()));
+                    self.report(Report::StepEnded(attempt, number, unended.insert(end).report()));
                 }
             }
-            Entry::Ended(finish) => {
+            Entry::Ended(end) => {
                 // Steps that the shepherd never heard of, or that were lost with it.
-                for (number, unended) in held.steps.iter_mut().filter(|(_, finish)| finish.is_none()) {
-                    let end = Finish::now(plain_end(finish.report().outcome));
+                for (number, unended) in held.steps.iter_mut().filter(|(_, end)| end.is_none()) {
+                    let end = RecordedEnd::now(plain_end(end.report().outcome));
                     self.report(Report::StepEnded(attempt, *number, unended.insert(end).report()));
                 }
-                self.report(Report::Ended(attempt, held.end.insert(finish).report()));
+                self.report(Report::Ended(attempt, held.end.insert(end).report()));
             }
         }
         self.changed.notify_waiters();
@@ -201,28 +157,27 @@ impl Node {
         self.held.borrow_mut().entry(attempt).and_modify(|held| held.stuck = Some(processes));
     }
 
-    fn holds_step(&self, attempt: Attempt, number: u32) -> bool {
+    pub fn holds(&self, attempt: Attempt) -> bool {
+        self.held.borrow().contains_key(&attempt)
+    }
+
+    pub fn holds_step(&self, attempt: Attempt, number: u32) -> bool {
         self.held.borrow().get(&attempt).is_some_and(|held| held.steps.contains_key(&number))
     }
 
-    fn hold(&self, attempt: Attempt, owner: Option<u32>) -> mpsc::UnboundedReceiver<Errand> {
-        let (shepherd, errands) = mpsc::unbounded_channel();
+    pub fn hold(&self, attempt: Attempt, owner: Option<u32>) -> mpsc::UnboundedReceiver<ShepherdMessage> {
+        let (shepherd, messages) = mpsc::unbounded_channel();
         self.held.borrow_mut().insert(
             attempt,
             Held { owner, shepherd, steps: BTreeMap::new(), latest_step: None, end: None, stuck: None },
         );
-        errands
+        messages
     }
 
     /// Without a link it is dropped, and made again after the next registration.
-    fn report(&self, report: Report) {
+    pub fn report(&self, report: Report) {
         if let Some(outbox) = &*self.outbox.borrow() {
             let _ = outbox.send(FromAgent::Report(report));
         }
     }
-}
-
-/// Of something in which no process ran, or of whose processes nothing is known.
-pub fn plain_end(outcome: Outcome) -> NodeEnd {
-    NodeEnd { ago: 0, exit: None, usage: Usage::default(), outcome, node_fault: None }
 }

@@ -14,9 +14,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Pid, geteuid, setgid, setgroups, setuid};
 
-use super::users::Login;
-use super::variables::Environment;
 use crate::model::{IndexSet, User};
+use crate::node::environment::Environment;
+use crate::node::messages::Login;
 
 pub const MEMLOCK: u32 = libc::RLIMIT_MEMLOCK as _;
 
@@ -43,6 +43,11 @@ pub fn bind(cpus: &IndexSet) -> io::Result<()> {
     let mut mask = CpuSet::new();
     cpus.iter().try_for_each(|cpu| mask.set(cpu as usize))?;
     if cpus.is_empty() { Ok(()) } else { Ok(sched_setaffinity(Pid::from_raw(0), &mask)?) }
+}
+
+pub fn enter_work_dir(directory: &Path) -> io::Result<()> {
+    std::env::set_current_dir(directory)
+        .map_err(|error| io::Error::other(format!("couldn't chdir to `{}': {}", directory.display(), words(&error))))
 }
 
 /// Opens a log, and makes its directory if that is missing. It is always written at its end, so that several

@@ -1,16 +1,17 @@
-//! What a shepherd is in charge of: all that does not change while an attempt runs.
+//! What a shepherd knows of its job that does not change while the attempt runs.
 
 use std::sync::Arc;
 
 use crate::model::{Grant, Job, Outcome};
 use crate::node::cgroup::Cgroup;
 use crate::node::host::Host;
+use crate::node::launch::Identity;
+use crate::node::messages::Login;
 use crate::node::notices;
 use crate::node::os::Forker;
-use crate::node::processes::{self, Census};
-use crate::node::users::Login;
+use crate::node::processes::{self, ProcessTable};
 
-pub struct Charge<'a> {
+pub struct JobContext<'a> {
     pub forker: Forker,
     pub host: &'a Host,
     pub job: Arc<Job>,
@@ -19,17 +20,21 @@ pub struct Charge<'a> {
     pub cgroup: Option<Cgroup>,
 }
 
-impl<'a> Charge<'a> {
+impl<'a> JobContext<'a> {
     pub fn new(forker: Forker, host: &'a Host, job: Arc<Job>, login: Arc<Login>) -> Self {
         let grant = job.run().and_then(|run| run.grant(&host.node.name)).cloned().unwrap_or_default();
-        Self { forker, host, cgroup: Cgroup::of_job(host, job.attempt()), job, login, grant }
+        Self { forker, host, cgroup: host.job_cgroup(job.attempt()), job, login, grant }
+    }
+
+    pub fn identity<'c>(&'c self, cgroup: Option<&'c Cgroup>) -> Identity<'c> {
+        Identity { owner: &self.job.owner, login: &self.login, cgroup }
     }
 
     pub fn freeze(&self, frozen: bool) {
         match self.cgroup.as_ref().map(|cgroup| cgroup.freeze(frozen)) {
             Some(Ok(())) => {}
             _ if frozen => processes::stop_descendants(),
-            _ => processes::signal_all(&Census::take().descendants(), libc::SIGCONT),
+            _ => processes::signal_all(&ProcessTable::take().descendants(), libc::SIGCONT),
         }
     }
 

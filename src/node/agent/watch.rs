@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::cgroup::Cgroup;
-use super::host::duration;
-use super::node::{Errand, Node, plain_end};
-use super::pool::Line;
-use super::processes::{self, Census, Process};
-use super::shepherd::{Assignment, FromShepherd, ToShepherd};
-use super::spool::{Entry, Finish, Handout, Keeper};
+use super::node::{Node, ShepherdMessage};
+use super::pool::AsyncChannel;
 use crate::model::link::{Directions, NodeEnd};
 use crate::model::{Attempt, Bytes, Context, Job, Outcome};
+use crate::node::cgroup::Cgroup;
+use crate::node::host::duration;
+use crate::node::messages::{Assignment, FromShepherd, ToShepherd};
+use crate::node::processes::{self, Process, ProcessTable};
+use crate::node::spool::{Entry, JobFile, RecordedEnd, ShepherdId, plain_end};
 use crate::protocol::channel::Channel;
 
 const ADOPTION_PAUSE: Duration = Duration::from_millis(50);
@@ -27,29 +27,39 @@ pub async fn launch(
     job: Arc<Job>,
     payload: Option<(Bytes, Context)>,
     directions: Directions,
-    mut errands: UnboundedReceiver<Errand>,
+    mut messages: UnboundedReceiver<ShepherdMessage>,
 ) {
     let (attempt, host) = (job.attempt(), node.host());
     let login = node.logins.find(&job.owner).await;
     let shepherd = || node.pool.take(&host).map_err(|error| format!("cannot start a shepherd: {error}"));
-    let (login, mut line) = match login.and_then(|login| Ok((login, shepherd()?))) {
+    let (login, mut channel) = match login.and_then(|login| Ok((login, shepherd()?))) {
         Ok(found) => found,
         Err(fault) => return record_fault(&node, attempt, fault),
     };
-    line.send(&ToShepherd::Tend(Box::new(Assignment { job, login, payload }), directions), None);
-    if let Ok(true) = converse(&node, attempt, &mut line, &mut errands).await {
-        node.pool.put_back(line, host);
+    channel.send(&ToShepherd::Run(Box::new(Assignment { job, login, payload }), directions), None);
+    if let Ok(true) = exchange_messages(&node, attempt, &mut channel, &mut messages).await {
+        node.pool.put_back(channel, host);
     } else {
-        adopt(node, attempt, errands).await;
+        adopt(node, attempt, messages).await;
     }
 }
 
+/// Takes over whatever the spool holds.
+pub fn adopt_all(node: &Rc<Node>) -> io::Result<()> {
+    for attempt in node.host().spool.attempts()? {
+        let messages = node.hold(attempt, None);
+        node.reread(attempt)?;
+        tokio::task::spawn_local(adopt(node.clone(), attempt, messages));
+    }
+    Ok(())
+}
+
 /// Finds the attempt's shepherd through its record, for as long as the attempt runs.
-pub async fn adopt(node: Rc<Node>, attempt: Attempt, mut errands: UnboundedReceiver<Errand>) {
+async fn adopt(node: Rc<Node>, attempt: Attempt, mut messages: UnboundedReceiver<ShepherdMessage>) {
     let mut has_complained = false;
     while node.is_running(attempt) {
         // An agent that is short of descriptors or memory has learnt nothing of the job.
-        if let Err(error) = try_to_adopt(&node, attempt, &mut errands).await
+        if let Err(error) = try_to_adopt(&node, attempt, &mut messages).await
             && !std::mem::replace(&mut has_complained, true)
         {
             tracing::warn!("cannot reach the shepherd of job {} yet: {error}", attempt.job);
@@ -58,8 +68,12 @@ pub async fn adopt(node: Rc<Node>, attempt: Attempt, mut errands: UnboundedRecei
     }
 }
 
-async fn try_to_adopt(node: &Node, attempt: Attempt, errands: &mut UnboundedReceiver<Errand>) -> io::Result<()> {
-    let Some(&Entry::Began(keeper)) = node.reread(attempt)?.first() else {
+async fn try_to_adopt(
+    node: &Node,
+    attempt: Attempt,
+    messages: &mut UnboundedReceiver<ShepherdMessage>,
+) -> io::Result<()> {
+    let Some(&Entry::Began(shepherd)) = node.reread(attempt)?.first() else {
         record_fault(node, attempt, "a shepherd could not record its job in SlurmdSpoolDir".into());
         return Ok(());
     };
@@ -67,13 +81,15 @@ async fn try_to_adopt(node: &Node, attempt: Attempt, errands: &mut UnboundedRece
     if !node.is_running(attempt) {
         return Ok(());
     }
-    match node.host().spool.connect(keeper.token) {
-        Ok(stream) => converse(node, attempt, &mut Line::new(Channel::new(stream))?, errands).await.map(drop),
+    match node.host().spool.connect(shepherd.token) {
+        Ok(stream) => {
+            exchange_messages(node, attempt, &mut AsyncChannel::new(Channel::new(stream))?, messages).await.map(drop)
+        }
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
             // It may have finished between the reading and the call.
             node.reread(attempt)?;
             if node.is_running(attempt) {
-                end_orphaned(node, attempt, keeper).await;
+                end_orphaned(node, attempt, shepherd).await;
             }
             Ok(())
         }
@@ -81,26 +97,26 @@ async fn try_to_adopt(node: &Node, attempt: Attempt, errands: &mut UnboundedRece
     }
 }
 
-async fn end_orphaned(node: &Node, attempt: Attempt, keeper: Keeper) {
+async fn end_orphaned(node: &Node, attempt: Attempt, shepherd: ShepherdId) {
     tracing::error!("the shepherd of job {} has died, so the job is ended", attempt.job);
-    clear_up(node, attempt, keeper).await;
+    clear_up(node, attempt, shepherd).await;
     let host = node.host();
-    host.spool.remove_socket(keeper.token);
-    [Handout::Script, Handout::HostFile].into_iter().for_each(|kind| host.spool.withdraw(attempt, kind));
+    host.spool.remove_socket(shepherd.token);
+    [JobFile::Script, JobFile::HostFile].into_iter().for_each(|kind| host.spool.remove_job_file(attempt, kind));
     record(node, attempt, plain_end(Outcome::NodeFailed(host.node.name.clone())));
 }
 
 /// True if it went on to the attempt's end.
-async fn converse(
+async fn exchange_messages(
     node: &Node,
     attempt: Attempt,
-    line: &mut Line,
-    errands: &mut UnboundedReceiver<Errand>,
+    channel: &mut AsyncChannel,
+    messages: &mut UnboundedReceiver<ShepherdMessage>,
 ) -> io::Result<bool> {
     while node.is_running(attempt) {
         tokio::select! {
-            Some((message, client)) = errands.recv() => line.send(&message, client),
-            message = line.receive() => match message {
+            Some(ShepherdMessage { message, client }) = messages.recv() => channel.send(&message, client),
+            message = channel.receive() => match message {
                 // The agent made these two itself, and one that comes back late would undo what followed it.
                 Some(FromShepherd::Entry(Entry::Admitted(_) | Entry::StepForgotten(_))) => {}
                 Some(FromShepherd::Entry(entry)) => node.apply(attempt, entry),
@@ -114,23 +130,23 @@ async fn converse(
 }
 
 /// Kills what a dead shepherd has left: all that is in the job's cgroup or the shepherd's session, and their offspring.
-async fn clear_up(node: &Node, attempt: Attempt, keeper: Keeper) {
-    let (host, session) = (node.host(), Pid::from_raw(keeper.pid));
-    let cgroup = Cgroup::of_job(&host, attempt);
+async fn clear_up(node: &Node, attempt: Attempt, shepherd: ShepherdId) {
+    let (host, session) = (node.host(), Pid::from_raw(shepherd.pid));
+    let cgroup = host.job_cgroup(attempt);
     let mut stuck_at = Some(Instant::now() + duration(host.settings.unkillable_timeout));
     let mut pause = Duration::from_millis(10);
     loop {
-        let (census, members) = (Census::take(), cgroup.as_ref().map(Cgroup::members).unwrap_or_default());
+        let (table, members) = (ProcessTable::take(), cgroup.as_ref().map(Cgroup::members).unwrap_or_default());
         // A number is not used again while a session has it, so a live process with it means that the session is over.
-        let is_reused = census.all().any(|process| process.pid == session && process.is_alive());
+        let is_reused = table.all().any(|process| process.pid == session && process.is_alive());
         let is_owned = |process: &Process| {
-            std::fs::metadata(format!("/proc/{}", process.pid)).is_ok_and(|found| found.uid() == keeper.uid)
+            std::fs::metadata(format!("/proc/{}", process.pid)).is_ok_and(|found| found.uid() == shepherd.uid)
         };
         let is_left = |process: &&Process| {
             members.contains(&process.pid) || (!is_reused && process.session == session && is_owned(process))
         };
         let left: Vec<_> =
-            census.families(census.all().filter(is_left)).into_iter().filter(|process| process.is_alive()).collect();
+            table.families(table.all().filter(is_left)).into_iter().filter(|process| process.is_alive()).collect();
         if left.is_empty() && !cgroup.as_ref().is_some_and(Cgroup::is_populated) {
             return cgroup.iter().for_each(Cgroup::remove);
         }
@@ -152,7 +168,7 @@ fn record_fault(node: &Node, attempt: Attempt, fault: String) {
 }
 
 fn record(node: &Node, attempt: Attempt, end: NodeEnd) {
-    let entry = Entry::Ended(Finish::now(end));
+    let entry = Entry::Ended(RecordedEnd::now(end));
     // If this fails, a restarted agent comes to the same conclusion again.
     let _ = node.host().spool.append(attempt, &entry);
     node.apply(attempt, entry);

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::host::{Host, duration};
 use super::node::Node;
-use super::owner;
-use super::variables::Environment;
+use crate::node::environment::Environment;
+use crate::node::host::{Host, duration};
+use crate::node::launch::owner;
+use crate::node::os;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs it when the agent starts, after each reconfigure, and every `HealthCheckInterval`.
 pub async fn check_for_ever(node: Rc<Node>, reconfigured: Rc<Notify>) {
@@ -35,8 +36,8 @@ async fn check(host: &Host, program: &str) -> std::io::Result<()> {
     let mut command = tokio::process::Command::from(owner::command(program, &Environment::of_hook(host, None)));
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).process_group(0).spawn()?;
     let group = child.id().map(|pid| nix::unistd::Pid::from_raw(-(pid as i32)));
-    let status = tokio::time::timeout(PATIENCE, child.wait()).await.inspect_err(|_| {
-        group.into_iter().for_each(|group| super::os::kill(group, libc::SIGKILL));
+    let status = tokio::time::timeout(TIMEOUT, child.wait()).await.inspect_err(|_| {
+        group.into_iter().for_each(|group| os::kill(group, libc::SIGKILL));
     })??;
     if status.success() { Ok(()) } else { Err(std::io::Error::other(status.to_string())) }
 }

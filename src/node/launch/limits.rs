@@ -2,10 +2,10 @@
 
 use std::sync::OnceLock;
 
-use super::os;
 use super::owner::{MEMLOCK, complain};
 use crate::config::LIMITS;
 use crate::model::Context;
+use crate::node::os;
 
 const OPEN_FILES: u32 = libc::RLIMIT_NOFILE as _;
 

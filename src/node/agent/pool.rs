@@ -13,17 +13,17 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{Interest, Ready};
 use tokio::sync::{Notify, mpsc};
 
-use super::host::Host;
-use super::shepherd::ToShepherd;
+use crate::node::host::Host;
+use crate::node::messages::ToShepherd;
 use crate::protocol::channel::Channel;
 
 /// How long more than one idle shepherd is kept.
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 
 /// A `Channel` for the agent's runtime.
-pub struct Line(AsyncFd<Channel>);
+pub struct AsyncChannel(AsyncFd<Channel>);
 
-impl Line {
+impl AsyncChannel {
     pub fn new(channel: Channel) -> io::Result<Self> {
         // SAFETY: a channel owns one socket for all its life, and nothing here swaps the channel for another.
         Ok(Self(unsafe { AsyncFd::register(channel) }?))
@@ -67,13 +67,13 @@ impl Line {
 pub struct Pool {
     launcher: mpsc::UnboundedSender<OwnedFd>,
     /// Each with what it was told of the host.
-    idle: RefCell<Vec<(Line, Arc<Host>)>>,
+    idle: RefCell<Vec<(AsyncChannel, Arc<Host>)>>,
     crowded: Notify,
 }
 
 impl Pool {
     /// The future serves the launcher, and ends if that dies.
-    pub fn new(mut launcher: Line) -> (Self, impl Future<Output = ()>) {
+    pub fn new(mut launcher: AsyncChannel) -> (Self, impl Future<Output = ()>) {
         let (sender, mut sockets) = mpsc::unbounded_channel();
         let serving = async move {
             loop {
@@ -86,29 +86,29 @@ impl Pool {
         (Self { launcher: sender, idle: RefCell::default(), crowded: Notify::new() }, serving)
     }
 
-    pub fn take(&self, host: &Arc<Host>) -> io::Result<Line> {
-        while let Some((mut line, known)) = self.idle.borrow_mut().pop() {
-            if Arc::ptr_eq(&known, host) && line.is_alive() {
-                return Ok(line);
+    pub fn take(&self, host: &Arc<Host>) -> io::Result<AsyncChannel> {
+        while let Some((mut channel, known)) = self.idle.borrow_mut().pop() {
+            if Arc::ptr_eq(&known, host) && channel.is_alive() {
+                return Ok(channel);
             }
         }
         let (near, far) = UnixStream::pair()?;
         self.launcher.send(far.into()).map_err(io::Error::other)?;
-        let mut line = Line::new(Channel::new(near))?;
-        line.send(&ToShepherd::Host(host.clone()), None);
-        Ok(line)
+        let mut channel = AsyncChannel::new(Channel::new(near))?;
+        channel.send(&ToShepherd::Host(host.clone()), None);
+        Ok(channel)
     }
 
-    pub fn put_back(&self, line: Line, host: Arc<Host>) {
+    pub fn put_back(&self, channel: AsyncChannel, host: Arc<Host>) {
         let mut idle = self.idle.borrow_mut();
-        idle.push((line, host));
+        idle.push((channel, host));
         if idle.len() > 1 {
             self.crowded.notify_one();
         }
     }
 
     /// An idle shepherd exits when its connection closes.
-    pub async fn thin_out(&self) {
+    pub async fn close_idle(&self) {
         loop {
             self.crowded.notified().await;
             tokio::time::sleep(IDLE_LIFE).await;

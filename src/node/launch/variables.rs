@@ -1,19 +1,15 @@
 //! The variables that tell a script, a task or a hook about its job.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::fmt::Display;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::gpus;
-use super::host::{Host, cpus_per_core};
 use crate::model::text::hostlist;
-use crate::model::{Bytes, GPU, Grant, Job, Memory, NodeSpec, SHARD, Step};
+use crate::model::{GPU, Grant, Job, Memory, NodeSpec, SHARD, Step};
+pub use crate::node::environment::Environment;
+use crate::node::gpus;
+use crate::node::host::{Host, cpus_per_core};
 use crate::protocol::client::RUN_DIR_VARIABLE;
 use crate::protocol::step::Launch;
-
-/// The kernel refuses to start a program with a variable this long.
-const TOO_LONG: usize = 128 << 10;
 
 /// Beginnings of the names that describe a job or a step. One job's must not pass to a job that it submits.
 const OF_A_JOB: &[&str] = &[
@@ -54,69 +50,15 @@ const FOR_MPIRUN: [(&str, &str); 6] = [
     ("PRTE_MCA_plm_slurm_args", "--external-launcher"),
 ];
 
-#[derive(Clone, Debug, Default)]
-pub struct Environment(BTreeMap<OsString, OsString>);
-
 impl Environment {
-    /// From `NAME=value` each.
-    pub fn parse<'a>(variables: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        let split = |variable: &[u8]| {
-            let equals =
-                variable.iter().position(|byte| *byte == b'=').filter(|at| *at > 0 && !variable.contains(&0))?;
-            Some((OsStr::from_bytes(&variable[..equals]).into(), OsStr::from_bytes(&variable[equals + 1..]).into()))
-        };
-        Self(variables.into_iter().filter_map(split).collect())
-    }
-
-    pub fn of_context(variables: &[Bytes]) -> Self {
-        Self::parse(variables.iter().map(|variable| variable.as_slice()))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
-        self.0.iter()
-    }
-
-    pub fn get(&self, name: &str) -> Option<&OsStr> {
-        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
-    }
-
-    /// A value that no process could be started with is left out, so that a job's name cannot fail a prolog.
-    pub fn set_os(&mut self, name: &str, value: impl Into<OsString>) {
-        let value = value.into();
-        if !value.as_bytes().contains(&0) && name.len() + value.len() + 2 < TOO_LONG {
-            self.0.insert(name.into(), value);
-        }
-    }
-
-    pub fn set(&mut self, name: &str, value: impl Display) {
-        self.set_os(name, value.to_string());
-    }
-
-    pub fn set_some(&mut self, name: &str, value: Option<impl Display>) {
-        value.into_iter().for_each(|value| self.set(name, value));
-    }
-
-    pub fn set_list(&mut self, name: &str, items: impl IntoIterator<Item = impl Display>) {
-        self.set(name, Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(","));
-    }
-
-    pub fn remove(&mut self, name: impl AsRef<OsStr>) {
-        self.0.remove(name.as_ref());
-    }
-
-    /// `other` wins.
-    pub fn overlay(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-
     /// Replaces what describes any other job with what describes this one. Its nodes are taken to have as many
     /// threads in a core as `node`.
     pub fn enter_job(&mut self, job: &Job, cluster: &str, node: Option<&NodeSpec>) {
-        self.0.retain(|name, _| !OF_A_JOB.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())));
+        self.remove_prefixed(OF_A_JOB);
         self.describe_job(job, cluster, node);
         self.describe_request(job, node);
         for (name, value) in FOR_MPIRUN {
-            self.0.entry(name.into()).or_insert(value.into());
+            self.set_default(name, value);
         }
     }
 
@@ -193,11 +135,7 @@ impl Environment {
         }
     }
 
-    fn set_each<const N: usize>(&mut self, names: [&str; N], value: impl Display) {
-        names.iter().for_each(|name| self.set(name, &value));
-    }
-
-    pub(super) fn enter_batch(&mut self, host: &Host, job: &Job, grant: &Grant) {
+    pub(in crate::node) fn enter_batch(&mut self, host: &Host, job: &Job, grant: &Grant) {
         self.enter_job(job, &host.cluster, Some(&host.node));
         self.describe_node(host, grant);
         self.set_each(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS"], 0);
@@ -210,7 +148,14 @@ impl Environment {
     }
 
     /// What all the tasks of a step on this node share. `position` is the node's among the step's.
-    pub(super) fn enter_step(&mut self, host: &Host, job: &Job, step: &Step, position: usize, launch: &Launch) {
+    pub(in crate::node) fn enter_step(
+        &mut self,
+        host: &Host,
+        job: &Job,
+        step: &Step,
+        position: usize,
+        launch: &Launch,
+    ) {
         // A script's own changes to its job's variables pass on to its steps.
         if self.get("SLURM_JOB_ID").is_some_and(|id| id == job.id.to_string().as_str()) {
             let inherited = std::mem::take(self);
@@ -242,7 +187,7 @@ impl Environment {
     }
 
     /// For a program that runs as root: nothing in it comes from the job's own environment.
-    pub(super) fn of_hook(host: &Host, job: Option<&Job>) -> Self {
+    pub(in crate::node) fn of_hook(host: &Host, job: Option<&Job>) -> Self {
         let mut environment = Self::default();
         environment.set("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
         environment.set("SLURMD_NODENAME", &host.node.name);
@@ -294,14 +239,5 @@ mod tests {
     #[test]
     fn equal_neighbours_are_counted() {
         assert_eq!(repeats([2, 2, 2, 1, 2].into_iter()), "2(x3),1,2");
-    }
-
-    #[test]
-    fn what_no_process_could_be_given_is_left_out() {
-        let mut environment = Environment::parse([&b"A=1=2"[..], b"=x", b"bare", b"B=\0", b"C=\xff"]);
-        environment.set("D", "a\0b");
-        environment.set("E", "x".repeat(TOO_LONG));
-        assert_eq!(Vec::from_iter(environment.iter().map(|(name, _)| name)), ["A", "C"]);
-        assert_eq!(environment.get("A").unwrap(), "1=2");
     }
 }

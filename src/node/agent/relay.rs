@@ -6,13 +6,14 @@ use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncBufReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::{Agent, visits};
+use super::attach::{self, refuse};
+use super::state::Agent;
 use crate::model::{Failure, FailureKind};
 use crate::protocol::agent::{Hello, Relayed};
 use crate::protocol::requests::{Answer, Attach, Endpoint, Locate, Request, more_follows};
@@ -25,16 +26,16 @@ const IDLE_LINKS: usize = 8;
 /// A link that has been idle for longer may have been dropped on the way.
 const IDLE_LINK_LIFE: Duration = Duration::from_secs(30);
 /// For the controller to say where a node is, and to close a link.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
-pub struct Relay {
+struct Relay {
     idle: RefCell<Vec<(Instant, TlsStream)>>,
-    allowances: RefCell<HashMap<u32, Rc<Allowance>>>,
+    quotas: RefCell<HashMap<u32, Rc<Quota>>>,
 }
 
 /// What one user may have under way at once. The rest of their requests wait, and nobody else's do.
-struct Allowance {
+struct Quota {
     connections: Semaphore,
     /// The bytes of large requests, from their headers until they are answered.
     uploads: Semaphore,
@@ -47,33 +48,35 @@ struct Allowance {
 /// One connection of a command.
 struct Call<'a> {
     agent: &'a Agent,
-    allowance: &'a Allowance,
+    relay: &'a Relay,
+    quota: &'a Quota,
     client: BufReader<UnixStream>,
     uid: u32,
     gid: u32,
 }
 
 pub async fn serve(agent: &Rc<Agent>, listener: UnixListener) {
+    let relay = Rc::new(Relay::default());
     loop {
         let (client, _) = guard::accept(|| listener.accept()).await;
         let Ok(caller) = client.peer_cred() else { continue };
-        let (agent, uid, gid) = (agent.clone(), caller.uid(), caller.gid());
+        let (agent, relay, uid, gid) = (agent.clone(), relay.clone(), caller.uid(), caller.gid());
         spawn_local(async move {
-            let allowance = agent.relay.allowance(uid);
-            Call { agent: &agent, allowance: &allowance, client: BufReader::new(client), uid, gid }.serve().await
+            let quota = relay.quota(uid);
+            Call { agent: &agent, relay: &relay, quota: &quota, client: BufReader::new(client), uid, gid }.serve().await
         });
     }
 }
 
 impl Call<'_> {
     async fn serve(mut self) -> io::Result<()> {
-        let allowance = self.allowance;
-        let Ok(_connection) = allowance.connections.try_acquire() else {
+        let quota = self.quota;
+        let Ok(_connection) = quota.connections.try_acquire() else {
             let detail = format!("a user may have {CONNECTIONS_PER_USER} commands under way on this host");
             return refuse(&mut self.client, FailureKind::QueueFull.because(detail)).await;
         };
         loop {
-            let (request, _lease) = match guard::receive_request(&mut self.client, &allowance.uploads).await {
+            let (request, _lease) = match guard::receive_request(&mut self.client, &quota.uploads).await {
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     return refuse(&mut self.client, Failure::other(error.to_string())).await;
                 }
@@ -98,7 +101,7 @@ impl Call<'_> {
         };
         loop {
             let part = tokio::select! {
-                part = guard::receive_body(&mut link, &self.allowance.downloads) => part,
+                part = guard::receive_body(&mut link, &self.quota.downloads) => part,
                 // A command says nothing while it waits, so anything here is its end.
                 _ = self.client.fill_buf() => break,
             };
@@ -112,16 +115,16 @@ impl Call<'_> {
                 break;
             }
             if is_last {
-                self.agent.relay.put_back(link);
+                self.relay.put_back(link);
                 return Ok(());
             }
         }
-        timeout(PATIENCE, abandon(link)).await??;
+        timeout(TIMEOUT, abandon(link)).await??;
         Err(io::ErrorKind::BrokenPipe.into())
     }
 
     async fn send(&self, request: Request) -> io::Result<TlsStream> {
-        let mut link = match self.agent.relay.take() {
+        let mut link = match self.relay.take() {
             Some(link) => link,
             None => self.agent.dialer.dial(&Hello::Relay).await?,
         };
@@ -133,7 +136,7 @@ impl Call<'_> {
         let Self { agent, uid, .. } = self;
         if let Some(node) = agent.node().filter(|node| node.host().node.name == attach.node) {
             let from = agent.dialer.own_address.get();
-            return visits::receive_local(&node, self.client.into_inner(), uid, &attach, from).await;
+            return attach::receive_local(&node, self.client.into_inner(), uid, &attach, from).await;
         }
         match self.locate(&attach).await {
             Ok(Answer::More(endpoint) | Answer::Last(endpoint)) => {
@@ -146,21 +149,21 @@ impl Call<'_> {
     }
 
     async fn locate(&self, attach: &Attach) -> io::Result<Answer<Endpoint>> {
-        let _turn = self.allowance.locating.lock().await;
+        let _turn = self.quota.locating.lock().await;
         let mut link = self.send(Locate(attach.node.clone()).into()).await?;
-        timeout(PATIENCE, frame::receive(&mut link)).await?.inspect(|_| self.agent.relay.put_back(link))
+        timeout(TIMEOUT, frame::receive(&mut link)).await?.inspect(|_| self.relay.put_back(link))
     }
 }
 
 impl Relay {
-    fn allowance(&self, uid: u32) -> Rc<Allowance> {
-        let fresh = || Allowance {
+    fn quota(&self, uid: u32) -> Rc<Quota> {
+        let fresh = || Quota {
             connections: Semaphore::new(CONNECTIONS_PER_USER),
             uploads: Semaphore::new(frame::MAX_FRAME),
             downloads: Semaphore::new(frame::MAX_FRAME),
             locating: Mutex::default(),
         };
-        self.allowances.borrow_mut().entry(uid).or_insert_with(|| Rc::new(fresh())).clone()
+        self.quotas.borrow_mut().entry(uid).or_insert_with(|| Rc::new(fresh())).clone()
     }
 
     /// An idle link has nothing to say, so one that can be read has been closed.
@@ -191,8 +194,4 @@ async fn abandon(mut link: TlsStream) -> io::Result<()> {
 
 fn unreachable(error: &io::Error) -> Failure {
     FailureKind::Unreachable.because(format!("this host's agent has no link to the controller: {error}"))
-}
-
-pub async fn refuse(client: &mut (impl AsyncWrite + Unpin), failure: Failure) -> io::Result<()> {
-    guard::send(client, &frame::pack(&Answer::<()>::Failed(failure))).await
 }

@@ -2,25 +2,17 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Uid, getgrouplist};
-use serde::{Deserialize, Serialize};
 
 use crate::model::User;
+use crate::node::messages::Login;
 
 /// How long a change to a user's groups may go unnoticed.
 const CACHE_LIFE: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Login {
-    pub name: String,
-    pub home: OsString,
-    pub shell: OsString,
-    pub groups: Vec<u32>,
-}
 
 #[derive(Default)]
 pub struct Logins(RefCell<HashMap<u32, (Instant, Arc<Login>)>>);

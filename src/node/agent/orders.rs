@@ -1,0 +1,52 @@
+//! What the agent does on each of the controller's orders.
+
+use std::rc::Rc;
+
+use super::node::Node;
+use super::watch;
+use crate::model::link::{Order, Report};
+use crate::model::{Attempt, Bytes, Context, Outcome, Step};
+use crate::node::messages::ToShepherd;
+use crate::node::spool::{Entry, plain_end};
+
+pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
+    match order {
+        Order::Launch(job, directions) if !node.holds(job.attempt()) => {
+            let messages = node.hold(job.attempt(), Some(job.owner.uid));
+            tokio::task::spawn_local(watch::launch(node.clone(), job, payload, directions, messages));
+        }
+        Order::Launch(job, directions) => node.tell(job.attempt(), ToShepherd::Direct(directions)),
+        Order::Direct(attempt, directions) => match directions.stop {
+            Some(outcome) if !node.holds(attempt) => {
+                node.report(Report::Ended(attempt, Box::new(plain_end(outcome))));
+            }
+            _ => node.tell(attempt, ToShepherd::Direct(directions)),
+        },
+        Order::Signal(attempt, signal, target) => node.tell(attempt, ToShepherd::Signal(signal, target)),
+        Order::Notify(attempt, text) => node.tell(attempt, ToShepherd::Notify(text)),
+        Order::AdmitStep(attempt, step) => admit(node, attempt, step),
+        Order::StopStep(attempt, number, outcome) if node.holds_step(attempt, number) => {
+            node.tell(attempt, ToShepherd::StopStep(number, outcome));
+        }
+        Order::StopStep(attempt, number, outcome) => {
+            node.report(Report::StepEnded(attempt, number, Box::new(plain_end(outcome))));
+        }
+        Order::ForgetStep(attempt, number) => {
+            node.apply(attempt, Entry::StepForgotten(number));
+            node.tell(attempt, ToShepherd::ForgetStep(number));
+        }
+        Order::Forget(attempt) => node.forget(attempt),
+    }
+}
+
+fn admit(node: &Node, attempt: Attempt, step: Box<Step>) {
+    if node.holds_step(attempt, step.number) {
+        return;
+    }
+    if !node.is_running(attempt) {
+        let end = plain_end(Outcome::LaunchFailed("the job has ended on this node".into()));
+        return node.report(Report::StepEnded(attempt, step.number, Box::new(end)));
+    }
+    node.apply(attempt, Entry::Admitted(step.number));
+    node.tell(attempt, ToShepherd::Admit(step));
+}

@@ -1,0 +1,185 @@
+//! What the agent knows of its host, and of which node that is.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use nix::unistd::Pid;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::spawn_local;
+
+use super::dialer::Dialer;
+use super::node::Node;
+use super::pool::Pool;
+use super::{attach, health, watch};
+use crate::model::link::Registration;
+use crate::model::{Hardware, Name, codec};
+use crate::node::cgroup::Cgroup;
+use crate::node::gpus;
+use crate::node::hardware::{self, Topology};
+use crate::node::host::Host;
+use crate::node::spool::Spool;
+use crate::protocol::agent::{FromAgent, Welcome};
+
+/// How often a node with a device missing looks for it again.
+const SEARCH_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct Agent {
+    /// From `--name`.
+    pub name: Option<Name>,
+    pub configuration: PathBuf,
+    pub run_dir: PathBuf,
+    /// The last welcome, with which a restarted agent finds its jobs while the controller is away.
+    pub saved_welcome: PathBuf,
+    pub launcher: Pid,
+    pub topology: Topology,
+    pub dialer: Dialer,
+    pub pool: Rc<Pool>,
+    pub reconfigured: Rc<Notify>,
+    /// `None` until the controller has said which node this is, and on a host that is none.
+    pub membership: RefCell<Option<Membership>>,
+}
+
+pub struct Membership {
+    node: Rc<Node>,
+    hardware: Hardware,
+    problems: Vec<String>,
+    /// Where other hosts reach the node's steps.
+    port: u16,
+}
+
+impl Agent {
+    pub fn node(&self) -> Option<Rc<Node>> {
+        self.membership.borrow().as_ref().map(|membership| membership.node.clone())
+    }
+
+    /// Takes over the jobs in the spool without waiting for the controller, which may be away.
+    pub async fn resume(self: &Rc<Self>) {
+        let Ok(saved) = std::fs::read(&self.saved_welcome) else { return };
+        if let Ok(welcome) = codec::decode::<Welcome>(&saved)
+            && Spool::holds_attempts(&spool_dir(&welcome))
+            && let Err(error) = self.configure(welcome).await
+        {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    /// Becomes the node that the controller describes. The spool and the port stay as they first were.
+    pub async fn configure(self: &Rc<Self>, welcome: Welcome) -> anyhow::Result<Rc<Node>> {
+        let _ = std::fs::write(&self.saved_welcome, codec::encode(&welcome));
+        if self.membership.borrow().is_none() {
+            let membership = self.join(&welcome).await?;
+            self.membership.replace(Some(membership));
+        }
+        let node = self.node().context("the node has not joined its cluster")?;
+        let known = node.host();
+        anyhow::ensure!(
+            (&known.cluster, &known.node.name) == (&welcome.cluster, &welcome.node.name),
+            "this host was node {} of {} and has been renamed: remove {} and restart the agent",
+            known.node.name,
+            known.cluster,
+            self.saved_welcome.display()
+        );
+        let host = self.describe_host(welcome, known.spool.clone());
+        if host.settings.health_check != known.settings.health_check {
+            self.reconfigured.notify_one();
+        }
+        node.host.replace(Arc::new(host));
+        self.inspect(&node).await;
+        Ok(node)
+    }
+
+    async fn join(self: &Rc<Self>, welcome: &Welcome) -> anyhow::Result<Membership> {
+        let directory = spool_dir(welcome);
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the boot id")?;
+        let (spool, incarnation) = Spool::open(&directory, boot.trim())
+            .with_context(|| format!("cannot keep a spool in {}; check SlurmdSpoolDir", directory.display()))?;
+        let listener = attach::listen(&welcome.node).context("cannot listen for the streams of steps")?;
+        let port = listener.local_addr()?.port();
+        let node = Rc::new(Node::new(self.describe_host(welcome.clone(), spool), self.pool.clone()));
+        watch::adopt_all(&node)?;
+        spawn_local(attach::serve(self.dialer.trust.clone(), node.clone(), listener));
+        spawn_local(health::check_for_ever(node.clone(), self.reconfigured.clone()));
+        let hardware = Hardware { incarnation, ..hardware::describe(&self.topology, &welcome.settings.tmp_fs) };
+        Ok(Membership { node, hardware, problems: Vec::new(), port })
+    }
+
+    fn describe_host(&self, Welcome { cluster, node, mut settings, .. }: Welcome, spool: Spool) -> Host {
+        let cgroup = settings.cgroups.as_mut().and_then(|settings| {
+            let made = Cgroup::for_node(&format!("{cluster}-{}", node.name), self.launcher, settings);
+            made.inspect_err(|error| {
+                tracing::info!("jobs run without cgroups, so no limit is enforced by them: {error}")
+            })
+            .ok()
+        });
+        Host {
+            cluster,
+            hostname: hardware::hostname(),
+            run_dir: self.run_dir.clone().into(),
+            configuration: self.configuration.clone().into(),
+            cpus: self.topology.map(&node),
+            gpus: gpus::of(&node),
+            node,
+            settings,
+            spool,
+            cgroup,
+        }
+    }
+
+    /// Looks for the node's devices. True if the controller has to hear of a change.
+    async fn inspect(&self, node: &Node) -> bool {
+        let detected = match node.host().node.detect_gpus {
+            true => gpus::detect_in_background(self.topology.clone()).await,
+            false => Vec::new(),
+        };
+        let host = node.host();
+        let gpus = gpus::of(&host.node);
+        let problems = gpus::problems(&host.node, &gpus, &detected);
+        if gpus != host.gpus {
+            node.host.replace(Arc::new(Host { gpus, ..Host::clone(&host) }));
+        }
+        let mut membership = self.membership.borrow_mut();
+        let Some(membership) = membership
+            .as_mut()
+            .filter(|membership| membership.problems != problems || membership.hardware.gpus != detected)
+        else {
+            return false;
+        };
+        problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+        (membership.problems, membership.hardware.gpus) = (problems, detected);
+        true
+    }
+
+    /// While all is well only the device files are looked at, which wakes no driver.
+    pub async fn await_other_hardware(&self, node: &Node, usual_pause: Duration) {
+        loop {
+            let is_troubled =
+                self.membership.borrow().as_ref().is_some_and(|membership| !membership.problems.is_empty());
+            tokio::time::sleep(if is_troubled { SEARCH_PAUSE } else { usual_pause }).await;
+            let host = node.host();
+            let lacks =
+                |membership: &Membership| !gpus::problems(&host.node, &host.gpus, &membership.hardware.gpus).is_empty();
+            let is_lacking = self.membership.borrow().as_ref().is_some_and(lacks);
+            if (is_troubled || is_lacking) && self.inspect(node).await {
+                return;
+            }
+        }
+    }
+
+    pub fn register(&self, node: &Node, outbox: &mpsc::UnboundedSender<FromAgent>) {
+        let Some(Membership { hardware, problems, port, .. }) = &*self.membership.borrow() else { return };
+        let registration =
+            Registration { hardware: hardware.clone(), held: node.holdings(), problems: problems.clone() };
+        let _ = outbox.send(FromAgent::Register { registration, port: *port });
+        node.report_to(outbox.clone());
+    }
+}
+
+/// A directory of its own inside `SlurmdSpoolDir`, which other agents and a `slurmd` may share.
+fn spool_dir(Welcome { cluster, node, settings, .. }: &Welcome) -> PathBuf {
+    let shared = settings.spool_dir.replace("%n", &node.name).replace("%h", &node.hostname);
+    Path::new(&shared).join(format!("rota-{cluster}-{}", node.name))
+}

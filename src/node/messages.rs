@@ -1,0 +1,89 @@
+//! What the processes of a node say to each other.
+//!
+//! A shepherd outlives an upgrade of the agent, so `ToShepherd` and `FromShepherd` pass between releases. A runner is a
+//! fork of its shepherd, so `ToRunner` and `FromRunner` never do.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::host::Host;
+use super::spool::Entry;
+use crate::model::edits::SignalTarget;
+use crate::model::link::Directions;
+use crate::model::{Bytes, Context, Exit, Job, Outcome, Step, StepId, Usage};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToShepherd {
+    /// The first message to a new shepherd.
+    Host(Arc<Host>),
+    Run(Box<Assignment>, Directions),
+    Direct(Directions),
+    Signal(i32, SignalTarget),
+    Notify(String),
+    Admit(Box<Step>),
+    StopStep(u32, Outcome),
+    ForgetStep(u32),
+    /// Comes with a connection to the step's `srun`.
+    Attach(u32, SrunOrigin),
+    /// The step's `srun`, on another host, has gone.
+    Abandon(u32),
+    /// Comes with a connection to an `sstat`.
+    Sample(StepId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromShepherd {
+    Entry(Entry),
+    /// To an agent that has just connected: the record has all that happened up to now.
+    Adopted,
+    Stuck(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub job: Arc<Job>,
+    pub login: Arc<Login>,
+    /// The script and its context, on a batch job's first node.
+    pub payload: Option<(Bytes, Context)>,
+}
+
+/// What the user database says of a job's owner.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Login {
+    pub name: String,
+    pub home: OsString,
+    pub shell: OsString,
+    pub groups: Vec<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToRunner {
+    /// Comes with a connection to `srun`.
+    Client(SrunOrigin),
+    Abandoned,
+    Signal(i32),
+    Notify(String),
+    /// With so long between TERM and KILL, or with KILL alone.
+    Stop(Outcome, Duration),
+    Committed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromRunner {
+    /// Each task's rank and process.
+    Started(Vec<(u32, i32)>),
+    Ended(Option<Exit>, Usage, Outcome),
+}
+
+/// How an `srun` has come.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SrunOrigin {
+    /// With no daemon between, so that the end of the connection is the end of `srun` itself.
+    pub direct: bool,
+    /// The address of its host.
+    pub from: IpAddr,
+}
