@@ -49,7 +49,9 @@ impl Environment {
     }
 
     pub fn set_some(&mut self, name: &str, value: Option<impl Display>) {
-        value.into_iter().for_each(|value| self.set(name, value));
+        if let Some(value) = value {
+            self.set(name, value);
+        }
     }
 
     pub fn set_list(&mut self, name: &str, items: impl IntoIterator<Item = impl Display>) {

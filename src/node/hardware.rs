@@ -33,7 +33,9 @@ impl Topology {
     /// Sockets, cores on each and threads on each. Cores that are not all alike count as one socket of plain CPUs.
     pub fn shape(&self) -> (u32, u32, u32) {
         let mut sockets: BTreeMap<i64, u32> = BTreeMap::new();
-        self.0.keys().for_each(|(socket, _)| *sockets.entry(*socket).or_default() += 1);
+        for (socket, _) in self.0.keys() {
+            *sockets.entry(*socket).or_default() += 1;
+        }
         let cores = sockets.values().copied().max().unwrap_or(1);
         let threads = self.0.values().map(Vec::len).max().unwrap_or(1) as u32;
         let cpus = self.0.values().flatten().count() as u32;

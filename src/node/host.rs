@@ -42,7 +42,7 @@ impl Host {
     }
 }
 
-/// As they are scheduled.
+/// How many of the CPUs that are scheduled share one core.
 pub fn cpus_per_core(node: &NodeSpec) -> u32 {
     (node.cpus / node.sockets.saturating_mul(node.cores_per_socket).max(1)).max(1)
 }

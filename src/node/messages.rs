@@ -79,7 +79,7 @@ pub enum FromRunner {
     Ended(Option<Exit>, Usage, Outcome),
 }
 
-/// How an `srun` has come.
+/// Where an `srun` has connected from.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SrunOrigin {
     /// With no daemon between, so that the end of the connection is the end of `srun` itself.

@@ -8,7 +8,7 @@ use nix::unistd::{Pid, SysconfVar, sysconf};
 use super::os;
 use crate::protocol::step::TaskSample;
 
-/// Against a job that forks faster than it is stopped.
+/// Bounds the tries to stop a job that forks faster than it is stopped.
 const MOST_ROUNDS: u32 = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,7 +108,9 @@ pub fn signal_all(processes: &[&Process], signal: i32) {
     if signal == libc::SIGTERM {
         signal_all(processes, libc::SIGCONT);
     }
-    processes.iter().for_each(|process| process.signal(signal));
+    for process in processes {
+        process.signal(signal);
+    }
 }
 
 /// Stops every descendant, where there is no cgroup to freeze.
@@ -198,10 +200,11 @@ impl KillSchedule {
         if now < self.next {
             return None;
         }
-        if std::mem::replace(&mut self.terminated, true) {
+        if self.terminated {
             self.next = now + (now - self.kill_at).clamp(Duration::from_millis(20), Duration::from_secs(5));
             return Some(libc::SIGKILL);
         }
+        self.terminated = true;
         self.next = self.kill_at;
         Some(libc::SIGTERM)
     }

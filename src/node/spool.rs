@@ -154,7 +154,7 @@ impl Spool {
         let _ = self.with_socket(token, fs::remove_file);
     }
 
-    /// By way of the open directory, as a socket's path may not be longer than 107 bytes.
+    /// Reaches the socket through the open directory, as a socket's path may not be longer than 107 bytes.
     fn with_socket<T>(&self, token: u64, act: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
         let directory = File::open(&self.0)?;
         act(format!("/proc/self/fd/{}/shepherd-{token:016x}", directory.as_raw_fd()))

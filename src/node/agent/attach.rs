@@ -23,7 +23,7 @@ use crate::protocol::{frame, guard, socket};
 
 /// For a step's admission to arrive, and for each of the first messages of a connection to a step.
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// In bytes. It comes from a user's process, and is in no budget.
+/// The most bytes of a `Purpose`, which comes from a user's process and counts against no quota.
 const LONGEST_PURPOSE: u64 = 64;
 
 /// On the node's own port, or on any if that is taken. A node whose address is loopback listens nowhere else.
@@ -72,7 +72,7 @@ async fn receive_remote(node: &Node, mut daemon: TlsStream, from: IpAddr) -> io:
     let (near, far) = UnixStream::pair()?;
     node.hand_over(attach.attempt, ShepherdMessage { message, client: Some(far.into_std()?.into()) });
     let has_hung_up = tunnel::join(daemon, near).await?;
-    if let Some(number) = step.filter(|_| has_hung_up) {
+    if has_hung_up && let Some(number) = step {
         node.tell(attach.attempt, ToShepherd::Abandon(number));
     }
     Ok(())

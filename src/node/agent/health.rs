@@ -37,7 +37,9 @@ async fn check(host: &Host, program: &str) -> std::io::Result<()> {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).process_group(0).spawn()?;
     let group = child.id().map(|pid| nix::unistd::Pid::from_raw(-(pid as i32)));
     let status = tokio::time::timeout(TIMEOUT, child.wait()).await.inspect_err(|_| {
-        group.into_iter().for_each(|group| os::kill(group, libc::SIGKILL));
+        if let Some(group) = group {
+            os::kill(group, libc::SIGKILL);
+        }
     })??;
     if status.success() { Ok(()) } else { Err(std::io::Error::other(status.to_string())) }
 }

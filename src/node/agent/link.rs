@@ -105,19 +105,19 @@ async fn serve(
     };
     let inspect = async {
         loop {
-            agent.await_other_hardware(&node, heartbeat.get()).await;
+            agent.await_hardware_change(&node, heartbeat.get()).await;
             agent.register(&node, &outbox);
         }
     };
     tokio::select! {
-        error = hear(agent, &node, reader, &outbox, &heartbeat) => error,
-        error = speak(writer, messages) => Err(error.into()),
+        error = receive_orders(agent, &node, reader, &outbox, &heartbeat) => error,
+        error = send_reports(writer, messages) => Err(error.into()),
         never = beat => never,
         never = inspect => never,
     }
 }
 
-async fn hear(
+async fn receive_orders(
     agent: &Rc<Agent>,
     node: &Rc<Node>,
     mut reader: impl AsyncRead + Unpin,
@@ -144,10 +144,15 @@ async fn hear(
 }
 
 /// Whatever has gathered goes out in one write.
-async fn speak(mut writer: impl AsyncWrite + Unpin, mut messages: mpsc::UnboundedReceiver<FromAgent>) -> io::Error {
+async fn send_reports(
+    mut writer: impl AsyncWrite + Unpin,
+    mut messages: mpsc::UnboundedReceiver<FromAgent>,
+) -> io::Error {
     let (mut batch, mut frames) = (Vec::new(), Vec::new());
     while messages.recv_many(&mut batch, 1024).await > 0 {
-        batch.drain(..).for_each(|message| frame::pack_onto(&message, &mut frames));
+        for message in batch.drain(..) {
+            frame::pack_onto(&message, &mut frames);
+        }
         if let Err(error) = writer.write_all(&frames).await.and(writer.flush().await) {
             return error;
         }

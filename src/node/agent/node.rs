@@ -1,7 +1,7 @@
 //! The attempts that the node holds, and the reports that the controller gets of them.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -35,12 +35,13 @@ pub struct Node {
 }
 
 struct Held {
-    /// Unknown only of an attempt whose record is lost.
+    /// `None` if the attempt's record does not say.
     owner: Option<u32>,
     shepherd: mpsc::UnboundedSender<ShepherdMessage>,
-    /// Admitted and not forgotten.
+    /// The steps that are admitted and not forgotten, each with its end if it has ended.
     steps: BTreeMap<u32, Option<RecordedEnd>>,
-    /// Steps are admitted in order, and one that is forgotten may still have output for its `srun`.
+    /// The highest step number admitted so far. An `srun` may attach to any step up to it, even a forgotten one, whose
+    /// runner may still hold output.
     latest_step: Option<u32>,
     end: Option<RecordedEnd>,
     stuck: Option<String>,
@@ -65,7 +66,9 @@ impl Node {
         self.outbox.replace(Some(outbox));
         for (&attempt, held) in self.held.borrow().iter() {
             for (&number, end) in &held.steps {
-                end.iter().for_each(|end| self.report(Report::StepEnded(attempt, number, end.report())));
+                if let Some(end) = end {
+                    self.report(Report::StepEnded(attempt, number, end.report()));
+                }
             }
             match (&held.end, &held.stuck) {
                 (Some(end), _) => self.report(Report::Ended(attempt, end.report())),
@@ -106,7 +109,9 @@ impl Node {
 
     pub fn hand_over(&self, attempt: Attempt, message: ShepherdMessage) {
         // The shepherd of an attempt that has ended listens no more.
-        let _ = self.held.borrow().get(&attempt).map(|held| held.shepherd.send(message));
+        if let Some(held) = self.held.borrow().get(&attempt) {
+            let _ = held.shepherd.send(message);
+        }
     }
 
     pub fn is_running(&self, attempt: Attempt) -> bool {
@@ -116,10 +121,18 @@ impl Node {
     /// Catches up with the attempt's record, and returns it.
     pub fn reread(&self, attempt: Attempt) -> std::io::Result<Vec<Entry>> {
         let entries = self.host().spool.read(attempt)?;
-        let forgotten = |entry: &Entry| if let Entry::StepForgotten(number) = entry { Some(*number) } else { None };
-        let forgotten: std::collections::HashSet<u32> = entries.iter().filter_map(forgotten).collect();
-        let is_stale = |entry: &&Entry| matches!(entry, Entry::Admitted(number) if forgotten.contains(number));
-        entries.iter().filter(|entry| !is_stale(entry)).for_each(|entry| self.apply(attempt, entry.clone()));
+        let mut forgotten = HashSet::new();
+        for entry in &entries {
+            if let Entry::StepForgotten(number) = entry {
+                forgotten.insert(*number);
+            }
+        }
+        for entry in &entries {
+            // Admitting a forgotten step again would have its end reported again.
+            if !matches!(entry, Entry::Admitted(number) if forgotten.contains(number)) {
+                self.apply(attempt, entry.clone());
+            }
+        }
         Ok(entries)
     }
 
@@ -142,8 +155,8 @@ impl Node {
             Entry::Ended(end) => {
                 // Steps that the shepherd never heard of, or that were lost with it.
                 for (number, unended) in held.steps.iter_mut().filter(|(_, end)| end.is_none()) {
-                    let end = RecordedEnd::now(plain_end(end.report().outcome));
-                    self.report(Report::StepEnded(attempt, *number, unended.insert(end).report()));
+                    let step_end = RecordedEnd::now(plain_end(end.report().outcome));
+                    self.report(Report::StepEnded(attempt, *number, unended.insert(step_end).report()));
                 }
                 self.report(Report::Ended(attempt, held.end.insert(end).report()));
             }
@@ -174,7 +187,7 @@ impl Node {
         messages
     }
 
-    /// Without a link it is dropped, and made again after the next registration.
+    /// Without a link the report is dropped. `report_to` repeats it after the next registration.
     pub fn report(&self, report: Report) {
         if let Some(outbox) = &*self.outbox.borrow() {
             let _ = outbox.send(FromAgent::Report(report));

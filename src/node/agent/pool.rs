@@ -66,7 +66,7 @@ impl AsyncChannel {
 
 pub struct Pool {
     launcher: mpsc::UnboundedSender<OwnedFd>,
-    /// Each with what it was told of the host.
+    /// Each with the `Host` that it was started with. One whose `Host` is out of date is not used again.
     idle: RefCell<Vec<(AsyncChannel, Arc<Host>)>>,
     crowded: Notify,
 }

@@ -102,7 +102,7 @@ impl Call<'_> {
         loop {
             let part = tokio::select! {
                 part = guard::receive_body(&mut link, &self.quota.downloads) => part,
-                // A command says nothing while it waits, so anything here is its end.
+                // A command sends nothing while it waits, so this means that it has hung up.
                 _ = self.client.fill_buf() => break,
             };
             let (mut part, _lease) = match part {
@@ -166,7 +166,7 @@ impl Relay {
         self.quotas.borrow_mut().entry(uid).or_insert_with(|| Rc::new(fresh())).clone()
     }
 
-    /// An idle link has nothing to say, so one that can be read has been closed.
+    /// Takes an idle link. The controller sends nothing on one, so a link that is readable has been closed.
     fn take(&self) -> Option<TlsStream> {
         let is_silent = |link: &TlsStream| {
             link.get_ref().0.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
@@ -188,7 +188,7 @@ impl Relay {
 async fn abandon(mut link: TlsStream) -> io::Result<()> {
     frame::send(&mut link, &Relayed::ClientGone).await?;
     link.shutdown().await?;
-    // Closing with an answer unread would reset the connection, and could lose those words.
+    // Closing with an answer unread would reset the connection, and could lose that message.
     tokio::io::copy(&mut link, &mut tokio::io::sink()).await.map(drop)
 }
 

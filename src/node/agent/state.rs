@@ -142,19 +142,20 @@ impl Agent {
             node.host.replace(Arc::new(Host { gpus, ..Host::clone(&host) }));
         }
         let mut membership = self.membership.borrow_mut();
-        let Some(membership) = membership
-            .as_mut()
-            .filter(|membership| membership.problems != problems || membership.hardware.gpus != detected)
-        else {
+        let Some(membership) = membership.as_mut() else { return false };
+        if membership.problems == problems && membership.hardware.gpus == detected {
             return false;
-        };
-        problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+        }
+        for problem in &problems {
+            tracing::warn!("{problem}");
+        }
         (membership.problems, membership.hardware.gpus) = (problems, detected);
         true
     }
 
-    /// While all is well only the device files are looked at, which wakes no driver.
-    pub async fn await_other_hardware(&self, node: &Node, usual_pause: Duration) {
+    /// Returns when the node's devices have changed. While none is missing only their files are checked, which wakes
+    /// no driver.
+    pub async fn await_hardware_change(&self, node: &Node, usual_pause: Duration) {
         loop {
             let is_troubled =
                 self.membership.borrow().as_ref().is_some_and(|membership| !membership.problems.is_empty());

@@ -60,8 +60,9 @@ async fn adopt(node: Rc<Node>, attempt: Attempt, mut messages: UnboundedReceiver
     while node.is_running(attempt) {
         // An agent that is short of descriptors or memory has learnt nothing of the job.
         if let Err(error) = try_to_adopt(&node, attempt, &mut messages).await
-            && !std::mem::replace(&mut has_complained, true)
+            && !has_complained
         {
+            has_complained = true;
             tracing::warn!("cannot reach the shepherd of job {} yet: {error}", attempt.job);
         }
         tokio::time::sleep(ADOPTION_PAUSE).await;
@@ -102,7 +103,9 @@ async fn end_orphaned(node: &Node, attempt: Attempt, shepherd: ShepherdId) {
     clear_up(node, attempt, shepherd).await;
     let host = node.host();
     host.spool.remove_socket(shepherd.token);
-    [JobFile::Script, JobFile::HostFile].into_iter().for_each(|kind| host.spool.remove_job_file(attempt, kind));
+    for kind in [JobFile::Script, JobFile::HostFile] {
+        host.spool.remove_job_file(attempt, kind);
+    }
     record(node, attempt, plain_end(Outcome::NodeFailed(host.node.name.clone())));
 }
 

@@ -59,7 +59,13 @@ pub fn deny(cgroup: &File, files: &[Name]) -> io::Result<()> {
     let identify = |file: &Name| {
         let found = std::fs::metadata(file.as_str()).ok()?;
         let kind = found.file_type();
-        let kind = kind.is_char_device().then_some(DEVICE_CHAR).or(kind.is_block_device().then_some(DEVICE_BLOCK))?;
+        let kind = if kind.is_char_device() {
+            DEVICE_CHAR
+        } else if kind.is_block_device() {
+            DEVICE_BLOCK
+        } else {
+            return None;
+        };
         Some([kind, major(found.rdev()) as i32, minor(found.rdev()) as i32])
     };
     let program = load(&program(&Vec::from_iter(files.iter().filter_map(identify))))?;

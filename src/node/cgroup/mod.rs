@@ -75,7 +75,9 @@ impl Cgroup {
         if (settings.constrain_ram || settings.constrain_swap) && !enable("memory") {
             (settings.constrain_ram, settings.constrain_swap) = (false, false);
         }
-        if let Some(error) = settings.constrain_devices.then(device_filter::probe).and_then(Result::err) {
+        if settings.constrain_devices
+            && let Err(error) = device_filter::probe()
+        {
             tracing::warn!("jobs can open each other's devices: a device filter cannot be loaded: {error}");
             settings.constrain_devices = false;
         }
@@ -84,8 +86,12 @@ impl Cgroup {
 
     fn of_agent() -> io::Result<Self> {
         let membership = fs::read_to_string("/proc/self/cgroup")?;
-        let own = Path::new(MOUNT).join(membership.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or(""));
-        Ok(Self(own.parent().filter(|_| own.ends_with(DAEMONS)).unwrap_or(&own).into()))
+        let mut own =
+            Path::new(MOUNT).join(membership.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or(""));
+        if own.ends_with(DAEMONS) {
+            own.pop();
+        }
+        Ok(Self(own.into()))
     }
 
     pub fn child(&self, name: &str) -> Self {
@@ -164,7 +170,9 @@ impl Cgroup {
 
     /// Removes it with all beneath it, as far as they are empty.
     pub fn remove(&self) {
-        self.children().for_each(|child| child.remove());
+        for child in self.children() {
+            child.remove();
+        }
         self.remove_if_unused();
     }
 

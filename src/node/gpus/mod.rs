@@ -93,7 +93,9 @@ pub fn granted(grant: &Grant) -> IndexSet {
 /// Shows the runtimes the GPUs at these positions and no others. Under a device filter they count only the cards
 /// that they can open, which are the `openable` ones and those that the node does not schedule.
 pub fn expose(environment: &mut Environment, gpus: &[Gpu], shown: &IndexSet, openable: Option<&IndexSet>) {
-    ALL_RUNTIMES.iter().for_each(|name| environment.remove(name));
+    for name in ALL_RUNTIMES {
+        environment.remove(name);
+    }
     let is_denied = |position| openable.is_some_and(|openable| !openable.contains(position));
     let number = |gpu: &Gpu| {
         let hidden_before =

@@ -17,7 +17,7 @@ pub fn lift_open_files() {
     USUAL_OPEN_FILES.get_or_init(|| os::lift_limit(OPEN_FILES));
 }
 
-/// Before `exec`, as a program that uses `select` breaks on a descriptor past 1023.
+/// To be called before `exec`, as a program that uses `select` breaks on a descriptor past 1023.
 pub fn restore_open_files() {
     if let Some(&Some((soft, hard))) = USUAL_OPEN_FILES.get() {
         os::set_limit(OPEN_FILES, soft, hard);

@@ -70,7 +70,7 @@ pub fn open_input(path: &Path) -> io::Result<File> {
         .map_err(|error| io::Error::new(error.kind(), format!("cannot read {}: {}", path.display(), words(&error))))
 }
 
-/// As `strerror` has it.
+/// The error in `strerror`'s words, without Rust's `(os error N)`.
 pub fn words(error: &io::Error) -> String {
     error.raw_os_error().map_or_else(|| error.to_string(), |code| nix::errno::Errno::from_raw(code).desc().into())
 }
@@ -120,7 +120,8 @@ pub fn run_task_epilog(program: &OsStr, environment: &Environment) {
     let _ = capture(command(program, environment).env("SLURM_SCRIPT_CONTEXT", "epilog_task").stderr(Stdio::null()));
 }
 
-/// Into a file, as a pipe would be held open by whatever the program leaves running.
+/// Runs a program and returns its output. That goes to a file, as a pipe would be held open by whatever the program
+/// leaves running.
 fn capture(command: &mut Command) -> io::Result<Vec<u8>> {
     let mut output = File::from(memfd_create(c"output", MFdFlags::MFD_CLOEXEC)?);
     let status = command.stdin(Stdio::null()).stdout(output.try_clone()?).status()?;

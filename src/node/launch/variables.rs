@@ -183,7 +183,9 @@ impl Environment {
         self.set_some("SLURM_NTASKS_PER_NODE", launch.tasks_per_node);
         self.set("SLURM_UMASK", format_args!("{:04o}", launch.context.umask));
         self.list_gpus("SLURM_STEP_GPUS", grant);
-        ["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"].iter().for_each(|name| self.remove(name));
+        for name in ["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"] {
+            self.remove(name);
+        }
     }
 
     /// For a program that runs as root: nothing in it comes from the job's own environment.
@@ -212,7 +214,7 @@ impl Environment {
     }
 }
 
-/// Without the threads that `--threads-per-core` leaves idle.
+/// The grant's CPUs, without the threads that `--threads-per-core` leaves idle.
 fn usable_cpus(job: &Job, grant: &Grant, node: Option<&NodeSpec>) -> u32 {
     let (needs, all) = (&job.spec.needs, grant.cpu_count());
     let Some((used, threads)) = needs.threads_per_core.zip(node.map(cpus_per_core)) else { return all };

@@ -20,7 +20,6 @@ use super::steps::Steps;
 use crate::model::edits::SignalTarget;
 use crate::model::link::{Directions, NodeEnd};
 use crate::model::{Bytes, Context, Exit, Outcome, StepId, Usage};
-use crate::node::cgroup::Cgroup;
 use crate::node::host::{Host, duration};
 use crate::node::launch::{LaunchFailure, confinement};
 use crate::node::messages::{Assignment, FromShepherd, ToRunner, ToShepherd};
@@ -33,7 +32,7 @@ use crate::protocol::frame;
 
 /// How long TERM waits for the reason to be written to the log, on a file system that hangs.
 const LOG_TIMEOUT: Duration = Duration::from_secs(1);
-/// What a `TaskEpilog` gets to finish, and a `Prolog` whose job has been stopped.
+/// How long a `TaskEpilog` may run, and a `Prolog` after its job has been stopped.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 
 enum Phase {
@@ -41,6 +40,7 @@ enum Phase {
     /// Suspended before anything had started.
     Ready,
     Running,
+    /// The job's processes are being ended.
     Clearing(KillSchedule),
     /// Nothing of the job is left but a process that writes the last lines of its log and runs its `TaskEpilog`.
     Closing(KillSchedule),
@@ -100,17 +100,18 @@ impl<'a> RunningAttempt<'a> {
         let own = match &self.phase {
             Phase::Prolog(hooks) | Phase::Epilog(hooks) => return hooks.deadline,
             Phase::Ready => None,
-            Phase::Running => self.clock.deadline().into_iter().chain(self.sampling()).min(),
+            Phase::Running => self.clock.deadline().into_iter().chain(self.next_sample()).min(),
             Phase::Clearing(kills) | Phase::Closing(kills) => Some(kills.next),
         };
         own.into_iter().chain(self.steps.deadline(&self.clock)).min()
     }
 
-    fn sampling(&self) -> Option<Instant> {
+    fn next_sample(&self) -> Option<Instant> {
         let has_processes = self.script.is_some() || self.steps.has_runners();
-        (has_processes && !self.clock.is_suspended()).then_some(self.meter.next)
+        if has_processes && !self.clock.is_suspended() { Some(self.meter.next) } else { None }
     }
 
+    /// A new agent has not heard of stuck processes.
     pub fn repeat_warnings(&mut self) {
         self.told_of_stuck = false;
     }
@@ -127,7 +128,7 @@ impl<'a> RunningAttempt<'a> {
             (ToShepherd::Notify(text), _) => self.steps.tell(None, &ToRunner::Notify(text)),
             (ToShepherd::Admit(step), _) => {
                 let number = step.number;
-                self.note(Entry::Admitted(number), agent);
+                self.record(Entry::Admitted(number), agent);
                 self.steps.admit(step);
                 if self.is_ending() {
                     self.steps.stop(Some(number), &self.end.outcome, Duration::ZERO);
@@ -135,7 +136,7 @@ impl<'a> RunningAttempt<'a> {
             }
             (ToShepherd::StopStep(number, outcome), _) => self.steps.stop(Some(number), &outcome, Duration::ZERO),
             (ToShepherd::ForgetStep(number), _) => {
-                self.note(Entry::StepForgotten(number), agent);
+                self.record(Entry::StepForgotten(number), agent);
                 self.steps.tell(Some(number), &ToRunner::Committed);
             }
             (ToShepherd::Attach(step, origin), Some(client)) => self.steps.attach(step, client, origin),
@@ -157,11 +158,11 @@ impl<'a> RunningAttempt<'a> {
             let phase = std::mem::discriminant(&self.phase);
             let is_over = self.advance_phase(Instant::now(), is_childless, agent);
             for (number, mut end) in self.steps.take_ended() {
-                self.meter.settle(StepId::Numbered(number), &mut end.usage);
-                self.note(Entry::StepEnded(number, RecordedEnd::now(end)), agent);
+                self.meter.apply_peaks(StepId::Numbered(number), &mut end.usage);
+                self.record(Entry::StepEnded(number, RecordedEnd::now(end)), agent);
             }
             if is_over {
-                self.note(Entry::Ended(RecordedEnd::now(self.end.clone())), agent);
+                self.record(Entry::Ended(RecordedEnd::now(self.end.clone())), agent);
             }
             if is_over || phase == std::mem::discriminant(&self.phase) {
                 return is_over;
@@ -170,26 +171,33 @@ impl<'a> RunningAttempt<'a> {
     }
 
     fn advance_phase(&mut self, now: Instant, is_childless: bool, agent: &mut AgentChannel) -> bool {
-        let is_in_doubt = self.own_exit().is_some_and(|exit| self.shutdown.may_yet_explain(exit, now));
+        // A script that has died of TERM waits a moment, in case the machine is shutting down.
+        let may_be_shutdown = self.own_exit().is_some_and(|exit| self.shutdown.may_yet_explain(exit, now));
         match &mut self.phase {
             Phase::Prolog(hooks) => {
                 if hooks.advance(self.context.forker, now) {
                     let failure = hooks.failure.take();
                     self.phase = Phase::Ready;
-                    failure.into_iter().for_each(|reason| self.fail(LaunchFailure::of_node(reason)));
+                    if let Some(reason) = failure {
+                        self.fail(LaunchFailure::of_node(reason));
+                    }
                 }
             }
             Phase::Ready => self.start(),
             Phase::Running => self.keep_time(now),
-            Phase::Clearing(kills) if is_childless && (!is_in_doubt || kills.has_begun(now)) => self.close(now),
+            Phase::Clearing(kills) if is_childless && (!may_be_shutdown || kills.has_begun(now)) => self.close(now),
             Phase::Closing(_) if is_childless => {
-                self.context.cgroup.iter().for_each(Cgroup::remove);
+                if let Some(cgroup) = &self.context.cgroup {
+                    cgroup.remove();
+                }
                 let exit = self.end.exit.unwrap_or_default();
                 self.phase = Phase::Epilog(Hooks::epilog(self.context.host, &self.context.job, exit));
             }
             Phase::Clearing(kills) | Phase::Closing(kills) => {
-                let (signal, killed_at) = (kills.due(now), kills.kill_at);
-                signal.into_iter().for_each(|signal| self.signal_leftovers(signal, now - killed_at, agent));
+                if let Some(signal) = kills.due(now) {
+                    let since_kill = now - kills.kill_at;
+                    self.signal_leftovers(signal, since_kill, agent);
+                }
                 self.steps.enforce(&self.context, &self.clock, now);
             }
             Phase::Epilog(hooks) => {
@@ -259,10 +267,10 @@ impl<'a> RunningAttempt<'a> {
             return self.stop(Outcome::TimedOut);
         }
         if self.steps.start_attached(&self.context, &self.clock, now) {
-            self.meter.quicken();
+            self.meter.restart();
         }
         self.steps.enforce(&self.context, &self.clock, now);
-        if self.sampling().is_some() && self.meter.take_turn(now) {
+        if self.next_sample().is_some() && self.meter.take_if_due(now) {
             let table = ProcessTable::take();
             for (step, rank, processes) in self.tasks(&table) {
                 self.meter.note(step, rank, processes::resident_kb(&processes));
@@ -277,12 +285,14 @@ impl<'a> RunningAttempt<'a> {
         if matches!(self.phase, Phase::Running) && suspended != was_suspended {
             self.context.freeze(suspended);
         }
-        directions.stop.into_iter().for_each(|outcome| self.stop(outcome));
+        if let Some(outcome) = directions.stop {
+            self.stop(outcome);
+        }
     }
 
-    /// Of a script that nobody has stopped.
+    /// The script's exit status, if it ended by itself.
     fn own_exit(&self) -> Option<Exit> {
-        self.end.exit.filter(|_| self.end.outcome == Outcome::Exited)
+        if self.end.outcome == Outcome::Exited { self.end.exit } else { None }
     }
 
     fn is_ending(&self) -> bool {
@@ -291,28 +301,31 @@ impl<'a> RunningAttempt<'a> {
 
     fn fail(&mut self, failure: LaunchFailure) {
         tracing::warn!("job {} could not start: {:?}", self.context.job.id, failure.reason);
-        self.end.node_fault = failure.blames_node.then(|| failure.reason.clone());
+        self.end.node_fault = if failure.blames_node { Some(failure.reason.clone()) } else { None };
         self.payload = None;
         batch::clean_up(&self.context);
         self.stop(Outcome::LaunchFailed(failure.reason));
     }
 
-    /// The first cause stands.
+    /// Begins to end the job. Only the first outcome counts.
     fn stop(&mut self, outcome: Outcome) {
         if self.is_ending() {
             return;
         }
-        // A job's processes stand still only while it runs: they cannot act on TERM otherwise.
+        // Suspended processes cannot act on TERM, so they are resumed first.
         if self.clock.is_suspended() {
             self.direct(Directions::default());
         }
-        let notice = self.script.as_ref().and_then(|_| self.context.notice(&outcome));
-        self.log_writer = notice.and_then(|notice| self.write_to_log(&notice));
+        if self.script.is_some()
+            && let Some(notice) = self.context.notice(&outcome)
+        {
+            self.log_writer = self.write_to_log(&notice);
+        }
         let kills = match outcome {
             _ if matches!(self.phase, Phase::Prolog(_)) => KillSchedule::new(HOOK_TIMEOUT, Duration::from_secs(1)),
             Outcome::Exited => KillSchedule::of_leftovers(),
             _ => KillSchedule::new(
-                self.log_writer.map_or(Duration::ZERO, |_| LOG_TIMEOUT),
+                if self.log_writer.is_some() { LOG_TIMEOUT } else { Duration::ZERO },
                 duration(self.context.host.settings.kill_wait),
             ),
         };
@@ -324,29 +337,32 @@ impl<'a> RunningAttempt<'a> {
     fn signal_leftovers(&mut self, signal: i32, since_kill: Duration, agent: &mut AgentChannel) {
         let table = ProcessTable::take();
         processes::signal_all(&self.steps.processes_outside_steps(&table), signal);
-        if let Some(cgroup) = self.context.cgroup.as_ref().filter(|_| signal == libc::SIGKILL) {
+        if signal == libc::SIGKILL
+            && let Some(cgroup) = &self.context.cgroup
+        {
             cgroup.child(batch::CGROUP).kill();
         }
         let timeout = duration(self.context.host.settings.unkillable_timeout).max(Duration::from_secs(1));
         let left = table.families(table.children(Pid::this()).filter(|child| !self.steps.is_spared(child.pid)));
-        if since_kill >= timeout && !left.is_empty() && !std::mem::replace(&mut self.told_of_stuck, true) {
+        if since_kill >= timeout && !left.is_empty() && !self.told_of_stuck {
+            self.told_of_stuck = true;
             agent.send(&FromShepherd::Stuck(processes::name_some(&left)));
         }
     }
 
-    /// No process of the job is left.
+    /// Settles the outcome and the usage, once no process of the job is left.
     fn close(&mut self, now: Instant) {
         self.end.usage.summed_rss_kb = self.end.usage.peak_rss_kb;
-        self.meter.settle(StepId::Batch, &mut self.end.usage);
-        let mut last_words = self.check_for_oom_kill().unwrap_or_default();
+        self.meter.apply_peaks(StepId::Batch, &mut self.end.usage);
+        let mut last_lines = self.check_for_oom_kill().unwrap_or_default();
         if self.own_exit().is_some_and(|exit| self.shutdown.explains(exit, now)) {
             self.end.outcome = Outcome::NodeFailed(self.context.host.node.name.clone());
-            last_words.extend(self.context.notice(&self.end.outcome));
+            last_lines.extend(self.context.notice(&self.end.outcome));
         }
         if let Some((_, submitted)) = &self.payload {
-            let epilog = self.context.host.settings.task_epilog.as_deref().filter(|_| self.end.exit.is_some());
-            if epilog.is_some() || !last_words.is_empty() {
-                let _ = batch::write_to_log(&self.context, submitted, &last_words, epilog);
+            let epilog = if self.end.exit.is_some() { self.context.host.settings.task_epilog.as_deref() } else { None };
+            if epilog.is_some() || !last_lines.is_empty() {
+                let _ = batch::write_to_log(&self.context, submitted, &last_lines, epilog);
             }
             batch::clean_up(&self.context);
         }
@@ -357,7 +373,7 @@ impl<'a> RunningAttempt<'a> {
     fn check_for_oom_kill(&mut self) -> Option<String> {
         let cgroup = self.context.cgroup.as_ref()?;
         let of_script = cgroup.child(batch::CGROUP).oom_kill();
-        // A script that gets over the loss of a step has succeeded.
+        // If only a step was killed and the script still exits with 0, the job has succeeded.
         let is_fatal = of_script.is_some() || (self.end.exit != Some(Exit::default()) && cgroup.oom_kill().is_some());
         if is_fatal && self.end.outcome == Outcome::Exited {
             self.end.outcome = Outcome::OutOfMemory;
@@ -368,16 +384,17 @@ impl<'a> RunningAttempt<'a> {
     fn signal(&mut self, signal: i32, target: SignalTarget) {
         match target {
             SignalTarget::BatchShell | SignalTarget::Step(StepId::Batch) => {
-                self.script.iter().for_each(|script| os::kill(script.pid, signal));
+                if let Some(script) = &self.script {
+                    os::kill(script.pid, signal);
+                }
             }
             SignalTarget::Step(StepId::Numbered(number)) => self.steps.tell(Some(number), &ToRunner::Signal(signal)),
             SignalTarget::Steps => self.steps.tell(None, &ToRunner::Signal(signal)),
             SignalTarget::Everything if self.script.is_some() => {
                 self.steps.tell(None, &ToRunner::Signal(signal));
-                self.steps
-                    .processes_outside_steps(&ProcessTable::take())
-                    .iter()
-                    .for_each(|process| process.signal(signal));
+                for process in self.steps.processes_outside_steps(&ProcessTable::take()) {
+                    process.signal(signal);
+                }
             }
             SignalTarget::Everything => self.signal(signal, SignalTarget::Steps),
         }
@@ -392,7 +409,7 @@ impl<'a> RunningAttempt<'a> {
         batch::write_to_log(&self.context, &self.payload.as_ref()?.1, text, None).ok()
     }
 
-    fn note(&mut self, entry: Entry, agent: &mut AgentChannel) {
+    fn record(&mut self, entry: Entry, agent: &mut AgentChannel) {
         if let Err(error) = frame::write(&mut self.record, &entry) {
             tracing::error!("cannot write to the record of job {}: {error}", self.context.job.id);
         }

@@ -18,13 +18,13 @@ use crate::node::launch::{self, Identity, LaunchFailure, Program, owner};
 use crate::node::spool::JobFile;
 use crate::node::{notices, os};
 
-/// The script's own, inside the job's.
+/// The name of the script's cgroup, inside the job's.
 pub const CGROUP: &str = "batch";
 
 pub struct Script {
     pub pid: Pid,
     /// Why the script could not be started, from the process that was to become it.
-    complaint: PipeReader,
+    failure_pipe: PipeReader,
 }
 
 impl Script {
@@ -34,25 +34,25 @@ impl Script {
         if let Some(hosts) = dialect::host_file(&context.job) {
             spool.write_job_file(attempt, JobFile::HostFile, &context.job.owner, hosts.as_bytes())?;
         }
-        let (complaint, mut complainer) = io::pipe()?;
-        nix::fcntl::fcntl(&complaint, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK))?;
+        let (failure_pipe, mut failure_writer) = io::pipe()?;
+        nix::fcntl::fcntl(&failure_pipe, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK))?;
         let pid = context.forker.fork(|| {
             let failure =
                 launch::run(context.host, &BatchProgram { context, submitted, cgroup: script_cgroup(context) });
             // No more than a pipe holds, as it is read only after this process has ended.
             let reason = failure.reason.as_bytes();
-            let _ =
-                complainer.write_all(&[&[u8::from(failure.blames_node)], &reason[..reason.len().min(2000)]].concat());
+            let _ = failure_writer
+                .write_all(&[&[u8::from(failure.blames_node)], &reason[..reason.len().min(2000)]].concat());
             1
         })?;
-        Ok(Self { pid, complaint })
+        Ok(Self { pid, failure_pipe })
     }
 
-    /// Once it has ended.
+    /// Why it did not start, if so. To be asked after its process has ended.
     pub fn failure(mut self) -> Option<LaunchFailure> {
-        let mut complaint = Vec::new();
-        let _ = self.complaint.read_to_end(&mut complaint);
-        let (blames_node, reason) = complaint.split_first()?;
+        let mut message = Vec::new();
+        let _ = self.failure_pipe.read_to_end(&mut message);
+        let (blames_node, reason) = message.split_first()?;
         Some(LaunchFailure { blames_node: *blames_node == 1, ..LaunchFailure::of_job(String::from_utf8_lossy(reason)) })
     }
 }
@@ -141,7 +141,7 @@ fn enter_and_open(context: &JobContext) -> Result<(), LaunchFailure> {
         None => error.into(),
     };
     let lost = owner::enter_work_dir(directory).err().map(|error| or_missing_mount(directory, error));
-    // Making the directory for the log's sake would run the job without its files.
+    // Opening a log in a missing working directory would create that, and the job would run without its files.
     let needs_directory = output.starts_with(directory) || errors.starts_with(directory);
     let lost = match lost {
         Some(failure) if failure.blames_node || needs_directory => return Err(failure),
@@ -173,7 +173,9 @@ fn environment(context: &JobContext, submitted: &Context) -> Environment {
     environment.set("SLURM_TASK_PID", Pid::this());
     environment.set_os("PWD", work_dir(context));
     let host_file = context.host.spool.job_file(context.job.attempt(), JobFile::HostFile);
-    dialect::variables(&context.job, &host_file).iter().for_each(|(name, value)| environment.set(name, value));
+    for (name, value) in &dialect::variables(&context.job, &host_file) {
+        environment.set(name, value);
+    }
     environment
 }
 
@@ -181,7 +183,8 @@ fn work_dir<'a>(context: &'a JobContext) -> &'a Path {
     OsStr::from_bytes(&context.job.spec.files.work_dir).as_ref()
 }
 
-/// Only the administrator's own table can blame the node, or any user could drain it with a wrong path.
+/// The mount point above `path` that `/etc/fstab` lists and that is not mounted. Other missing paths do not count
+/// against the node, or any user could drain it with a wrong path.
 fn missing_mount(path: &Path) -> Option<String> {
     let read = |table| std::fs::read_to_string(table).ok();
     unmounted(path, &read("/etc/fstab")?, &read("/proc/self/mounts")?).map(str::to_owned)

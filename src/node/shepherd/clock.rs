@@ -10,7 +10,7 @@ use crate::node::host::duration;
 const EARLIEST_WARNING: Duration = Duration::from_secs(15);
 
 pub struct Clock {
-    /// Up to the last suspension.
+    /// The running time up to `running_since`.
     counted: Duration,
     running_since: Option<Instant>,
     warning: Option<Warning>,
@@ -26,7 +26,7 @@ impl Clock {
 
     pub fn direct(&mut self, directions: &Directions, now: Instant) {
         self.counted = self.reading(now);
-        self.running_since = (!directions.suspended).then_some(now);
+        self.running_since = if directions.suspended { None } else { Some(now) };
         let limit = directions.time_left.map(|left| self.counted + duration(left));
         // Past the limit, what is left is negative, and that much of the overtime is used.
         let left = directions.time_left.zip(directions.overtime).map(|(left, more)| left.saturating_add(more));
@@ -35,7 +35,7 @@ impl Clock {
             let due = limit.saturating_sub(duration(warning.seconds_before.into()));
             if due.is_zero() { EARLIEST_WARNING.min(limit / 2) } else { due }
         });
-        // A limit that was raised earns another warning. One that is only repeated is off by its rounding.
+        // A raised limit gets a new warning. The same limit, sent again, can differ by up to 2 s through rounding.
         self.warned &= self.warn_at.is_some_and(|at| at < self.counted + Duration::from_secs(2));
     }
 
@@ -53,13 +53,16 @@ impl Clock {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.instant_of(self.warn_at.filter(|_| !self.warned).into_iter().chain(self.end_at).min()?)
+        let warn_at = if self.warned { None } else { self.warn_at };
+        self.instant_of(warn_at.into_iter().chain(self.end_at).min()?)
     }
 
     pub fn take_warning(&mut self, now: Instant) -> Option<Warning> {
-        let is_due = !self.warned && self.has_reached(self.warn_at, now);
-        self.warned |= is_due;
-        self.warning.filter(|_| is_due)
+        if self.warned || !self.has_reached(self.warn_at, now) {
+            return None;
+        }
+        self.warned = true;
+        self.warning
     }
 
     pub fn is_up(&self, now: Instant) -> bool {

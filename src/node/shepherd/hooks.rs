@@ -55,7 +55,11 @@ impl Hooks {
                 self.fail(format!("{} did not finish within PrologEpilogTimeout", program.display()));
             }
             Some(_) => return false,
-            None => self.waiting.pop().into_iter().for_each(|program| self.start(forker, program)),
+            None => {
+                if let Some(program) = self.waiting.pop() {
+                    self.start(forker, program);
+                }
+            }
         }
         self.running.is_none()
     }
@@ -95,7 +99,10 @@ impl Hooks {
 /// The files that a path names, whose last part may have `*` in it, in order.
 pub fn hooks_matching(pattern: &Path) -> Vec<PathBuf> {
     let name = pattern.file_name().unwrap_or_default().as_bytes();
-    let Some(directory) = pattern.parent().filter(|_| name.contains(&b'*')) else { return vec![pattern.into()] };
+    let directory = match pattern.parent() {
+        Some(directory) if name.contains(&b'*') => directory,
+        _ => return vec![pattern.into()],
+    };
     let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
     let named = entries
         .filter(|entry| !entry.file_name().as_bytes().starts_with(b".") && fits(name, entry.file_name().as_bytes()));

@@ -22,13 +22,13 @@ impl Meter {
         Self { next: Instant::now() + FIRST_PAUSE, pause: FIRST_PAUSE, peaks_kb: HashMap::new() }
     }
 
-    /// Something new has started.
-    pub fn quicken(&mut self) {
+    /// Samples often again, as something new has started.
+    pub fn restart(&mut self) {
         self.pause = FIRST_PAUSE;
         self.next = self.next.min(Instant::now() + FIRST_PAUSE);
     }
 
-    pub fn take_turn(&mut self, now: Instant) -> bool {
+    pub fn take_if_due(&mut self, now: Instant) -> bool {
         let is_due = now >= self.next;
         if is_due {
             self.next = now + self.pause;
@@ -53,8 +53,8 @@ impl Meter {
         samples.collect()
     }
 
-    /// Raises what the kernel reported of a step to what was seen of it.
-    pub fn settle(&mut self, step: StepId, usage: &mut Usage) {
+    /// Raises the kernel's figures for a step to the sampled peaks, where those are higher.
+    pub fn apply_peaks(&mut self, step: StepId, usage: &mut Usage) {
         let peaks = self.peaks_kb.remove(&step).unwrap_or_default();
         usage.peak_rss_kb = peaks.values().copied().fold(usage.peak_rss_kb, u64::max);
         usage.summed_rss_kb = usage.summed_rss_kb.max(peaks.values().sum());

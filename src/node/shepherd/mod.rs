@@ -56,7 +56,7 @@ fn serve(forker: Forker, mut agent: Channel) -> io::Result<()> {
             _ => return Ok(()),
         }
     };
-    // Forks of one process may draw the same number.
+    // Forks of one process may draw the same random number, so the pid is mixed in.
     let token = client::token() ^ u64::from(std::process::id());
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
@@ -71,14 +71,15 @@ impl Shepherd<'_> {
     fn run(&mut self) -> io::Result<()> {
         let mut ready = Ready::default();
         loop {
-            self.hear_agent(&ready)?;
+            self.receive_from_agent(&ready)?;
             if ready.has(&self.listener) {
-                self.meet_new_agent()?;
+                self.accept_agent()?;
             }
             if ready.has(&self.signals)
                 && self.signals.read_signal()?.is_some_and(|signal| signal.ssi_signo == Signal::SIGTERM as u32)
+                && let Some(job) = &mut self.job
             {
-                self.job.iter_mut().for_each(RunningAttempt::expect_shutdown);
+                job.expect_shutdown();
             }
             if self.job.as_mut().is_some_and(|job| job.advance(&ready, &mut self.agent)) {
                 self.job = None;
@@ -93,12 +94,14 @@ impl Shepherd<'_> {
         }
     }
 
-    fn hear_agent(&mut self, ready: &Ready) -> io::Result<()> {
-        self.agent.0.iter_mut().for_each(|agent| agent.exchange(ready));
+    fn receive_from_agent(&mut self, ready: &Ready) -> io::Result<()> {
+        if let Some(agent) = &mut self.agent.0 {
+            agent.exchange(ready);
+        }
         while let Some(agent) = &mut self.agent.0 {
             let Some(message) = agent.take() else { break };
             let has_client = matches!(message, ToShepherd::Attach(..) | ToShepherd::Sample(_));
-            let client = has_client.then(|| agent.take_fd()).flatten();
+            let client = if has_client { agent.take_fd() } else { None };
             match (message, &mut self.job) {
                 (ToShepherd::Run(assignment, directions), None) => {
                     let shepherd =
@@ -110,16 +113,20 @@ impl Shepherd<'_> {
                 (_, None) => {}
             }
         }
-        self.agent.0.take_if(|agent| agent.is_closed());
+        if self.agent.0.as_ref().is_some_and(Channel::is_closed) {
+            self.agent.0 = None;
+        }
         Ok(())
     }
 
-    fn meet_new_agent(&mut self) -> io::Result<()> {
+    fn accept_agent(&mut self) -> io::Result<()> {
         let Ok((stream, _)) = self.listener.accept() else { return Ok(()) };
         if getsockopt(&stream, sockopt::PeerCredentials)?.uid() == nix::unistd::geteuid().as_raw() {
             self.agent = AgentChannel(Some(Channel::new(stream)));
             self.agent.send(&FromShepherd::Adopted);
-            self.job.iter_mut().for_each(RunningAttempt::repeat_warnings);
+            if let Some(job) = &mut self.job {
+                job.repeat_warnings();
+            }
         }
         Ok(())
     }

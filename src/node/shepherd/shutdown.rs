@@ -1,6 +1,6 @@
-//! Tells a script that fails from one that its machine has ended in shutting down, by TERM to every process.
+//! Tells a failed script from one that was killed by a shutdown, which sends TERM to every process.
 //!
-//! TERM ends no job by itself: a shepherd has the agent's command line, and so gets what was meant for that.
+//! TERM to a shepherd does not end its job: it has the agent's command line, so the signal may be meant for the agent.
 
 use std::time::{Duration, Instant};
 

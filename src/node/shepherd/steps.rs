@@ -44,6 +44,7 @@ struct Runner {
     pid: Pid,
     channel: Channel,
     cgroup: Option<Cgroup>,
+    /// Each task's rank and pid.
     tasks: Vec<(u32, i32)>,
     /// On the job's clock.
     time_limit: Option<Duration>,
@@ -64,7 +65,7 @@ impl Steps {
         table.families(table.children(Pid::this()).filter(|child| !is_runner(child.pid)))
     }
 
-    /// A runner that has not been sent KILL.
+    /// True of a runner that has not been sent KILL yet.
     pub fn is_spared(&self, pid: Pid) -> bool {
         self.runners.values().any(|runner| runner.pid == pid && (runner.stop.is_none() || runner.kill_at.is_some()))
     }
@@ -74,8 +75,8 @@ impl Steps {
     }
 
     pub fn deadline(&self, clock: &Clock) -> Option<Instant> {
-        let unattached = self.admitted.values().filter(|admitted| admitted.client.is_none());
-        let timeout = unattached.filter(|_| !clock.is_suspended()).map(|admitted| admitted.since + ATTACH_TIMEOUT);
+        let is_waiting = |admitted: &&Admitted| admitted.client.is_none() && !clock.is_suspended();
+        let timeout = self.admitted.values().filter(is_waiting).map(|admitted| admitted.since + ATTACH_TIMEOUT);
         let limits = self.runners.values().filter_map(|runner| clock.instant_of(runner.time_limit?));
         timeout.chain(limits).chain(self.runners.values().filter_map(|runner| runner.kill_at)).min()
     }
@@ -87,7 +88,7 @@ impl Steps {
 
     pub fn attach(&mut self, number: u32, client: OwnedFd, origin: SrunOrigin) {
         if let Some(runner) = self.runners.get_mut(&number) {
-            // Its owner can stop a runner, and must not fill this process with descriptors by that.
+            // The owner can stop a runner. Connections for it must not pile up here and use up our descriptors.
             if !runner.channel.has_unsent() {
                 runner.channel.send_with_fd(&ToRunner::Client(origin), client);
             }
@@ -114,14 +115,18 @@ impl Steps {
 
     /// To one step, or to all.
     pub fn tell(&mut self, only: Option<u32>, message: &ToRunner) {
-        self.chosen(only).for_each(|runner| runner.channel.send(message));
+        for runner in self.chosen(only) {
+            runner.channel.send(message);
+        }
     }
 
     /// With TERM and `grace`, or at once if there is none.
     pub fn stop(&mut self, only: Option<u32>, outcome: &Outcome, grace: Duration) {
         let unstarted = self.admitted.extract_if(.., |number, _| only.is_none_or(|only| only == *number));
         self.ended.extend(unstarted.map(|(number, _)| (number, end(None, outcome.clone()))));
-        self.chosen(only).for_each(|runner| runner.stop(outcome, grace));
+        for runner in self.chosen(only) {
+            runner.stop(outcome, grace);
+        }
     }
 
     /// Acts on the steps' time limits, and on runners that have had their time to end.
@@ -130,7 +135,8 @@ impl Steps {
             if clock.has_reached(runner.time_limit, now) {
                 runner.stop(&Outcome::TimedOut, duration(context.host.settings.kill_wait));
             }
-            if runner.kill_at.take_if(|at| *at <= now).is_some() {
+            if runner.kill_at.is_some_and(|at| at <= now) {
+                runner.kill_at = None;
                 let table = ProcessTable::take();
                 processes::signal_all(&table.families(table.children(runner.pid)), libc::SIGKILL);
                 os::kill(runner.pid, libc::SIGKILL);
@@ -141,7 +147,7 @@ impl Steps {
     pub fn listen(&mut self, ready: &Ready) {
         for (number, runner) in &mut self.runners {
             runner.channel.exchange(ready);
-            self.ended.extend(runner.hear().map(|end| (*number, end)));
+            self.ended.extend(runner.receive_end().map(|end| (*number, end)));
         }
     }
 
@@ -151,9 +157,12 @@ impl Steps {
             return false;
         };
         while !runner.channel.is_closed() && runner.channel.fill() {}
-        let killed = Exit { signal: libc::SIGKILL as u8, code: 0 };
-        let lost = (!runner.has_reported).then(|| end(Some(killed), runner.stop.clone().unwrap_or(Outcome::Exited)));
-        self.ended.extend(runner.hear().or(lost).map(|end| (number, end)));
+        if let Some(end) = runner.receive_end() {
+            self.ended.push((number, end));
+        } else if !runner.has_reported {
+            let killed = Exit { signal: libc::SIGKILL as u8, code: 0 };
+            self.ended.push((number, end(Some(killed), runner.stop.unwrap_or(Outcome::Exited))));
+        }
         if let Some(cgroup) = runner.cgroup {
             cgroup.kill();
             cgroup.remove();
@@ -221,8 +230,8 @@ impl Runner {
         self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace + RUNNER_TIMEOUT]).min();
     }
 
-    /// The step's end, the one time that it is reported.
-    fn hear(&mut self) -> Option<NodeEnd> {
+    /// Takes the runner's messages. Returns the step's end the first time that it comes.
+    fn receive_end(&mut self) -> Option<NodeEnd> {
         let mut reported = None;
         while let Some(message) = self.channel.take() {
             match message {
@@ -230,7 +239,11 @@ impl Runner {
                 FromRunner::Ended(exit, usage, outcome) => reported = Some(NodeEnd { usage, ..end(exit, outcome) }),
             }
         }
-        reported.filter(|_| !std::mem::replace(&mut self.has_reported, true))
+        if self.has_reported {
+            return None;
+        }
+        self.has_reported = reported.is_some();
+        reported
     }
 }
 

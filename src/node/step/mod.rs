@@ -102,14 +102,16 @@ impl Runner<'_> {
         let window = (OUTPUT_WINDOW / self.context.step.nodes.len()).clamp(16 << 10, 1 << 20);
         while self.phase != Phase::Done || (self.client != Client::Gone && self.srun.unconfirmed_bytes() > 0) {
             let mut fds = vec![readable(&children)];
-            fds.extend((!self.shepherd.is_closed()).then(|| self.shepherd.poll_fd()));
+            if !self.shepherd.is_closed() {
+                fds.push(self.shepherd.poll_fd());
+            }
             fds.extend(self.srun.poll_fd());
             fds.extend(self.streams.poll_fds(self.srun.unconfirmed_bytes() < window));
             fds.extend(self.pmi.iter().flat_map(Pmi::poll_fds));
             let ready = channel::wait(&mut fds, self.deadline())?;
 
-            self.hear_shepherd(&ready);
-            self.hear_srun(&ready);
+            self.receive_from_shepherd(&ready);
+            self.receive_from_srun(&ready);
             let messages = self.streams.pump(&ready, window.saturating_sub(self.srun.unconfirmed_bytes()));
             self.send_all(messages);
             let messages = self.pmi.as_mut().map(|pmi| pmi.serve(&ready)).unwrap_or_default();
@@ -132,16 +134,17 @@ impl Runner<'_> {
         of_phase.into_iter().chain(of_client).min()
     }
 
-    fn hear_shepherd(&mut self, ready: &Ready) {
+    fn receive_from_shepherd(&mut self, ready: &Ready) {
         self.shepherd.exchange(ready);
         while let Some(message) = self.shepherd.take() {
             match message {
                 ToRunner::Client(SrunOrigin { direct, .. }) => {
-                    let Some(client) = self.shepherd.take_fd().filter(|_| self.client != Client::Gone) else {
-                        continue;
-                    };
-                    self.srun.connect(Channel::new(client));
-                    self.client = Client::Connected { direct };
+                    if let Some(client) = self.shepherd.take_fd()
+                        && self.client != Client::Gone
+                    {
+                        self.srun.connect(Channel::new(client));
+                        self.client = Client::Connected { direct };
+                    }
                 }
                 ToRunner::Abandoned => self.lose_client(),
                 ToRunner::Signal(signal) => self.signal(signal),
@@ -158,7 +161,7 @@ impl Runner<'_> {
         }
     }
 
-    fn hear_srun(&mut self, ready: &Ready) {
+    fn receive_from_srun(&mut self, ready: &Ready) {
         for message in self.srun.receive(ready) {
             match message {
                 ToStep::Launch(launch) => self.launch(*launch),
@@ -167,7 +170,11 @@ impl Runner<'_> {
                 ToStep::Resize(size) => self.streams.resize(size),
                 ToStep::End { gently: true } => self.end(None, duration(self.context.host.settings.kill_wait)),
                 ToStep::End { gently: false } => self.end(Some(self.cancelled()), Duration::ZERO),
-                ToStep::Release(keys) => self.pmi.iter_mut().for_each(|pmi| pmi.release(&keys)),
+                ToStep::Release(keys) => {
+                    if let Some(pmi) = &mut self.pmi {
+                        pmi.release(&keys);
+                    }
+                }
             }
         }
         self.srun.confirm();
@@ -184,7 +191,7 @@ impl Runner<'_> {
         Outcome::Cancelled { by: self.context.job.owner.uid }
     }
 
-    /// Tasks that are being stopped keep their grace, although the same stop has ended their `srun`.
+    /// Kills the tasks, unless they are being stopped already: that stop has ended `srun` too, and they keep its grace.
     fn lose_client(&mut self) {
         (self.client, self.srun) = (Client::Gone, Session::default());
         if self.kills.is_none() {
@@ -223,15 +230,18 @@ impl Runner<'_> {
         if is_live && self.stop.is_none() {
             self.send_all([FromStep::Stopping]);
             let subject = format!("STEP {}", self.context.name());
-            let notice = notices::ending(&subject, &self.context.host.node.name, &outcome);
-            notice.filter(|_| self.context.position == 0).into_iter().for_each(|notice| self.say(notice));
+            if self.context.position == 0
+                && let Some(notice) = notices::ending(&subject, &self.context.host.node.name, &outcome)
+            {
+                self.say(notice);
+            }
         }
         if !self.shepherd.is_closed() || self.stop.is_none() {
             self.end(Some(outcome), grace);
         }
     }
 
-    /// The outcome counts only if some task is cut short.
+    /// Ends the tasks. `outcome` becomes the step's only if a task is still to start or to finish.
     fn end(&mut self, outcome: Option<Outcome>, grace: Duration) {
         if self.phase == Phase::AwaitingLaunch || !self.tasks.is_empty() {
             self.stop = self.stop.take().or(outcome);
@@ -246,7 +256,9 @@ impl Runner<'_> {
     }
 
     fn signal(&self, signal: i32) {
-        ProcessTable::take().descendants().iter().for_each(|process| process.signal(signal));
+        for process in ProcessTable::take().descendants() {
+            process.signal(signal);
+        }
     }
 
     fn advance(&mut self, now: Instant) {
@@ -314,6 +326,10 @@ impl Runner<'_> {
     }
 
     fn send_all(&mut self, messages: impl IntoIterator<Item = FromStep>) {
-        messages.into_iter().filter(|_| self.client != Client::Gone).for_each(|message| self.srun.send(&message));
+        if self.client != Client::Gone {
+            for message in messages {
+                self.srun.send(&message);
+            }
+        }
     }
 }

@@ -80,7 +80,9 @@ impl Pmi {
                 } else {
                     self.answer_1(index, &request)
                 };
-                answer.into_iter().for_each(|answer| self.ranks[index].send(&answer));
+                if let Some(answer) = answer {
+                    self.ranks[index].send(&answer);
+                }
                 self.ranks[index].speaks_2 |= request.get("pmi_version") == "2";
             }
         }
@@ -90,7 +92,8 @@ impl Pmi {
     pub fn release(&mut self, keys: &[(String, String)]) {
         self.keys.extend(keys.iter().cloned());
         for rank in &mut self.ranks {
-            if rank.waits_for.take_if(|awaited| *awaited == Awaited::Barrier).is_some() {
+            if rank.waits_for == Some(Awaited::Barrier) {
+                rank.waits_for = None;
                 rank.send(if rank.speaks_2 { "kvs-fence-response;rc=0;" } else { "barrier_out" });
             }
         }
@@ -120,7 +123,7 @@ impl Pmi {
             "unpublish_name" => "unpublish_result rc=1 msg=not_supported".into(),
             "lookup_name" => "lookup_result rc=1 msg=not_supported".into(),
             "abort" => return self.abort(),
-            // Spawning, above all. Hanging up fails the call, where silence would leave it waiting.
+            // An unsupported request, such as a spawn. Hanging up makes the call fail, and not wait for ever.
             _ => return self.ranks[index].socket.take().and(None),
         })
     }
@@ -164,7 +167,8 @@ impl Pmi {
     fn put_node_attribute(&mut self, key: &str, value: &str) {
         self.node_attributes.insert(key.into(), value.into());
         for rank in &mut self.ranks {
-            if rank.waits_for.take_if(|awaited| *awaited == Awaited::NodeAttribute(key.into())).is_some() {
+            if matches!(&rank.waits_for, Some(Awaited::NodeAttribute(awaited)) if awaited == key) {
+                rank.waits_for = None;
                 rank.send(&format!("info-getnodeattr-response;{}", found(self.node_attributes.get(key))));
             }
         }
@@ -225,7 +229,11 @@ impl Rank {
         } else {
             format!("cmd={answer}\n")
         };
-        self.socket.take_if(|socket| socket.write_all(message.as_bytes()).is_err());
+        if let Some(socket) = &mut self.socket
+            && socket.write_all(message.as_bytes()).is_err()
+        {
+            self.socket = None;
+        }
     }
 }
 

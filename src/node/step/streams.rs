@@ -31,7 +31,7 @@ pub struct OutputStyle {
 struct Source {
     pipe: File,
     lines: Lines,
-    /// Instead of `srun`.
+    /// Where the output goes, if not to `srun`.
     file: Option<File>,
     is_open: bool,
 }
@@ -47,7 +47,7 @@ pub struct Streams {
     sources: Vec<Source>,
     /// Each task's input, and how much of `input` it has taken.
     sinks: Vec<(File, usize)>,
-    /// Until every task has taken it.
+    /// The latest input, kept until every task has taken it.
     input: Option<Vec<u8>>,
     terminal: Option<File>,
     buffer: Vec<u8>,
@@ -67,7 +67,7 @@ impl Streams {
         Ok(theirs.into())
     }
 
-    /// A terminal that changes nothing, as the C library holds back what a program writes to a pipe.
+    /// Uses a raw terminal, since the C library buffers what a program writes to a pipe.
     pub fn unbuffered_output(&mut self, style: OutputStyle) -> io::Result<OwnedFd> {
         let OpenptyResult { master, slave } = new_terminal()?;
         let mut modes = tcgetattr(&slave)?;
@@ -93,12 +93,16 @@ impl Streams {
     }
 
     pub fn resize(&self, size: TerminalSize) {
-        self.terminal.iter().for_each(|terminal| os::resize_terminal(terminal, size));
+        if let Some(terminal) = &self.terminal {
+            os::resize_terminal(terminal, size);
+        }
     }
 
-    /// No bytes are the end of the input.
+    /// Empty `bytes` mean the end of the input.
     pub fn feed(&mut self, bytes: Vec<u8>) {
-        self.sinks.iter_mut().for_each(|(_, taken)| *taken = 0);
+        for (_, taken) in &mut self.sinks {
+            *taken = 0;
+        }
         match (bytes.is_empty(), &self.terminal) {
             (true, Some(_)) => self.input = Some(vec![END_OF_FILE]),
             (true, None) => self.sinks.clear(),
@@ -116,7 +120,10 @@ impl Streams {
 
     /// Moves what can be moved, and about `room` bytes at most of it towards `srun`.
     pub fn pump(&mut self, ready: &Ready, mut room: usize) -> Vec<FromStep> {
-        let mut messages = Vec::from_iter(self.write_input().then_some(FromStep::InputTaken));
+        let mut messages = Vec::new();
+        if self.write_input() {
+            messages.push(FromStep::InputTaken);
+        }
         let mut served = 0;
         for (index, source) in self.sources.iter_mut().enumerate() {
             if ready.has(&source.pipe) && (room > 0 || source.file.is_some()) {
@@ -135,7 +142,11 @@ impl Streams {
         let mut messages = Vec::new();
         for source in self.sources.iter_mut().filter(|source| rank.is_none_or(|rank| rank == source.lines.style.rank)) {
             let mut left = FULLEST_PIPE * CHUNK;
-            while let (1.., count @ 1..) = (left, source.read(&mut self.buffer, &mut messages)) {
+            loop {
+                let count = source.read(&mut self.buffer, &mut messages);
+                if count == 0 || left == 0 {
+                    break;
+                }
                 left = left.saturating_sub(count);
             }
         }
@@ -154,7 +165,10 @@ impl Streams {
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
         });
         let is_taken = self.sinks.iter().all(|(_, taken)| *taken == input.len());
-        self.input.take_if(|_| is_taken).is_some()
+        if is_taken {
+            self.input = None;
+        }
+        is_taken
     }
 }
 
@@ -164,7 +178,7 @@ impl Source {
         buffer.resize(CHUNK, 0);
         let count = match self.pipe.read(buffer) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return 0,
-            // A terminal's end is an error.
+            // Reading a terminal whose other side has closed gives an error, which means the end.
             read => read.unwrap_or(0),
         };
         self.is_open = count > 0;
@@ -179,7 +193,7 @@ impl Source {
 }
 
 impl Lines {
-    /// Returns what is ready to be passed on. No bytes are the end of the stream.
+    /// Returns what is ready to be passed on. Empty `bytes` mean the end of the stream.
     fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.held.extend(bytes);
         let whole_lines = || self.held.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
@@ -189,7 +203,9 @@ impl Lines {
         let Some(label) = &self.style.label else { return text };
         let mut labelled = Vec::with_capacity(text.len() * 2);
         for line in text.split_inclusive(|byte| *byte == b'\n') {
-            labelled.extend(label.bytes().filter(|_| !self.is_mid_line));
+            if !self.is_mid_line {
+                labelled.extend(label.bytes());
+            }
             labelled.extend(line);
             self.is_mid_line = !line.ends_with(b"\n");
         }
@@ -202,9 +218,9 @@ impl Lines {
 
 fn new_terminal() -> io::Result<OpenptyResult> {
     let ends = openpty(None, None)?;
-    [ends.master.as_fd(), ends.slave.as_fd()]
-        .iter()
-        .try_for_each(|end| fcntl(end, F_SETFD(FdFlag::FD_CLOEXEC)).map(drop))?;
+    for end in [ends.master.as_fd(), ends.slave.as_fd()] {
+        fcntl(end, F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
     Ok(ends)
 }
 

@@ -61,7 +61,7 @@ impl<'a> Starter<'a> {
 
     pub fn start(&mut self, index: usize, streams: &mut Streams, pmi: Option<&mut Pmi>) -> io::Result<Pid> {
         let rank = self.launch.ranks[index];
-        let terminal = self.launch.terminal.filter(|_| rank == 0);
+        let terminal = if rank == 0 { self.launch.terminal } else { None };
         let standard = match terminal {
             Some(size) => streams.terminal(size)?,
             None => self.open_streams(rank, streams)?,
@@ -78,7 +78,9 @@ impl<'a> Starter<'a> {
             own.into_iter().chain(self.context.host.settings.task_epilog.as_ref().map(OsStr::new)).collect();
         let run = || {
             os::unblock_signals();
-            epilogs.iter().for_each(|epilog| owner::run_task_epilog(epilog, &self.environment_of(index)));
+            for epilog in &epilogs {
+                owner::run_task_epilog(epilog, &self.environment_of(index));
+            }
             0
         };
         if epilogs.is_empty() { None } else { self.context.forker.fork(run).ok() }
