@@ -2,6 +2,9 @@
 //!
 //! The program is the product. This library promises nothing but [`main`].
 
+#[cfg(test)]
+mod formats;
+
 mod commands;
 
 #[cfg(feature = "internals")]

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those after it.
-const LAYERS: [&str; 11] = [
+const LAYERS: [&str; 12] = [
+    "formats",
     "commands",
     "benchmarks",
     "simulator",

@@ -16,10 +16,12 @@ use tracing::{info, warn};
 use super::commands;
 use super::engine::{AgentLink, Engine};
 use super::shared::{Shared, lock, now};
+use crate::model::codec::Version;
 use crate::model::link::Order;
 use crate::model::{Attempt, Bytes, Context, Failure, FailureKind, Name, Seconds};
 use crate::protocol::agent::{FromAgent, Hello, ToAgent, Welcome};
 use crate::protocol::tls::{MOST_HANDSHAKES, TlsStream};
+use crate::protocol::versions::{self, Mismatch};
 use crate::protocol::views::Load;
 use crate::protocol::{frame, guard};
 use crate::scheduler::State;
@@ -62,8 +64,15 @@ pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
             let greeted = timeout(HANDSHAKE, greet(&shared, stream)).await.unwrap_or_else(|late| Err(late.into()));
             drop(permit);
             match greeted {
-                Ok((stream, Hello::Relay)) => drop(commands::serve_relay(&shared, stream).await),
-                Ok((stream, Hello::Node { name, hostname })) => serve_node(&shared, stream, name, &hostname).await,
+                Ok((stream, Ok(_), Hello::Relay)) => drop(commands::serve_relay(&shared, stream).await),
+                // Its agent tells the command.
+                Ok((_, Err(_), Hello::Relay)) => {}
+                Ok((stream, Ok(version), Hello::Node { name, hostname })) => {
+                    serve_node(&shared, stream, version, name, &hostname).await;
+                }
+                Ok((stream, Err(mismatch), Hello::Node { name, hostname })) => {
+                    hold_node(&shared, stream, &mismatch, name, &hostname).await;
+                }
                 Err(error) => complain(peer.ip().to_canonical(), &error),
             }
         });
@@ -76,31 +85,50 @@ fn complain(peer: IpAddr, error: &io::Error) {
     let mut last = lock(&LAST);
     if last.is_none_or(|last| last.elapsed() > Duration::from_secs(30)) {
         *last = Some(Instant::now());
-        warn!("refused a connection from {peer}: {error}; has that host the same cluster.key?");
+        warn!("refused a connection from {peer}: {error}");
     }
 }
 
-async fn greet(shared: &Shared, stream: TcpStream) -> io::Result<(BufReader<TlsStream>, Hello)> {
-    let mut stream = BufReader::new(shared.trust.accept(stream).await?);
+async fn greet(
+    shared: &Shared,
+    stream: TcpStream,
+) -> io::Result<(BufReader<TlsStream>, Result<Version, Mismatch>, Hello)> {
+    let mut stream = shared.trust.accept(stream).await?;
+    let version = versions::agree(&mut stream).await?;
     let hello = frame::receive(&mut stream).await?;
-    Ok((stream, hello))
+    Ok((BufReader::new(stream), version, hello))
+}
+
+/// An agent with no version in common can be given no orders. It keeps its connection open to show that it is alive.
+async fn hold_node(
+    shared: &Shared,
+    mut stream: impl AsyncRead + Unpin,
+    mismatch: &Mismatch,
+    name: Option<Name>,
+    hostname: &str,
+) {
+    let reason = mismatch.explain("the agent", "the controller");
+    let name = identify(&shared.snapshot().state, name, hostname).map_or(hostname.into(), |welcome| welcome.node.name);
+    warn!("node {}: {reason}", name.escape_debug());
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
 }
 
 async fn serve_node(
     shared: &Shared,
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    version: Version,
     name: Option<Name>,
     hostname: &str,
 ) {
     static LINKS: AtomicU64 = AtomicU64::new(0);
     let welcomed = identify(&shared.snapshot().state, name, hostname);
-    let (Ok(()), Ok(welcome)) = (frame::send(&mut stream, &welcomed).await, welcomed) else { return };
+    let (Ok(()), Ok(welcome)) = (frame::send(&mut stream, version, &welcomed).await, welcomed) else { return };
     let (name, id) = (welcome.node.name.clone(), LINKS.fetch_add(1, Ordering::Relaxed));
     let (outgoing, queued) = mpsc::unbounded_channel();
     let (reader, writer) = tokio::io::split(stream);
     let ended = tokio::select! {
         ended = listen(shared, reader, welcome, AgentLink { id, outgoing }) => ended,
-        ended = speak(writer, queued) => ended,
+        ended = speak(writer, version, queued) => ended,
     };
     info!(
         "node {name} has disconnected: {}",
@@ -143,7 +171,7 @@ async fn listen(
     loop {
         let silence = Duration::from_secs(3 * heartbeat(&shared.snapshot.load().state) as u64);
         let name = node.clone();
-        match timeout(silence, frame::receive(&mut reader)).await?? {
+        match timeout(silence, frame::receive_known(&mut reader)).await?? {
             FromAgent::Register { registration, port } => {
                 lock(&shared.agents).entry(name.clone()).or_default().port = port;
                 let claim = unclaimed.take();
@@ -181,7 +209,11 @@ fn claim_node(engine: &mut Engine, link: AgentLink, welcomed: &Welcome) {
 }
 
 /// Writes whatever is queued in as few records as it takes.
-async fn speak(mut writer: impl AsyncWrite + Unpin, mut queued: UnboundedReceiver<Outgoing>) -> io::Result<()> {
+async fn speak(
+    mut writer: impl AsyncWrite + Unpin,
+    version: Version,
+    mut queued: UnboundedReceiver<Outgoing>,
+) -> io::Result<()> {
     while let Some(first) = queued.recv().await {
         let (mut next, mut frames) = (Some(first), Vec::with_capacity(4096));
         while let Some(outgoing) = next {
@@ -194,7 +226,7 @@ async fn speak(mut writer: impl AsyncWrite + Unpin, mut queued: UnboundedReceive
                 Outgoing::Order(order) => ToAgent::Order(order),
                 Outgoing::Alive => ToAgent::Alive,
             };
-            frame::pack_onto(&message, &mut frames);
+            frame::pack_known(version, &message, &mut frames);
             next = (frames.len() < 64 << 10).then(|| queued.try_recv().ok()).flatten();
         }
         writer.write_all(&frames).await?;

@@ -10,13 +10,16 @@ use tokio::net::{UnixListener, UnixStream};
 use super::dispatch::dispatch;
 use super::exchange::Exchange;
 use super::queries;
-use super::reply::{Duplex, send};
+use super::reply::Duplex;
 use super::shared::Shared;
 use super::users::CONNECTIONS_PER_USER;
+use crate::model::codec::{Version, format1};
 use crate::model::{Failure, FailureKind};
 use crate::protocol::agent::Relayed;
-use crate::protocol::requests::{Answer, Request};
-use crate::protocol::{frame, guard, tunnel};
+use crate::protocol::frame;
+use crate::protocol::guard::{self, refuse};
+use crate::protocol::requests::Request;
+use crate::protocol::tunnel::{self, Visit};
 
 pub async fn accept(shared: Arc<Shared>, listener: UnixListener) {
     loop {
@@ -35,24 +38,34 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
     let peer = stream.peer_cred()?;
     let mut stream = BufReader::new(stream);
     let allowance = shared.users.allowance(peer.uid());
-    let Ok(_connection) = allowance.connections.try_acquire() else { return refuse(&mut stream, too_many()).await };
+    // Until a command has spoken, it is answered in the version that all of them read.
+    let Ok(_connection) = allowance.connections.try_acquire() else {
+        return refuse(&mut stream, Version::OLDEST, too_many()).await;
+    };
     loop {
-        let (request, _upload) = match guard::receive_request(&mut stream, &allowance.uploads).await {
+        let (body, _upload) = match guard::receive_body(&mut stream, &allowance.uploads).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return refuse(&mut stream, Failure::other(error.to_string())).await;
+                return refuse(&mut stream, Version::OLDEST, Failure::other(error.to_string())).await;
             }
-            request => request?,
+            received => received?,
+        };
+        let version = Version::of(&body);
+        let (request, _memory) = match guard::decode_request(body, &allowance.decoded).await {
+            Ok(decoded) => decoded,
+            Err(failure) => return refuse(&mut stream, version, failure).await,
         };
         if let Request::Attach(attach) = request {
             match queries::locate(shared, &attach.node) {
-                Ok(endpoint) => tunnel::attach(&shared.trust, &endpoint, peer.uid(), *attach, stream).await,
-                Err(failure) => refuse(&mut stream, failure).await?,
+                Ok(endpoint) => {
+                    let visit = Visit { uid: peer.uid(), attach: *attach };
+                    tunnel::attach(&shared.trust, &endpoint, visit, version, stream).await;
+                }
+                Err(failure) => refuse(&mut stream, version, failure).await?,
             }
             return Ok(());
         }
-        let caller = shared.users.caller(peer.uid(), peer.gid()).await;
-        serve(Exchange { shared, caller, allowance: &allowance, stream: &mut stream, is_relayed: false }, request)
-            .await?;
+        let (caller, stream) = (shared.users.caller(peer.uid(), peer.gid()).await, &mut stream);
+        serve(Exchange { shared, caller, allowance: &allowance, stream, is_relayed: false, version }, request).await?;
     }
 }
 
@@ -68,20 +81,27 @@ async fn serve(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
 
 /// The agent holds the cluster's key, and so is believed about who calls.
 pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex) -> io::Result<()> {
-    while let Relayed::Request { uid, gid, request } = frame::receive(&mut stream).await? {
-        let allowance = shared.users.allowance(uid);
-        let Ok(_connection) = allowance.connections.try_acquire() else { return refuse(&mut stream, too_many()).await };
-        let caller = shared.users.caller(uid, gid).await;
-        serve(Exchange { shared, caller, allowance: &allowance, stream: &mut stream, is_relayed: true }, request)
-            .await?;
+    loop {
+        let (uid, gid, body) = match frame::receive(&mut stream).await? {
+            Relayed::Frame { uid, gid, body } => (uid, gid, body.into_vec()),
+            Relayed::Request { uid, gid, request } => (uid, gid, format1::encode(&request).map_err(io::Error::other)?),
+            Relayed::ClientGone => return Ok(()),
+        };
+        let (allowance, version, stream) = (shared.users.allowance(uid), Version::of(&body), &mut stream);
+        let Ok(_connection) = allowance.connections.try_acquire() else {
+            return refuse(stream, version, too_many()).await;
+        };
+        match guard::decode_request(body, &allowance.decoded).await {
+            Ok((request, _memory)) => {
+                let caller = shared.users.caller(uid, gid).await;
+                serve(Exchange { shared, caller, allowance: &allowance, stream, is_relayed: true, version }, request)
+                    .await?;
+            }
+            Err(failure) => refuse(stream, version, failure).await?,
+        }
     }
-    Ok(())
 }
 
 fn too_many() -> Failure {
     FailureKind::QueueFull.because(format!("one user may have {CONNECTIONS_PER_USER} commands connected at a time"))
-}
-
-async fn refuse(stream: &mut dyn Duplex, failure: Failure) -> io::Result<()> {
-    send(stream, &frame::pack(&Answer::<()>::Failed(failure))).await
 }

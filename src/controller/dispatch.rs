@@ -107,7 +107,7 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             exchange.finish::<Submit>(submitted).await
         }
         Request::ActOnJobs(asked) => match act(exchange, *asked).await {
-            Ok(failures) => send(exchange.stream, &pack_part(&failures, true)).await,
+            Ok(failures) => send(exchange.stream, &pack_part(exchange.version, &failures, true)).await,
             Err(failure) => exchange.finish::<ActOnJobs>(Err(failure)).await,
         },
         Request::NodeEdit(edit) => {
@@ -134,9 +134,10 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
 
 async fn back_up(exchange: &mut Exchange<'_>) -> io::Result<()> {
     let (shared, (sender, mut frames)) = (exchange.shared.clone(), tokio::sync::mpsc::channel(1));
+    let version = exchange.version;
     tokio::task::spawn_blocking(move || {
-        let exported = shared.store.export(|rows| sender.blocking_send(pack_part(&rows, false)).is_ok());
-        sender.blocking_send(pack_last(exported.map(|()| Vec::<Row>::new()).map_err(Failure::from))).ok();
+        let exported = shared.store.export(|rows| sender.blocking_send(pack_part(version, &rows, false)).is_ok());
+        sender.blocking_send(pack_last(version, exported.map(|()| Vec::<Row>::new()).map_err(Failure::from))).ok();
     });
     while let Some(frame) = frames.recv().await {
         send(exchange.stream, &frame).await?;

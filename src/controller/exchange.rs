@@ -10,6 +10,7 @@ use super::queries;
 use super::reply::{Duplex, pack_last, pack_part, send};
 use super::shared::{Shared, Snapshot, bug};
 use super::users::Allowance;
+use crate::model::codec::Version;
 use crate::model::{Caller, Failure, FailureKind};
 use crate::protocol::requests::Ask;
 
@@ -19,11 +20,13 @@ pub struct Exchange<'a> {
     pub allowance: &'a Allowance,
     pub stream: &'a mut dyn Duplex,
     pub is_relayed: bool,
+    /// That of the request, and so of its answer.
+    pub version: Version,
 }
 
 impl Exchange<'_> {
     pub async fn finish<A: Ask>(&mut self, result: Result<A::Answer, Failure>) -> io::Result<()> {
-        send(self.stream, &pack_last(result)).await
+        send(self.stream, &pack_last(self.version, result)).await
     }
 
     /// Runs work that may be slow on a thread, in the caller's turn.
@@ -52,8 +55,9 @@ impl Exchange<'_> {
         &mut self,
         query: impl FnOnce(&Arc<Shared>, &Arc<Snapshot>) -> Result<A::Answer, Failure> + Send + 'static,
     ) -> io::Result<()> {
-        let frame = self.work(|shared, snapshot| Ok(pack_last(query(shared, snapshot)))).await;
-        send(self.stream, &frame.unwrap_or_else(|failure| pack_last::<()>(Err(failure)))).await
+        let version = self.version;
+        let frame = self.work(move |shared, snapshot| Ok(pack_last(version, query(shared, snapshot)))).await;
+        send(self.stream, &frame.unwrap_or_else(|failure| pack_last::<()>(version, Err(failure)))).await
     }
 
     pub async fn change<A: Ask<Answer: Send + 'static>>(
@@ -69,16 +73,17 @@ impl Exchange<'_> {
         &mut self,
         open: impl FnOnce(&Arc<Shared>, &Arc<Snapshot>) -> Result<queries::Parts<T>, Failure> + Send + 'static,
     ) -> io::Result<()> {
-        fn next<T: Serialize>(mut parts: queries::Parts<T>) -> Result<(Vec<u8>, Option<queries::Parts<T>>), Failure> {
+        let version = self.version;
+        let next = move |mut parts: queries::Parts<T>| {
             let (items, is_last) = parts()?;
-            Ok((pack_part(&items, is_last), (!is_last).then_some(parts)))
-        }
-        let mut made = self.work(|shared, snapshot| next(open(shared, snapshot)?)).await;
+            Ok((pack_part(version, &items, is_last), (!is_last).then_some(parts)))
+        };
+        let mut made = self.work(move |shared, snapshot| next(open(shared, snapshot)?)).await;
         loop {
-            let (frames, rest) = made.unwrap_or_else(|failure| (pack_last::<()>(Err(failure)), None));
+            let (frames, rest) = made.unwrap_or_else(|failure| (pack_last::<()>(version, Err(failure)), None));
             send(self.stream, &frames).await?;
             let Some(parts) = rest else { return Ok(()) };
-            made = self.work(|_, _| next(parts)).await;
+            made = self.work(move |_, _| next(parts)).await;
         }
     }
 }

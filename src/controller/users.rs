@@ -32,6 +32,8 @@ pub struct Allowance {
     pub listings: Semaphore,
     /// The bytes of large requests, from their headers until they are answered.
     pub uploads: Semaphore,
+    /// The memory that their lists take once decoded.
+    pub decoded: Semaphore,
     turn: Semaphore,
 }
 
@@ -62,6 +64,7 @@ impl Users {
             changes: Semaphore::new(CHANGES_PER_USER),
             listings: Semaphore::new(LISTINGS_PER_USER),
             uploads: Semaphore::new(MAX_FRAME),
+            decoded: Semaphore::new(MAX_FRAME),
             turn: Semaphore::new(1),
         };
         lock(&self.allowances).entry(uid).or_insert_with(|| Arc::new(fresh())).clone()

@@ -117,7 +117,7 @@ async fn follow(exchange: &mut Exchange<'_>, id: JobId) -> io::Result<Woken> {
             return exchange.finish::<WatchJob>(Err(FailureKind::NoSuchJob.into())).await.map(|()| Woken::Changed);
         }
         if !is_array && told.as_ref().is_none_or(|told| !Arc::ptr_eq(told, &job)) {
-            send(exchange.stream, &frame::pack(&Answer::More(&job))).await?;
+            send(exchange.stream, &frame::pack(exchange.version, &Answer::More(&job))).await?;
             told = Some(job);
         }
         if let gone @ (Woken::ClientGone | Woken::LinkLost) = subscription.wait(exchange).await {
@@ -173,7 +173,8 @@ pub async fn create_step(exchange: &mut Exchange<'_>, asked: Arc<CreateStep>) ->
         {
             Ok(StepOutcome::Blocked(why)) if asked.wait => {
                 if !std::mem::replace(&mut has_told, true) {
-                    send(exchange.stream, &frame::pack(&Answer::More(StepProgress::Blocked(why)))).await?;
+                    send(exchange.stream, &frame::pack(exchange.version, &Answer::More(StepProgress::Blocked(why))))
+                        .await?;
                 }
                 if !matches!(subscription.wait(exchange).await, Woken::Changed) {
                     return Err(io::ErrorKind::ConnectionAborted.into());

@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,9 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use super::host::Host;
 use super::spool::Entry;
+use crate::model::codec::Version;
 use crate::model::edits::SignalTarget;
 use crate::model::link::Directions;
 use crate::model::{Bytes, Context, Exit, Job, Outcome, Step, StepId, Usage};
+use crate::protocol::channel::Channel;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToShepherd {
@@ -32,7 +35,11 @@ pub enum ToShepherd {
     /// The step's `srun`, on another host, has gone.
     Abandon(u32),
     /// Comes with a connection to an `sstat`.
-    Sample(StepId),
+    Sample {
+        step: StepId,
+        #[serde(default)]
+        version: CommandVersion,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -86,4 +93,16 @@ pub struct SrunOrigin {
     pub direct: bool,
     /// The address of its host.
     pub from: IpAddr,
+    #[serde(default)]
+    pub version: CommandVersion,
+}
+
+/// The version that the agent has agreed on with a command whose connection it hands over.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct CommandVersion(pub Option<Version>);
+
+impl CommandVersion {
+    pub fn channel(self, connection: OwnedFd) -> Channel {
+        Channel::speaking(self.0.unwrap_or(Version::OLDEST), connection)
+    }
 }

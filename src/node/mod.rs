@@ -28,3 +28,8 @@ mod step;
 pub use self::agent::run;
 pub use self::launch::{limits, owner, variables};
 pub use self::shepherd::hooks_matching;
+#[cfg(test)]
+pub use self::{
+    messages::{FromShepherd, ToShepherd},
+    spool::Entry,
+};

@@ -117,7 +117,7 @@ impl Spool {
             read => read?,
         };
         let mut rest = bytes.as_slice();
-        Ok(std::iter::from_fn(|| frame::read(&mut rest).ok()).collect())
+        Ok(std::iter::from_fn(|| frame::unpack(&frame::read_body(&mut rest).ok()?).ok()).collect())
     }
 
     pub fn forget(&self, attempt: Attempt) {

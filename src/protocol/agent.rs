@@ -4,11 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::requests::Request;
 use super::views::Load;
+use super::{frame, guard};
 use crate::config::AgentSettings;
+use crate::model::codec::{self, NewFields, Version, format1};
 use crate::model::link::{Order, Registration, Report};
-use crate::model::{Attempt, Bytes, Context, Name, NodeSpec, Seconds, Timestamp};
+use crate::model::{Attempt, Bytes, Context, Failure, Name, NodeSpec, Seconds, Timestamp};
 
-/// The first frame on a connection to the controller.
+/// The first frame on a connection to the controller, after the two have agreed on a version.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Hello {
     /// Answered with `Result<Welcome, Failure>`. The agent then sends `FromAgent::Register`, and from there on the
@@ -34,13 +36,26 @@ pub struct Welcome {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Relayed {
-    Request {
-        uid: u32,
-        gid: u32,
-        request: Request,
-    },
+    /// On a link of format 1, in place of `Frame`.
+    Request { uid: u32, gid: u32, request: Request },
     /// The command hung up before its answer was complete. The relay then closes the connection.
     ClientGone,
+    /// A request as the command encoded it, so that one which the agent does not know still gets through.
+    Frame { uid: u32, gid: u32, body: Bytes },
+}
+
+impl Relayed {
+    /// The frame that carries a command's request over a link of this version.
+    pub fn pack(version: Version, uid: u32, gid: u32, body: Vec<u8>) -> Result<Vec<u8>, Failure> {
+        let relayed = if version == format1::VERSION {
+            Self::Request { uid, gid, request: codec::decode(&body).map_err(guard::unreadable_request)? }
+        } else {
+            Self::Frame { uid, gid, body: body.into() }
+        };
+        let mut packed = Vec::new();
+        frame::pack_onto(version, NewFields::Refuse, &relayed, &mut packed).map_err(guard::controller_too_old)?;
+        Ok(packed)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::frame;
+use crate::model::codec::Version;
 
 const FDS_AT_ONCE: usize = 64;
 const MOST_UNSENT_FDS: usize = 4096;
@@ -29,12 +30,23 @@ pub struct Channel {
     fds_in: VecDeque<OwnedFd>,
     fds_out: Vec<OwnedFd>,
     closed: bool,
+    /// The one that messages are sent in. It drops to that of the peer's, if those are older.
+    version: Version,
 }
 
 impl Channel {
     pub fn new(stream: impl Into<UnixStream>) -> Self {
+        Self::speaking(Version::CURRENT, stream)
+    }
+
+    /// To a peer that may be of an older release.
+    pub fn speaking(version: Version, stream: impl Into<UnixStream>) -> Self {
         let (inbox, outbox, fds_in, fds_out) = Default::default();
-        Self { stream: stream.into(), inbox, unread: 0..0, outbox, fds_in, fds_out, closed: false }
+        Self { stream: stream.into(), inbox, unread: 0..0, outbox, fds_in, fds_out, closed: false, version }
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
     }
 
     /// The peer has hung up, or has sent what is no message. Messages that came before can still be taken.
@@ -52,7 +64,7 @@ impl Channel {
     }
 
     pub fn send<T: Serialize>(&mut self, message: &T) {
-        frame::pack_onto(message, &mut self.outbox);
+        frame::pack_known(self.version, message, &mut self.outbox);
         self.flush();
     }
 
@@ -132,14 +144,25 @@ impl Channel {
         }
     }
 
-    /// The next message that has arrived whole.
+    /// The next message that has arrived whole, and that this rota knows.
     pub fn take<T: DeserializeOwned>(&mut self) -> Option<T> {
+        loop {
+            if let Some(message) = self.take_with(frame::unpack_known)? {
+                return Some(message);
+            }
+        }
+    }
+
+    /// Reads the next frame that has arrived whole. An error closes the channel.
+    pub fn take_with<T>(&mut self, read: impl FnOnce(&[u8]) -> io::Result<T>) -> Option<T> {
         let (header, rest) = self.inbox[self.unread.clone()].split_first_chunk()?;
         let length = u32::from_le_bytes(*header) as usize;
-        let message = if length > frame::MAX_FRAME { None } else { frame::unpack(rest.get(..length)?).ok() };
-        match message {
-            Some(_) => self.unread.start += 4 + length,
-            None => (self.closed, self.unread) = (true, 0..0),
+        let message = if length > frame::MAX_FRAME { None } else { read(rest.get(..length)?).ok() };
+        if message.is_some() {
+            self.version = self.version.min(Version::of(rest));
+            self.unread.start += 4 + length;
+        } else {
+            (self.closed, self.unread) = (true, 0..0);
         }
         message
     }

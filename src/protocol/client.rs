@@ -5,8 +5,9 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::frame;
 use super::requests::{Answer, Ask, Request};
+use super::{frame, versions};
+use crate::model::codec::{NewFields, Version};
 use crate::model::{Failure, FailureKind};
 
 pub const RUN_DIR_VARIABLE: &str = "ROTA_RUN_DIR";
@@ -37,6 +38,8 @@ pub fn token() -> u64 {
 pub struct Client {
     patience: Duration,
     connection: Option<BufReader<UnixStream>>,
+    /// Lowered if the daemon turns out to be older.
+    version: Version,
 }
 
 impl Default for Client {
@@ -48,7 +51,7 @@ impl Default for Client {
 impl Client {
     /// Keeps trying an absent controller for this long, counted anew after each answer.
     pub fn with_patience(patience: Duration) -> Self {
-        Self { patience, connection: None }
+        Self { patience, connection: None, version: Version::CURRENT }
     }
 
     /// For requests with a single answer.
@@ -85,21 +88,23 @@ impl Client {
         let request: Request = request.into();
         // Its token makes it safe to send again, and its user would otherwise have to find out whether it was queued.
         let mut may_retry_late = matches!(request, Request::Submit(_));
-        let request = frame::pack(&request);
-        if request.len() > frame::MAX_FRAME {
-            return Err(Failure::other(format!("the request is over the limit of {} MiB", frame::MAX_FRAME >> 20)));
-        }
+        let mut packed = pack_request(self.version, &request)?;
         let mut failing_since = None;
         loop {
             let mut answered = false;
-            let attempt = self.try_once::<A>(&request, timeout, &mut |part| {
+            let attempt = self.try_once::<A>(&packed, timeout, &mut |part| {
                 answered = true;
                 progress(part);
             });
             let failure = match attempt {
-                Ok(Ok(last)) => return Ok(last),
-                Ok(Err(failure)) if failure.kind != FailureKind::Unreachable => return Err(failure),
-                Ok(Err(failure)) => failure,
+                Ok(Reply::Last(last)) => return Ok(last),
+                Ok(Reply::OlderDaemon(version)) => {
+                    (self.connection, self.version) = (None, version);
+                    packed = pack_request(version, &request)?;
+                    continue;
+                }
+                Ok(Reply::Failed(failure)) if failure.kind != FailureKind::Unreachable => return Err(failure),
+                Ok(Reply::Failed(failure)) => failure,
                 Err(error) => describe(&error),
             };
             self.connection = None;
@@ -123,7 +128,7 @@ impl Client {
         request: &[u8],
         timeout: Option<Duration>,
         progress: &mut impl FnMut(A::Answer),
-    ) -> io::Result<Result<A::Answer, Failure>> {
+    ) -> io::Result<Reply<A::Answer>> {
         let stream = match &mut self.connection {
             Some(stream) => stream,
             empty => empty.insert(BufReader::new(connect()?)),
@@ -132,13 +137,36 @@ impl Client {
         stream.get_ref().set_write_timeout(Some(ANSWER_TIMEOUT))?;
         stream.get_mut().write_all(request)?;
         loop {
-            match frame::read(stream)? {
+            let body = frame::read_body(stream)?;
+            match frame::unpack(&body)? {
                 Answer::More(part) => progress(part),
-                Answer::Last(last) => return Ok(Ok(last)),
-                Answer::Failed(failure) => return Ok(Err(failure)),
+                Answer::Last(last) => return Ok(Reply::Last(last)),
+                Answer::Failed(failure) => {
+                    let older = versions::older_daemon(self.version, Version::of(&body), &failure);
+                    return Ok(older.map_or(Reply::Failed(failure), Reply::OlderDaemon));
+                }
             }
         }
     }
+}
+
+enum Reply<T> {
+    Last(T),
+    Failed(Failure),
+    /// It has not read the request, and knows versions up to this one.
+    OlderDaemon(Version),
+}
+
+fn pack_request(version: Version, request: &Request) -> Result<Vec<u8>, Failure> {
+    let mut packed = Vec::with_capacity(1024);
+    frame::pack_onto(version, NewFields::Refuse, request, &mut packed).map_err(|error| {
+        FailureKind::Other("this host's daemon is too old for this request".into())
+            .because(format!("{error}; restart the daemon, so that it runs the rota that is installed"))
+    })?;
+    if packed.len() > frame::MAX_FRAME {
+        return Err(Failure::other(format!("the request is over the limit of {} MiB", frame::MAX_FRAME >> 20)));
+    }
+    Ok(packed)
 }
 
 /// The directory whose sockets this user's commands talk to.

@@ -8,7 +8,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::frame;
-use super::requests::Request;
+use super::requests::{Answer, Request};
+use crate::model::codec::{self, DecodeError, NewFields, Version};
+use crate::model::{Failure, FailureKind};
 
 /// A frame longer than this waits its turn to be read.
 const SMALL_FRAME: u32 = 16 << 10;
@@ -46,12 +48,41 @@ pub async fn receive_body<'a>(
     Ok((timeout(UPLOAD, frame::receive_body(&mut header.chain(stream))).await??, lease))
 }
 
-pub async fn receive_request<'a>(
-    stream: &mut (impl AsyncRead + Unpin),
-    budget: &'a Semaphore,
-) -> io::Result<(Request, Lease<'a>)> {
-    let (body, lease) = receive_body(stream, budget).await?;
-    Ok((frame::unpack(&body)?, lease))
+/// `budget` is for what lists take once they are decoded, which a short frame says nothing about. It is like that of
+/// `receive_body`, and must be another: a frame holds on to its bytes while it waits here.
+pub async fn decode_request<'a>(body: Vec<u8>, budget: &'a Semaphore) -> Result<(Request, Lease<'a>), Failure> {
+    let decoded = codec::decode_with(NewFields::Refuse, &body).map_err(unreadable_request)?;
+    let needed = decoded.list_bytes.min(frame::MAX_FRAME) as u32;
+    if needed <= SMALL_FRAME {
+        return Ok((decoded.value, None));
+    }
+    if let Ok(lease) = budget.try_acquire_many(needed) {
+        return Ok((decoded.value, Some(lease)));
+    }
+    drop(decoded);
+    let lease = budget.acquire_many(needed).await.ok();
+    Ok((codec::decode(&body).map_err(unreadable_request)?, lease))
+}
+
+pub async fn refuse(
+    client: &mut (impl AsyncWrite + Unpin + ?Sized),
+    version: Version,
+    failure: Failure,
+) -> io::Result<()> {
+    send(client, &frame::pack(version, &Answer::<()>::Failed(failure))).await
+}
+
+/// Why a daemon does not take a request, as its user is to read it.
+pub fn unreadable_request(error: DecodeError) -> Failure {
+    match error {
+        DecodeError::Unknown(part) => controller_too_old(format_args!("it does not know {part}")),
+        error => Failure::other(frame::unreadable(error).to_string()),
+    }
+}
+
+pub fn controller_too_old(cause: impl std::fmt::Display) -> Failure {
+    FailureKind::Other("the controller is too old for this request".into())
+        .because(format!("{cause}; upgrade rota on the controller's host, and restart it"))
 }
 
 pub async fn send(stream: &mut (impl AsyncWrite + Unpin + ?Sized), frames: &[u8]) -> io::Result<()> {

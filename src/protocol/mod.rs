@@ -11,5 +11,6 @@ pub mod socket;
 pub mod step;
 pub mod tls;
 pub mod tunnel;
+pub mod versions;
 pub mod views;
 pub mod watchdog;

@@ -16,7 +16,7 @@ pub trait Ask: Into<Request> {
     type Answer: Serialize + DeserializeOwned;
 }
 
-/// The variant's index comes first in a frame, so a relay finds the last one without knowing `T`.
+/// The variant comes first in a frame, so a relay finds the last one without knowing `T`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer<T> {
     More(T),
@@ -26,12 +26,13 @@ pub enum Answer<T> {
 
 /// Whether more frames of the same answer follow this frame's body.
 pub fn more_follows(body: &[u8]) -> bool {
-    body.get(1) == Some(&0)
+    // In MessagePack, a map of one entry whose key has four letters.
+    body.get(1..7) == Some(b"\x81\xa4More") || codec::format1::is_first_variant(body)
 }
 
 macro_rules! requests {
     ($($request:ident -> $answer:ty,)*) => {
-        /// New variants go at the end: the position is what is sent.
+        /// New variants go at the end.
         #[derive(Debug, Serialize, Deserialize)]
         pub enum Request { $($request(Box<$request>),)* }
 
@@ -55,37 +56,45 @@ macro_rules! requests {
     };
 }
 
-// Answers that are vectors come in several frames.
-requests! {
-    Ping -> Pong,
-    Submit -> Submitted,
-    Estimate -> Forecast,
-    ActOnJobs -> Vec<(JobRef, Failure)>,
-    WatchJob -> Arc<Job>,
-    CreateStep -> StepProgress,
-    Attach -> (),
-    Locate -> Endpoint,
-    ListJobs -> Vec<JobView>,
-    ListHistory -> Vec<HistoryView>,
-    ReadScript -> Bytes,
-    ListNodes -> ClusterView,
-    ListReservations -> Vec<ReservationView>,
-    ListLicenses -> Vec<LicenseView>,
-    ShowConfig -> Vec<(String, String)>,
-    Diagnose -> Diagnostics,
-    NodeEdit -> (),
-    PartitionEdit -> (),
-    ReservationEdit -> Name,
-    Reconfigure -> Vec<String>,
-    Shutdown -> (),
-    AccountsEdit -> Vec<String>,
-    AccountsQuery -> AccountsAnswer,
-    ListPriorities -> Vec<PriorityView>,
-    Backup -> Vec<(u8, Bytes, Bytes)>,
-    ShowPlan -> PlanView,
-    Explain -> Explained,
-    ListBriefly -> Vec<Listed>,
+/// Calls a macro with every request and its answer. Answers that are vectors come in several frames.
+macro_rules! each_request {
+    ($call:ident) => {
+        $call! {
+            Ping -> Pong,
+            Submit -> Submitted,
+            Estimate -> Forecast,
+            ActOnJobs -> Vec<(JobRef, Failure)>,
+            WatchJob -> Arc<Job>,
+            CreateStep -> StepProgress,
+            Attach -> (),
+            Locate -> Endpoint,
+            ListJobs -> Vec<JobView>,
+            ListHistory -> Vec<HistoryView>,
+            ReadScript -> Bytes,
+            ListNodes -> ClusterView,
+            ListReservations -> Vec<ReservationView>,
+            ListLicenses -> Vec<LicenseView>,
+            ShowConfig -> Vec<(String, String)>,
+            Diagnose -> Diagnostics,
+            NodeEdit -> (),
+            PartitionEdit -> (),
+            ReservationEdit -> Name,
+            Reconfigure -> Vec<String>,
+            Shutdown -> (),
+            AccountsEdit -> Vec<String>,
+            AccountsQuery -> AccountsAnswer,
+            ListPriorities -> Vec<PriorityView>,
+            Backup -> Vec<(u8, Bytes, Bytes)>,
+            ShowPlan -> PlanView,
+            Explain -> Explained,
+            ListBriefly -> Vec<Listed>,
+        }
+    };
 }
+#[cfg(test)]
+pub(crate) use each_request;
+
+each_request!(requests);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ping;

@@ -1,15 +1,17 @@
 //! What `srun` and `sstat` say to a step on one node, once they are attached.
 
 use std::collections::VecDeque;
+use std::io;
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use nix::poll::PollFd;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::channel::{Channel, Ready};
 use super::frame;
+use crate::model::codec::Version;
 use crate::model::{Bytes, Context, Exit};
 
 /// How long a step and its `srun` wait for each other when the way between them is cut.
@@ -163,10 +165,29 @@ enum Packet<T> {
     Received(u64),
 }
 
+impl<T: DeserializeOwned> Packet<Option<T>> {
+    /// A message that only a newer rota knows is `None`, as it still has to be counted.
+    fn read(body: &[u8]) -> io::Result<Self> {
+        let packet = match frame::unpack_known(body)? {
+            Some(packet) => packet,
+            None => match frame::unpack(body)? {
+                Packet::Message(number, IgnoredAny) => return Ok(Self::Message(number, None)),
+                Packet::Received(count) => Packet::Received(count),
+            },
+        };
+        Ok(match packet {
+            Packet::Message(number, message) => Self::Message(number, Some(message)),
+            Packet::Received(count) => Self::Received(count),
+        })
+    }
+}
+
 /// One end of a conversation that outlives its connections, which end whenever a daemon between the two restarts.
 /// Messages are kept until the peer confirms them, so a peer that withholds that also slows the sender down.
 pub struct Session<Out, In> {
     channel: Option<Channel>,
+    /// That of the frames in `unconfirmed`, and of the last connection.
+    version: Version,
     unconfirmed: VecDeque<Vec<u8>>,
     unconfirmed_bytes: usize,
     sent: u64,
@@ -178,15 +199,30 @@ pub struct Session<Out, In> {
 impl<Out, In> Default for Session<Out, In> {
     fn default() -> Self {
         let (channel, unconfirmed, unconfirmed_bytes, sent, received, confirmed) = Default::default();
-        Self { channel, unconfirmed, unconfirmed_bytes, sent, received, confirmed, messages: PhantomData }
+        let version = Version::CURRENT;
+        Self { channel, version, unconfirmed, unconfirmed_bytes, sent, received, confirmed, messages: PhantomData }
     }
 }
 
-impl<Out: Serialize, In: DeserializeOwned> Session<Out, In> {
+impl<Out: Serialize + DeserializeOwned, In: DeserializeOwned> Session<Out, In> {
     pub fn connect(&mut self, channel: Channel) {
+        if channel.version() < self.version {
+            self.step_down(channel.version());
+        }
         let channel = self.channel.insert(channel);
         self.unconfirmed.iter().for_each(|frame| channel.send_frame(frame));
         self.confirmed = 0;
+    }
+
+    /// Messages may have been sent before the peer's version was known.
+    fn step_down(&mut self, version: Version) {
+        self.version = version;
+        for packed in &mut self.unconfirmed {
+            if let Ok(packet) = frame::unpack::<Packet<Out>>(&packed[4..]) {
+                *packed = frame::pack(version, &packet);
+            }
+        }
+        self.unconfirmed_bytes = self.unconfirmed.iter().map(Vec::len).sum();
     }
 
     pub fn is_connected(&self) -> bool {
@@ -202,7 +238,7 @@ impl<Out: Serialize, In: DeserializeOwned> Session<Out, In> {
     }
 
     pub fn send(&mut self, message: &Out) {
-        let mut frame = frame::pack(&Packet::Message(self.sent, message));
+        let mut frame = frame::pack(self.version, &Packet::Message(self.sent, message));
         frame.shrink_to_fit();
         self.sent += 1;
         if let Some(channel) = &mut self.channel {
@@ -217,11 +253,11 @@ impl<Out: Serialize, In: DeserializeOwned> Session<Out, In> {
         let Some(channel) = &mut self.channel else { return Vec::new() };
         channel.exchange(ready);
         let mut messages = Vec::new();
-        while let Some(packet) = channel.take() {
+        while let Some(packet) = channel.take_with(Packet::<Option<In>>::read) {
             match packet {
                 Packet::Message(number, message) if number == self.received => {
                     self.received += 1;
-                    messages.push(message);
+                    messages.extend(message);
                 }
                 Packet::Message(..) => {}
                 Packet::Received(count) => {
@@ -264,6 +300,33 @@ mod tests {
     fn receive(session: &mut Numbers) -> Vec<u32> {
         let ready = super::super::channel::wait(&mut Vec::from_iter(session.poll_fd()), Some(Instant::now()));
         session.receive(&ready.unwrap())
+    }
+
+    #[test]
+    fn what_was_sent_before_the_meeting_reaches_an_older_peer_in_its_version() {
+        let (mut srun, (one, mut old_step)) = (Session::<ToStep, FromStep>::default(), UnixStream::pair().unwrap());
+        srun.send(&ToStep::Signal(10));
+        srun.connect(Channel::speaking(Version(1), one));
+        srun.send(&ToStep::Signal(12));
+        let heard = [(); 2].map(|()| frame::read_body(&mut old_step).unwrap());
+        assert_eq!(heard, [[1, 0, 0, 2, 20], [1, 0, 1, 2, 24]]);
+    }
+
+    #[test]
+    fn a_message_that_only_a_newer_peer_knows_is_counted_and_passed_over() {
+        #[derive(Serialize, Deserialize)]
+        enum Newer {
+            Signal(i32),
+            Checkpoint { within: u32 },
+        }
+        let (mut srun, mut step) = (Session::<Newer, u32>::default(), Session::<u32, ToStep>::default());
+        let (one, other) = UnixStream::pair().unwrap();
+        srun.connect(Channel::new(one));
+        step.connect(Channel::new(other));
+        srun.send(&Newer::Checkpoint { within: 5 });
+        srun.send(&Newer::Signal(10));
+        let ready = super::super::channel::wait(&mut Vec::from_iter(step.poll_fd()), None).unwrap();
+        assert!(matches!(step.receive(&ready)[..], [ToStep::Signal(10)]));
     }
 
     proptest! {

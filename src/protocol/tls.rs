@@ -30,6 +30,9 @@ const MAX_KEY_BYTES: usize = 1 << 20;
 /// The name in every certificate: the key proves membership of the cluster, not which host is speaking.
 const MEMBER: &str = "member.rota.invalid";
 
+/// Named in the handshake by every daemon that goes on to offer its versions.
+const PROTOCOL: &[u8] = b"rota";
+
 /// What precedes the seed in the PKCS #8 form of an Ed25519 key (RFC 8410).
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
@@ -89,6 +92,8 @@ impl Trust {
         // Tickets are kept by name, and every daemon has the same one.
         client.resumption = rustls::client::Resumption::disabled();
         server.send_tls13_tickets = 0;
+        server.alpn_protocols = vec![PROTOCOL.into()];
+        client.alpn_protocols = vec![PROTOCOL.into()];
         Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
 
@@ -151,7 +156,7 @@ async fn handshake(steps: impl Future<Output = io::Result<TlsStream>>) -> io::Re
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use tokio::net::TcpListener;
@@ -162,6 +167,15 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let accepted = async { server.accept(listener.accept().await?.0).await };
         tokio::join!(accepted, client.dial("127.0.0.1", listener.local_addr().unwrap().port()))
+    }
+
+    /// The two ends of a connection. Unless it `offers`, the dialling one shakes hands as a daemon of format 1 does.
+    pub async fn connected(offers: bool) -> (TlsStream, TlsStream) {
+        let server = Trust::derive(&[1; 32]).unwrap();
+        let mut config = (**server.connector.config()).clone();
+        config.alpn_protocols.retain(|_| offers);
+        let (accepted, dialled) = meet(&server, &Trust { connector: Arc::new(config).into(), ..server.clone() }).await;
+        (accepted.unwrap(), dialled.unwrap())
     }
 
     #[tokio::test]

@@ -6,14 +6,16 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::frame;
-use super::requests::{Answer, Attach, Endpoint};
+use super::requests::{Attach, Endpoint};
 use super::tls::Trust;
-use crate::model::FailureKind;
+use super::{frame, guard, versions};
+use crate::model::codec::Version;
+use crate::model::{Failure, FailureKind};
 
 const CHUNK: usize = 64 << 10;
 
-/// The first frame on a connection to an agent, which answers it as it would the `Attach` itself.
+/// The first frame on a connection to an agent, which answers it as it would the `Attach` itself. It is in a version
+/// that the command knows.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Visit {
     /// As the kernel of the command's host gave it.
@@ -22,19 +24,28 @@ pub struct Visit {
 }
 
 /// Has the `Attach` answered, and then copies both ways until either side is gone.
-pub async fn attach(trust: &Trust, endpoint: &Endpoint, uid: u32, attach: Attach, mut client: BufReader<UnixStream>) {
+pub async fn attach(
+    trust: &Trust,
+    endpoint: &Endpoint,
+    visit: Visit,
+    asked_in: Version,
+    mut client: BufReader<UnixStream>,
+) {
     let Endpoint { node, address, port } = endpoint;
-    let visit = async {
-        let mut agent = trust.dial(address, *port).await?;
-        frame::send(&mut agent, &Visit { uid, attach }).await?;
-        io::Result::Ok(agent)
+    let silent = |error: io::Error| {
+        FailureKind::Unreachable.because(format!("the agent of {node} does not answer at {address}:{port}: {error}"))
     };
-    match visit.await {
+    let dial = async {
+        let mut agent = trust.dial(address, *port).await.map_err(silent)?;
+        let version = versions::agree(&mut agent).await.map_err(silent)?.map_err(|mismatch| {
+            Failure::other(mismatch.explain(&format!("the agent of {node}"), "this host's daemon"))
+        })?;
+        frame::send(&mut agent, version.min(asked_in), &visit).await.map_err(silent)?;
+        Ok(agent)
+    };
+    match dial.await {
         Ok(agent) => drop(join(agent, client).await),
-        Err(error) => {
-            let detail = format!("the agent of {node} does not answer at {address}:{port}: {error}");
-            let _ = frame::send(&mut client, &Answer::<()>::Failed(FailureKind::Unreachable.because(detail))).await;
-        }
+        Err(failure) => drop(guard::refuse(&mut client, asked_in, failure).await),
     }
 }
 

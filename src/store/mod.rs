@@ -1,8 +1,7 @@
 //! The controller's state on disk: one redb file, changed only by whole, durable commits.
 
-#[cfg(test)]
-mod formats;
 mod history;
+mod migration;
 mod overlay;
 mod tables;
 #[cfg(test)]
@@ -22,7 +21,8 @@ use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, ReadableT
 
 pub use self::history::HistoryKey;
 use self::overlay::Overlay;
-use self::tables::{BLOBS, FORMAT, FORMAT_KEY, JOBS, META, RECORDS, TABLES};
+pub use self::tables::FORMAT;
+use self::tables::{BLOBS, FORMAT_KEY, JOBS, META, RECORDS, TABLES};
 pub use self::upkeep::Row;
 use crate::model::codec::{self, DecodeError};
 use crate::model::{BlobId, Timestamp};
@@ -51,11 +51,16 @@ pub enum StoreError {
         "it is in format {0}, and this rota knows formats up to {FORMAT}: upgrade rota, or restore an older backup"
     )]
     Newer(u8),
+    #[error(
+        "it could not be brought from format {0} to {FORMAT}, and is as it was: {1}. That takes room for a second copy; \
+         meanwhile the rota that wrote it can go on using it"
+    )]
+    Migration(u8, Box<StoreError>),
     #[error("it is not a store of rota's, or is damaged; restore a backup")]
     Foreign,
     #[error("it is damaged ({0}); restore a backup with `rota restore`")]
     Damaged(String),
-    #[error("a record cannot be read, as {0}; restore a backup")]
+    #[error("a record cannot be read, as {0}; or else restore a backup")]
     Record(#[from] DecodeError),
     #[error("it could not be opened again after a failed write")]
     Closed,
@@ -117,13 +122,18 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the store in `directory`, or makes one. One that is refused is left as it was.
+    /// Opens the store in `directory`, or makes one. An older one is migrated, and one that is refused is left as it was.
     pub fn open(directory: &Path) -> Result<Self> {
         let lock = lock(directory)?;
         let path = directory.join(FILE_NAME);
-        match path.try_exists()? {
-            true => distrusting(|| examine(&path, LARGEST_CHECKED).map(drop))?,
-            false => create(&path, |_| Ok(()))?,
+        if path.try_exists()? {
+            let format = distrusting(|| format_of(&examine(&path, LARGEST_CHECKED)?.begin_read()?))?;
+            if format < FORMAT {
+                distrusting(|| migration::migrate(&path, format))
+                    .map_err(|error| StoreError::Migration(format, Box::new(error)))?;
+            }
+        } else {
+            create(&path, |_| Ok(()))?;
         }
         let (name, file) = (path.clone(), File::open(&path)?);
         let open = Box::new(move || Ok(builder().open(&name)?));
@@ -186,7 +196,8 @@ impl Store {
             }
             let jobs = changes.jobs.iter().map(|(id, job)| (id.0.to_be_bytes(), job.as_ref()));
             apply(writing, JOBS, jobs)?;
-            apply(writing, RECORDS, changes.records.iter().map(|(key, record)| (codec::encode(key), record.as_ref())))?;
+            let records = changes.records.iter().map(|(key, record)| (codec::encode_key(key), record.as_ref()));
+            apply(writing, RECORDS, records)?;
             history::append(writing, changes)
         })
     }
@@ -269,7 +280,7 @@ fn examine(path: &Path, largest: u64) -> Result<Database> {
         redb::DatabaseError::Storage(error) => StoreError::Damaged(error.to_string()),
         error => error.into(),
     })?;
-    check_format(&database.begin_read()?)?;
+    format_of(&database.begin_read()?)?;
     Ok(database)
 }
 
@@ -286,6 +297,12 @@ fn lay_out(writing: &WriteTransaction) -> Result<()> {
 
 /// Builds a store beside `path` and then moves it there, so that no crash leaves half of one.
 fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
+    std::fs::rename(draft(path, fill)?, path)?;
+    sync_directory_of(path)
+}
+
+/// Builds a store beside `path`, and says where.
+fn draft(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<PathBuf> {
     let draft = path.with_added_extension("new");
     // What is there may be another user's, who must not get to see what is written.
     std::fs::remove_file(&draft).ok();
@@ -295,14 +312,17 @@ fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()>
         fill(&database)
     });
     built.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
-    std::fs::rename(&draft, path)?;
+    Ok(draft)
+}
+
+fn sync_directory_of(path: &Path) -> Result<()> {
     Ok(File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()?)
 }
 
-fn check_format(reading: &ReadTransaction) -> Result<()> {
+fn format_of(reading: &ReadTransaction) -> Result<u8> {
     let meta = reading.open_table(META).map_err(|_| StoreError::Foreign)?;
     match meta.get(FORMAT_KEY)?.as_ref().map(|format| format.value()) {
-        Some([FORMAT]) => Ok(()),
+        Some(&[known @ 1..=FORMAT]) => Ok(known),
         Some(&[newer]) if newer > FORMAT => Err(StoreError::Newer(newer)),
         _ => Err(StoreError::Foreign),
     }

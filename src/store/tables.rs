@@ -3,8 +3,8 @@
 
 use redb::{ReadOnlyTable, TableDefinition};
 
-/// Rises with any change to the tables or to a stored type, along with a migration from the one before.
-pub const FORMAT: u8 = 1;
+/// Rises with a change to the tables, or to a stored type other than a new field or variant. `migration` has to follow.
+pub const FORMAT: u8 = 2;
 pub const FORMAT_KEY: &[u8] = b"format";
 
 pub type Table = TableDefinition<'static, &'static [u8], &'static [u8]>;
@@ -13,7 +13,7 @@ pub type ReadTable = ReadOnlyTable<&'static [u8], &'static [u8]>;
 pub const META: Table = Table::new("meta");
 /// Job id: the `Job`, until it ends.
 pub const JOBS: Table = Table::new("jobs");
-/// `RecordKey`: `Record`.
+/// `RecordKey`, by `codec::encode_key`: `Record`.
 pub const RECORDS: Table = Table::new("records");
 /// `BlobId`: a script, or an encoded `Context`.
 pub const BLOBS: Table = Table::new("blobs");

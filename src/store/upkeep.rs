@@ -7,6 +7,7 @@ use redb::{ReadableDatabase, ReadableTable, TableHandle};
 use super::history::{HistoryKey, time_key};
 use super::tables::{BLOBS, ENDS, HISTORY, RECORDS, STEPS, TABLES, TASKS};
 use super::{FILE_NAME, Result, Store, StoreError, create, examine, write};
+use crate::model::codec::{NewFields, Version};
 use crate::model::{BlobId, Bytes, Timestamp, codec};
 use crate::scheduler::Record;
 
@@ -109,7 +110,11 @@ fn doubt_node((table, key, value): Row) -> Row {
         return (table, key, value);
     };
     status.hardware.iter_mut().for_each(|hardware| hardware.incarnation = hardware.incarnation.wrapping_add(1));
-    (table, key, codec::encode(&Record::Node(name, status)).into())
+    // The backup may be of an older format, and is restored as that.
+    let mut changed = Vec::new();
+    codec::encode_onto(Version::of(&value), NewFields::Skip, &Record::Node(name, status), &mut changed)
+        .expect("it was read from that version");
+    (table, key, changed.into())
 }
 
 fn export(reading: &redb::ReadTransaction, mut each: impl FnMut(Vec<Row>) -> bool) -> Result<()> {

@@ -3,22 +3,28 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 
+use crate::model::codec::Version;
 use crate::model::{Failure, FailureKind};
 use crate::protocol::channel::{Channel, Ready};
-use crate::protocol::client;
 use crate::protocol::requests::{Answer, Attach, Request};
 use crate::protocol::step::Purpose;
+use crate::protocol::{client, versions};
 
 /// A request to be attached, until it is answered.
 pub struct Knock {
     pub channel: Channel,
     /// The node is this host, so the connection will lead to the step with no daemon between.
     pub is_direct: bool,
+    attach: Attach,
 }
 
 impl Knock {
-    /// An agent is preferred to the controller, so that the streams flow while that restarts.
     pub fn new(attach: Attach) -> Result<Self, Failure> {
+        Self::speaking(Version::CURRENT, attach)
+    }
+
+    /// An agent is preferred to the controller, so that the streams flow while that restarts.
+    fn speaking(version: Version, attach: Attach) -> Result<Self, Failure> {
         let directory = client::run_dir();
         let direct = UnixStream::connect(client::agent_socket(&directory, &attach.node));
         let is_direct = direct.is_ok();
@@ -31,20 +37,25 @@ impl Knock {
         let absent = |error: io::Error| {
             FailureKind::Unreachable.because(format!("no daemon answers in {}: {error}", directory.display()))
         };
-        let mut channel = Channel::new(direct.or_else(other).map_err(absent)?);
-        channel.send(&Request::from(attach));
-        Ok(Self { channel, is_direct })
+        let mut channel = Channel::speaking(version, direct.or_else(other).map_err(absent)?);
+        channel.send(&Request::from(attach.clone()));
+        Ok(Self { channel, is_direct, attach })
     }
 
-    /// `None` until there is an answer. After a good one, the channel is the step's.
+    /// `None` until there is an answer. After a good one, the channel is the step's, and has the version that the
+    /// answer came in.
     pub fn hear(&mut self, ready: &Ready, purpose: Purpose) -> Option<Result<(), Failure>> {
+        let asked_in = self.channel.version();
         self.channel.exchange(ready);
         match self.channel.take() {
             Some(Answer::More(()) | Answer::Last(())) => {
                 self.channel.send(&purpose);
                 Some(Ok(()))
             }
-            Some(Answer::Failed(failure)) => Some(Err(failure)),
+            Some(Answer::Failed(failure)) => match versions::older_daemon(asked_in, self.channel.version(), &failure) {
+                Some(version) => Self::speaking(version, self.attach.clone()).map(|again| *self = again).err().map(Err),
+                None => Some(Err(failure)),
+            },
             None => {
                 self.channel.is_closed().then(|| Err(FailureKind::Unreachable.because("the connection was closed")))
             }

@@ -13,13 +13,14 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 
 use super::node::{Node, ShepherdMessage};
-use crate::model::{Failure, FailureKind, NodeSpec, StepId};
-use crate::node::messages::{SrunOrigin, ToShepherd};
-use crate::protocol::requests::{Answer, Attach};
+use crate::model::codec::Version;
+use crate::model::{FailureKind, NodeSpec, StepId};
+use crate::node::messages::{CommandVersion, SrunOrigin, ToShepherd};
+use crate::protocol::requests::Answer;
 use crate::protocol::step::Purpose;
 use crate::protocol::tls::{MOST_HANDSHAKES, TlsStream, Trust};
 use crate::protocol::tunnel::{self, Visit};
-use crate::protocol::{frame, guard, socket};
+use crate::protocol::{frame, guard, socket, versions};
 
 /// For a step's admission to arrive, and for each of the first messages of a connection to a step.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -56,24 +57,27 @@ pub async fn serve(trust: Trust, node: Rc<Node>, listener: TcpListener) {
 pub async fn receive_local(
     node: &Node,
     mut command: UnixStream,
-    uid: u32,
-    attach: &Attach,
+    visit: &Visit,
+    asked_in: Version,
     from: IpAddr,
 ) -> io::Result<()> {
-    let message = admit(node, &mut command, uid, attach, SrunOrigin { direct: true, from }).await?;
-    node.hand_over(attach.attempt, ShepherdMessage { message, client: Some(command.into_std()?.into()) });
+    let message = admit(node, &mut command, visit, asked_in, from, true).await?;
+    node.hand_over(visit.attach.attempt, ShepherdMessage { message, client: Some(command.into_std()?.into()) });
     Ok(())
 }
 
 async fn receive_remote(node: &Node, mut daemon: TlsStream, from: IpAddr) -> io::Result<()> {
-    let Visit { uid, attach } = timeout(TIMEOUT, frame::receive(&mut daemon)).await??;
-    let message = admit(node, &mut daemon, uid, &attach, SrunOrigin { direct: false, from }).await?;
+    // The other daemon tells the command of a mismatch.
+    let Ok(_) = versions::agree(&mut daemon).await? else { return Ok(()) };
+    let body = timeout(TIMEOUT, frame::receive_body(&mut daemon)).await??;
+    let visit: Visit = frame::unpack(&body)?;
+    let message = admit(node, &mut daemon, &visit, Version::of(&body), from, false).await?;
     let step = if let ToShepherd::Attach(number, _) = message { Some(number) } else { None };
     let (near, far) = UnixStream::pair()?;
-    node.hand_over(attach.attempt, ShepherdMessage { message, client: Some(far.into_std()?.into()) });
+    node.hand_over(visit.attach.attempt, ShepherdMessage { message, client: Some(far.into_std()?.into()) });
     let has_hung_up = tunnel::join(daemon, near).await?;
     if has_hung_up && let Some(number) = step {
-        node.tell(attach.attempt, ToShepherd::Abandon(number));
+        node.tell(visit.attach.attempt, ToShepherd::Abandon(number));
     }
     Ok(())
 }
@@ -83,23 +87,28 @@ async fn receive_remote(node: &Node, mut daemon: TlsStream, from: IpAddr) -> io:
 async fn admit(
     node: &Node,
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
-    uid: u32,
-    attach: &Attach,
-    origin: SrunOrigin,
+    &Visit { uid, ref attach }: &Visit,
+    asked_in: Version,
+    from: IpAddr,
+    direct: bool,
 ) -> io::Result<ToShepherd> {
     let admitted = timeout(TIMEOUT, node.await_step(attach.attempt, attach.step, uid)).await;
     let owner = match admitted.unwrap_or_else(|_| Err(FailureKind::NoSuchJob.because("the node holds no such step"))) {
         Ok(owner) => owner,
-        Err(failure) => return refuse(client, failure).await.and(Err(io::ErrorKind::PermissionDenied.into())),
+        Err(failure) => {
+            guard::refuse(client, asked_in, failure).await?;
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
     };
-    guard::send(client, &frame::pack(&Answer::Last(()))).await?;
+    // The command goes on in the version of this answer, so the shepherd has to know that one too.
+    let agreed = node.shepherd_version(attach.attempt).unwrap_or(asked_in).min(asked_in);
+    guard::send(client, &frame::pack(agreed, &Answer::Last(()))).await?;
+    let version = CommandVersion(Some(agreed));
     match (timeout(TIMEOUT, frame::receive(&mut client.take(LONGEST_PURPOSE))).await??, attach.step) {
-        (Purpose::Sample, step) => Ok(ToShepherd::Sample(step)),
-        (Purpose::Run, StepId::Numbered(step)) if uid == owner => Ok(ToShepherd::Attach(step, origin)),
+        (Purpose::Sample, step) => Ok(ToShepherd::Sample { step, version }),
+        (Purpose::Run, StepId::Numbered(step)) if uid == owner => {
+            Ok(ToShepherd::Attach(step, SrunOrigin { direct, from, version }))
+        }
         (Purpose::Run, _) => Err(io::ErrorKind::PermissionDenied.into()),
     }
-}
-
-pub async fn refuse(client: &mut (impl AsyncWrite + Unpin), failure: Failure) -> io::Result<()> {
-    guard::send(client, &frame::pack(&Answer::<()>::Failed(failure))).await
 }

@@ -6,9 +6,17 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use crate::model::Name;
+use crate::model::codec::Version;
 use crate::protocol::agent::Hello;
 use crate::protocol::frame;
 use crate::protocol::tls::{TlsStream, Trust};
+use crate::protocol::versions::{self, Mismatch};
+
+/// A connection on which `Hello` has been sent.
+pub struct Dialled {
+    pub stream: TlsStream,
+    pub version: Result<Version, Mismatch>,
+}
 
 pub struct Dialer {
     pub trust: Trust,
@@ -40,7 +48,7 @@ impl Dialer {
     }
 
     /// Tries each `SlurmctldHost` in turn.
-    pub async fn dial(&self, hello: &Hello) -> io::Result<TlsStream> {
+    pub async fn dial(&self, hello: &Hello) -> io::Result<Dialled> {
         let port = if self.port == 0 { self.picked_port()? } else { self.port };
         let mut failure = io::Error::other("the configuration has no SlurmctldHost");
         for (index, address) in
@@ -50,7 +58,9 @@ impl Dialer {
                 Ok(mut stream) => {
                     self.preferred.set(index);
                     self.own_address.set(stream.get_ref().0.local_addr()?.ip());
-                    return frame::send(&mut stream, hello).await.map(|()| stream);
+                    let version = versions::agree(&mut stream).await?;
+                    frame::send(&mut stream, *version.as_ref().unwrap_or(&versions::GREETING), hello).await?;
+                    return Ok(Dialled { stream, version });
                 }
                 Err(error) => failure = io::Error::new(error.kind(), format!("{address}:{port}: {error}")),
             }

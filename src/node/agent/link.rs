@@ -9,9 +9,11 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
+use super::dialer::Dialled;
 use super::node::Node;
 use super::orders;
 use super::state::Agent;
+use crate::model::codec::Version;
 use crate::model::link::Order;
 use crate::model::{Failure, FailureKind};
 use crate::node::hardware;
@@ -24,6 +26,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// After a refusal, which only an administrator can mend.
 const REFUSED_PAUSE: Duration = Duration::from_secs(10);
+/// After a controller with no version in common has hung up. Well below any `SlurmdTimeout`.
+const MISMATCH_PAUSE: Duration = Duration::from_secs(1);
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
 
 enum LinkError {
@@ -49,10 +53,10 @@ pub async fn maintain(agent: &Rc<Agent>) -> anyhow::Error {
     let (mut pause, mut last_complaint) = (SHORTEST_PAUSE, String::new());
     loop {
         let error = match greet(agent).await {
-            Ok((stream, welcome)) => {
+            Ok((stream, version, welcome)) => {
                 tracing::info!("connected to the controller of {} as node {}", welcome.cluster, welcome.node.name);
                 (pause, last_complaint) = (SHORTEST_PAUSE, String::new());
-                let Err(error) = serve(agent, stream, welcome).await;
+                let Err(error) = serve(agent, stream, version, welcome).await;
                 error
             }
             Err(error) => error,
@@ -71,12 +75,23 @@ pub async fn maintain(agent: &Rc<Agent>) -> anyhow::Error {
     }
 }
 
-async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Welcome), LinkError> {
+async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Version, Welcome), LinkError> {
     let hello = Hello::Node { name: agent.name.clone(), hostname: hardware::hostname() };
-    let mut stream = BufReader::new(agent.dialer.dial(&hello).await?);
+    let Dialled { stream, version } = agent.dialer.dial(&hello).await?;
+    let mut stream = BufReader::new(stream);
+    let version = match version {
+        Ok(version) => version,
+        Err(mismatch) => {
+            tracing::warn!("{}; running jobs go on", mismatch.explain("the controller", "this agent"));
+            // While this connection lasts, the controller knows that the node is alive, and leaves its jobs alone.
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
+            sleep(MISMATCH_PAUSE).await;
+            return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
+        }
+    };
     let answer = timeout(WELCOME_TIMEOUT, frame::receive::<Result<Welcome, Failure>>(&mut stream)).await;
     match answer.map_err(io::Error::from)?? {
-        Ok(welcome) => Ok((stream, welcome)),
+        Ok(welcome) => Ok((stream, version, welcome)),
         Err(failure) if failure.kind == FailureKind::NoSuchNode => Err(LinkError::Refused(format!(
             "this host is no node, so the agent only relays commands: {}",
             failure.detail
@@ -90,6 +105,7 @@ async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Welcome), LinkErr
 async fn serve(
     agent: &Rc<Agent>,
     stream: BufReader<TlsStream>,
+    version: Version,
     welcome: Welcome,
 ) -> Result<std::convert::Infallible, LinkError> {
     let heartbeat = Cell::new(duration(welcome.heartbeat.max(1)));
@@ -111,7 +127,7 @@ async fn serve(
     };
     tokio::select! {
         error = receive_orders(agent, &node, reader, &outbox, &heartbeat) => error,
-        error = send_reports(writer, messages) => Err(error.into()),
+        error = send_reports(writer, version, messages) => Err(error.into()),
         never = beat => never,
         never = inspect => never,
     }
@@ -126,7 +142,7 @@ async fn receive_orders(
 ) -> Result<std::convert::Infallible, LinkError> {
     let mut payload = None;
     loop {
-        match timeout(heartbeat.get() * 3, frame::receive(&mut reader)).await.map_err(io::Error::from)?? {
+        match timeout(heartbeat.get() * 3, frame::receive_known(&mut reader)).await.map_err(io::Error::from)?? {
             ToAgent::Welcome(welcome) => {
                 heartbeat.set(duration(welcome.heartbeat.max(1)));
                 agent.configure(*welcome).await.map_err(LinkError::Fatal)?;
@@ -146,12 +162,13 @@ async fn receive_orders(
 /// Whatever has gathered goes out in one write.
 async fn send_reports(
     mut writer: impl AsyncWrite + Unpin,
+    version: Version,
     mut messages: mpsc::UnboundedReceiver<FromAgent>,
 ) -> io::Error {
     let (mut batch, mut frames) = (Vec::new(), Vec::new());
     while messages.recv_many(&mut batch, 1024).await > 0 {
         for message in batch.drain(..) {
-            frame::pack_onto(&message, &mut frames);
+            frame::pack_known(version, &message, &mut frames);
         }
         if let Err(error) = writer.write_all(&frames).await.and(writer.flush().await) {
             return error;

@@ -10,6 +10,7 @@ use tokio::sync::{Notify, mpsc};
 
 use super::pool::Pool;
 use super::users::Logins;
+use crate::model::codec::Version;
 use crate::model::link::Report;
 use crate::model::{Attempt, Failure, FailureKind, StepId};
 use crate::node::host::Host;
@@ -38,6 +39,8 @@ struct Held {
     /// `None` if the attempt's record does not say.
     owner: Option<u32>,
     shepherd: mpsc::UnboundedSender<ShepherdMessage>,
+    /// `None` until this agent has met the shepherd.
+    shepherd_version: Option<Version>,
     /// The steps that are admitted and not forgotten, each with its end if it has ended.
     steps: BTreeMap<u32, Option<RecordedEnd>>,
     /// The highest step number admitted so far. An `srun` may attach to any step up to it, even a forgotten one, whose
@@ -96,11 +99,21 @@ impl Node {
                 match step {
                     _ if held.end.is_some() => return Err(FailureKind::AlreadyDone.into()),
                     StepId::Numbered(number) if held.latest_step < Some(number) => {}
+                    _ if held.shepherd_version.is_none() => {}
                     _ => return Ok(owner),
                 }
             }
             changed.await;
         }
+    }
+
+    pub fn note_shepherd(&self, attempt: Attempt, version: Version) {
+        self.held.borrow_mut().entry(attempt).and_modify(|held| held.shepherd_version = Some(version));
+        self.changed.notify_waiters();
+    }
+
+    pub fn shepherd_version(&self, attempt: Attempt) -> Option<Version> {
+        self.held.borrow().get(&attempt)?.shepherd_version
     }
 
     pub fn tell(&self, attempt: Attempt, message: ToShepherd) {
@@ -182,7 +195,15 @@ impl Node {
         let (shepherd, messages) = mpsc::unbounded_channel();
         self.held.borrow_mut().insert(
             attempt,
-            Held { owner, shepherd, steps: BTreeMap::new(), latest_step: None, end: None, stuck: None },
+            Held {
+                owner,
+                shepherd,
+                shepherd_version: None,
+                steps: BTreeMap::new(),
+                latest_step: None,
+                end: None,
+                stuck: None,
+            },
         );
         messages
     }

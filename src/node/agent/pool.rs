@@ -13,6 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{Interest, Ready};
 use tokio::sync::{Notify, mpsc};
 
+use crate::model::codec::Version;
 use crate::node::host::Host;
 use crate::node::messages::ToShepherd;
 use crate::protocol::channel::Channel;
@@ -27,6 +28,10 @@ impl AsyncChannel {
     pub fn new(channel: Channel) -> io::Result<Self> {
         // SAFETY: a channel owns one socket for all its life, and nothing here swaps the channel for another.
         Ok(Self(unsafe { AsyncFd::register(channel) }?))
+    }
+
+    pub fn version(&self) -> Version {
+        self.0.get_ref().version()
     }
 
     /// What does not fit at once is sent during `receive`.

@@ -12,13 +12,17 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::attach::{self, refuse};
+use super::attach;
+use super::dialer::Dialled;
 use super::state::Agent;
+use crate::model::codec::{self, DecodeError, Version};
 use crate::model::{Failure, FailureKind};
 use crate::protocol::agent::{Hello, Relayed};
 use crate::protocol::requests::{Answer, Attach, Endpoint, Locate, Request, more_follows};
 use crate::protocol::tls::TlsStream;
-use crate::protocol::{frame, guard, tunnel};
+use crate::protocol::tunnel::{self, Visit};
+use crate::protocol::versions::Mismatch;
+use crate::protocol::{frame, guard};
 
 /// Far above what a workflow tool with its waiting `srun`s needs.
 const CONNECTIONS_PER_USER: usize = 2048;
@@ -30,7 +34,7 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 struct Relay {
-    idle: RefCell<Vec<(Instant, TlsStream)>>,
+    idle: RefCell<Vec<(Instant, Link)>>,
     quotas: RefCell<HashMap<u32, Rc<Quota>>>,
 }
 
@@ -53,6 +57,8 @@ struct Call<'a> {
     client: BufReader<UnixStream>,
     uid: u32,
     gid: u32,
+    /// That of its latest request. Before the first, one that every command reads.
+    version: Version,
 }
 
 pub async fn serve(agent: &Rc<Agent>, listener: UnixListener) {
@@ -63,9 +69,18 @@ pub async fn serve(agent: &Rc<Agent>, listener: UnixListener) {
         let (agent, relay, uid, gid) = (agent.clone(), relay.clone(), caller.uid(), caller.gid());
         spawn_local(async move {
             let quota = relay.quota(uid);
-            Call { agent: &agent, relay: &relay, quota: &quota, client: BufReader::new(client), uid, gid }.serve().await
+            let client = BufReader::new(client);
+            Call { agent: &agent, relay: &relay, quota: &quota, client, uid, gid, version: Version::OLDEST }
+                .serve()
+                .await
         });
     }
+}
+
+/// A connection to the controller, for one request at a time.
+struct Link {
+    stream: TlsStream,
+    version: Version,
 }
 
 impl Call<'_> {
@@ -73,41 +88,49 @@ impl Call<'_> {
         let quota = self.quota;
         let Ok(_connection) = quota.connections.try_acquire() else {
             let detail = format!("a user may have {CONNECTIONS_PER_USER} commands under way on this host");
-            return refuse(&mut self.client, FailureKind::QueueFull.because(detail)).await;
+            return self.refuse(FailureKind::QueueFull.because(detail)).await;
         };
         loop {
-            let (request, _lease) = match guard::receive_request(&mut self.client, &quota.uploads).await {
+            let (body, _lease) = match guard::receive_body(&mut self.client, &quota.uploads).await {
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    return refuse(&mut self.client, Failure::other(error.to_string())).await;
+                    return self.refuse(Failure::other(error.to_string())).await;
                 }
-                request => request?,
+                received => received?,
             };
+            self.version = Version::of(&body);
             let own = nix::unistd::geteuid();
             if !own.is_root() && own.as_raw() != self.uid {
                 let denied = FailureKind::Denied.because("this agent is not root, and serves only its own user");
-                return refuse(&mut self.client, denied).await;
+                return self.refuse(denied).await;
             }
-            match request {
-                Request::Attach(attach) => return self.attach(*attach).await,
-                request => self.relay(request).await?,
+            match codec::decode(&body) {
+                Ok(Request::Attach(attach)) => return self.attach(*attach).await,
+                // What this agent does not know, the controller may.
+                Ok(_) | Err(DecodeError::Unknown(_)) => {}
+                Err(error) => return self.refuse(guard::unreadable_request(error)).await,
             }
+            self.relay(body).await?;
         }
     }
 
-    async fn relay(&mut self, request: Request) -> io::Result<()> {
+    async fn refuse(&mut self, failure: Failure) -> io::Result<()> {
+        guard::refuse(&mut self.client, self.version, failure).await
+    }
+
+    async fn relay(&mut self, request: Vec<u8>) -> io::Result<()> {
         let mut link = match self.send(request).await {
             Ok(link) => link,
-            Err(error) => return refuse(&mut self.client, unreachable(&error)).await,
+            Err(failure) => return self.refuse(failure).await,
         };
         loop {
             let part = tokio::select! {
-                part = guard::receive_body(&mut link, &self.quota.downloads) => part,
+                part = guard::receive_body(&mut link.stream, &self.quota.downloads) => part,
                 // A command sends nothing while it waits, so this means that it has hung up.
                 _ = self.client.fill_buf() => break,
             };
             let (mut part, _lease) = match part {
                 Ok(part) => part,
-                Err(error) => return refuse(&mut self.client, unreachable(&error)).await,
+                Err(error) => return self.refuse(unreachable(error)).await,
             };
             let is_last = !more_follows(&part);
             part.splice(..0, (part.len() as u32).to_le_bytes());
@@ -123,35 +146,43 @@ impl Call<'_> {
         Err(io::ErrorKind::BrokenPipe.into())
     }
 
-    async fn send(&self, request: Request) -> io::Result<TlsStream> {
+    async fn send(&self, request: Vec<u8>) -> Result<Link, Failure> {
         let mut link = match self.relay.take() {
             Some(link) => link,
-            None => self.agent.dialer.dial(&Hello::Relay).await?,
+            None => {
+                let Dialled { stream, version } = self.agent.dialer.dial(&Hello::Relay).await.map_err(unreachable)?;
+                let explain = |mismatch: Mismatch| mismatch.explain("the controller", "this host's agent");
+                Link { stream, version: version.map_err(explain).map_err(Failure::other)? }
+            }
         };
-        let request = frame::pack(&Relayed::Request { uid: self.uid, gid: self.gid, request });
-        guard::send(&mut link, &request).await.map(|()| link)
+        let packed = Relayed::pack(link.version, self.uid, self.gid, request)?;
+        guard::send(&mut link.stream, &packed).await.map_err(unreachable)?;
+        Ok(link)
     }
 
     async fn attach(mut self, attach: Attach) -> io::Result<()> {
-        let Self { agent, uid, .. } = self;
-        if let Some(node) = agent.node().filter(|node| node.host().node.name == attach.node) {
+        let (agent, visit) = (self.agent, Visit { uid: self.uid, attach });
+        if let Some(node) = agent.node().filter(|node| node.host().node.name == visit.attach.node) {
             let from = agent.dialer.own_address.get();
-            return attach::receive_local(&node, self.client.into_inner(), uid, &attach, from).await;
+            return attach::receive_local(&node, self.client.into_inner(), &visit, self.version, from).await;
         }
-        match self.locate(&attach).await {
-            Ok(Answer::More(endpoint) | Answer::Last(endpoint)) => {
-                tunnel::attach(&agent.dialer.trust, &endpoint, uid, attach, self.client).await;
-                Ok(())
-            }
-            Ok(Answer::Failed(failure)) => refuse(&mut self.client, failure).await,
-            Err(error) => refuse(&mut self.client, unreachable(&error)).await,
+        match self.locate(&visit.attach).await {
+            Ok(endpoint) => tunnel::attach(&agent.dialer.trust, &endpoint, visit, self.version, self.client).await,
+            Err(failure) => self.refuse(failure).await?,
         }
+        Ok(())
     }
 
-    async fn locate(&self, attach: &Attach) -> io::Result<Answer<Endpoint>> {
+    async fn locate(&self, attach: &Attach) -> Result<Endpoint, Failure> {
         let _turn = self.quota.locating.lock().await;
-        let mut link = self.send(Locate(attach.node.clone()).into()).await?;
-        timeout(TIMEOUT, frame::receive(&mut link)).await?.inspect(|_| self.relay.put_back(link))
+        let mut link = self.send(codec::encode(&Request::from(Locate(attach.node.clone())))).await?;
+        let answer = timeout(TIMEOUT, frame::receive(&mut link.stream)).await;
+        let answer = answer.unwrap_or_else(|late| Err(late.into())).map_err(unreachable)?;
+        self.relay.put_back(link);
+        match answer {
+            Answer::More(endpoint) | Answer::Last(endpoint) => Ok(endpoint),
+            Answer::Failed(failure) => Err(failure),
+        }
     }
 }
 
@@ -167,16 +198,16 @@ impl Relay {
     }
 
     /// Takes an idle link. The controller sends nothing on one, so a link that is readable has been closed.
-    fn take(&self) -> Option<TlsStream> {
-        let is_silent = |link: &TlsStream| {
-            link.get_ref().0.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    fn take(&self) -> Option<Link> {
+        let is_silent = |link: &Link| {
+            link.stream.get_ref().0.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
         };
         let mut idle = self.idle.borrow_mut();
         idle.retain(|(since, link)| since.elapsed() < IDLE_LINK_LIFE && is_silent(link));
         idle.pop().map(|(_, link)| link)
     }
 
-    fn put_back(&self, link: TlsStream) {
+    fn put_back(&self, link: Link) {
         let mut idle = self.idle.borrow_mut();
         if idle.len() < IDLE_LINKS {
             idle.push((Instant::now(), link));
@@ -185,13 +216,13 @@ impl Relay {
 }
 
 /// Tells the controller that the command has gone.
-async fn abandon(mut link: TlsStream) -> io::Result<()> {
-    frame::send(&mut link, &Relayed::ClientGone).await?;
-    link.shutdown().await?;
+async fn abandon(Link { mut stream, version }: Link) -> io::Result<()> {
+    frame::send(&mut stream, version, &Relayed::ClientGone).await?;
+    stream.shutdown().await?;
     // Closing with an answer unread would reset the connection, and could lose that message.
-    tokio::io::copy(&mut link, &mut tokio::io::sink()).await.map(drop)
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)
 }
 
-fn unreachable(error: &io::Error) -> Failure {
+fn unreachable(error: io::Error) -> Failure {
     FailureKind::Unreachable.because(format!("this host's agent has no link to the controller: {error}"))
 }

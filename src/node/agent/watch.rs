@@ -36,6 +36,7 @@ pub async fn launch(
         Ok(found) => found,
         Err(fault) => return record_fault(&node, attempt, fault),
     };
+    node.note_shepherd(attempt, channel.version());
     channel.send(&ToShepherd::Run(Box::new(Assignment { job, login, payload }), directions), None);
     if let Ok(true) = exchange_messages(&node, attempt, &mut channel, &mut messages).await {
         node.pool.put_back(channel, host);
@@ -117,13 +118,18 @@ async fn exchange_messages(
     messages: &mut UnboundedReceiver<ShepherdMessage>,
 ) -> io::Result<bool> {
     while node.is_running(attempt) {
+        // The shepherd may be of an older release, which only its first message shows.
+        let is_greeted = node.shepherd_version(attempt) == Some(channel.version());
         tokio::select! {
-            Some(ShepherdMessage { message, client }) = messages.recv() => channel.send(&message, client),
+            Some(ShepherdMessage { message, client }) = messages.recv(), if is_greeted => channel.send(&message, client),
             message = channel.receive() => match message {
                 // The agent made these two itself, and one that comes back late would undo what followed it.
                 Some(FromShepherd::Entry(Entry::Admitted(_) | Entry::StepForgotten(_))) => {}
                 Some(FromShepherd::Entry(entry)) => node.apply(attempt, entry),
-                Some(FromShepherd::Adopted) => drop(node.reread(attempt)?),
+                Some(FromShepherd::Adopted) => {
+                    node.note_shepherd(attempt, channel.version());
+                    node.reread(attempt)?;
+                }
                 Some(FromShepherd::Stuck(processes)) => node.note_stuck(attempt, processes),
                 None => return Ok(false),
             },

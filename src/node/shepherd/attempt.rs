@@ -27,7 +27,7 @@ use crate::node::notices;
 use crate::node::os::{self, Forker, Reaped};
 use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
 use crate::node::spool::{Entry, RecordedEnd, ShepherdId, plain_end};
-use crate::protocol::channel::{Channel, Ready};
+use crate::protocol::channel::Ready;
 use crate::protocol::frame;
 
 /// How long TERM waits for the reason to be written to the log, on a file system that hangs.
@@ -141,10 +141,10 @@ impl<'a> RunningAttempt<'a> {
             }
             (ToShepherd::Attach(step, origin), Some(client)) => self.steps.attach(step, client, origin),
             (ToShepherd::Abandon(number), _) => self.steps.tell(Some(number), &ToRunner::Abandoned),
-            (ToShepherd::Sample(step), Some(client)) => {
+            (ToShepherd::Sample { step, version }, Some(client)) => {
                 let table = ProcessTable::take();
                 let tasks = self.tasks(&table);
-                Channel::new(client).send(&self.meter.sample(step, tasks));
+                version.channel(client).send(&self.meter.sample(step, tasks));
             }
             _ => {}
         }

@@ -138,11 +138,11 @@ impl Runner<'_> {
         self.shepherd.exchange(ready);
         while let Some(message) = self.shepherd.take() {
             match message {
-                ToRunner::Client(SrunOrigin { direct, .. }) => {
+                ToRunner::Client(SrunOrigin { direct, version, .. }) => {
                     if let Some(client) = self.shepherd.take_fd()
                         && self.client != Client::Gone
                     {
-                        self.srun.connect(Channel::new(client));
+                        self.srun.connect(version.channel(client));
                         self.client = Client::Connected { direct };
                     }
                 }

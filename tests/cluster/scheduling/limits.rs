@@ -2,15 +2,10 @@ use std::io::Write;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::{as_user, connect, read_frame};
+use super::{as_user, connect, frame, read_frame};
 use crate::harness::Cluster;
 
 const MIB: usize = 1 << 20;
-
-fn frame(parts: &[&[u8]]) -> Vec<u8> {
-    let body = parts.concat();
-    [&(body.len() as u32).to_le_bytes()[..], &body].concat()
-}
 
 /// A list of so many copies of one element.
 fn list(count: usize, element: &[u8]) -> Vec<u8> {
@@ -32,6 +27,11 @@ fn input_past_each_limit_is_refused_within_256_mb() {
         (frame(&[act, &[0; 12], update, &list(15 * MIB, &[1, 0])]), "over the limit of 48 MiB"),
         (frame(&[act, &list(250_001, &[1, 0]), &[0; 11], cancel]), "names is 250000"),
         (frame(&[act, &[0], &list(10_001, &[0]), &[0; 10], cancel]), "names is 10000"),
+        (frame(&[b"\x02\x81\xa4Ping", &[0x91; 1000], &[0]]), "depth limit"),
+        (
+            frame(&[b"\x02\x81\xa9ActOnJobs\x93\0\x9c\x90\xdd\0\x40\0\0", &vec![0xa0; 4 * MIB]]),
+            "over the limit of 48 MiB",
+        ),
     ];
     for socket in ["controller.sock", "agent-c1.sock"] {
         for (message, refusal) in &messages {

@@ -5,6 +5,7 @@ mod crashes;
 mod limits;
 mod nodes;
 mod upkeep;
+mod versions;
 
 use std::io::Read;
 use std::os::unix::net::UnixStream;
@@ -25,6 +26,11 @@ fn as_user(uid: u32) -> Option<String> {
 
 fn connect(cluster: &Cluster) -> UnixStream {
     UnixStream::connect(cluster.root().join("run/controller.sock")).unwrap()
+}
+
+fn frame(parts: &[&[u8]]) -> Vec<u8> {
+    let body = parts.concat();
+    [&(body.len() as u32).to_le_bytes()[..], &body].concat()
 }
 
 /// With its length in front.

@@ -1,6 +1,6 @@
 //! Makes up values of any type by answering its `Deserialize`, and writes down the shape that was asked for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::value::{Error, U32Deserializer};
 use serde::de::{
@@ -13,7 +13,7 @@ type Names = &'static [&'static str];
 #[derive(Default)]
 pub struct Tracer {
     /// A line for each struct and for each variant.
-    pub shapes: std::collections::BTreeSet<String>,
+    pub shapes: BTreeSet<String>,
     /// For each enum, by its name in Rust: whose turn it is, counted without end, and how many variants it has.
     turns: BTreeMap<&'static str, (usize, usize)>,
     /// The shapes of the values that have been made and that their containers have yet to take.
@@ -22,9 +22,27 @@ pub struct Tracer {
     progress: usize,
     /// Neighbouring fields get different values, so that swapping them shows.
     counter: u8,
+    /// How many fields to make of a struct or variant, by its name and that of its first field. All, if it is not here.
+    field_counts: BTreeMap<(String, String), usize>,
 }
 
 impl Tracer {
+    /// Makes only the fields that these shapes have, as a peer that knows no others would send.
+    pub fn as_far_as(shapes: &BTreeSet<String>) -> Self {
+        let count = |shape: &String| {
+            let (name, fields) = shape.split_once('(')?;
+            let first = fields.split_once(": ").map_or("", |(first, _)| first);
+            Some(((name.into(), first.into()), fields.matches(": ").count()))
+        };
+        Self { field_counts: shapes.iter().filter_map(count).collect(), ..Self::default() }
+    }
+
+    fn fields<'de, V: Visitor<'de>>(&mut self, name: &str, fields: Names, visitor: V) -> Result<V::Value, Error> {
+        let count_for = |first: &str| self.field_counts.get(&(name.into(), first.into())).copied();
+        let count = fields.first().and_then(|first| count_for(first)).or(count_for("")).unwrap_or(fields.len());
+        self.named(name, fields, |tracer| visitor.visit_seq(Elements(tracer, count)))
+    }
+
     /// Values that between them have every variant of every enum that `T` can hold.
     pub fn samples<T: DeserializeOwned>(&mut self) -> Vec<T> {
         let mut samples = Vec::new();
@@ -51,7 +69,7 @@ impl Tracer {
     /// Runs `visit`, and returns the shapes of the parts that it made, each after its field's name.
     fn parts<T>(&mut self, fields: Names, visit: impl FnOnce(&mut Self) -> Result<T, Error>) -> (T, String) {
         let depth = self.made.len();
-        let value = visit(self).unwrap();
+        let value = visit(self).unwrap_or_else(|error| panic!("{error}\n{}", super::shapes::RULES));
         let named = |(index, shape): (usize, String)| {
             fields.get(index).map_or(shape.clone(), |name| format!("{name}: {shape}"))
         };
@@ -98,7 +116,7 @@ impl<'de> Deserializer<'de> for &mut Tracer {
     serde::forward_to_deserialize_any!(identifier ignored_any);
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
-        panic!("bincode cannot read {}", std::any::type_name::<V::Value>())
+        panic!("{} has no fixed shape", std::any::type_name::<V::Value>())
     }
 
     fn is_human_readable(&self) -> bool {
@@ -164,14 +182,15 @@ impl<'de> Deserializer<'de> for &mut Tracer {
     }
 
     fn deserialize_struct<V: Visitor<'de>>(self, name: &str, fields: Names, visitor: V) -> Result<V::Value, Error> {
-        self.named(name, fields, |tracer| visitor.visit_seq(Elements(tracer, fields.len())))
+        self.fields(name, fields, visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, name: &str, variants: Names, visitor: V) -> Result<V::Value, Error> {
-        // `OsString` has a variant for Windows, which cannot be read here.
-        let (key, all) = (std::any::type_name::<V::Value>(), if name == "OsString" { 1 } else { variants.len() });
+        // The first two messages to a shepherd come from the agent that started it, and so from the same release.
+        let first = if name == "ToShepherd" { 2 } else { 0 };
+        let (key, all) = (std::any::type_name::<V::Value>(), variants.len() - first);
         let (turn, before) = (self.turns.entry(key).or_insert((0, all)).0, self.progress);
-        let index = turn % all;
+        let index = first + turn % all;
         let value = visitor.visit_enum(Variant(self, index as u32, format!("{name} {index:02} {}", variants[index])));
         // A variant keeps its turn for as long as there is something new inside it.
         if self.progress == before {
@@ -233,6 +252,6 @@ impl<'de> VariantAccess<'de> for Variant<'_> {
     }
 
     fn struct_variant<V: Visitor<'de>>(self, fields: Names, visitor: V) -> Result<V::Value, Error> {
-        self.0.named(&self.2, fields, |tracer| visitor.visit_seq(Elements(tracer, fields.len())))
+        self.0.fields(&self.2, fields, visitor)
     }
 }
