@@ -40,7 +40,7 @@ const NODE_LAYERS: [&str; 15] = [
 ];
 
 /// In these, and in every folder beneath them, no modules may use each other in a circle.
-const WITHOUT_CIRCLES: [&str; 1] = ["node"];
+const WITHOUT_CIRCLES: [&str; 2] = ["node", "scheduler"];
 
 /// What the scheduler does without, so that the daemon, the tests and the simulator can run the same code.
 const OUTSIDE_WORLD: [&str; 7] =

@@ -22,7 +22,9 @@ pub fn fill(directory: &Path, jobs: u32) -> anyhow::Result<String> {
         let ids: Vec<JobId> =
             numbers.map(|number| rig.enqueue(1 + number % 50, typical(number))).collect::<Result<_, _>>()?;
         rig.scheduler.pass();
-        ids.into_iter().for_each(|id| rig.exit(id, 0));
+        for id in ids {
+            rig.exit(id, 0);
+        }
         store.commit(&rig.scheduler.take_output().0, &[])?;
     }
     Ok(format!("{jobs} jobs in {}", directory.display()))

@@ -45,9 +45,10 @@ pub fn run(nodes: &Path, pods: &Path, seed: u64) -> anyhow::Result<String> {
 /// Three columns of a CSV file, which is unpacked if its name ends in `.gz`.
 fn read(path: &Path, columns: [&str; 3]) -> anyhow::Result<Vec<Size>> {
     let (mut file, mut text) = (std::fs::File::open(path).with_context(|| path.display().to_string())?, String::new());
-    match path.extension().is_some_and(|extension| extension == "gz") {
-        true => flate2::read::MultiGzDecoder::new(file).read_to_string(&mut text)?,
-        false => file.read_to_string(&mut text)?,
+    if path.extension().is_some_and(|extension| extension == "gz") {
+        flate2::read::MultiGzDecoder::new(file).read_to_string(&mut text)?
+    } else {
+        file.read_to_string(&mut text)?
     };
     let mut rows = text.lines().map(|line| line.split(',').collect::<Vec<_>>());
     let header = rows.next().unwrap_or_default();

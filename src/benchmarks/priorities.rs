@@ -40,7 +40,9 @@ pub fn run() -> anyhow::Result<String> {
         let run = Run { partition: partition.name.clone(), tres: job.terms.requested.clone(), ..Run::default() };
         Job { phase: Phase::Active(Box::new(run)), ..job }
     });
-    running.for_each(|job| accounting.observe(None, Some(&job), Timestamp(0)));
+    for job in running {
+        accounting.observe(None, Some(&job), Timestamp(0));
+    }
     let waiting: Vec<_> = (0..JOBS).map(|number| Arc::new(job(number))).collect();
     let round = |round: i64| {
         let began = Instant::now();

@@ -101,7 +101,9 @@ impl Viewer<'_> {
             let seen: foldhash::HashSet<_> =
                 directory.associations.keys().filter_map(|key| key.user.as_ref()).collect();
             directory.users.retain(|name, _| seen.contains(name));
-            directory.accounts.values_mut().for_each(|account| account.coordinators.retain(|name| seen.contains(name)));
+            for account in directory.accounts.values_mut() {
+                account.coordinators.retain(|name| seen.contains(name));
+            }
         }
         let host = config.controller.hosts.first().map(|(_, address)| address.clone()).unwrap_or_default();
         let cluster = config.cluster_name.clone();

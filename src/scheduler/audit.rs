@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Scheduler;
+use super::door::Scheduler;
+use super::jobs::gate;
 use super::timeline::{Profile, Span};
-use super::wait::gate;
+use crate::model::Grant;
 
 macro_rules! ensure {
     ($holds:expr, $($message:tt)*) => {
@@ -14,96 +15,82 @@ macro_rules! ensure {
     };
 }
 
-impl Scheduler {
-    /// What holds after every pass, whatever has happened.
-    pub(super) fn audit_indexes(&self) -> Result<(), String> {
-        let state = &self.state;
-        for (index, (node, machine)) in state.nodes.iter().zip(&state.topology.nodes).enumerate() {
-            let name = &machine.spec.name;
-            let mut profile = Profile::new(&machine.capacity);
-            node.tenants.iter().for_each(|tenant| profile.take(Span::until(tenant.tenure.end), &tenant.amounts));
-            ensure!(profile == *node.profile, "the profile of {name} is not what its tenants leave");
-            let is_here =
-                |grant: &crate::model::Grant| !grant.finished && state.topology.find(&grant.node) == Some(index);
-            let holders = state.jobs().filter(|job| job.active().is_some_and(|run| run.nodes.iter().any(is_here)));
-            let tenants: BTreeSet<_> = node.tenants.iter().map(|tenant| tenant.job.id).collect();
-            ensure!(holders.map(|job| job.id).eq(tenants.iter().copied()), "the tenants of {name} are not its jobs");
-            ensure!(tenants.len() == node.tenants.len(), "a job is on {name} twice");
-            ensure!(node.tenants.iter().all(|each| each.tenure.end > self.now), "a tenure on {name} is over");
+/// What holds after every pass, whatever has happened.
+pub fn audit_indexes(scheduler: &Scheduler) -> Result<(), String> {
+    let state = &scheduler.state;
+    for (index, (node, machine)) in state.nodes.iter().zip(&state.topology.nodes).enumerate() {
+        let name = &machine.spec.name;
+        let mut profile = Profile::new(&machine.capacity);
+        for tenant in &node.tenants {
+            profile.take(Span::until(tenant.end.at), &tenant.amounts);
         }
-        let mut licenses = state.all_licenses();
-        for job in state.jobs() {
-            let tenure = state.tenures.get(&job.id);
-            ensure!(job.ending().is_none(), "job {} has ended and is still in the queue", job.id);
-            ensure!(job.id.0 <= self.counters.job, "job {} has an id that is yet to be handed out", job.id);
-            ensure!(tenure.is_some() == job.active().is_some(), "the tenure of job {} is wrong", job.id);
-            tenure.iter().for_each(|each| {
-                licenses.take(Span::until(each.end), &state.license_amounts(&job.spec.needs.licenses))
-            });
-            let is_member = state.members.contains(&super::ledger::member(job));
-            ensure!(is_member == job.array.is_some(), "job {} is wrong in the index of arrays", job.id);
-            let should_queue =
-                job.is_pending() && gate(job, self.now).is_none() && state.partitions_of(job).next().is_some();
-            ensure!(
-                !should_queue || !self.queue.is_filled || !self.queue.turns_of(job.id).is_empty(),
-                "job {} is missing from the queue",
-                job.id
-            );
-            ensure!(
-                job.is_pending() || self.queue.turns_of(job.id).is_empty(),
-                "job {} has started and is queued",
-                job.id
-            );
-            let running = state.members(job.id).filter(|task| task.active().is_some()).count() as u32;
-            ensure!(
-                state.running_tasks.get(&job.id).copied().unwrap_or(0) == running,
-                "array {} is miscounted",
-                job.id
-            );
-        }
-        ensure!(licenses == *state.licenses, "the licences in use are not those of the running jobs");
-        ensure!(self.namesakes.len() == state.jobs.len(), "the index of names has jobs that are gone");
-        ensure!(
-            state.members.len() == state.jobs().filter(|job| job.array.is_some()).count(),
-            "the index of arrays has jobs that are gone"
-        );
-        ensure!(self.dependents.iter().all(|(_, id)| state.job(*id).is_some()), "a dependent is gone");
-        Ok(())
+        ensure!(profile == *node.profile, "the profile of {name} is not what its tenants leave");
+        let is_here = |grant: &Grant| !grant.finished && state.topology.find(&grant.node) == Some(index);
+        let holders = state.jobs().filter(|job| job.active().is_some_and(|run| run.nodes.iter().any(is_here)));
+        let tenants: BTreeSet<_> = node.tenants.iter().map(|tenant| tenant.job.id).collect();
+        ensure!(holders.map(|job| job.id).eq(tenants.iter().copied()), "the tenants of {name} are not its jobs");
+        ensure!(tenants.len() == node.tenants.len(), "a job is on {name} twice");
+        ensure!(node.tenants.iter().all(|each| each.end.at > scheduler.now), "an expected end on {name} is past");
     }
+    let mut licenses = state.all_licenses();
+    for job in state.jobs() {
+        let end = state.jobs.expected_end(job.id);
+        ensure!(job.ending().is_none(), "job {} has ended and is still in the queue", job.id);
+        ensure!(job.id.0 <= scheduler.counters.job, "job {} has an id that is yet to be handed out", job.id);
+        ensure!(end.is_some() == job.active().is_some(), "the expected end of job {} is wrong", job.id);
+        if let Some(end) = end {
+            licenses.take(Span::until(end.at), &state.license_amounts(&job.spec.needs.licenses));
+        }
+        let should_queue =
+            job.is_pending() && gate(job, scheduler.now).is_none() && state.partitions_of(job).next().is_some();
+        ensure!(
+            !should_queue || scheduler.planner.is_queued(job.id) != Some(false),
+            "job {} is missing from the queue",
+            job.id
+        );
+        ensure!(
+            job.is_pending() || scheduler.planner.is_queued(job.id) != Some(true),
+            "job {} has started and is queued",
+            job.id
+        );
+        let running = state.members(job.id).filter(|task| task.active().is_some()).count() as u32;
+        ensure!(state.jobs.active_tasks(job.id) == running, "array {} is miscounted", job.id);
+    }
+    ensure!(licenses == *state.licenses, "the licences in use are not those of the running jobs");
+    ensure!(scheduler.triggers.singletons().len() == state.jobs.len(), "the index of names has jobs that are gone");
+    ensure!(state.jobs.members_are_right(), "the index of arrays is wrong");
+    ensure!(scheduler.triggers.all_dependents().all(|id| state.job(id).is_some()), "a dependent is gone");
+    Ok(())
+}
 
-    /// Also that nothing is given out twice, which holds unless a node was made smaller under its jobs.
-    #[cfg(any(test, feature = "internals"))]
-    pub fn audit(&self) -> Result<(), String> {
-        use super::topology::CPU;
-        use crate::model::{GPU, SHARD};
+/// Also that nothing is given out twice, which holds unless a node was made smaller under its jobs.
+#[cfg(any(test, feature = "internals"))]
+pub fn audit_all(scheduler: &Scheduler) -> Result<(), String> {
+    use super::nodes::CPU;
+    use crate::model::{GPU, SHARD};
 
-        self.audit_indexes()?;
-        let state = &self.state;
-        ensure!(state.free_licenses().all(|(_, free)| free >= 0), "more licences are in use than there are");
-        for (node, machine) in state.nodes.iter().zip(&state.topology.nodes) {
-            let name = &machine.spec.name;
-            ensure!(node.free().iter().all(|&free| free >= 0), "{name} is over-allocated: {:?}", node.free());
-            for (position, one) in node.tenants.iter().enumerate() {
-                let (id, grant) = (one.job.id, one.grant());
-                ensure!(grant.cpus.without(&machine.cpus).is_empty(), "job {id} has CPUs that {name} lacks");
-                ensure!(grant.devices(GPU).len() == grant.gres_count(GPU), "job {id} has too few devices for its GPUs");
-                ensure!(grant.devices(SHARD).len() == grant.gres_count(SHARD).min(1), "job {id} has shards of no GPU");
-                for other in &node.tenants[..position] {
-                    let may_share =
-                        (one.shares_cpus && other.shares_cpus) || one.amounts[CPU] == 0 || other.amounts[CPU] == 0;
-                    let cpus = grant.cpus.intersection(&other.grant().cpus);
-                    ensure!(
-                        may_share || cpus.is_empty(),
-                        "jobs {id} and {} both have CPUs {cpus} of {name}",
-                        other.job.id
-                    );
-                    for (ours, theirs) in [(GPU, GPU), (GPU, SHARD), (SHARD, GPU)] {
-                        let gpus = grant.devices(ours).intersection(&other.grant().devices(theirs));
-                        ensure!(gpus.is_empty(), "jobs {id} and {} both have GPUs {gpus} of {name}", other.job.id);
-                    }
+    audit_indexes(scheduler)?;
+    let state = &scheduler.state;
+    ensure!(state.free_licenses().all(|(_, free)| free >= 0), "more licences are in use than there are");
+    for (node, machine) in state.nodes.iter().zip(&state.topology.nodes) {
+        let name = &machine.spec.name;
+        ensure!(node.free().iter().all(|&free| free >= 0), "{name} is over-allocated: {:?}", node.free());
+        for (position, one) in node.tenants.iter().enumerate() {
+            let (id, grant) = (one.job.id, one.grant());
+            ensure!(grant.cpus.without(&machine.cpus).is_empty(), "job {id} has CPUs that {name} lacks");
+            ensure!(grant.devices(GPU).len() == grant.gres_count(GPU), "job {id} has too few devices for its GPUs");
+            ensure!(grant.devices(SHARD).len() == grant.gres_count(SHARD).min(1), "job {id} has shards of no GPU");
+            for other in &node.tenants[..position] {
+                let may_share =
+                    (one.shares_cpus && other.shares_cpus) || one.amounts[CPU] == 0 || other.amounts[CPU] == 0;
+                let cpus = grant.cpus.intersection(&other.grant().cpus);
+                ensure!(may_share || cpus.is_empty(), "jobs {id} and {} both have CPUs {cpus} of {name}", other.job.id);
+                for (ours, theirs) in [(GPU, GPU), (GPU, SHARD), (SHARD, GPU)] {
+                    let gpus = grant.devices(ours).intersection(&other.grant().devices(theirs));
+                    ensure!(gpus.is_empty(), "jobs {id} and {} both have GPUs {gpus} of {name}", other.job.id);
                 }
             }
         }
-        Ok(())
     }
+    Ok(())
 }

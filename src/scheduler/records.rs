@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::link::Order;
 use crate::model::{
-    Attempt, Job, JobId, MailEvent, Name, NodeSpec, NodeStatus, Partition, Reservation, Step, Timestamp, accounts,
+    Attempt, Job, JobId, JobState, MailEvent, Name, NodeSpec, NodeStatus, Partition, Reservation, Step, accounts,
 };
 
 /// All that is stored besides jobs and steps. New variants go at the end.
@@ -101,9 +101,17 @@ pub struct Statistics {
     pub completed: u64,
     pub cancelled: u64,
     pub failed: u64,
-    /// Plans made from scratch.
-    pub plans: u64,
-    /// Turns that were looked at.
+    /// How often the planner has tried a job.
     pub tried: u64,
-    pub priorities_taken: Timestamp,
+}
+
+impl Statistics {
+    pub(super) fn count_end(&mut self, job: &Job) {
+        let counter = match job.state() {
+            JobState::Completed => &mut self.completed,
+            JobState::Cancelled => &mut self.cancelled,
+            _ => &mut self.failed,
+        };
+        *counter += job.count();
+    }
 }

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use crate::model::Timestamp;
 
-/// So much of each resource. What each position means is the caller's business.
-pub type Amounts = SmallVec<[i64; 4]>;
+/// So much of each resource. The caller decides what each position means.
+pub type Resources = SmallVec<[i64; 4]>;
 
 /// From `start` up to, but without, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub fn covers(free: &[i64], need: &[i64]) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
     width: usize,
-    /// When each step begins. The first has always been, and neighbours differ.
+    /// When each step begins. The first begins at the start of time, and neighbouring steps differ.
     starts: Vec<Timestamp>,
     /// `width` amounts for each step.
     free: Vec<i64>,
@@ -56,9 +56,9 @@ impl Profile {
     }
 
     /// The least that is free at any moment of the span, or at its start if it is empty.
-    pub fn during(&self, span: Span) -> Amounts {
+    pub fn during(&self, span: Span) -> Resources {
         let first = self.position(span.start);
-        let mut least = Amounts::from_slice(self.step(first));
+        let mut least = Resources::from_slice(self.step(first));
         for index in (first + 1..self.starts.len()).take_while(|&index| self.starts[index] < span.end) {
             for (least, free) in least.iter_mut().zip(self.step(index)) {
                 *least = (*least).min(*free);

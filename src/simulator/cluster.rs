@@ -38,11 +38,15 @@ struct Flight {
 impl VirtualCluster {
     pub fn new(mut config: Config, directory: Directory, now: Timestamp) -> Self {
         config.agent.config_overrides = true;
-        config.nodes.iter_mut().for_each(|node| node.detect_gpus = false);
+        for node in &mut config.nodes {
+            node.detect_gpus = false;
+        }
         let config = Arc::new(config);
         let records = directory.into_records().map(|record| Record::Accounts(Box::new(record))).collect();
         let mut scheduler = Scheduler::restore(config.clone(), Saved { records, ..Saved::default() }, now);
-        config.nodes.iter().for_each(|node| scheduler.register(&node.name, Registration::default()));
+        for node in &config.nodes {
+            scheduler.register(&node.name, Registration::default());
+        }
         Self {
             scheduler,
             now,
@@ -88,7 +92,9 @@ impl VirtualCluster {
             self.scheduler.pass();
             let (changes, effects) = self.scheduler.take_output();
             let mut has_reported = false;
-            effects.into_iter().for_each(|effect| has_reported |= self.obey(effect));
+            for effect in effects {
+                has_reported |= self.obey(effect);
+            }
             for job in changes.ended.into_iter().filter(|job| self.scheduler.state().job(job.id).is_none()) {
                 self.lengths.remove(&job.id);
                 self.finished.push(job);

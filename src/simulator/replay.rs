@@ -25,7 +25,9 @@ pub fn replay(trace: &Trace, config: Config, progress: &AtomicUsize) -> Summary 
             }
         }
         cluster.settle();
-        cluster.take_finished().iter().for_each(|job| summary.count(job));
+        for job in cluster.take_finished().iter() {
+            summary.count(job);
+        }
         progress.store(summary.all.jobs + summary.refused, Ordering::Relaxed);
     }
     summary.never_started += cluster.state().jobs().count();

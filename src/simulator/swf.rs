@@ -32,9 +32,10 @@ struct Entry {
 pub fn read_file(path: &Path) -> anyhow::Result<Trace> {
     let read_it = || {
         let file = std::fs::File::open(path)?;
-        match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
-            true => read(BufReader::new(flate2::read::MultiGzDecoder::new(file))),
-            false => read(BufReader::new(file)),
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
+            read(BufReader::new(flate2::read::MultiGzDecoder::new(file)))
+        } else {
+            read(BufReader::new(file))
         }
     };
     read_it().with_context(|| format!("cannot read {}", path.display()))

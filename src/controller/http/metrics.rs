@@ -103,7 +103,9 @@ fn of_shares(status: &Status) -> Vec<Metric> {
         ];
         shares.add(labels, row.standing.norm_shares);
         usage.add(labels, row.standing.usage);
-        row.standing.factor.into_iter().for_each(|factor| factors.add(labels, factor));
+        if let Some(factor) = row.standing.factor {
+            factors.add(labels, factor);
+        }
     }
     vec![shares, usage, factors]
 }
@@ -124,7 +126,9 @@ fn of_controller(status: &Status) -> Vec<Metric> {
         ("cancelled", counters.jobs_cancelled),
         ("failed", counters.jobs_failed),
     ];
-    counts.into_iter().for_each(|(event, count)| events.add([("event", event)], count as f64));
+    for (event, count) in counts {
+        events.add([("event", event)], count as f64);
+    }
     let mut operations = Metric::counter("operations", "Scheduling passes, commits to the store, and requests.");
     let mut seconds = Metric::counter("operation_seconds", "The time that they took.");
     let requests = counters.requests.iter().map(|(name, timing)| (name.as_str(), timing));

@@ -47,9 +47,10 @@ fn documents(shared: Arc<Shared>) -> Arc<[Document]> {
         let (state, status) = (&snapshot.state, Status::of(&shared, &snapshot)?);
         let plan = queries::plan(state, &nobody(), status.now).unwrap_or_default();
         // A sentence may name a reservation or an account's usage. Slurm's word for the wait is open to anyone.
-        match state.config.accounting.private == PrivateData::default() {
-            true => page::render(&status, &plan, |job| state.headline(job, status.now)),
-            false => page::render(&status, &plan, |job| state.reason(job, status.now).into()),
+        if state.config.accounting.private == PrivateData::default() {
+            page::render(&status, &plan, |job| state.headline(job, status.now))
+        } else {
+            page::render(&status, &plan, |job| state.reason(job, status.now).into())
         }
     };
     Arc::new([Document::new("/", page::CONTENT_TYPE, page), Document::new("/metrics", metrics::CONTENT_TYPE, metrics)])

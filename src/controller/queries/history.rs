@@ -20,9 +20,10 @@ pub fn history(
     // History is read after the snapshot was taken, so a job that ends between is in both and never in neither.
     let mut rows: Vec<_> =
         live(&snapshot.state, &sieve).into_iter().map(|job| (HistoryKey::of(job), Some(job.clone()))).collect();
-    let ended = match asked.filter.jobs.is_empty() {
-        true => shared.store.ended_since(asked.since.unwrap_or_default())?,
-        false => shared.store.ended_among(&sieve.jobs)?,
+    let ended = if asked.filter.jobs.is_empty() {
+        shared.store.ended_since(asked.since.unwrap_or_default())?
+    } else {
+        shared.store.ended_among(&sieve.jobs)?
     };
     rows.extend(ended.into_iter().map(|key| (key, None)));
     rows.sort_unstable_by_key(|(key, live)| std::cmp::Reverse((*key, live.is_none())));

@@ -21,7 +21,9 @@ pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<Cluste
     }
     let partition = |(partition, nodes): (&Partition, &Vec<usize>)| {
         let mut total = Tres::default();
-        nodes.iter().for_each(|&node| state.topology.nodes[node].add_to(&mut total, config));
+        for &node in nodes {
+            state.topology.nodes[node].add_to(&mut total, config);
+        }
         total.billing = state.accounting.billing(partition, &total);
         PartitionView {
             partition: partition.clone(),

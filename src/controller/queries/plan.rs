@@ -42,6 +42,6 @@ fn slot(state: &State, caller: &Caller, claim: &Claim) -> Slot {
     Slot { kind, holder, start: claim.start, end: claim.end, room: room(claim.extent) }
 }
 
-fn room([cpus, memory_mb, gpus]: Extent) -> Room {
+fn room(Extent { cpus, memory_mb, gpus }: Extent) -> Room {
     Room { cpus, memory_mb, gpus }
 }

@@ -1,6 +1,6 @@
 //! Who may use which account, QOS and partition, and who may act for others.
 
-use super::Accounting;
+use super::books::Accounting;
 use super::limit_hit::LimitHit;
 use crate::model::accounts::*;
 use crate::model::{Failure, FailureKind, Job, Name, Partition, User};

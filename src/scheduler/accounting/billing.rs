@@ -1,6 +1,6 @@
 //! What a job costs each second.
 
-use super::Accounting;
+use super::books::Accounting;
 use crate::model::accounts::{Amount, Amounts, WALL};
 use crate::model::{Partition, Tres};
 

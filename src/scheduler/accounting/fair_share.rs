@@ -2,26 +2,11 @@
 
 use foldhash::HashMap;
 
-use super::Accounting;
+use super::books::Accounting;
+use super::shares::Shares;
+use super::weights::Formula;
+use crate::model::Timestamp;
 use crate::model::accounts::{Amounts, Share, Standing};
-use crate::model::{Name, Timestamp};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Formula {
-    FairTree,
-    Classic,
-    DepthOblivious,
-}
-
-#[derive(Default)]
-pub struct Shares {
-    /// For each branch of the tree, and then for each guest.
-    pub standings: Vec<Standing>,
-    /// Where no accounts are set up: the users who have run jobs, each with one share.
-    pub guests: HashMap<Name, usize>,
-    /// The factor of any other user without an association.
-    stranger: f64,
-}
 
 /// An association as the formulas see it. Parents come before their children.
 #[derive(Clone, Copy)]
@@ -69,19 +54,6 @@ impl Shares {
         }
         Self { standings: contest.standings, guests, stranger: f64::from(is_bare) }
     }
-
-    pub fn factor(&self, branch: Option<usize>, user: &str) -> f64 {
-        match branch.or_else(|| self.guests.get(user).copied()) {
-            Some(index) => self.standings.get(index).and_then(|standing| standing.factor).unwrap_or(0.0),
-            None => self.stranger,
-        }
-    }
-
-    /// Whether both give every user the same factor.
-    pub fn ranks_like(&self, other: &Self) -> bool {
-        let factor = |standing: &Standing| standing.factor;
-        self.guests == other.guests && self.standings.iter().map(factor).eq(other.standings.iter().map(factor))
-    }
 }
 
 fn ratio(part: f64, whole: f64) -> f64 {
@@ -91,7 +63,9 @@ fn ratio(part: f64, whole: f64) -> f64 {
 impl Contest {
     fn new(entrants: Vec<Entrant>, mut usage: Vec<f64>) -> Self {
         for (index, entrant) in entrants.iter().enumerate().rev() {
-            entrant.parent.into_iter().for_each(|parent| usage[parent] += usage[index]);
+            if let Some(parent) = entrant.parent {
+                usage[parent] += usage[index];
+            }
         }
         let mut arena = vec![0; entrants.len()];
         let mut rivals = vec![Vec::new(); entrants.len()];

@@ -98,7 +98,9 @@ impl Ledger {
         for spender in self.select(|spender, meter| meter.half_life != self.half_life_of(spender)) {
             let half_life = self.half_life_of(&spender);
             let meter = self.meter_mut(spender);
-            since.into_iter().for_each(|since| meter.advance(since));
+            if let Some(since) = since {
+                meter.advance(since);
+            }
             meter.half_life = half_life;
         }
     }

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use super::Accounting;
+use super::books::Accounting;
 use super::holding::{Holding, Who, counted_seconds};
 use super::limit_hit::{Excess, LimitHit, Owner};
 use super::meter::Meter;
@@ -37,7 +37,7 @@ struct Rules<'a> {
 }
 
 /// What a job would take.
-struct Demand<'a> {
+struct Consumption<'a> {
     tres: &'a Tres,
     /// Empty until it is placed.
     nodes: &'a [Grant],
@@ -63,12 +63,12 @@ impl Accounting {
         }
         let denies = self.qos_in_force(&job.terms.qos, Some(partition)).any(|(_, qos)| qos.has(QosFlag::DenyOnLimit));
         let counted_in = replacing.map(|old| self.holders(&Who::of(old))).unwrap_or_default();
-        let demand = rules.demand(&job.terms.requested, job.terms.time_limit);
+        let consumption = rules.consumption(&job.terms.requested, job.terms.time_limit);
         let excesses = rules.all.iter().filter_map(|rule| match rule.bound.limit.measure() {
             Measure::Submitted if counted_in.contains(&rules.holder(rule)) => None,
             Measure::Submitted => rules.excess(rule, rules.total(rule, |tally| tally.submitted), job.count()),
             Measure::Running | Measure::Accruing | Measure::Threshold => None,
-            _ if denies => rules.excess(rule, 0, demand.of(rule)),
+            _ if denies => rules.excess(rule, 0, consumption.of(rule)),
             _ => None,
         });
         excesses.min_by_key(rank_at_submission).map_or(Ok(()), |excess| Err(LimitHit::from(excess).into_refusal()))
@@ -97,11 +97,12 @@ impl Accounting {
     ) -> Result<(), LimitHit> {
         self.check_standing(job, partition)?;
         let rules = Rules::of_job(self, job, partition);
-        let demand = Demand { nodes, ..rules.demand(tres, time_limit) };
+        let consumption = Consumption { nodes, ..rules.consumption(tres, time_limit) };
         // Limits on jobs and time are reported before any on resources.
         let (by_resource, plain): (SmallVec<[&Rule; 8]>, SmallVec<[&Rule; 8]>) =
             rules.all.iter().partition(|rule| rule.bound.limit.measure().is_by_resource());
-        let excess = plain.into_iter().chain(by_resource).find_map(|rule| rules.excess_at_start(rule, &demand, now));
+        let excess =
+            plain.into_iter().chain(by_resource).find_map(|rule| rules.excess_at_start(rule, &consumption, now));
         excess.map_or(Ok(()), |excess| Err(excess.into()))
     }
 
@@ -142,7 +143,7 @@ impl Accounting {
     }
 }
 
-impl Demand<'_> {
+impl Consumption<'_> {
     fn nodes_shared_with(&self, tally: &Tally) -> u64 {
         let shared = self.nodes.iter().filter(|grant| tally.nodes.contains_key(&grant.node));
         (if self.nodes.is_empty() { tally.nodes.len() } else { shared.count() }) as u64
@@ -167,20 +168,10 @@ impl Demand<'_> {
 fn rank_at_submission(excess: &Excess) -> (bool, usize) {
     use Limit::*;
     let is_association = matches!(excess.owner, Owner::Association(_));
-    let order: &[Limit] = match is_association {
-        true => &[GrpTres, GrpSubmit, GrpWall, MaxTres, MaxPerNode, MaxSubmit],
-        false => &[
-            AccountTres,
-            UserTres,
-            GrpTres,
-            GrpSubmit,
-            MaxMinutes,
-            GrpMinutes,
-            GrpRunMinutes,
-            MaxWall,
-            GrpWall,
-            MaxTres,
-        ],
+    let order: &[Limit] = if is_association {
+        &[GrpTres, GrpSubmit, GrpWall, MaxTres, MaxPerNode, MaxSubmit]
+    } else {
+        &[AccountTres, UserTres, GrpTres, GrpSubmit, MaxMinutes, GrpMinutes, GrpRunMinutes, MaxWall, GrpWall, MaxTres]
     };
     (is_association, order.iter().position(|limit| *limit == excess.bound.limit).unwrap_or(order.len()))
 }
@@ -246,9 +237,9 @@ impl<'a> Rules<'a> {
         rules
     }
 
-    fn demand(&self, tres: &'a Tres, time_limit: TimeLimit) -> Demand<'a> {
+    fn consumption(&self, tres: &'a Tres, time_limit: TimeLimit) -> Consumption<'a> {
         let minutes = counted_seconds(time_limit).unsigned_abs().div_ceil(60);
-        Demand { tres, nodes: &[], minutes, usage_factor: self.qos.map_or(1.0, |qos| qos.usage_factor) }
+        Consumption { tres, nodes: &[], minutes, usage_factor: self.qos.map_or(1.0, |qos| qos.usage_factor) }
     }
 
     fn holder(&self, rule: &Rule) -> Holder {
@@ -277,8 +268,8 @@ impl<'a> Rules<'a> {
         self.total(rule, |tally| (tally.running.values().map(|job| left(job)).sum::<f64>() / 60.0).ceil() as u64)
     }
 
-    fn excess_at_start(&self, rule: &Rule, demand: &Demand, now: Timestamp) -> Option<Excess> {
-        let (limit, wanted) = (rule.bound.limit, demand.of(rule));
+    fn excess_at_start(&self, rule: &Rule, consumption: &Consumption, now: Timestamp) -> Option<Excess> {
+        let (limit, wanted) = (rule.bound.limit, consumption.of(rule));
         match limit.measure() {
             Measure::Submitted | Measure::Accruing | Measure::Threshold => None,
             _ if limit.scope() == Scope::Job => self.excess(rule, 0, wanted),
@@ -289,7 +280,7 @@ impl<'a> Rules<'a> {
             }
             Measure::Wall | Measure::Minutes => self.excess(rule, self.minutes_used(rule, now), wanted.min(1)),
             _ if rule.bound.resource == "node" => {
-                let shared = self.total(rule, |tally| demand.nodes_shared_with(tally));
+                let shared = self.total(rule, |tally| consumption.nodes_shared_with(tally));
                 self.excess(rule, self.total(rule, |tally| tally.held("node")), wanted.saturating_sub(shared))
             }
             _ => self.excess(rule, self.total(rule, |tally| tally.held(&rule.bound.resource)), wanted),

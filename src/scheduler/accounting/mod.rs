@@ -2,9 +2,13 @@
 
 mod access;
 mod accrual;
+mod aging;
 mod billing;
+mod books;
 mod calendar;
 mod capacity;
+mod charging;
+mod counting;
 mod edit;
 mod fair_share;
 mod holding;
@@ -13,61 +17,34 @@ mod limit_hit;
 mod limits;
 mod meter;
 mod priority;
+mod shares;
 mod survey;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod weights;
 
 use std::sync::Arc;
 
 use self::accrual::Accrual;
+pub use self::books::Accounting;
+use self::books::View;
 use self::capacity::Capacity;
-use self::fair_share::Shares;
-use self::holding::{Holding, Who};
+use self::holding::Who;
 use self::ledger::Ledger;
 pub use self::limit_hit::LimitHit;
-use self::priority::Weights;
+use self::shares::Shares;
 pub use self::survey::Position;
 use self::tally::Tallies;
 use self::tree::Tree;
+use self::weights::Weights;
 use crate::config::Config;
 use crate::model::accounts::*;
-use crate::model::{Job, JobId, Seconds, Timestamp};
+use crate::model::{Job, Seconds, Timestamp};
 
 /// Age moves in steps of this length, so that a long queue is not sorted anew every second.
 const AGE_STEP: Seconds = 3;
-
-/// Cheap to clone: every large part is shared.
-#[derive(Clone)]
-pub struct Accounting {
-    config: Arc<Config>,
-    capacity: Arc<Capacity>,
-    weights: Arc<Weights>,
-    tree: Arc<Tree>,
-    ledger: Ledger,
-    /// How many jobs are waiting or running.
-    submitted: imbl::HashMap<Who, u64>,
-    holdings: imbl::HashMap<JobId, Arc<Holding>>,
-    /// How many jobs each uid has running.
-    busy: imbl::HashMap<u32, u32>,
-    tallies: Tallies,
-    accrual: Accrual,
-    view: View,
-    /// When the current `PriorityUsageResetPeriod` ends.
-    next_reset: Option<Timestamp>,
-    last_reset: Timestamp,
-    changes: imbl::OrdMap<RecordKey, Option<Arc<Record>>>,
-}
-
-/// The moment and the usage from which every priority is worked out.
-#[derive(Clone, Default)]
-struct View {
-    at: Timestamp,
-    shares: Arc<Shares>,
-    /// Something other than time has changed priorities since the last `refresh`.
-    is_new: bool,
-}
 
 impl Accounting {
     /// Each live job must then be passed to [`Self::observe`], before anything else is called.
@@ -92,10 +69,18 @@ impl Accounting {
         let mut directory = Directory::default();
         for record in records {
             match record {
-                Record::Account(name, account) => drop(directory.accounts.insert(name, account)),
-                Record::User(name, person) => drop(directory.users.insert(name, person)),
-                Record::Association(key, association) => drop(directory.associations.insert(key, association)),
-                Record::Qos(name, qos) => drop(directory.qos.insert(name, qos)),
+                Record::Account(name, account) => {
+                    directory.accounts.insert(name, account);
+                }
+                Record::User(name, person) => {
+                    directory.users.insert(name, person);
+                }
+                Record::Association(key, association) => {
+                    directory.associations.insert(key, association);
+                }
+                Record::Qos(name, qos) => {
+                    directory.qos.insert(name, qos);
+                }
                 Record::Usage(spender, reading) => this.ledger.restore(spender, reading),
                 Record::Accrual(job, since) => this.accrual.restore(job, since),
                 Record::LastReset(at) => this.last_reset = at,
@@ -146,8 +131,12 @@ impl Accounting {
             |job: Option<&Job>| job.filter(|job| job.verdict().is_none()).map(|job| (Who::of(job), job.count()));
         let (was, is) = (queued(before), queued(after));
         if was != is {
-            was.into_iter().for_each(|(who, count)| self.count_submitted(who, -(count as i64)));
-            is.into_iter().for_each(|(who, count)| self.count_submitted(who, count as i64));
+            if let Some((who, count)) = was {
+                self.count_submitted(who, -(count as i64));
+            }
+            if let Some((who, count)) = is {
+                self.count_submitted(who, count as i64);
+            }
         }
         if let Some(id) = before.or(after).map(|job| job.id) {
             self.follow_run(id, before.is_none(), after, now);

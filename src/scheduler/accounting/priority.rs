@@ -1,62 +1,12 @@
 //! The multifactor priority.
 
-use super::Accounting;
-use super::fair_share::Formula;
+use super::books::Accounting;
 use super::holding::counted_seconds;
-use crate::config::Config;
 use crate::model::accounts::{Factors, Priority};
 use crate::model::{Job, Name, Partition, Tres};
 
 /// Under `priority/basic`, each job's priority is this less its id.
 const FIRST_IN_ORDER: i64 = 0xffff_0000;
-
-/// The priority settings, with their flags read once.
-pub struct Weights {
-    pub formula: Formula,
-    pub bill_dearest: bool,
-    pub accrue_always: bool,
-    size_per_minute: bool,
-    scale_association: bool,
-    scale_qos: bool,
-    scale_tres: bool,
-    /// What a partition's `PriorityJobFactor` is divided by.
-    partition_scale: u32,
-    uses_age: bool,
-    uses_shares: bool,
-}
-
-impl Weights {
-    pub fn of(config: &Config) -> Self {
-        let settings = &config.priority;
-        let has = |flag: &str| settings.flags.iter().any(|each| each == flag);
-        let scales = |flag: &str| !has(flag) && !has("NO_NORMAL_ALL");
-        let highest = config.partitions.iter().map(|partition| partition.priority_job_factor).max().unwrap_or(0);
-        Self {
-            formula: match (has("DEPTH_OBLIVIOUS"), has("NO_FAIR_TREE")) {
-                (true, _) => Formula::DepthOblivious,
-                (false, true) => Formula::Classic,
-                (false, false) => Formula::FairTree,
-            },
-            bill_dearest: has("MAX_TRES"),
-            accrue_always: has("ACCRUE_ALWAYS"),
-            size_per_minute: has("SMALL_RELATIVE_TO_TIME"),
-            scale_association: scales("NO_NORMAL_ASSOC"),
-            scale_qos: scales("NO_NORMAL_QOS"),
-            scale_tres: scales("NO_NORMAL_TRES"),
-            partition_scale: if scales("NO_NORMAL_PART") { highest } else { 1 },
-            uses_age: settings.multifactor && settings.weight_age > 0,
-            uses_shares: settings.multifactor && settings.weight_fair_share > 0,
-        }
-    }
-
-    pub fn depend_on_age(&self) -> bool {
-        self.uses_age
-    }
-
-    pub fn depend_on_usage(&self) -> bool {
-        self.uses_shares
-    }
-}
 
 fn fraction(part: impl Into<f64>, whole: impl Into<f64>) -> f64 {
     let whole = whole.into();
@@ -164,9 +114,10 @@ impl Accounting {
         let (asked, cluster) = (&job.terms.requested, &self.capacity.cluster);
         let nodes = fraction(asked.nodes as f64, cluster.nodes as f64);
         let cpus = fraction(asked.cpus as f64, cluster.cpus as f64);
-        let size = match self.weights.size_per_minute {
-            true => nodes.max(cpus) / (counted_seconds(job.terms.time_limit) / 60).max(1) as f64,
-            false => (nodes + cpus) / 2.0,
+        let size = if self.weights.size_per_minute {
+            nodes.max(cpus) / (counted_seconds(job.terms.time_limit) / 60).max(1) as f64
+        } else {
+            (nodes + cpus) / 2.0
         };
         if self.config.priority.favor_small { 1.0 - size.min(1.0) } else { size.min(1.0) }
     }

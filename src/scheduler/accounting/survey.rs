@@ -1,7 +1,8 @@
 //! The whole picture at one moment, for `sshare` and `rota usage`.
 
-use super::Accounting;
-use super::fair_share::{Formula, Shares};
+use super::books::Accounting;
+use super::shares::Shares;
+use super::weights::Formula;
 use crate::model::Timestamp;
 use crate::model::accounts::*;
 

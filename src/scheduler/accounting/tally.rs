@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::Accounting;
-use super::holding::{Holding, Who};
+use super::holding::Holding;
 use super::meter::Meter;
 use crate::model::accounts::*;
-use crate::model::{JobId, Name, Timestamp};
+use crate::model::{JobId, Name};
 
 /// The jobs that count together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,69 +65,11 @@ impl Tally {
                 count => counts.insert(name.into(), count),
             };
         };
-        holding.tres.iter().for_each(|(resource, count)| change(&mut self.held, resource, count));
-        holding.nodes.iter().for_each(|node| change(&mut self.nodes, node, 1));
-    }
-}
-
-impl Accounting {
-    /// Changes every tally that such a job counts in.
-    pub(super) fn tally(&mut self, who: &Who, change: impl Fn(&mut Tally)) {
-        for holder in self.holders(who) {
-            let tally = Arc::make_mut(self.tallies.totals.entry(holder.clone()).or_default());
-            change(tally);
-            if tally.submitted == 0 && tally.accruing == 0 && tally.running.is_empty() {
-                self.tallies.totals.remove(&holder);
-            }
+        for (resource, count) in holding.tres.iter() {
+            change(&mut self.held, resource, count);
         }
-    }
-
-    pub(super) fn tally_budgets(&mut self, member: &Member, change: impl Fn(&mut Meter)) {
-        if !self.tallies.budgets.is_empty() {
-            for branch in self.tree.upwards(self.tree.charged(member)) {
-                self.tallies.budgets.get_mut(&branch).into_iter().for_each(|meter| change(Arc::make_mut(meter)));
-            }
+        for node in holding.nodes.iter() {
+            change(&mut self.nodes, node, 1);
         }
-    }
-
-    pub(super) fn retally(&mut self, now: Timestamp) {
-        self.tallies = Tallies::default();
-        for (who, count) in self.submitted.clone() {
-            self.tally(&who, |tally| tally.submitted += count);
-        }
-        for (id, holding) in self.holdings.clone() {
-            self.tally(&holding.who, |tally| tally.acquire(id, &holding));
-        }
-        self.retally_accruing();
-        for (branch, limits) in self.tree.enforced.iter().enumerate() {
-            if limits.iter().any(|bound| matches!(bound.limit, Limit::GrpMinutes | Limit::GrpWall)) {
-                let meter = Meter::new(Reading { at: now, ..Reading::default() }, self.ledger.half_life);
-                self.tallies.budgets.insert(branch, Arc::new(meter));
-            }
-        }
-        for (member, meter) in self.ledger.clone().members() {
-            self.tally_budgets(member, |budget| budget.absorb(meter));
-        }
-    }
-
-    pub(super) fn holders(&self, who: &Who) -> SmallVec<[Holder; 4]> {
-        let mut holders = SmallVec::new();
-        if !self.config.accounting.enforce_limits {
-            return holders;
-        }
-        let mut add = |holder| {
-            if !holders.contains(&holder) {
-                holders.push(holder);
-            }
-        };
-        for partition in &who.partitions {
-            for (_, qos) in self.qos_in_force(&who.qos, self.config.partition(partition)) {
-                let scopes = qos.limits.iter().map(|bound| bound.limit.scope()).filter(|scope| *scope != Scope::Job);
-                scopes.for_each(|scope| add(Holder::in_qos(qos, scope, &who.account, &who.user)));
-            }
-            let branches = self.tree.upwards(self.tree.association(who.account.as_ref(), &who.user, partition));
-            branches.filter(|branch| !self.tree.enforced[*branch].is_empty()).map(Holder::Branch).for_each(&mut add);
-        }
-        holders
     }
 }

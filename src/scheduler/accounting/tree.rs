@@ -27,7 +27,9 @@ impl Tree {
         for (index, Branch { key, .. }) in branches.iter().enumerate() {
             match &key.user {
                 Some(user) => members.entry(user.clone()).or_default().push(index),
-                None => drop(accounts.insert(key.account.clone(), index)),
+                None => {
+                    accounts.insert(key.account.clone(), index);
+                }
             }
         }
         Self {

@@ -1,8 +1,9 @@
 //! A wait in a sentence, and what to do about it.
 
 use crate::model::text::{duration, hostlist, size};
-use crate::model::{Clause, Condition, Hold, Job, JobRef, Parent, Progress, Timestamp};
-use crate::scheduler::{State, Wait};
+use crate::model::{Clause, Condition, Hold, Job, JobId, JobRef, Parent, Progress, TimeLimit, Timestamp};
+use crate::scheduler::jobs::Wait;
+use crate::scheduler::state::State;
 
 impl State {
     /// What a pending job waits for. It names no other user, and is cheap enough for every row of a list.
@@ -36,7 +37,7 @@ impl State {
             Wait::PartitionDown => format!("partition {partition} is down"),
             Wait::PartitionInactive => format!("partition {partition} is inactive"),
             Wait::PartitionTime { most } => {
-                let text = |limit: crate::model::TimeLimit| limit.seconds().map_or("no limit".into(), duration::short);
+                let text = |limit: TimeLimit| limit.seconds().map_or("no limit".into(), duration::short);
                 format!("it asks for {}, and partition {partition} allows {}", text(job.terms.time_limit), text(most))
             }
             Wait::PartitionNodes { least, most } => {
@@ -70,7 +71,7 @@ impl State {
         }
     }
 
-    pub(super) fn advice(&self, job: &Job, wait: &Wait) -> Vec<String> {
+    pub fn advice(&self, job: &Job, wait: &Wait) -> Vec<String> {
         let id = job.id;
         match wait {
             Wait::Held(Hold::Admin) => vec![format!("An administrator can let it go with `scontrol release {id}`.")],
@@ -110,7 +111,7 @@ impl State {
     }
 
     /// The job, and its owner's jobs that wait on it however indirectly. Parents are submitted before their children.
-    fn chain_from(&self, job: &Job) -> Vec<crate::model::JobId> {
+    fn chain_from(&self, job: &Job) -> Vec<JobId> {
         let mut chain = std::collections::BTreeSet::from([job.id]);
         for other in self.jobs().filter(|other| other.owner.uid == job.owner.uid) {
             if other

@@ -3,14 +3,18 @@
 mod headline;
 mod nodes;
 mod place;
+mod rehearsal;
 mod suggestions;
 
 use std::sync::Arc;
 
-use super::planner::Demand;
-use super::{Counters, Rehearsal, State, Wait};
+pub use self::rehearsal::Rehearsal;
 use crate::model::explanation::{Explanation, NodeGroup};
 use crate::model::{Caller, Job, Timestamp};
+use crate::scheduler::jobs::Wait;
+use crate::scheduler::planner::Demand;
+use crate::scheduler::records::Counters;
+use crate::scheduler::state::State;
 
 impl State {
     /// For a pending job.

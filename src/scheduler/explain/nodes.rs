@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use crate::model::explanation::{Blocker, NodeGroup, Prospect};
 use crate::model::text::size;
-use crate::model::{Caller, GPU, Job, JobRef, Memory, Name, Timestamp};
-use crate::scheduler::State;
-use crate::scheduler::planner::{Board, Candidates, Demand, Lack, Search, reservation_spans};
-use crate::scheduler::tenancy::Tenant;
-use crate::scheduler::topology::Machine;
+use crate::model::{Caller, GPU, Job, JobRef, Memory, Name, Reservation, Timestamp};
+use crate::scheduler::nodes::{Machine, Tenant};
+use crate::scheduler::planner::{Board, Candidates, Demand, Lack, Search};
+use crate::scheduler::reservations::reservation_spans;
+use crate::scheduler::state::State;
 
 const NAMED_BLOCKERS: usize = 8;
 
@@ -53,7 +53,7 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
     }
     let window = search.window(search.now);
     let beside_reservations = search.profile(index).during(window);
-    let is_reserving = |each: &&crate::model::Reservation| {
+    let is_reserving = |each: &&Reservation| {
         each.nodes.iter().any(|each| each.node == machine.spec.name)
             && reservation_spans(each, search.now).any(|span| span.overlaps(window))
     };
@@ -66,7 +66,9 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
     }
     let mut profile = search.profile(index).clone();
     for booking in state.plan.bookings.iter().take_while(|booking| booking.job != search.job.id) {
-        booking.holds.iter().filter(|hold| hold.node == index).for_each(|hold| profile.take(hold.span, &hold.amounts));
+        for earmark in booking.earmarks.iter().filter(|earmark| earmark.node == index) {
+            profile.take(earmark.span, &earmark.amounts);
+        }
         if lack_in(&profile.during(window)).is_some() {
             let ahead = state.job(booking.job).filter(|job| state.may_see(caller, job));
             let ahead = ahead.map_or("another job".into(), |job| format!("job {}", label(job)));
@@ -104,7 +106,7 @@ pub fn label(job: &Job) -> String {
     JobRef { id: job.family(), tasks: job.task().map(|task| vec![(task, task)].into()) }.to_string()
 }
 
-/// Those that end on its planned nodes before it starts, and those that hold its licences.
+/// The jobs that end on its planned nodes before it starts, and those that hold its licences.
 pub fn blockers(
     state: &State,
     caller: &Caller,
@@ -115,7 +117,7 @@ pub fn blockers(
     let Some(prospect) = prospect else { return (Vec::new(), 0) };
     let tenants =
         prospect.nodes.iter().filter_map(|name| state.topology.find(name)).flat_map(|node| &state.nodes[node].tenants);
-    let leaves_first = |tenant: &&Tenant| prospect.start.is_none_or(|start| tenant.tenure.end <= start);
+    let leaves_first = |tenant: &&Tenant| prospect.start.is_none_or(|start| tenant.end.at <= start);
     let mut jobs: Vec<_> = tenants.filter(leaves_first).map(|tenant| &tenant.job).collect();
     if jobs.is_empty() {
         // Its nodes are kept for jobs ahead of it, which wait for these.
@@ -134,8 +136,8 @@ pub fn blockers(
             .collect();
     }
     let ends = |job: &Job| {
-        let tenure = state.tenures.get(&job.id).filter(|tenure| !tenure.assumed)?;
-        Some((tenure.end - state.config.scheduling.duration_offset).max(now))
+        let end = state.jobs.expected_end(job.id).filter(|end| !end.assumed)?;
+        Some((end.at - state.config.scheduling.duration_offset).max(now))
     };
     jobs.sort_unstable_by_key(|job| (ends(job).unwrap_or(Timestamp::NEVER), job.id));
     jobs.dedup_by_key(|job| job.id);

@@ -6,7 +6,7 @@ use super::nodes::label;
 use crate::model::accounts::{Factors, Priority};
 use crate::model::explanation::Place;
 use crate::model::{Caller, Job};
-use crate::scheduler::State;
+use crate::scheduler::state::State;
 
 pub fn in_queue(state: &State, caller: &Caller, job: &Job, partition: usize) -> Place {
     let partition = &state.config.partitions[partition];
@@ -20,7 +20,9 @@ pub fn in_queue(state: &State, caller: &Caller, job: &Job, partition: usize) -> 
         let theirs = rank(other);
         if theirs < own {
             position += other.count();
-            next = Some((theirs, other)).filter(|_| next.is_none_or(|(nearest, _)| nearest < theirs)).or(next);
+            if next.is_none_or(|(nearest, _)| nearest < theirs) {
+                next = Some((theirs, other));
+            }
         }
     }
     let decided_by = next.map(|(_, other)| {

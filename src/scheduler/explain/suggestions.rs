@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use super::rehearsal::Rehearsal;
 use crate::model::edits::JobEdit;
 use crate::model::explanation::{Prospect, Suggestion};
 use crate::model::text::{duration, size};
-use crate::model::{Caller, GPU, GresNeed, Job, Memory, NodeCount, Per, Sharing, TimeLimit, Timestamp};
+use crate::model::{Caller, GPU, GresNeed, Job, Memory, Name, NodeCount, Per, Sharing, TimeLimit, Timestamp};
+use crate::scheduler::nodes::MEMORY;
 use crate::scheduler::planner::{Demand, greatest};
-use crate::scheduler::topology::MEMORY;
-use crate::scheduler::{Counters, Rehearsal, State};
+use crate::scheduler::records::Counters;
+use crate::scheduler::state::State;
 
 const MOST_SUGGESTED: usize = 2;
 /// Where the search for a time limit begins, for a job that has none.
@@ -43,7 +45,7 @@ pub fn find(
         let turned = dials(state, job, demand).into_iter().filter(|(asked, dial)| *asked > 1 && works(&dial(1))).map(
             |(asked, dial)| {
                 let amount = greatest(1, asked - 1, |amount| works(&dial(amount)));
-                // A gap shrinks while its user reads this.
+                // The gap shrinks while the user reads the advice, so suggest a little less time than fits now.
                 let margin = if matches!(dial(amount).0, JobEdit::TimeLimit(_)) { (amount / 10).min(5) } else { 0 };
                 (amount as f64 / asked as f64, dial(amount - margin))
             },
@@ -123,13 +125,12 @@ fn dials<'a>(state: &State, job: &'a Job, demand: &Demand) -> Vec<Dial<'a>> {
     dials
 }
 
-/// Changes that are all or nothing, each with how much of the job it is reckoned to keep.
+/// Changes that have no amount. Each has a figure from 0 to 1 for how much of the request it keeps, to rank it by.
 fn switches(state: &State, job: &Job) -> Vec<(f64, Change)> {
     let needs = &job.spec.needs;
     let others =
         state.config.partitions.iter().filter(|each| !each.hidden && !job.spec.partitions.contains(&each.name));
-    let moved =
-        |name: &crate::model::Name| spelled(JobEdit::Partitions(vec![name.clone()]), "partition", "Partition", name);
+    let moved = |name: &Name| spelled(JobEdit::Partitions(vec![name.clone()]), "partition", "Partition", name);
     let mut switches: Vec<_> = others.take(32).map(|partition| (0.75, moved(&partition.name))).collect();
     let dropped = [
         (needs.constraint.is_some(), JobEdit::Constraint(None), "constraint", "Features="),

@@ -1,10 +1,9 @@
 //! Which CPUs and which devices of a node a job gets.
 
 use super::demand::{Demand, serves};
-use super::placement::Portion;
 use crate::model::{Device, GPU, Grant, GresGrant, GresSpec, IndexSet, SHARD};
-use crate::scheduler::tenancy::{Node, Tenant};
-use crate::scheduler::topology::{FIRST_GRES, Machine};
+use crate::scheduler::nodes::{FIRST_GRES, Machine, Node, Tenant};
+use crate::scheduler::plan::Portion;
 
 pub fn bind(demand: &Demand, machine: &Machine, node: &Node, portion: &Portion) -> Grant {
     let size = demand.size(machine, portion.share);
@@ -57,7 +56,9 @@ pub fn cpus_with_room<'a>(
     let open = machine.cpus.without(&cpus_of(running.clone().filter(|tenant| !tenant.shares_cpus)));
     let mut users = vec![0; machine.spec.cpus as usize];
     for cpu in running.flat_map(|tenant| tenant.grant().cpus.iter()) {
-        users.get_mut(cpu as usize).into_iter().for_each(|count| *count += 1);
+        if let Some(count) = users.get_mut(cpu as usize) {
+            *count += 1;
+        }
     }
     let deepest = users.iter().max().map_or(0, |&count| count).min(sharers - 1);
     (0..=deepest).map(|depth| open.iter().filter(|&cpu| users[cpu as usize] == depth).collect()).collect()
@@ -67,8 +68,8 @@ fn pick_cpus(machine: &Machine, node: &Node, sharers: u32, count: u64, near: &In
     let levels = cpus_with_room(machine, node.tenants.iter().filter(|tenant| !tenant.is_suspended()), sharers);
     let unclaimed = levels[0].without(&cpus_of(node.tenants.iter().filter(|tenant| tenant.is_suspended())));
     let per_socket = (machine.spec.cpus / machine.spec.sockets.max(1)).max(1);
-    let one_socket = (0..machine.spec.sockets)
-        .filter(|_| count > 1 && count <= per_socket.into())
+    let sockets_to_try = if count > 1 && count <= per_socket.into() { machine.spec.sockets } else { 0 };
+    let one_socket = (0..sockets_to_try)
         .map(|socket| unclaimed.intersection(&vec![(socket * per_socket, (socket + 1) * per_socket - 1)].into()))
         .find(|free| free.len() >= count);
     let preferred = [unclaimed.intersection(near), one_socket.unwrap_or_default(), unclaimed];
@@ -95,7 +96,9 @@ pub fn shards_in_use<'a>(machine: &Machine, tenants: impl Iterator<Item = &'a Te
     for held in tenants.flat_map(|tenant| &tenant.grant().gres).filter(|held| held.name == GPU || held.name == SHARD) {
         let each = if held.name == GPU { machine.shards_per_gpu() } else { held.count as i64 };
         for gpu in held.devices.iter() {
-            used.get_mut(gpu as usize).into_iter().for_each(|used| *used += each);
+            if let Some(used) = used.get_mut(gpu as usize) {
+                *used += each;
+            }
         }
     }
     used

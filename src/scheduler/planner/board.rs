@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::job_mix::summary;
-use super::queue::Turn;
-use super::{Booking, Plan};
-use crate::model::{JobId, Reservation, ReservedNode, Timestamp};
-use crate::scheduler::State;
+use super::queue::QueueKey;
+use crate::model::{Job, JobId, Timestamp};
 use crate::scheduler::accounting::Accounting;
-use crate::scheduler::tenancy::Tenant;
-use crate::scheduler::timeline::{Amounts, Profile, Span};
-use crate::scheduler::topology::{CPU, WHOLE_CPU};
+use crate::scheduler::nodes::{CPU, Footprint, Tenant};
+use crate::scheduler::plan::{Booking, Earmark, Plan};
+use crate::scheduler::reservations::reservation_spans;
+use crate::scheduler::state::State;
+use crate::scheduler::timeline::{Profile, Resources, Span};
 
 /// Kept between passes for as long as nothing happens but arrivals.
 #[derive(Clone)]
@@ -25,16 +24,16 @@ pub struct Board {
     pub nodes: Vec<Arc<Profile>>,
     pub licenses: Profile,
     /// The CPUs, memory and GPUs free on each node now; nothing on one that cannot start a job.
-    pub free: Vec<[i64; 3]>,
+    pub free: Vec<Footprint>,
     /// The most of each that any node has free.
-    pub ceiling: [i64; 3],
-    /// Some job keeps other users off its nodes, or lends its cores to only some jobs.
+    pub ceiling: Footprint,
+    /// Some tenant `restricts_sharing`.
     pub has_rivals: bool,
     /// A job has started on a guess of its run time, and its limit may reach into a booking.
     pub has_guessed: bool,
-    /// The last turn that booked, or was first to wait in its partition. An arrival ahead of it needs a new plan.
-    pub last_claim: Option<Turn>,
-    /// The accounts as they will be when the booked jobs run, so that no more book than their limits will let start.
+    /// The last job that booked, or became the head of its partition. An arrival ahead of it needs a new plan.
+    pub last_claim: Option<QueueKey>,
+    /// The accounts as if the booked jobs ran, so that no job books that a limit would then keep from starting.
     pub booked_accounts: Option<Accounting>,
 }
 
@@ -50,19 +49,19 @@ impl Board {
             licenses: Profile::clone(&state.licenses),
             ceiling: ceiling(&free),
             free,
-            has_rivals: state.nodes.iter().any(|node| node.tenants.iter().any(is_choosy)),
+            has_rivals: state.nodes.iter().any(|node| node.tenants.iter().any(restricts_sharing)),
             has_guessed: false,
             last_claim: None,
             booked_accounts: None,
         };
         for reservation in state.reservations.iter() {
-            let licenses = set_aside_licenses(state, reservation);
+            let licenses = state.set_aside_licenses(reservation);
             for span in reservation_spans(reservation, now) {
                 board.licenses.take(span, &licenses);
             }
             for reserved in &reservation.nodes {
                 let Some(node) = state.topology.find(&reserved.node) else { continue };
-                let amounts = set_aside(state, reservation, reserved, node);
+                let amounts = state.set_aside(reservation, reserved, node);
                 for span in reservation_spans(reservation, now) {
                     Arc::make_mut(&mut board.nodes[node]).take(span, &amounts);
                 }
@@ -71,111 +70,95 @@ impl Board {
         board
     }
 
-    pub fn hold(&mut self, hold: &Hold) {
-        Arc::make_mut(&mut self.nodes[hold.node]).take(hold.span, &hold.amounts);
+    pub fn take(&mut self, earmark: &Earmark) {
+        Arc::make_mut(&mut self.nodes[earmark.node]).take(earmark.span, &earmark.amounts);
     }
 
-    pub fn note(&mut self, booking: &Booking) {
+    /// Starts nothing more on the node in this plan.
+    pub fn close(&mut self, node: usize) {
+        self.free[node] = Footprint::default();
+    }
+
+    /// Notes whether the previous plan had the very same booking.
+    pub fn note_repeat(&mut self, booking: &Booking) {
         let mut before = self.previous.bookings.iter();
-        if let Some(same) = before.position(|each| each.job == booking.job && each.holds == booking.holds) {
+        if let Some(same) = before.position(|each| each.job == booking.job && each.earmarks == booking.earmarks) {
             self.repeated[same] = true;
         }
     }
 
-    /// For each node, whether it may have room sooner than a booking of the previous plan: it had then, or it has
-    /// changed, or something that was booked on it first is not now.
+    /// For each node, whether it may have room sooner than the job's booking in the previous plan. It may if it had
+    /// room sooner then, if it has changed since, or if an earlier booking on it has not been made again.
     pub fn may_open_sooner(&self, state: &State, before: &Booking) -> Option<Vec<bool>> {
         let (known, then) = (before.open_sooner.as_ref()?, &self.previous.nodes);
         let mut may: Vec<_> = state.nodes.iter().zip(then.iter()).map(|(now, then)| !Arc::ptr_eq(now, then)).collect();
         let earlier = self.previous.bookings.iter().zip(&self.repeated).take_while(|(each, _)| each.job != before.job);
-        let lifted = earlier.filter(|(_, repeated)| !**repeated).flat_map(|(booking, _)| &booking.holds);
-        lifted.map(|hold| hold.node).chain(known.iter().copied()).for_each(|node| may[node] = true);
+        let lifted = earlier.filter(|(_, repeated)| !**repeated).flat_map(|(booking, _)| &booking.earmarks);
+        for node in lifted.map(|earmark| earmark.node).chain(known.iter().copied()) {
+            may[node] = true;
+        }
         Some(may)
     }
 
-    /// What keeps the resources that are free now for a booking at `start`: the amounts of the jobs whose ends are
-    /// only assumed, held for that one second. Whatever would still run then has to fit beside them and the booking.
-    pub fn doubt(&self, state: &State, node: usize, start: Timestamp) -> Option<Hold> {
-        let mut amounts = Amounts::from_elem(0, state.topology.nodes[node].capacity.len());
-        for tenant in state.nodes[node].tenants.iter().filter(|each| each.tenure.assumed && each.tenure.end <= start) {
-            amounts.iter_mut().zip(&tenant.amounts).for_each(|(sum, amount)| *sum += amount);
+    /// Jobs whose ends are only assumed may still run at a booking's `start`. The guard takes what they hold for that
+    /// one second, so that a job may backfill across it only if it fits beside both them and the booking.
+    pub fn guard_earmark(&self, state: &State, node: usize, start: Timestamp) -> Option<Earmark> {
+        let mut amounts = Resources::from_elem(0, state.topology.nodes[node].capacity.len());
+        for tenant in state.nodes[node].tenants.iter().filter(|each| each.end.assumed && each.end.at <= start) {
+            for (sum, amount) in amounts.iter_mut().zip(&tenant.amounts) {
+                *sum += amount;
+            }
         }
-        amounts.iter_mut().zip(self.nodes[node].at(start)).for_each(|(sum, free)| *sum = (*sum).min(*free).max(0));
-        amounts.iter().any(|&amount| amount > 0).then_some(Hold { node, span: Span { start, end: start + 1 }, amounts })
+        for (sum, free) in amounts.iter_mut().zip(self.nodes[node].at(start)) {
+            *sum = (*sum).min(*free).max(0);
+        }
+        amounts.iter().any(|&amount| amount > 0).then_some(Earmark {
+            node,
+            span: Span { start, end: start + 1 },
+            amounts,
+        })
     }
 
     /// Takes a job that holds resources off the board, before its record changes.
     pub fn lift(&mut self, state: &State, job: JobId) {
         for (node, tenant) in state.tenancies(job) {
-            Arc::make_mut(&mut self.nodes[node]).give(Span::until(tenant.tenure.end), &tenant.amounts);
+            Arc::make_mut(&mut self.nodes[node]).give(Span::until(tenant.end.at), &tenant.amounts);
         }
     }
 
-    /// Puts a job that holds resources on the board.
+    /// Puts a job that has just started on the board, with its licences and its use of limits.
+    pub fn add_started(&mut self, state: &State, job: &Job, now: Timestamp) {
+        self.settle(state, job.id);
+        if let Some(end) = state.jobs.expected_end(job.id) {
+            self.licenses.take(Span::until(end.at), &state.license_amounts(&job.spec.needs.licenses));
+        }
+        if let Some(accounts) = &mut self.booked_accounts {
+            accounts.observe(None, Some(job), now);
+        }
+    }
+
+    /// Puts what a job holds of its nodes on the board.
     pub fn settle(&mut self, state: &State, job: JobId) {
         for (node, tenant) in state.tenancies(job) {
-            Arc::make_mut(&mut self.nodes[node]).take(Span::until(tenant.tenure.end), &tenant.amounts);
+            Arc::make_mut(&mut self.nodes[node]).take(Span::until(tenant.end.at), &tenant.amounts);
             self.free[node] = free_now(state, node);
-            self.has_rivals |= is_choosy(tenant);
+            self.has_rivals |= restricts_sharing(tenant);
         }
         self.ceiling = ceiling(&self.free);
     }
 }
 
-/// Something taken from one node's timeline.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hold {
-    pub node: usize,
-    pub span: Span,
-    pub amounts: Amounts,
-}
-
-fn is_choosy(tenant: &Tenant) -> bool {
+/// Whether the tenant keeps other users off its node, or is suspended and lends its cores to only some jobs.
+fn restricts_sharing(tenant: &Tenant) -> bool {
     // Only a suspended job holds no CPU, and asking the job itself would be a cache miss for each.
     tenant.excludes_users || tenant.amounts[CPU] == 0
 }
 
-fn ceiling(free: &[[i64; 3]]) -> [i64; 3] {
-    free.iter().fold([0; 3], |most, free| [0, 1, 2].map(|resource| most[resource].max(free[resource])))
+fn ceiling(free: &[Footprint]) -> Footprint {
+    free.iter().copied().fold(Footprint::default(), Footprint::most_of_each)
 }
 
-fn free_now(state: &State, node: usize) -> [i64; 3] {
+fn free_now(state: &State, node: usize) -> Footprint {
     let is_ready = state.nodes[node].is_ready();
-    if is_ready { summary(&state.topology.nodes[node], state.nodes[node].free()) } else { [0; 3] }
-}
-
-/// How many occurrences of a repeating reservation are planned around.
-const OCCURRENCES: i64 = 32;
-
-pub fn reservation_spans(reservation: &Reservation, now: Timestamp) -> impl Iterator<Item = Span> + use<> {
-    let (start, end) = (reservation.start, reservation.end);
-    let (period, count) = reservation.period().map_or((0, 1), |period| (period, OCCURRENCES));
-    let spans = (0..count).map(move |index| Span { start: start + index * period, end: end + index * period });
-    spans.filter(move |span| span.end > now)
-}
-
-/// What a reservation keeps from outsiders on one node, beyond what its own jobs hold there.
-pub fn set_aside(state: &State, reservation: &Reservation, reserved: &ReservedNode, node: usize) -> Amounts {
-    let capacity = &state.topology.nodes[node].capacity;
-    let mut amounts = Amounts::from_elem(0, capacity.len());
-    amounts[CPU] = match reserved.cpus {
-        None => capacity[CPU],
-        Some(cpus) => {
-            let tenants = state.nodes[node].tenants.iter();
-            let inside = tenants.filter(|tenant| tenant.job.spec.reservation.as_ref() == Some(&reservation.name));
-            (i64::from(cpus) * WHOLE_CPU - inside.map(|tenant| tenant.amounts[CPU]).sum::<i64>()).max(0)
-        }
-    };
-    amounts
-}
-
-/// Likewise for its licences.
-pub fn set_aside_licenses(state: &State, reservation: &Reservation) -> Amounts {
-    let mut amounts = state.license_amounts(&reservation.licenses);
-    let jobs = state.active_jobs().take_while(|_| !reservation.licenses.is_empty());
-    for job in jobs.filter(|job| job.spec.reservation.as_ref() == Some(&reservation.name)) {
-        let held = state.license_amounts(&job.spec.needs.licenses);
-        amounts.iter_mut().zip(held).for_each(|(left, held)| *left = (*left - held).max(0));
-    }
-    amounts
+    if is_ready { Footprint::of(&state.topology.nodes[node], state.nodes[node].free()) } else { Footprint::default() }
 }

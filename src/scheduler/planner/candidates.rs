@@ -1,11 +1,12 @@
 //! Where a job could run if nothing else did.
 
 use super::demand::Demand;
-use super::placement::{Offer, Placement, Score, could_suffice, place};
+use super::placement::{Offer, Score, could_suffice, place};
 use crate::model::{Reservation, ReservationFlag};
-use crate::scheduler::State;
-use crate::scheduler::timeline::Amounts;
-use crate::scheduler::topology::{CPU, Machine, WHOLE_CPU};
+use crate::scheduler::nodes::{CPU, Machine, WHOLE_CPU};
+use crate::scheduler::plan::Placement;
+use crate::scheduler::state::State;
+use crate::scheduler::timeline::Resources;
 
 /// The nodes that could ever take a share of a job.
 pub struct Candidates<'a> {
@@ -13,22 +14,24 @@ pub struct Candidates<'a> {
     pub demand: &'a Demand,
     pub reservation: Option<&'a Reservation>,
     /// `Demand::threshold` of each class of node.
-    thresholds: Vec<Option<Amounts>>,
+    thresholds: Vec<Option<Resources>>,
 }
 
 impl<'a> Candidates<'a> {
     pub fn new(state: &'a State, demand: &'a Demand) -> Self {
-        let topology = &state.topology;
-        let thresholds = topology.classes.iter().map(|&node| demand.threshold(&topology.nodes[node])).collect();
+        let inventory = &state.topology;
+        let thresholds = inventory.classes.iter().map(|&node| demand.threshold(&inventory.nodes[node])).collect();
         let reservation = demand.spec.reservation.as_ref().and_then(|name| state.reservation(name));
         Self { state, demand, reservation, thresholds }
     }
 
     /// Only those that also have the features that the job prefers.
     pub fn preferred(mut self) -> Option<Self> {
-        let (preference, topology) = (self.demand.needs().preference.as_ref()?, &self.state.topology);
-        for (threshold, &node) in self.thresholds.iter_mut().zip(&topology.classes) {
-            threshold.take_if(|_| !preference.each.accepts(&topology.nodes[node].spec.features));
+        let (preference, inventory) = (self.demand.needs().preference.as_ref()?, &self.state.topology);
+        for (threshold, &node) in self.thresholds.iter_mut().zip(&inventory.classes) {
+            if !preference.each.accepts(&inventory.nodes[node].spec.features) {
+                *threshold = None;
+            }
         }
         Some(self)
     }
@@ -51,11 +54,11 @@ impl<'a> Candidates<'a> {
             && reserved.is_none_or(|reservation| reservation.nodes.iter().any(|each| each.node == *name))
     }
 
-    pub fn threshold(&self, node: usize) -> Option<&Amounts> {
+    pub fn threshold(&self, node: usize) -> Option<&Resources> {
         self.thresholds[self.machine(node).class].as_ref().filter(|_| self.is_allowed(node))
     }
 
-    pub fn offer(&self, node: usize, free: Amounts) -> Option<Offer> {
+    pub fn offer(&self, node: usize, free: Resources) -> Option<Offer> {
         let room = self.demand.room(self.machine(node), &free)?;
         Some(Offer { node, free, room, cost: 0 })
     }
@@ -80,9 +83,10 @@ impl<'a> Candidates<'a> {
         });
         let needs = self.demand.needs();
         let any_will_do = self.demand.max_nodes == 1 && needs.constraint.is_none();
-        let offers: Vec<_> = match any_will_do {
-            true => offers.filter(|offer| could_suffice(self.demand, 1, [offer.room].into_iter())).take(1).collect(),
-            false => offers.collect(),
+        let offers: Vec<_> = if any_will_do {
+            offers.filter(|offer| could_suffice(self.demand, 1, [offer.room].into_iter())).take(1).collect()
+        } else {
+            offers.collect()
         };
         place(self.demand, &self.state.topology, &offers, |_, _| Score::default())
     }

@@ -7,10 +7,10 @@ use crate::config::AllocationUnit;
 use crate::model::{
     GPU, GresNeed, GresSpec, Job, JobSpec, Memory, Name, Needs, Oversubscribe, Per, Sharing, TimeLimit, Tres,
 };
-use crate::scheduler::State;
-use crate::scheduler::tenancy::sharers;
-use crate::scheduler::timeline::{Amounts, covers};
-use crate::scheduler::topology::{CPU, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount};
+use crate::scheduler::nodes::{CPU, Footprint, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount, sharers};
+use crate::scheduler::plan::Share;
+use crate::scheduler::state::State;
+use crate::scheduler::timeline::{Resources, covers};
 
 /// The most tasks on one node of a job or a step with `--overcommit`, which no count of CPUs bounds.
 pub const MOST_OVERCOMMITTED: u64 = 4096;
@@ -47,13 +47,6 @@ pub struct Demand {
     max_cpus_per_node: u64,
 }
 
-/// The tasks on a node, and its part of the generic resource that was asked for the job as a whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Share {
-    pub tasks: u64,
-    pub gres: u64,
-}
-
 /// What one node has to give.
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
@@ -80,7 +73,7 @@ impl Demand {
         let divided = gres.iter().find(|need| need.per == Per::Job).map_or(0, |need| need.count);
         let per_node = needs.tasks_per_node.map(u64::from).or_else(|| tasks_from_node_gpus(needs));
 
-        // With more names than nodes, the names are only what to choose from.
+        // With more names than nodes, the job may take any of the named nodes, and requires none.
         let is_pool = needs.nodes.is_some_and(|count| needs.required_nodes.len() > count.max as usize);
         let required = if is_pool { 0 } else { needs.required_nodes.len() };
         let least_for_tasks = tasks.zip(per_node).map_or(1, |(tasks, per_node)| tasks.div_ceil(per_node.max(1)));
@@ -146,11 +139,12 @@ impl Demand {
         &self.spec.needs
     }
 
-    /// The same job on no more nodes of its range than it needs, which is what it books or preempts for.
+    /// The same job on the fewest nodes of its range. A job books and preempts only for that many.
     pub fn narrowest(&self) -> Cow<'_, Self> {
-        match self.wants_most_nodes && !self.needs().spread && self.min_nodes < self.max_nodes {
-            true => Cow::Owned(Self { wants_most_nodes: false, ..self.clone() }),
-            false => Cow::Borrowed(self),
+        if self.wants_most_nodes && !self.needs().spread && self.min_nodes < self.max_nodes {
+            Cow::Owned(Self { wants_most_nodes: false, ..self.clone() })
+        } else {
+            Cow::Borrowed(self)
         }
     }
 
@@ -163,21 +157,21 @@ impl Demand {
         wider
     }
 
-    /// The least that any node has to give, whatever its kind: CPUs in parts, memory, and GPUs.
-    pub fn floor(&self) -> [i64; 3] {
-        self.summary(self.least)
+    /// The least that any node has to give, whatever its kind.
+    pub fn floor(&self) -> Footprint {
+        self.footprint(self.least)
     }
 
-    /// Likewise for an even share on as few nodes as the job may have.
-    pub fn typical(&self) -> [i64; 3] {
+    /// What each node gives if the job is spread evenly over as few nodes as it may have.
+    pub fn typical(&self) -> Footprint {
         let even = |total: u64, least: u64| total.div_ceil(self.min_nodes.into()).max(least);
-        self.summary(Share {
+        self.footprint(Share {
             tasks: even(self.total.tasks, self.least.tasks),
             gres: even(self.total.gres, self.least.gres),
         })
     }
 
-    fn summary(&self, share: Share) -> [i64; 3] {
+    fn footprint(&self, share: Share) -> Footprint {
         let gpus = self.gres_on(GPU, 1, share);
         let cpus = self.cpus_asked(share.tasks, gpus, 1);
         let memory = match self.memory.filter(|_| self.count_memory) {
@@ -186,7 +180,7 @@ impl Demand {
             Some(Memory::PerGpu(mb)) => mb.saturating_mul(gpus),
             None => 0,
         };
-        [self.cpu_parts(cpus), amount(memory), amount(gpus)]
+        Footprint { cpu_parts: self.cpu_parts(cpus), memory_mb: amount(memory), gpus: amount(gpus) }
     }
 
     /// What the job asks for in all, before any node rounds it up.
@@ -221,7 +215,7 @@ impl Demand {
         tres
     }
 
-    /// What no share of the node could make up for.
+    /// What rules the node out, however little of it the job would take.
     pub fn mismatch(&self, machine: &Machine) -> Option<Lack> {
         let (needs, spec) = (self.needs(), &machine.spec);
         let at_least = |wanted: Option<u32>, has: u32| wanted.is_none_or(|wanted| has >= wanted);
@@ -264,9 +258,9 @@ impl Demand {
     }
 
     /// What the share takes from the node, if that much is in `free`.
-    pub fn amounts(&self, machine: &Machine, share: Share, free: &[i64]) -> Result<Amounts, Lack> {
+    pub fn amounts(&self, machine: &Machine, share: Share, free: &[i64]) -> Result<Resources, Lack> {
         let size = self.size(machine, share);
-        let mut amounts = Amounts::from_elem(0, free.len());
+        let mut amounts = Resources::from_elem(0, free.len());
         amounts[CPU] = self.cpu_parts(size.cpus);
         amounts[MEMORY] = if self.count_memory { amount(size.memory_mb) } else { 0 };
         let per_socket = self.needs().tasks_per_socket.map_or(u64::MAX, u64::from);
@@ -311,16 +305,18 @@ impl Demand {
     }
 
     /// What has to be free on a node of this kind for any share to fit; `None` if none ever does.
-    pub fn threshold(&self, machine: &Machine) -> Option<Amounts> {
+    pub fn threshold(&self, machine: &Machine) -> Option<Resources> {
         if self.mismatch(machine).is_some() {
             return None;
         }
         let mut amounts = self.amounts(machine, self.least, &machine.capacity).ok()?;
-        // A need that several pools could serve is sure to draw on none of them.
+        // If several pools could serve a need, no single one of them has to be free.
         for need in self.gres.iter().filter(|_| !self.exclusive) {
             let pools = machine.pools(&need.name).filter(|(_, pool)| serves(pool, need));
             if pools.clone().count() > 1 {
-                pools.for_each(|(position, _)| amounts[position] = 0);
+                for (position, _) in pools {
+                    amounts[position] = 0;
+                }
             }
         }
         Some(amounts)

@@ -1,15 +1,30 @@
 //! The plan as people are shown it: who has each node when, and what is left between them.
 
-use super::board::{Board, reservation_spans, set_aside};
-use super::job_mix::summary;
+use super::board::Board;
 use crate::model::{Job, Reservation, Seconds, Timestamp};
-use crate::scheduler::State;
-use crate::scheduler::tenancy::HORIZON;
+use crate::scheduler::jobs::HORIZON;
+use crate::scheduler::nodes::{Footprint, Machine, WHOLE_CPU};
+use crate::scheduler::reservations::reservation_spans;
+use crate::scheduler::state::State;
 use crate::scheduler::timeline::{Profile, Span};
-use crate::scheduler::topology::{Machine, WHOLE_CPU};
 
-/// CPUs, megabytes and GPUs.
-pub type Extent = [u64; 3];
+/// Resources in the units that people are shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Extent {
+    pub cpus: u64,
+    pub memory_mb: u64,
+    pub gpus: u64,
+}
+
+impl Extent {
+    fn least_of_each(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus.min(other.cpus),
+            memory_mb: self.memory_mb.min(other.memory_mb),
+            gpus: self.gpus.min(other.gpus),
+        }
+    }
+}
 
 pub struct NodePicture<'a> {
     pub capacity: Extent,
@@ -37,7 +52,9 @@ impl State {
     /// In the order of the nodes.
     pub fn picture(&self, now: Timestamp) -> Vec<NodePicture<'_>> {
         let mut board = Board::new(self, 0, now);
-        self.plan.bookings.iter().flat_map(|booking| &booking.holds).for_each(|hold| board.hold(hold));
+        for earmark in self.plan.bookings.iter().flat_map(|booking| &booking.earmarks) {
+            board.take(earmark);
+        }
         let picture = |(node, machine): (usize, &Machine)| NodePicture {
             capacity: extent(machine, &machine.capacity),
             claims: Vec::new(),
@@ -57,23 +74,24 @@ impl State {
     fn each_claim<'a>(&'a self, now: Timestamp, mut found: impl FnMut(usize, Claimant<'a>, Span, &[i64])) {
         for (node, held) in self.nodes.iter().enumerate() {
             for tenant in &held.tenants {
-                let span = Span { start: tenant.run().started, end: tenant.tenure.end };
+                let span = Span { start: tenant.run().started, end: tenant.end.at };
                 found(node, Claimant::Running(&tenant.job), span, &tenant.amounts);
             }
         }
         for booking in self.plan.bookings.iter().filter(|booking| booking.start().is_some()) {
             let Some(job) = self.job(booking.job) else { continue };
-            // A node's first hold is the job's own share, and any other only guards it.
-            for holds in booking.holds.chunk_by(|a, b| a.node == b.node) {
-                found(holds[0].node, Claimant::Booked(job), booking.span, &holds[0].amounts);
+            // A node's first earmark is the job's own share. A second is a guard, which is not shown.
+            for earmarks in booking.earmarks.chunk_by(|a, b| a.node == b.node) {
+                found(earmarks[0].node, Claimant::Booked(job), booking.span, &earmarks[0].amounts);
             }
         }
         for reservation in self.reservations.iter() {
             for reserved in &reservation.nodes {
                 let Some(node) = self.topology.find(&reserved.node) else { continue };
-                let amounts = set_aside(self, reservation, reserved, node);
-                reservation_spans(reservation, now)
-                    .for_each(|span| found(node, Claimant::Reservation(reservation), span, &amounts));
+                let amounts = self.set_aside(reservation, reserved, node);
+                for span in reservation_spans(reservation, now) {
+                    found(node, Claimant::Reservation(reservation), span, &amounts);
+                }
             }
         }
     }
@@ -83,15 +101,17 @@ impl State {
         let mut gaps = Vec::new();
         let mut room = extent(machine, profile.at(now));
         let mut changes = std::iter::successors(profile.next_change(now), |&at| profile.next_change(at));
-        while room[0] > 0 && (room[1] > 0 || !self.config.scheduling.memory_is_consumable) {
-            let least = |at| std::array::from_fn(|kind| room[kind].min(extent(machine, profile.at(at))[kind]));
+        while room.cpus > 0 && (room.memory_mb > 0 || !self.config.scheduling.memory_is_consumable) {
+            let least = |at| room.least_of_each(extent(machine, profile.at(at)));
             let Some(at) = changes.find(|&at| least(at) != room) else {
                 gaps.push((room, None));
                 break;
             };
             let longest = (at - now - self.config.scheduling.duration_offset) / 60 * 60;
-            // What is kept for a job that waits on endless ones is still free for every job that has an end.
-            gaps.extend((longest > 0).then_some((room, (at < HORIZON).then_some(longest))));
+            // A booking behind jobs without a limit has no real start, so it puts no limit on the gap.
+            if longest > 0 {
+                gaps.push((room, (at < HORIZON).then_some(longest)));
+            }
             if at >= HORIZON {
                 break;
             }
@@ -102,6 +122,7 @@ impl State {
 }
 
 fn extent(machine: &Machine, amounts: &[i64]) -> Extent {
-    let [cpus, memory, gpus] = summary(machine, amounts);
-    [cpus / WHOLE_CPU, memory, gpus].map(|amount| amount.max(0).unsigned_abs())
+    let Footprint { cpu_parts, memory_mb, gpus } = Footprint::of(machine, amounts);
+    let shown = |amount: i64| amount.max(0).unsigned_abs();
+    Extent { cpus: shown(cpu_parts / WHOLE_CPU), memory_mb: shown(memory_mb), gpus: shown(gpus) }
 }

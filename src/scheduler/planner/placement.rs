@@ -2,34 +2,38 @@
 
 use std::cmp::Reverse;
 
-use super::demand::{Demand, Share};
+use super::demand::Demand;
 use crate::model::FeatureChoice;
-use crate::scheduler::timeline::Amounts;
-use crate::scheduler::topology::{Machine, Topology};
+use crate::scheduler::nodes::{Footprint, Inventory, Machine};
+use crate::scheduler::plan::{Placement, Portion, Share};
+use crate::scheduler::timeline::Resources;
 
 /// A node that has room for at least the smallest share.
 #[derive(Clone, Debug)]
 pub struct Offer {
     pub node: usize,
-    pub free: Amounts,
+    pub free: Resources,
     pub room: Share,
     /// Comes before everything else, the node's weight included. Lower is better.
     pub cost: i64,
 }
 
-/// One node's part of a job.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Portion {
-    pub node: usize,
-    pub share: Share,
-    pub amounts: Amounts,
+/// Ranks offers of equal weight and use, given what the job would take. Lower is better.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Score {
+    /// The search's own measure, which decides first.
+    pub penalty: i64,
+    /// What is spare on the node, so that the tightest fit wins a tie.
+    pub gpus: i64,
+    pub cpu_parts: i64,
+    pub memory_mb: i64,
 }
 
-/// In the order of the nodes.
-pub type Placement = Vec<Portion>;
-
-/// Ranks offers of equal weight and use, given what the job would take. Lower is better.
-pub type Score = [i64; 4];
+impl Score {
+    pub fn new(penalty: i64, spare: Footprint) -> Self {
+        Self { penalty, gpus: spare.gpus, cpu_parts: spare.cpu_parts, memory_mb: spare.memory_mb }
+    }
+}
 
 struct Ranked<'a> {
     offer: &'a Offer,
@@ -42,7 +46,7 @@ struct Ranked<'a> {
 
 pub fn place(
     demand: &Demand,
-    topology: &Topology,
+    inventory: &Inventory,
     offers: &[Offer],
     score: impl Fn(&Offer, &[i64]) -> Score,
 ) -> Option<Placement> {
@@ -53,7 +57,7 @@ pub fn place(
     let most_useful = |total: u64, least: u64| total.saturating_sub(others * least).max(least);
     let mut ranked: Vec<_> = (offers.iter())
         .filter_map(|offer| {
-            let machine = &topology.nodes[offer.node];
+            let machine = &inventory.nodes[offer.node];
             let useful = Share {
                 tasks: offer.room.tasks.min(most_useful(demand.total.tasks, demand.least.tasks)),
                 gres: offer.room.gres.min(most_useful(demand.total.gres, demand.least.gres)),
@@ -85,7 +89,7 @@ pub fn place(
     }
     ranked.sort_unstable_by_key(by_merit);
     choose(demand, &ranked).or_else(|| {
-        // Too many small nodes came first, so size has to lead: by one resource, and failing that by the other.
+        // Too many small nodes came first, so try the largest first: by generic resources, and then by tasks.
         ranked.sort_by_key(|each| (!each.required, Reverse((each.useful.gres, each.useful.tasks))));
         choose(demand, &ranked).or_else(|| {
             ranked.sort_by_key(|each| (!each.required, Reverse((each.useful.tasks, each.useful.gres))));
@@ -145,7 +149,7 @@ fn gather(demand: &Demand, mut rest: Vec<&Ranked>) -> Option<Placement> {
         chosen.push(next);
     }
     let fits = chosen.len() <= demand.max_nodes as usize && could_suffice(demand, chosen.len(), [sum].into_iter());
-    fits.then(|| divide(demand, chosen))?
+    if fits { divide(demand, chosen) } else { None }
 }
 
 fn divide(demand: &Demand, mut chosen: Vec<&Ranked>) -> Option<Placement> {

@@ -11,27 +11,34 @@ const WORST_OVERRUN: Seconds = 3 * 3600;
 /// No more guesses are made at the cost of a job that has waited this long.
 pub const PATIENCE: Seconds = 7 * 24 * 3600;
 
-/// For each user, the parts of their limits that their last two jobs used.
+/// The history of each user, by uid.
 #[derive(Clone, Default)]
-pub struct Predictor(HashMap<u32, [f64; 2]>);
+pub struct Predictor(HashMap<u32, LastTwo>);
+
+/// The fractions of their time limits that a user's last two jobs used.
+#[derive(Clone, Copy)]
+struct LastTwo {
+    older: f64,
+    newer: f64,
+}
 
 impl Predictor {
     pub fn learn(&mut self, ended: &Job, now: Timestamp) {
         if let (Some(limit @ 1..), Some(_)) = (ended.terms.time_limit.seconds(), ended.run()) {
             let used = (ended.elapsed(now) as f64 / limit as f64).min(1.0);
-            let last = self.0.entry(ended.owner.uid).or_insert([used; 2]);
-            *last = [last[1], used];
+            let last = self.0.entry(ended.owner.uid).or_insert(LastTwo { older: used, newer: used });
+            *last = LastTwo { older: last.newer, newer: used };
         }
     }
 
     /// `None` for a job without a limit, whose end is a guess already.
     pub fn predict(&self, job: &Job) -> Option<Seconds> {
-        let used = self.0.get(&job.owner.uid).map_or(1.0, |[older, newer]| (older + newer) / 2.0);
+        let used = self.0.get(&job.owner.uid).map_or(1.0, |last| (last.older + last.newer) / 2.0);
         Some(((job.terms.time_limit.seconds()? as f64 * used) as Seconds).max(1))
     }
 }
 
-/// The greatest goes first: the job whose wait is longest beside its run.
+/// A job's wait relative to its run time. The most urgent job backfills first.
 pub fn urgency(waited: Seconds, predicted: Seconds) -> f64 {
     (waited + 60) as f64 / predicted.max(10) as f64
 }

@@ -3,15 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::Booking;
-use super::placement::{Offer, Placement, Score, place};
-use super::search::{Fate, Search};
+use super::placement::{Offer, Score, place};
+use super::search::{Displacement, Search};
 use crate::config::PreemptType;
 use crate::model::{Job, JobId, Partition, PreemptMode, Seconds, Timestamp};
-use crate::scheduler::State;
-use crate::scheduler::tenancy::Tenant;
-use crate::scheduler::timeline::{Amounts, Span, covers};
-use crate::scheduler::topology::CPU;
+use crate::scheduler::nodes::{CPU, Tenant};
+use crate::scheduler::plan::{Booking, Placement};
+use crate::scheduler::state::State;
+use crate::scheduler::timeline::{Resources, Span, covers};
 
 impl State {
     /// What would be done to the job to make room; `None` if it cannot be preempted.
@@ -45,7 +44,10 @@ impl State {
     /// Until then a running job is neither requeued nor cancelled to make room.
     pub fn exempt_until(&self, job: &Job) -> Option<Timestamp> {
         let settings = &self.config.scheduling;
-        let run = job.active().filter(|_| settings.preempt_type != PreemptType::None)?;
+        if settings.preempt_type == PreemptType::None {
+            return None;
+        }
+        let run = job.active()?;
         Some(
             run.started
                 + self.accounting.preemption(&job.terms.qos).exempt_time.unwrap_or(settings.preempt_exempt_time),
@@ -72,8 +74,16 @@ struct Worth {
     age: Reverse<u64>,
 }
 
+/// A tenant that could give way.
+#[derive(Clone, Copy)]
+struct Preemptee {
+    worth: Worth,
+    job: JobId,
+    displacement: Displacement,
+}
+
 /// The jobs that have to give way, and how. Some may be on their way out already.
-pub type Victims = BTreeMap<JobId, Fate>;
+pub type Victims = BTreeMap<JobId, Displacement>;
 
 impl Search<'_> {
     /// Where the job could start if jobs below it gave way, and the fewest that have to. Their bookings give way too.
@@ -82,36 +92,43 @@ impl Search<'_> {
         let outranked = |booking: &&Booking| state.job(booking.job).is_some_and(|job| self.outranks(job));
         let yielding: Vec<_> = bookings.iter().filter(outranked).collect();
         let nodes = self.nodes.partition_nodes().filter(|&node| self.nodes.threshold(node).is_some());
-        let prey: Vec<_> = nodes.map(|node| (node, self.prey(node))).collect();
-        let is_leaving = |(worth, ..): &(Worth, JobId, Fate)| !worth.stays;
+        let preemptees: Vec<_> = nodes.map(|node| (node, self.preemptees(node))).collect();
+
         let has_preempted = |job| state.job(job).is_some_and(|job| was_preempted(job) && self.outranks(job));
-        let is_no_use = prey.iter().flat_map(|(_, prey)| prey).all(|each| is_leaving(each) && !has_preempted(each.1));
+        let is_no_use = preemptees
+            .iter()
+            .flat_map(|(_, preemptees)| preemptees)
+            .all(|each| !each.worth.stays && !has_preempted(each.job));
         if (is_no_use && yielding.is_empty()) || !self.has_licenses(self.now) {
             return None;
         }
 
-        let offer = |(node, prey): &(usize, Vec<(Worth, JobId, Fate)>)| {
-            let mut victims: Victims = prey.iter().map(|&(_, job, fate)| (job, fate)).collect();
+        let offer = |(node, preemptees): &(usize, Vec<Preemptee>)| {
+            let mut victims: Victims = preemptees.iter().map(|each| (each.job, each.displacement)).collect();
             let offer = self.nodes.offer(*node, self.free_without(*node, &victims, &yielding)?)?;
             let wanted = demand.amounts(self.nodes.machine(*node), offer.room, &offer.free).ok();
             let wanted = wanted.unwrap_or_else(|| offer.free.clone());
             let fits = |victims: &Victims| {
                 self.free_without(*node, victims, &yielding).is_some_and(|free| covers(&free, &wanted))
             };
-            spare(prey, &mut victims, fits);
-            let lost = prey.iter().filter(|(worth, job, _)| worth.stays && victims.contains_key(job));
-            let cost = lost.fold((0, 0), |(rank, cpus), (worth, ..)| (worth.rank.max(rank), cpus + worth.cpus));
-            Some(Offer { cost: (i64::from(cost.0) << 30) + cost.1.min(1 << 29) as i64, ..offer })
+            spare(preemptees, &mut victims, fits);
+            let (mut rank, mut cpus) = (0, 0);
+            for lost in preemptees.iter().filter(|each| each.worth.stays && victims.contains_key(&each.job)) {
+                rank = lost.worth.rank.max(rank);
+                cpus += lost.worth.cpus;
+            }
+            // The highest rank among the victims decides, and then their CPUs.
+            Some(Offer { cost: (i64::from(rank) << 30) + cpus.min(1 << 29) as i64, ..offer })
         };
-        let offers: Vec<_> = prey.iter().filter_map(offer).collect();
+        let offers: Vec<_> = preemptees.iter().filter_map(offer).collect();
         let placement = place(demand, &state.topology, &offers, |_, _| Score::default())?;
 
-        let chosen = prey.iter().filter(|(node, _)| placement.iter().any(|portion| portion.node == *node));
-        let mut prey: Vec<_> = chosen.flat_map(|(_, prey)| prey).copied().collect();
-        prey.sort_unstable_by_key(|&(worth, job, _)| Reverse((worth, job)));
-        prey.dedup_by_key(|&mut (_, job, _)| job);
-        let mut victims: Victims = prey.iter().map(|&(_, job, fate)| (job, fate)).collect();
-        spare(&prey, &mut victims, |victims| {
+        let chosen = preemptees.iter().filter(|(node, _)| placement.iter().any(|portion| portion.node == *node));
+        let mut preemptees: Vec<_> = chosen.flat_map(|(_, preemptees)| preemptees).copied().collect();
+        preemptees.sort_unstable_by_key(|each| Reverse((each.worth, each.job)));
+        preemptees.dedup_by_key(|each| each.job);
+        let mut victims: Victims = preemptees.iter().map(|each| (each.job, each.displacement)).collect();
+        spare(&preemptees, &mut victims, |victims| {
             let free = |node| self.free_without(node, victims, &yielding);
             placement.iter().all(|portion| free(portion.node).is_some_and(|free| covers(&free, &portion.amounts)))
         });
@@ -119,58 +136,64 @@ impl Search<'_> {
     }
 
     pub fn outranks(&self, other: &Job) -> bool {
-        self.fate_by_rank(other).is_some()
+        self.displacement_by_rank(other).is_some()
     }
 
     /// What the job may do to another, by their partitions or QOS alone.
-    fn fate_by_rank(&self, other: &Job) -> Option<Fate> {
+    fn displacement_by_rank(&self, other: &Job) -> Option<Displacement> {
         let state = self.nodes.state;
         let mode = state.preempt_mode(other, state.partitions_of(other).next()?)?;
-        let fate = if mode == PreemptMode::Suspend { Fate::IsSuspended } else { Fate::Leaves };
-        state.outranks(self.job, self.partition(), other).then_some(fate)
+        let displacement = if mode == PreemptMode::Suspend { Displacement::IsSuspended } else { Displacement::Leaves };
+        state.outranks(self.job, self.partition(), other).then_some(displacement)
     }
 
     /// The tenants of a node that could give way, the dearest first.
-    fn prey(&self, node: usize) -> Vec<(Worth, JobId, Fate)> {
+    fn preemptees(&self, node: usize) -> Vec<Preemptee> {
         let state = self.nodes.state;
-        let fate = |tenant: &Tenant| match tenant.run() {
-            run if run.stop.is_some() || run.preemption.is_some() => Some(Fate::Leaves),
-            run => self.fate_by_rank(&tenant.job).filter(|fate| match fate {
-                Fate::IsSuspended => run.suspension.is_none() && !run.configuring && !self.is_awaited(node, tenant),
+        let displacement = |tenant: &Tenant| match tenant.run() {
+            run if run.stop.is_some() || run.preemption.is_some() => Some(Displacement::Leaves),
+            run => self.displacement_by_rank(&tenant.job).filter(|displacement| match displacement {
+                Displacement::IsSuspended => {
+                    run.suspension.is_none() && !run.configuring && !self.is_awaited(node, tenant)
+                }
                 _ => state.exempt_until(&tenant.job).is_none_or(|until| until <= self.now),
             }),
         };
         let tenants = state.nodes[node].tenants.iter();
-        let mut prey: Vec<_> =
-            tenants.filter_map(|each| fate(each).map(|fate| (state.worth(each), each.job.id, fate))).collect();
-        prey.sort_unstable_by_key(|&(worth, job, _)| Reverse((worth, job)));
-        prey
+        let mut preemptees: Vec<_> = tenants
+            .filter_map(|each| {
+                Some(Preemptee { displacement: displacement(each)?, worth: state.worth(each), job: each.job.id })
+            })
+            .collect();
+        preemptees.sort_unstable_by_key(|each| Reverse((each.worth, each.job)));
+        preemptees
     }
 
-    /// A suspended job keeps its memory and GPUs for longer, which delays a job ahead that has booked them.
+    /// Whether a job ahead has booked the tenant's memory or GPUs. Suspending the tenant would keep them for longer.
     fn is_awaited(&self, node: usize, tenant: &Tenant) -> bool {
         let state = self.nodes.state;
-        let longer = Span { start: tenant.tenure.end, end: tenant.tenure.end + (self.span(self.now).end - self.now) };
-        let is_ahead = |booking: &&Booking| state.job(booking.job).is_some_and(|job| self.fate_by_rank(job).is_none());
-        let mut holds = state.plan.bookings.iter().filter(is_ahead).flat_map(|booking| &booking.holds);
-        holds.any(|hold| hold.node == node && hold.span.overlaps(longer))
+        let longer = Span { start: tenant.end.at, end: tenant.end.at + (self.span(self.now).end - self.now) };
+        let is_ahead =
+            |booking: &&Booking| state.job(booking.job).is_some_and(|job| self.displacement_by_rank(job).is_none());
+        let mut earmarks = state.plan.bookings.iter().filter(is_ahead).flat_map(|booking| &booking.earmarks);
+        earmarks.any(|earmark| earmark.node == node && earmark.span.overlaps(longer))
             && !covers(&self.profile(node).during(longer)[CPU + 1..], &tenant.amounts[CPU + 1..])
     }
 
-    fn free_without(&self, node: usize, victims: &Victims, yielding: &[&Booking]) -> Option<Amounts> {
-        let fate = |tenant: &Tenant| victims.get(&tenant.job.id).copied().unwrap_or(Fate::Stays);
+    fn free_without(&self, node: usize, victims: &Victims, yielding: &[&Booking]) -> Option<Resources> {
+        let displacement = |tenant: &Tenant| victims.get(&tenant.job.id).copied().unwrap_or(Displacement::Stays);
         let mut profile = self.profile(node).clone();
         for tenant in &self.nodes.state.nodes[node].tenants {
-            match fate(tenant) {
-                Fate::Stays => {}
-                Fate::IsSuspended => profile.give(Span::until(tenant.tenure.end), &tenant.amounts[..=CPU]),
-                Fate::Leaves => profile.give(Span::until(tenant.tenure.end), &tenant.amounts),
+            match displacement(tenant) {
+                Displacement::Stays => {}
+                Displacement::IsSuspended => profile.give(Span::until(tenant.end.at), &tenant.amounts[..=CPU]),
+                Displacement::Leaves => profile.give(Span::until(tenant.end.at), &tenant.amounts),
             }
         }
-        for hold in yielding.iter().flat_map(|booking| &booking.holds).filter(|hold| hold.node == node) {
-            profile.give(hold.span, &hold.amounts);
+        for earmark in yielding.iter().flat_map(|booking| &booking.earmarks).filter(|earmark| earmark.node == node) {
+            profile.give(earmark.span, &earmark.amounts);
         }
-        self.usable_now(node, profile.during(self.window(self.now)), &fate)
+        self.usable_now(node, profile.during(self.window(self.now)), &displacement)
     }
 }
 
@@ -178,12 +201,12 @@ fn was_preempted(job: &Job) -> bool {
     job.active().is_some_and(|run| run.preemption.is_some())
 }
 
-/// Lets off each victim in turn without whom there is still room.
-fn spare(prey: &[(Worth, JobId, Fate)], victims: &mut Victims, fits: impl Fn(&Victims) -> bool) {
-    for &(_, job, fate) in prey {
+/// Spares each victim, the dearest first, if there is enough room with it left in place.
+fn spare(preemptees: &[Preemptee], victims: &mut Victims, fits: impl Fn(&Victims) -> bool) {
+    for &Preemptee { job, displacement, .. } in preemptees {
         victims.remove(&job);
         if !fits(victims) {
-            victims.insert(job, fate);
+            victims.insert(job, displacement);
         }
     }
 }

@@ -1,8 +1,7 @@
-//! The jobs that wait for nothing but their turn, in the order of their turns.
+//! The eligible jobs, in the order in which the planner tries them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -12,14 +11,16 @@ use smallvec::SmallVec;
 use super::demand::Demand;
 use super::prediction::Predictor;
 use crate::model::{Job, JobId, Seconds};
-use crate::scheduler::State;
+use crate::scheduler::nodes::Footprint;
+use crate::scheduler::plan::ShapeHash;
+use crate::scheduler::state::State;
 
-/// A job's place in one of its partitions. The fields are in the order that decides.
+/// A job's place in one of its partitions. Keys are compared field by field, from the top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn {
+pub struct QueueKey {
     /// A job that has preempted comes first, or its victims could take their places back.
     has_preempted: Reverse<bool>,
-    /// Nobody else could use the nodes of an advance reservation.
+    /// Jobs in an advance reservation come next, since nobody else could use its nodes.
     has_reservation: Reverse<bool>,
     tier: Reverse<u32>,
     priority: Reverse<u32>,
@@ -33,7 +34,7 @@ pub struct Turn {
     pub predicted: Option<u32>,
 }
 
-impl Turn {
+impl QueueKey {
     pub fn priority(&self) -> u32 {
         self.priority.0
     }
@@ -43,16 +44,16 @@ impl Turn {
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub demand: Arc<Demand>,
-    pub key: ShapeKey,
+    pub hash: ShapeHash,
     /// `Demand::floor` and the rest are kept here so that most shapes are refused without a look at the demand.
-    pub floor: [i64; 3],
+    pub floor: Footprint,
     pub partition: usize,
     /// How long its jobs are expected to run, for `backfill_order`.
     pub expected: Seconds,
     /// The plan in which it was last refused, and how.
-    pub refused: Option<(u64, Refusal)>,
-    /// The first of its turns. It has none once its jobs have left.
-    leader: Option<Turn>,
+    refused: Option<(u64, Refusal)>,
+    /// Its first key in the queue. It has none once its jobs have left.
+    leader: Option<QueueKey>,
 }
 
 impl Shape {
@@ -63,38 +64,24 @@ impl Shape {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// Cannot start, and may reserve.
+    /// It cannot start, but may book.
     NoRoom,
-    /// Can do neither.
+    /// It can neither start nor book.
     Barred,
-}
-
-/// A hash of all that the planner looks at. It is keyed at random, and wide enough never to collide by chance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ShapeKey(u64);
-
-impl ShapeKey {
-    pub fn of(job: &Job, partition: usize) -> Self {
-        static HASHER: std::sync::LazyLock<std::hash::RandomState> = std::sync::LazyLock::new(Default::default);
-        let (spec, terms) = (&job.spec, &job.terms);
-        let who = (job.owner.uid, &terms.account, &terms.qos, &spec.reservation);
-        let when = (spec.time_limit, spec.time_min, spec.deadline, terms.time_limit);
-        Self(HASHER.hash_one((partition, who, when, &spec.needs, terms.memory)))
-    }
 }
 
 #[derive(Clone, Default)]
 pub struct Queue {
-    /// Every turn, those of a shape together.
-    by_shape: BTreeSet<(u32, Turn)>,
-    /// The first turn of each shape.
-    leaders: BTreeSet<Turn>,
-    turns: HashMap<JobId, (Arc<Job>, SmallVec<[Turn; 1]>)>,
-    pub shapes: Vec<Shape>,
-    shape_index: HashMap<ShapeKey, u32>,
+    /// Every key, those of a shape together.
+    by_shape: BTreeSet<(u32, QueueKey)>,
+    /// The first key of each shape.
+    leaders: BTreeSet<QueueKey>,
+    jobs: HashMap<JobId, (Arc<Job>, SmallVec<[QueueKey; 1]>)>,
+    shapes: Vec<Shape>,
+    shape_index: HashMap<ShapeHash, u32>,
     vacant_shapes: Vec<u32>,
-    /// Turns that the current plan has not considered.
-    pub arrivals: BTreeSet<Turn>,
+    /// Keys that the current plan has not considered.
+    pub arrivals: BTreeSet<QueueKey>,
     /// Jobs that wait for their victims to leave.
     pub preemptors: BTreeSet<JobId>,
     pub predictor: Predictor,
@@ -104,43 +91,53 @@ pub struct Queue {
 
 impl Queue {
     pub fn len(&self) -> usize {
-        self.turns.len()
+        self.jobs.len()
     }
 
-    pub fn job(&self, turn: &Turn) -> Option<&Arc<Job>> {
-        self.turns.get(&turn.job).filter(|(_, turns)| turns.contains(turn)).map(|(job, _)| job)
+    pub fn job(&self, key: &QueueKey) -> Option<&Arc<Job>> {
+        self.jobs.get(&key.job).filter(|(_, keys)| keys.contains(key)).map(|(job, _)| job)
     }
 
-    pub fn turns_of(&self, job: JobId) -> &[Turn] {
-        self.turns.get(&job).map_or(&[], |(_, turns)| turns)
+    pub fn keys_of(&self, job: JobId) -> &[QueueKey] {
+        self.jobs.get(&job).map_or(&[], |(_, keys)| keys)
     }
 
-    pub fn shape_of(&self, turn: &Turn) -> &Shape {
-        &self.shapes[turn.shape as usize]
+    pub fn shape_of(&self, key: &QueueKey) -> &Shape {
+        &self.shapes[key.shape as usize]
     }
 
-    fn next_of_shape(&self, turn: Turn) -> Option<Turn> {
-        let &(shape, next) = self.by_shape.range(after(Some((turn.shape, turn)))).next()?;
-        (shape == turn.shape).then_some(next)
+    /// Refuses the rest of the key's shape too, for as long as this plan lasts.
+    pub fn refuse_shape(&mut self, key: QueueKey, plan: u64, refusal: Refusal) {
+        self.shapes[key.shape as usize].refused = Some((plan, refusal));
     }
 
-    fn enter(&mut self, turn: Turn) {
-        self.by_shape.insert((turn.shape, turn));
-        self.arrivals.insert(turn);
-        if self.shape_of(&turn).leader.is_none_or(|leader| turn < leader) {
-            self.set_leader(turn.shape, Some(turn));
+    /// The job's key in the same shape as `like`. A change to the job's record gives it new keys.
+    pub fn key_in_shape(&self, job: JobId, like: QueueKey) -> Option<QueueKey> {
+        self.keys_of(job).iter().copied().find(|key| key.shape == like.shape)
+    }
+
+    fn next_of_shape(&self, key: QueueKey) -> Option<QueueKey> {
+        let &(shape, next) = self.by_shape.range(after(Some((key.shape, key)))).next()?;
+        (shape == key.shape).then_some(next)
+    }
+
+    fn enter(&mut self, key: QueueKey) {
+        self.by_shape.insert((key.shape, key));
+        self.arrivals.insert(key);
+        if self.shape_of(&key).leader.is_none_or(|leader| key < leader) {
+            self.set_leader(key.shape, Some(key));
         }
     }
 
-    fn leave(&mut self, turn: Turn) {
-        self.by_shape.remove(&(turn.shape, turn));
-        self.arrivals.remove(&turn);
-        if self.shape_of(&turn).leader == Some(turn) {
-            self.set_leader(turn.shape, self.next_of_shape(turn));
+    fn leave(&mut self, key: QueueKey) {
+        self.by_shape.remove(&(key.shape, key));
+        self.arrivals.remove(&key);
+        if self.shape_of(&key).leader == Some(key) {
+            self.set_leader(key.shape, self.next_of_shape(key));
         }
     }
 
-    fn set_leader(&mut self, shape: u32, leader: Option<Turn>) {
+    fn set_leader(&mut self, shape: u32, leader: Option<QueueKey>) {
         if let Some(old) = std::mem::replace(&mut self.shapes[shape as usize].leader, leader) {
             self.leaders.remove(&old);
         }
@@ -149,20 +146,24 @@ impl Queue {
 
     /// Puts `after` in the place of the job's earlier record, if either is in the queue.
     pub fn replace(&mut self, state: &State, id: JobId, after: Option<&Arc<Job>>) {
-        let old = self.turns.remove(&id).map(|(_, turns)| turns).unwrap_or_default();
-        old.iter().for_each(|&turn| self.leave(turn));
+        let old = self.jobs.remove(&id).map(|(_, keys)| keys).unwrap_or_default();
+        for &key in &old {
+            self.leave(key);
+        }
         if let Some(job) = after {
-            let turns = self.new_turns(state, job);
-            turns.iter().for_each(|&turn| self.enter(turn));
-            self.turns.insert(id, (job.clone(), turns));
+            let keys = self.new_keys(state, job);
+            for &key in &keys {
+                self.enter(key);
+            }
+            self.jobs.insert(id, (job.clone(), keys));
         } else {
             self.preemptors.remove(&id);
         }
-        // Only now, so that an array does not build its shape anew for each task.
-        for turn in old {
-            let Shape { key, leader, .. } = *self.shape_of(&turn);
-            if leader.is_none() && self.shape_index.remove(&key).is_some() {
-                self.vacant_shapes.push(turn.shape);
+        // Empty shapes are freed last, so that an array does not build its shape anew for each task.
+        for key in old {
+            let Shape { hash, leader, .. } = *self.shape_of(&key);
+            if leader.is_none() && self.shape_index.remove(&hash).is_some() {
+                self.vacant_shapes.push(key.shape);
             }
         }
     }
@@ -170,14 +171,16 @@ impl Queue {
     /// Takes new priorities for the jobs that `affected` picks, and says whether any has changed.
     pub fn rerank(&mut self, state: &State, affected: impl Fn(&Job) -> bool) -> bool {
         let (mut changed, mut priority) = (false, state.accounting.ranker());
-        let mut entries: Vec<_> = self.turns.values_mut().filter(|(job, _)| affected(job)).collect();
+        let mut entries: Vec<_> = self.jobs.values_mut().filter(|(job, _)| affected(job)).collect();
         for batch in entries.chunks_mut(Job::WARM_BATCH) {
-            batch.iter().for_each(|(job, _)| job.warm());
-            for (job, turns) in batch {
-                for turn in turns {
-                    let partition = &state.config.partitions[self.shapes[turn.shape as usize].partition];
+            for (job, _) in batch.iter() {
+                job.warm();
+            }
+            for (job, keys) in batch {
+                for key in keys {
+                    let partition = &state.config.partitions[self.shapes[key.shape as usize].partition];
                     let new = Reverse(priority(job, partition).value());
-                    changed |= std::mem::replace(&mut turn.priority, new) != new;
+                    changed |= std::mem::replace(&mut key.priority, new) != new;
                 }
             }
         }
@@ -188,10 +191,12 @@ impl Queue {
     }
 
     fn put_in_order(&mut self) {
-        let mut all: Vec<_> = self.turns.values().flat_map(|(_, turns)| turns).map(|&it| (it.shape, it)).collect();
+        let mut all: Vec<_> = self.jobs.values().flat_map(|(_, keys)| keys).map(|&it| (it.shape, it)).collect();
         all.sort_unstable();
         self.leaders = all.chunk_by(|a, b| a.0 == b.0).map(|of_shape| of_shape[0].1).collect();
-        self.leaders.iter().for_each(|&leader| self.shapes[leader.shape as usize].leader = Some(leader));
+        for &leader in &self.leaders {
+            self.shapes[leader.shape as usize].leader = Some(leader);
+        }
         self.by_shape = all.into_iter().collect();
     }
 
@@ -204,10 +209,10 @@ impl Queue {
     pub fn fill<'a>(&mut self, state: &State, jobs: impl Iterator<Item = &'a Arc<Job>>) {
         self.clear();
         self.is_filled = true;
-        self.turns.reserve(jobs.size_hint().0);
+        self.jobs.reserve(jobs.size_hint().0);
         for job in jobs.filter(|job| Self::takes(job)) {
-            let turns = self.new_turns(state, job);
-            self.turns.insert(job.id, (job.clone(), turns));
+            let keys = self.new_keys(state, job);
+            self.jobs.insert(job.id, (job.clone(), keys));
         }
         self.put_in_order();
     }
@@ -216,15 +221,15 @@ impl Queue {
         job.is_pending() && job.eligible.is_some()
     }
 
-    fn new_turns(&mut self, state: &State, job: &Job) -> SmallVec<[Turn; 1]> {
+    fn new_keys(&mut self, state: &State, job: &Job) -> SmallVec<[QueueKey; 1]> {
         let partitions = (0..).zip(&job.spec.partitions);
         let known = partitions.filter_map(|(choice, name)| Some((choice, state.partition_index(name)?)));
-        known.map(|(choice, partition)| self.turn(state, job, choice, partition)).collect()
+        known.map(|(choice, partition)| self.key(state, job, choice, partition)).collect()
     }
 
-    fn turn(&mut self, state: &State, job: &Job, choice: u16, partition: usize) -> Turn {
+    fn key(&mut self, state: &State, job: &Job, choice: u16, partition: usize) -> QueueKey {
         let settings = &state.config.partitions[partition];
-        Turn {
+        QueueKey {
             has_preempted: Reverse(self.preemptors.contains(&job.id)),
             has_reservation: Reverse(job.spec.reservation.is_some()),
             tier: Reverse(settings.priority_tier),
@@ -239,12 +244,12 @@ impl Queue {
     }
 
     fn shape(&mut self, state: &State, job: &Job, partition: usize) -> u32 {
-        let key = ShapeKey::of(job, partition);
-        *self.shape_index.entry(key).or_insert_with(|| {
+        let hash = ShapeHash::of(job, partition);
+        *self.shape_index.entry(hash).or_insert_with(|| {
             let demand = Arc::new(Demand::new(state, job, partition));
             let limit = demand.time_limit.seconds().or(state.config.scheduling.default_duration.seconds());
             let (floor, expected) = (demand.floor(), limit.unwrap_or(Seconds::MAX));
-            let shape = Shape { demand, key, floor, partition, expected, refused: None, leader: None };
+            let shape = Shape { demand, hash, floor, partition, expected, refused: None, leader: None };
             match self.vacant_shapes.pop() {
                 Some(index) => {
                     self.shapes[index as usize] = shape;
@@ -259,21 +264,21 @@ impl Queue {
     }
 }
 
-/// Goes through a queue in order, while it changes, and pays nothing for the later turns of shapes that are settled.
+/// Goes through a queue in order, while it changes, and skips the remaining jobs of a closed shape at no cost.
 pub struct Walk {
-    cursor: Option<Turn>,
-    /// Turns ahead that may lead no shape.
-    followers: BTreeSet<Turn>,
+    cursor: Option<QueueKey>,
+    /// Keys still to be visited that need not be their shape's first.
+    followers: BTreeSet<QueueKey>,
 }
 
 impl Walk {
-    /// It comes to the `certain` turns even if their shapes are settled.
-    pub fn new(certain: &[Turn]) -> Self {
+    /// It visits the `certain` keys even if their shapes are closed.
+    pub fn new(certain: &[QueueKey]) -> Self {
         Self { cursor: None, followers: certain.iter().copied().collect() }
     }
 
-    /// A shape that `is_open` has once denied is taken to stay settled.
-    pub fn next(&mut self, queue: &Queue, is_open: impl Fn(&Shape) -> bool) -> Option<Turn> {
+    /// A shape that `is_open` has once denied is taken to stay closed.
+    pub fn next(&mut self, queue: &Queue, is_open: impl Fn(&Shape) -> bool) -> Option<QueueKey> {
         let last = self.cursor.filter(|last| is_open(queue.shape_of(last)));
         self.followers.extend(last.and_then(|last| queue.next_of_shape(last)));
         let others = [self.followers.first(), queue.arrivals.range(after(self.cursor)).next()];

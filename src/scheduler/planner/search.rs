@@ -3,22 +3,27 @@
 use foldhash::HashMap;
 
 use super::binding::{cpus_of, cpus_with_room, device_range, shards_in_use};
-use super::board::{Board, reservation_spans, set_aside, set_aside_licenses};
+use super::board::Board;
 use super::candidates::Candidates;
-use super::demand::Share;
-use super::job_mix::summary;
-use super::placement::{Placement, place};
+use super::placement::{Score, place};
 use crate::model::{GPU, Job, Partition, Reservation, ReservationFlag, SHARD, Seconds, TimeLimit, Timestamp};
-use crate::scheduler::tenancy::Tenant;
-use crate::scheduler::timeline::{Amounts, Profile, Span, covers};
-use crate::scheduler::topology::{CPU, WHOLE_CPU};
+use crate::scheduler::nodes::{CPU, Footprint, Tenant, WHOLE_CPU};
+use crate::scheduler::plan::{Placement, Share};
+use crate::scheduler::reservations::reservation_spans;
+use crate::scheduler::timeline::{Profile, Resources, Span, covers};
 
 /// What becomes of a tenant if the job starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Displacement {
     Stays,
     IsSuspended,
     Leaves,
+}
+
+/// Where a job can start now, and with what time limit.
+pub struct Fit {
+    pub placement: Placement,
+    pub limit: TimeLimit,
 }
 
 pub struct Search<'a> {
@@ -28,7 +33,7 @@ pub struct Search<'a> {
     pub limit: TimeLimit,
     /// A run time below the limit, which is all that has to fit before the bookings.
     pub guess: Option<Seconds>,
-    pub licenses: Amounts,
+    pub licenses: Resources,
     pub board: &'a Board,
     /// For a job in an advance reservation: the profiles with that given back, and the most CPUs it may take.
     inside: HashMap<usize, (Profile, i64)>,
@@ -66,18 +71,22 @@ impl<'a> Search<'a> {
         for reservation in state.reservations.iter().filter(yields) {
             for reserved in &reservation.nodes {
                 let Some(node) = state.topology.find(&reserved.node) else { continue };
-                let amounts = set_aside(state, reservation, reserved, node);
+                let amounts = state.set_aside(reservation, reserved, node);
                 let copy = || (Profile::clone(&self.board.nodes[node]), i64::MAX);
                 let (profile, most_cpus) = self.inside.entry(node).or_insert_with(copy);
-                reservation_spans(reservation, self.now).for_each(|span| profile.give(span, &amounts));
+                for span in reservation_spans(reservation, self.now) {
+                    profile.give(span, &amounts);
+                }
                 if reservation.name == own.name {
                     *most_cpus = amounts[CPU];
                 }
             }
         }
         let (licenses, amounts) =
-            (self.inside_licenses.insert(self.board.licenses.clone()), set_aside_licenses(state, own));
-        reservation_spans(own, self.now).for_each(|span| licenses.give(span, &amounts));
+            (self.inside_licenses.insert(self.board.licenses.clone()), state.set_aside_licenses(own));
+        for span in reservation_spans(own, self.now) {
+            licenses.give(span, &amounts);
+        }
     }
 
     pub fn profile(&self, node: usize) -> &Profile {
@@ -100,7 +109,7 @@ impl<'a> Search<'a> {
         Span { start, end: end.min(last).max(start + 1) }
     }
 
-    /// What has to be free for it. An assumed end has to come strictly before whatever is planned next.
+    /// The time in which its resources have to be free. An assumed end has to come strictly before whatever is planned next.
     pub fn window(&self, start: Timestamp) -> Span {
         let span = self.span(start);
         let is_assumed = self.limit == TimeLimit::Unlimited && self.nodes.reservation.is_none();
@@ -114,11 +123,11 @@ impl<'a> Search<'a> {
     /// Where the job can start now without delaying anything on the board.
     pub fn start_now(&self) -> Option<Placement> {
         let (floor, window) = (self.nodes.demand.floor(), self.window(self.now));
-        let roomy = self.nodes.partition_nodes().filter(|&node| covers(&self.board.free[node], &floor));
+        let roomy = self.nodes.partition_nodes().filter(|&node| self.board.free[node].covers(floor));
         let offers = roomy.filter_map(|node| {
             let threshold = self.nodes.threshold(node)?;
             let free = Some(self.profile(node).during(window)).filter(|free| covers(free, threshold))?;
-            self.nodes.offer(node, self.usable_now(node, free, &|_| Fate::Stays)?)
+            self.nodes.offer(node, self.usable_now(node, free, &|_| Displacement::Stays)?)
         });
         let offers: Vec<_> = offers.collect();
         if offers.is_empty() || !self.has_licenses(self.now) {
@@ -128,15 +137,40 @@ impl<'a> Search<'a> {
         let least_loaded = state.config.scheduling.least_loaded || self.partition().least_loaded;
         place(self.nodes.demand, &state.topology, &offers, |offer, taken| {
             let (machine, free) = (self.nodes.machine(offer.node), state.nodes[offer.node].free());
-            let ([cpus, memory, gpus], taken_sum) = (summary(machine, free), summary(machine, taken));
-            match least_loaded {
-                true => [-cpus, 0, 0, 0],
-                false => {
-                    let stranding = state.mix.stranding(machine, free, taken);
-                    [stranding, gpus - taken_sum[2], cpus - taken_sum[0], memory - taken_sum[1]]
-                }
+            let before = Footprint::of(machine, free);
+            if least_loaded {
+                Score::new(-before.cpu_parts, Footprint::default())
+            } else {
+                Score::new(state.mix.stranding(machine, free, taken), before.minus(Footprint::of(machine, taken)))
             }
         })
+    }
+
+    /// A start now with the job's time limit, or with as much of it above `--time-min` as the board allows.
+    pub fn longest_start(mut self) -> Option<Fit> {
+        let spec = &self.job.spec;
+        if let Some(deadline) = spec.deadline {
+            self.limit = self.limit.min(TimeLimit::of((deadline - self.now) / 60 * 60).max(TimeLimit::Seconds(60)));
+        }
+        let asked = self.limit;
+        if let Some(placement) = self.start_now() {
+            return Some(Fit { placement, limit: asked });
+        }
+        self.limit = Some(TimeLimit::of(spec.time_min?)).filter(|&least| least < asked)?;
+        let placement = self.start_now()?;
+        let shortages = placement.iter().map(|each| self.profile(each.node).first_shortage(self.now, &each.amounts));
+        let gap_ends = shortages.fold(self.license_profile().first_shortage(self.now, &self.licenses), Ord::min);
+        let gap = gap_ends - self.now - self.nodes.state.config.scheduling.duration_offset;
+        Some(Fit { placement, limit: TimeLimit::of(gap / 60 * 60).clamp(self.limit, asked) })
+    }
+
+    /// Whether the job would start now if nothing were booked.
+    pub fn fits_beside_tenants(&self) -> bool {
+        let state = self.nodes.state;
+        let nodes = self.nodes.partition_nodes().filter(|&node| self.nodes.threshold(node).is_some());
+        let free = |node: usize| self.usable_now(node, state.nodes[node].free().into(), &|_| Displacement::Stays);
+        let offers: Vec<_> = nodes.filter_map(|node| self.nodes.offer(node, free(node)?)).collect();
+        place(self.nodes.demand, &state.topology, &offers, |_, _| Score::default()).is_some()
     }
 
     pub fn partition(&self) -> &'a Partition {
@@ -144,16 +178,22 @@ impl<'a> Search<'a> {
     }
 
     /// Narrows what the timeline shows free to what the job may really take now, beside the tenants that stay.
-    pub fn usable_now(&self, node: usize, mut free: Amounts, fate: &dyn Fn(&Tenant) -> Fate) -> Option<Amounts> {
+    pub fn usable_now(
+        &self,
+        node: usize,
+        mut free: Resources,
+        displacement: &dyn Fn(&Tenant) -> Displacement,
+    ) -> Option<Resources> {
         let (state, demand, machine) = (self.nodes.state, self.nodes.demand, self.nodes.machine(node));
-        let tenants = state.nodes[node].tenants.iter().filter(|tenant| fate(tenant) != Fate::Leaves);
+        let tenants = state.nodes[node].tenants.iter().filter(|tenant| displacement(tenant) != Displacement::Leaves);
         if !state.nodes[node].is_ready()
             || self.reserved_until(node).is_some()
             || tenants.clone().any(|tenant| self.is_rival(tenant))
         {
             return None;
         }
-        let running = tenants.clone().filter(|tenant| !tenant.is_suspended() && fate(tenant) == Fate::Stays);
+        let running =
+            tenants.clone().filter(|tenant| !tenant.is_suspended() && displacement(tenant) == Displacement::Stays);
         if demand.sharers > 1 || tenants.clone().any(|tenant| tenant.shares_cpus) {
             let with_room = cpus_with_room(machine, running.clone(), demand.sharers);
             free[CPU] = free[CPU].min(demand.cpu_parts(with_room.iter().map(|cpus| cpus.len()).sum()));
@@ -162,7 +202,8 @@ impl<'a> Search<'a> {
         if lenders.peek().is_some() {
             free[CPU] -= cpus_of(lenders).without(&cpus_of(running)).len() as i64 * WHOLE_CPU;
         }
-        free[CPU] = free[CPU].min(self.partition_cpus(node, self.now, |tenant| fate(tenant) == Fate::Stays));
+        free[CPU] =
+            free[CPU].min(self.partition_cpus(node, self.now, |tenant| displacement(tenant) == Displacement::Stays));
         if let Some((shards, _)) = machine.pools(SHARD).next() {
             let used = shards_in_use(machine, tenants);
             for (position, pool) in machine.pools(GPU) {
@@ -176,8 +217,8 @@ impl<'a> Search<'a> {
         Some(self.within_reservation(node, free))
     }
 
-    pub fn room_now(&self, node: usize, free: Amounts) -> Option<Share> {
-        self.nodes.demand.room(self.nodes.machine(node), &self.usable_now(node, free, &|_| Fate::Stays)?)
+    pub fn room_now(&self, node: usize, free: Resources) -> Option<Share> {
+        self.nodes.demand.room(self.nodes.machine(node), &self.usable_now(node, free, &|_| Displacement::Stays)?)
     }
 
     /// What `MaxCPUsPerNode` leaves of a node from `start`, beside the partition's running and booked jobs.
@@ -185,7 +226,7 @@ impl<'a> Search<'a> {
         let (state, partition) = (self.nodes.state, self.partition());
         let Some(most) = partition.max_cpus_per_node else { return i64::MAX };
         let is_there =
-            |tenant: &&Tenant| tenant.run().partition == partition.name && tenant.tenure.end > start && stays(tenant);
+            |tenant: &&Tenant| tenant.run().partition == partition.name && tenant.end.at > start && stays(tenant);
         let running: i64 = state.nodes[node].tenants.iter().filter(is_there).map(|tenant| tenant.amounts[CPU]).sum();
         let bookings = state.plan.bookings.iter().filter(|booking| {
             booking.partition == self.nodes.demand.partition
@@ -196,7 +237,7 @@ impl<'a> Search<'a> {
         i64::from(most) * WHOLE_CPU - running - booked.map(|portion| portion.amounts[CPU]).sum::<i64>()
     }
 
-    /// An assumed end will not do before an advance reservation. One that repeats would keep the job waiting for ever.
+    /// A job without a time limit may not start before an advance reservation, unless that repeats: it would never start.
     pub fn would_outlast(&self, reservation: &Reservation) -> bool {
         self.limit == TimeLimit::Unlimited && self.nodes.reservation.is_none() && reservation.period().is_none()
     }
@@ -230,7 +271,7 @@ impl<'a> Search<'a> {
             && !state.outranks(self.job, self.partition(), &tenant.job)
     }
 
-    pub fn within_reservation(&self, node: usize, mut free: Amounts) -> Amounts {
+    pub fn within_reservation(&self, node: usize, mut free: Resources) -> Resources {
         if let Some((_, most_cpus)) = self.inside.get(&node) {
             free[CPU] = free[CPU].min(*most_cpus);
         }

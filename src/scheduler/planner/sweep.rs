@@ -5,17 +5,15 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 
-use super::Booking;
-use super::board::reservation_spans;
-use super::demand::{Demand, Share};
-use super::job_mix::summary;
-use super::placement::{Offer, Placement, Portion, could_suffice, place};
+use super::demand::Demand;
+use super::placement::{Offer, Score, could_suffice, place};
 use super::search::Search;
 use crate::model::Timestamp;
-use crate::scheduler::ledger::last_start;
-use crate::scheduler::tenancy::{HORIZON, Tenant};
+use crate::scheduler::jobs::{HORIZON, last_start};
+use crate::scheduler::nodes::{CPU, Footprint, Tenant};
+use crate::scheduler::plan::{Booking, Placement, Portion, Share};
+use crate::scheduler::reservations::reservation_spans;
 use crate::scheduler::timeline::covers;
-use crate::scheduler::topology::CPU;
 
 /// When and where a job is to start.
 pub struct Slot {
@@ -26,8 +24,8 @@ pub struct Slot {
 }
 
 impl Search<'_> {
-    /// The earliest start on the board, and where. Among places equally soon, the one that it had `before`, since
-    /// others were planned and started around that; but the one nearest to free where the ends are only assumed.
+    /// The earliest start on the board, and where. Of equally soon places it keeps the one that it had `before`, since
+    /// other jobs were planned and started around that.
     pub fn earliest(&self, before: Option<&Booking>) -> Option<Slot> {
         let kept = self.as_before(before);
         let too_late = kept.as_ref().map_or(Timestamp::NEVER, |kept| kept.start).min(self.last_chance());
@@ -55,31 +53,33 @@ impl Search<'_> {
         openings
     }
 
-    /// Whether a node opens no sooner than it did unless it, or what is booked on it, has changed.
+    /// Whether a node's opening depends only on its tenants and bookings, so that the last plan's findings can be reused.
     fn follows_nodes_alone(&self) -> bool {
         self.nodes.state.reservations.is_empty() && self.job.spec.needs.licenses.is_empty() && !self.board.has_rivals
     }
 
+    /// Where the start rests on assumed ends, moves the job to the nodes that lack the least for it now.
     fn nearest_to_free(&self, start: Timestamp, placement: Placement) -> (Timestamp, Placement) {
         let state = self.nodes.state;
-        let is_doubtful = |tenant: &Tenant| tenant.tenure.assumed && tenant.tenure.end <= start;
-        if !placement.iter().any(|each| state.nodes[each.node].tenants.iter().any(is_doubtful)) {
+        let is_assumed_gone = |tenant: &Tenant| tenant.end.assumed && tenant.end.at <= start;
+        if !placement.iter().any(|each| state.nodes[each.node].tenants.iter().any(is_assumed_gone)) {
             return (start, placement);
         }
         // Assumed ends that differ by less than the offset tell nothing.
         let latest = if start < HORIZON { start + state.config.scheduling.duration_offset } else { start };
         let nodes = self.nodes.partition_nodes().filter(|&node| self.opens(node, latest) == Some(latest));
         let offers: Vec<_> = nodes.filter_map(|node| self.offer_at(node, latest)).collect();
-        let Some(nearer) = self.place_later(&offers).filter(|_| self.has_licenses(latest)) else {
-            return (start, placement);
+        let nearer = match self.place_later(&offers) {
+            Some(nearer) if self.has_licenses(latest) => nearer,
+            _ => return (start, placement),
         };
         let fits_from = |from| {
             let each = nearer.iter().map(|each| self.profile(each.node).earliest(from, &each.amounts, self.end_of()));
             each.map(|start| start.unwrap_or(latest)).fold(from, Timestamp::max).min(latest)
         };
         let soonest = fits_from(start);
-        let holds = fits_from(soonest) == soonest && self.has_licenses(soonest);
-        (if holds { soonest } else { latest }, nearer)
+        let is_stable = fits_from(soonest) == soonest && self.has_licenses(soonest);
+        (if is_stable { soonest } else { latest }, nearer)
     }
 
     /// From here on there is no use in planning: the job's reservation or deadline is past, or the board has run out of
@@ -125,13 +125,17 @@ impl Search<'_> {
     /// The first moment from `from` at which the node might take the smallest share.
     fn opens(&self, node: usize, from: Timestamp) -> Option<Timestamp> {
         let (threshold, held) = (self.nodes.threshold(node)?, &self.nodes.state.nodes[node]);
-        let rivals = held.tenants.iter().take_while(|_| self.board.has_rivals || self.nodes.demand.excludes_users);
-        let from = rivals
-            .filter(|each| self.is_rival(each) || self.may_not_borrow_from(each))
-            .map(|each| each.tenure.end)
-            .fold(from, Timestamp::max);
+        if !held.is_in_service() {
+            return None;
+        }
+        let mut from = from;
+        if self.board.has_rivals || self.nodes.demand.excludes_users {
+            for rival in held.tenants.iter().filter(|each| self.is_rival(each) || self.may_not_borrow_from(each)) {
+                from = from.max(rival.end.at);
+            }
+        }
         let from = self.reserved_until(node).map_or(from, |end| end.max(from));
-        self.profile(node).earliest(from, threshold, self.end_of()).filter(|_| held.is_in_service())
+        self.profile(node).earliest(from, threshold, self.end_of())
     }
 
     fn offer_at(&self, node: usize, start: Timestamp) -> Option<Offer> {
@@ -185,8 +189,7 @@ impl Search<'_> {
             let (machine, free) = (self.nodes.machine(offer.node), state.nodes[offer.node].free());
             let lacking = taken.iter().zip(free).filter(|(taken, _)| **taken > 0);
             let shortfall = lacking.map(|(taken, free)| (taken - free).max(0) * 1000 / taken).max().unwrap_or(0);
-            let [cpus, memory, gpus] = summary(machine, &offer.free);
-            [shortfall, gpus, cpus, memory]
+            Score::new(shortfall, Footprint::of(machine, &offer.free))
         })
     }
 }

@@ -83,10 +83,10 @@ fn an_arrival_behind_the_bookings_costs_no_new_plan() {
     for _ in 0..4 {
         rig.submit("cpus=3 minutes=60");
     }
-    let plans = rig.scheduler.statistics().plans;
+    let plans = rig.scheduler.planner.plans();
     let (waits, fits) = (rig.submit("cpus=2 minutes=60"), rig.submit("minutes=5"));
     assert_eq!([waits, fits].map(|id| rig.status(id)), ["Priority", "RUNNING"]);
-    assert_eq!(rig.scheduler.statistics().plans, plans);
+    assert_eq!(rig.scheduler.planner.plans(), plans);
 }
 
 #[test]

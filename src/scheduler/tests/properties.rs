@@ -112,7 +112,7 @@ proptest! {
         for (words, ..) in &jobs {
             let before = rig.scheduler.state().plan.bookings.clone();
             rig.submit(words);
-            rig.scheduler.stale = true;
+            rig.scheduler.planner.invalidate();
             rig.settle();
             for booking in before {
                 prop_assert!(rig.planned(booking.job) <= Some(booking.span.start - START), "job {}", booking.job);

@@ -1,8 +1,8 @@
 //! Changes to accounts, their coordinators, and the cluster's defaults.
 
+use super::editor::{Editor, Outcome, missing, nothing_to_do};
 use super::report::echo;
 use super::settings::{check_name, is_for_association};
-use super::{Editor, Outcome, missing, nothing_to_do};
 use crate::model::accounts::*;
 use crate::model::{Failure, FailureKind, Name};
 

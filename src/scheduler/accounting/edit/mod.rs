@@ -1,6 +1,7 @@
 //! `sacctmgr`'s changes. They are made on a copy of the directory, which is checked as a whole before it is used.
 
 mod accounts;
+mod editor;
 mod qos;
 mod report;
 mod settings;
@@ -9,43 +10,11 @@ mod validate;
 
 use std::sync::Arc;
 
-use super::Accounting;
+use self::editor::{Editor, Outcome, UsageEdit, nothing_to_do};
+use super::books::Accounting;
 use super::tree::Tree;
-use crate::config::Config;
 use crate::model::accounts::*;
-use crate::model::{Caller, Failure, FailureKind, Name, Timestamp, User};
-
-struct Editor<'a> {
-    directory: Directory,
-    config: &'a Config,
-    caller: &'a User,
-    level: AdminLevel,
-    /// What `sacctmgr` prints.
-    lines: Vec<String>,
-    usage_edits: Vec<UsageEdit>,
-    last_association_id: u32,
-}
-
-enum UsageEdit {
-    /// For an account, of everything beneath it.
-    Clear(AssociationKey),
-    SetQos(Name, u64),
-    Rename {
-        old: Name,
-        new: Name,
-    },
-}
-
-type Outcome = Result<(), Failure>;
-
-/// Slurm's words for a request that changes nothing, which scripts look for on standard output.
-fn nothing_to_do(words: impl Into<String>) -> Failure {
-    FailureKind::AlreadyDone.because(words)
-}
-
-fn missing(kind: &str, name: &str) -> Failure {
-    FailureKind::Other(format!("there is no {kind} '{name}'")).because(format!("`sacctmgr add {kind} {name}` makes it"))
-}
+use crate::model::{Caller, Failure, FailureKind, Timestamp};
 
 impl Accounting {
     /// Fails with `AlreadyDone`, and what to print as the detail, if there is nothing to change.
@@ -151,41 +120,5 @@ impl Editor<'_> {
             (Action::Load, Entity::User) => self.load_user(selection, settings),
             (Action::Load, Entity::Qos) => self.load_qos(selection, settings),
         }
-    }
-
-    fn require(&self, level: AdminLevel) -> Outcome {
-        if self.level >= level {
-            return Ok(());
-        }
-        Err(FailureKind::Denied.because(format!("this needs AdminLevel={}", level.name())))
-    }
-
-    /// The caller may manage what lies beneath `account`.
-    fn require_charge_of(&self, account: &str) -> Outcome {
-        if self.level >= AdminLevel::Operator || self.directory.coordinates(&self.caller.name, account) {
-            return Ok(());
-        }
-        Err(FailureKind::Denied.because(format!("this needs an operator, or a coordinator of account {account}")))
-    }
-
-    /// The account directly above an association. The root counts as its own.
-    fn above(&self, key: &AssociationKey) -> Name {
-        let parent = self.directory.accounts.get(&key.account).and_then(|account| account.parent.as_ref());
-        parent.filter(|_| key.user.is_none()).unwrap_or(&key.account).clone()
-    }
-
-    fn add_association(&mut self, key: AssociationKey) {
-        self.last_association_id += 1;
-        self.directory.associations.insert(key, Association { id: self.last_association_id, ..Association::default() });
-    }
-
-    /// Removes associations, and the users who are left with none.
-    fn remove_associations(&mut self, is_doomed: impl Fn(&AssociationKey) -> bool) -> Vec<Name> {
-        let Directory { associations, users, accounts, .. } = &mut self.directory;
-        associations.retain(|key, _| !is_doomed(key));
-        let staying: foldhash::HashSet<&Name> = associations.keys().filter_map(|key| key.user.as_ref()).collect();
-        let gone = users.extract_if(.., |name, _| !staying.contains(name)).map(|(name, _)| name).collect();
-        accounts.values_mut().for_each(|account| account.coordinators.retain(|name| staying.contains(name)));
-        gone
     }
 }

@@ -1,8 +1,8 @@
 //! Changes to QOS.
 
+use super::editor::{Editor, Outcome, UsageEdit, nothing_to_do};
 use super::report::echo;
 use super::settings::{check_name, set_limit};
-use super::{Editor, Outcome, UsageEdit, nothing_to_do};
 use crate::model::accounts::*;
 use crate::model::{FailureKind, Name};
 
@@ -10,7 +10,9 @@ impl Editor<'_> {
     pub(super) fn add_qos(&mut self, selection: &Selection, settings: &[Setting]) -> Outcome {
         let added = self.make_qos(selection)?;
         let Some(last) = added.last() else { return Err(nothing_to_do(" Nothing new added.")) };
-        added.iter().for_each(|name| self.set_qos(name, settings));
+        for name in added.iter() {
+            self.set_qos(name, settings);
+        }
         self.report("Adding QOS(s)", &added);
         let description = self.directory.qos.get(last).map(|qos| format!("Description    = {}", qos.description));
         let others = echo(settings.iter().filter(|setting| !matches!(setting, Setting::Description(_))), 24, true);
@@ -21,7 +23,9 @@ impl Editor<'_> {
     pub(super) fn load_qos(&mut self, selection: &Selection, settings: &[Setting]) -> Outcome {
         let added = self.make_qos(selection)?;
         self.lines.extend(added.iter().map(|name| format!(" Adding QOS {name}")));
-        selection.qos.iter().for_each(|name| self.set_qos(name, settings));
+        for name in selection.qos.iter() {
+            self.set_qos(name, settings);
+        }
         Ok(())
     }
 
@@ -31,7 +35,9 @@ impl Editor<'_> {
         if names.is_empty() || settings.is_empty() {
             return Err(nothing_to_do(" Nothing modified"));
         }
-        names.iter().for_each(|name| self.set_qos(name, settings));
+        for name in names.iter() {
+            self.set_qos(name, settings);
+        }
         self.report("Modified qos...", names);
         Ok(())
     }
@@ -50,7 +56,9 @@ impl Editor<'_> {
         }
         let stays = |name: &Name| !names.contains(name);
         self.directory.qos.retain(|name, _| stays(name));
-        self.directory.qos.values_mut().for_each(|qos| qos.preempts.retain(stays));
+        for qos in self.directory.qos.values_mut() {
+            qos.preempts.retain(stays);
+        }
         for association in self.directory.associations.values_mut() {
             match &mut association.qos {
                 QosChoice::Only(granted) => {

@@ -1,6 +1,6 @@
 //! The lines in which `sacctmgr` says what it did.
 
-use super::Editor;
+use super::editor::Editor;
 use crate::model::accounts::{AssociationKey, Setting};
 
 impl Editor<'_> {

@@ -1,6 +1,6 @@
 //! Which settings belong where, and their effect on an association.
 
-use super::{Editor, Outcome, UsageEdit, missing};
+use super::editor::{Editor, Outcome, UsageEdit, missing};
 use crate::model::accounts::*;
 use crate::model::{Failure, FailureKind, Name};
 
@@ -79,11 +79,10 @@ impl Editor<'_> {
     }
 
     fn check_resource(&self, limit: Limit, (resource, value): &(Name, Option<u64>)) -> Outcome {
-        let is_known = match limit.measure().is_by_resource() {
-            true => {
-                BUILT_IN_RESOURCES.contains(&resource.as_str()) || self.config.accounting.tracked.contains(resource)
-            }
-            false => resource.is_empty(),
+        let is_known = if limit.measure().is_by_resource() {
+            BUILT_IN_RESOURCES.contains(&resource.as_str()) || self.config.accounting.tracked.contains(resource)
+        } else {
+            resource.is_empty()
         };
         if is_known || value.is_none() {
             return Ok(());
@@ -142,7 +141,9 @@ impl Editor<'_> {
 }
 
 pub fn set_limit(limits: &mut Limits, limit: Limit, values: &[(Name, Option<u64>)]) {
-    values.iter().for_each(|(resource, value)| limits.set(limit, resource, *value));
+    for (resource, value) in values.iter() {
+        limits.set(limit, resource, *value);
+    }
 }
 
 fn edit_choice(choice: &mut QosChoice, edit: &SetEdit<Name>) {

@@ -1,8 +1,8 @@
 //! Changes to users and their associations.
 
+use super::editor::{Editor, Outcome, missing, nothing_to_do};
 use super::report::echo;
 use super::settings::{check_name, is_for_association};
-use super::{Editor, Outcome, missing, nothing_to_do};
 use crate::model::accounts::*;
 use crate::model::{Failure, FailureKind, Name};
 
@@ -116,7 +116,9 @@ impl Editor<'_> {
         }
         let mut keys = named_keys(selection, &accounts);
         keys.retain(|key| !self.directory.associations.contains_key(key));
-        keys.iter().for_each(|key| self.add_association(key.clone()));
+        for key in keys.iter() {
+            self.add_association(key.clone());
+        }
         Ok(keys)
     }
 

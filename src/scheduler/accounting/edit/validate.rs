@@ -1,10 +1,10 @@
 //! What must hold of the whole tree after any change.
 
-use super::super::holding::Who;
-use super::super::tree::Tree;
-use super::Outcome;
+use super::editor::Outcome;
 use crate::model::accounts::{Branch, Directory, ROOT, Share};
 use crate::model::{Failure, FailureKind, Name};
+use crate::scheduler::accounting::holding::Who;
+use crate::scheduler::accounting::tree::Tree;
 
 const DEEPEST: usize = 64;
 

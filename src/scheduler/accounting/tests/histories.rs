@@ -79,7 +79,9 @@ fn step_by_step(usage: &mut f64, world: &World, seconds: Seconds) {
     let running = world.jobs.values().filter_map(Job::active).filter(|run| run.suspension.is_none());
     let rate: f64 = running.map(|run| 0.3 * run.tres.cpus as f64 + 0.7 * run.tres.memory_mb as f64 / 1024.0).sum();
     let kept = 0.5f64.powf(1.0 / 3600.0);
-    (0..seconds).for_each(|_| *usage = *usage * kept + rate * kept.sqrt());
+    for _ in 0..seconds {
+        *usage = *usage * kept + rate * kept.sqrt();
+    }
 }
 
 fn assert_within_limits(world: &World) {
@@ -149,7 +151,7 @@ proptest! {
             recounted.retally(world.now);
             prop_assert_eq!(&recounted.tallies.totals, &world.accounting.tallies.totals);
         }
-        world.jobs.clone().into_keys().for_each(|id| world.end(id));
+        for id in world.jobs.clone().into_keys() { world.end(id); }
         let accounting = &world.accounting;
         prop_assert!(accounting.tallies.totals.is_empty() && accounting.submitted.is_empty() && accounting.busy.is_empty());
         prop_assert!(accounting.positions(world.now).iter().all(|each| each.promised == Amounts::default()));

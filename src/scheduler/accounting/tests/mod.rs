@@ -9,7 +9,7 @@ mod usage;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Accounting, LimitHit};
+use super::{Accounting, LimitHit, Position};
 use crate::config::{self, Config};
 use crate::model::accounts::*;
 use crate::model::*;
@@ -211,7 +211,9 @@ impl World {
         }
         self.now = self.now + downtime;
         self.accounting = Accounting::restore(self.config.clone(), self.store.values().cloned().collect(), self.now);
-        self.jobs.values().for_each(|job| self.accounting.observe(None, Some(job), self.now));
+        for job in self.jobs.values() {
+            self.accounting.observe(None, Some(job), self.now);
+        }
     }
 
     fn usage(&self, account: &str) -> f64 {

@@ -27,14 +27,16 @@ fn university(flags: &str) -> World {
         ("u4@biology", 10, 4),
         ("u4@arts", 2, 3),
     ];
-    runs.into_iter().for_each(|(who, cpus, seconds)| world.spend(who, cpus, seconds));
+    for (who, cpus, seconds) in runs {
+        world.spend(who, cpus, seconds);
+    }
     world
 }
 
 /// Account, user, NormShares, RawUsage, EffectvUsage, FairShare and LevelFS.
 fn table(world: &World) -> String {
     let figure = |value: Option<f64>| value.map(|value| format!("{value:.6}")).unwrap_or_default();
-    let line = |each: &super::super::Position| {
+    let line = |each: &Position| {
         let (key, own) = (&each.branch.key, each.standing);
         let (user, level) =
             (key.user.as_deref().unwrap_or_default(), own.level.filter(|_| each.branch.rules.share != Share::Parent));

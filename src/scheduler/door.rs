@@ -1,0 +1,128 @@
+//! The scheduler's parts, and the one door through which a job's record changes. Every index, total and order follows
+//! from it here.
+
+use std::sync::Arc;
+
+use super::configuration::Configuration;
+use super::jobs::{Receipts, gate, is_requeued};
+use super::outbox::Outbox;
+use super::planner::Planner;
+use super::records::{Amendments, Counters, Record, RecordKey, Statistics};
+use super::rules::Triggers;
+use super::state::State;
+use crate::model::{Job, JobId, Name, NodeStatus, Run, Timestamp};
+
+pub struct Scheduler {
+    pub(super) state: State,
+    pub(super) now: Timestamp,
+    pub(super) configuration: Configuration,
+    pub(super) counters: Counters,
+    pub(super) planner: Planner,
+    pub(super) triggers: Triggers,
+    pub(super) receipts: Receipts,
+    pub(super) outbox: Outbox,
+    pub(super) statistics: Statistics,
+}
+
+impl Scheduler {
+    /// A scheduler whose own indexes are empty.
+    pub(super) fn around(state: State, now: Timestamp) -> Self {
+        Self {
+            configuration: Configuration { file: state.config.clone(), amendments: Amendments::default() },
+            state,
+            now,
+            counters: Counters::default(),
+            planner: Planner::default(),
+            triggers: Triggers::default(),
+            receipts: Receipts::default(),
+            outbox: Outbox::default(),
+            statistics: Statistics::default(),
+        }
+    }
+
+    /// Makes `job` the record of its id. An ended job leaves the queue for history.
+    pub(super) fn put(&mut self, mut job: Job) -> Arc<Job> {
+        if job.is_pending() {
+            // A job that is released after its reservation has gone runs without one.
+            let is_gone = |name: &Name| self.state.reservation(name).is_none();
+            if job.hold.is_none() && job.spec.reservation.as_ref().is_some_and(is_gone) {
+                Arc::make_mut(&mut job.spec).reservation = None;
+            }
+            let is_eligible = gate(&job, self.now).is_none();
+            job.eligible = if is_eligible { job.eligible.or(Some(self.now)) } else { None };
+        }
+        let job = Arc::new(job);
+        self.planner.job_will_change(&self.state, &job);
+        let before = self.state.jobs.put(&job);
+        let before = before.as_deref();
+        self.state.accounting.observe(before, Some(&job), self.now);
+        self.index(before, &job);
+        self.planner.job_changed(&self.state, &job, self.now);
+        self.outbox.store_job(&job);
+        self.outbox.announce(&self.state, before, &job, self.now);
+        let has_started = job.active().is_some() && before.and_then(Job::active).is_none();
+        let has_ended = job.ending().is_some() && !is_requeued(&job);
+        if has_started || has_ended {
+            self.triggers.add_event(job.clone());
+        }
+        if has_ended {
+            self.statistics.count_end(&job);
+        }
+        job
+    }
+
+    /// Changes the run of an active job.
+    pub(super) fn amend(&mut self, job: &Job, change: impl FnOnce(&mut Run)) -> Arc<Job> {
+        let mut job = job.clone();
+        if let Some(run) = job.active_mut() {
+            change(run);
+        }
+        self.put(job)
+    }
+
+    /// Works out anew where the job holds resources, until when, and what it waits for.
+    pub(super) fn index(&mut self, before: Option<&Job>, after: &Arc<Job>) {
+        let old_end = self.state.jobs.expected_end(after.id);
+        if let Some(before) = before {
+            self.state.move_out(before, self.now);
+        }
+        self.state.move_in(after, self.now);
+        self.triggers.follow(&self.state, before, after, self.now);
+        self.planner.run_changed(before, after, old_end != self.state.jobs.expected_end(after.id));
+    }
+
+    pub(super) fn set_node_status(&mut self, index: usize, change: impl FnOnce(&mut NodeStatus)) {
+        let mut status = self.state.nodes[index].status.clone();
+        change(&mut status);
+        if status != self.state.nodes[index].status {
+            let name = self.state.topology.name(index).clone();
+            let record = Record::Node(name.clone(), Box::new(status.clone()));
+            self.outbox.store(RecordKey::Node(name), Some(record));
+            self.state.nodes.set_status(index, status);
+            self.planner.invalidate();
+        }
+    }
+
+    pub fn take_job_id(&mut self) -> JobId {
+        let id = self.next_job_id();
+        self.count(|counters| counters.job = id.0);
+        id
+    }
+
+    pub(super) fn next_job_id(&self) -> JobId {
+        JobId(self.counters.job.saturating_add(1).max(self.state.config.jobs.first_job_id))
+    }
+
+    /// Those of `ids` that history may know more about. The caller looks them up, and passes what it finds as `past`.
+    pub fn wants_history(&self, ids: impl IntoIterator<Item = JobId>) -> Vec<JobId> {
+        let is_whole_and_live = |id: &JobId| self.state.job(*id).is_some_and(|job| job.array.is_none());
+        ids.into_iter().filter(|id| !is_whole_and_live(id)).collect()
+    }
+
+    /// Advances a counter, and stores them all.
+    pub(super) fn count(&mut self, change: impl FnOnce(&mut Counters)) -> Counters {
+        change(&mut self.counters);
+        self.outbox.store(RecordKey::Counters, Some(Record::Counters(self.counters)));
+        self.counters
+    }
+}

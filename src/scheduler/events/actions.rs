@@ -1,0 +1,307 @@
+//! What owners and administrators do to jobs.
+
+use std::sync::Arc;
+
+use super::arrays::{check_room, leave_rest, single_out};
+use super::decisions::resume_when_free;
+use super::dependents::recall;
+use super::lifecycle::{queue_again, signal_job, stop_job, suspend_job};
+use super::steps::stop_step;
+use super::update::update_job;
+use crate::model::edits::{JobAction, JobFilter, SignalTarget};
+use crate::model::link::Order;
+use crate::model::{
+    Caller, Dependency, Ending, Exit, Failure, FailureKind, Hold, IndexSet, Job, JobId, JobKind, JobRef, Outcome,
+    Phase, Run, Sieve, StepId, Suspension,
+};
+use crate::scheduler::door::Scheduler;
+use crate::scheduler::jobs::{Catalog, array_part, receipt};
+
+pub fn act(
+    scheduler: &mut Scheduler,
+    caller: &Caller,
+    token: u64,
+    filter: &JobFilter,
+    action: &JobAction,
+    past: &[Job],
+) -> Vec<(JobRef, Failure)> {
+    let receipt = receipt(caller.user.uid, token);
+    if scheduler.receipts.find(receipt).is_some() {
+        return Vec::new();
+    }
+
+    let parents = action.dependencies().flat_map(Dependency::parents).map(|parent| parent.job);
+    let were_live: Vec<_> = filter.jobs.iter().map(|each| scheduler.state.named(each).next().is_some()).collect();
+    let gone = filter.jobs.iter().zip(&were_live).filter(|(_, was_live)| !**was_live).map(|(each, _)| each.id);
+    let past = &recall(scheduler, parents.chain(gone), past);
+    let failures = Action { scheduler, caller, action, past }.act_on_all(filter, were_live);
+    if failures.is_empty() {
+        scheduler.receipts.keep(receipt, JobId::default(), scheduler.now);
+    }
+    failures
+}
+
+/// One caller's action, on its way through the jobs that it is for.
+struct Action<'a> {
+    scheduler: &'a mut Scheduler,
+    caller: &'a Caller,
+    action: &'a JobAction,
+    past: &'a Catalog,
+}
+
+impl Action<'_> {
+    /// `were_live` says for each job that the filter names whether it was in the queue before the action began.
+    fn act_on_all(&mut self, filter: &JobFilter, were_live: Vec<bool>) -> Vec<(JobRef, Failure)> {
+        let rest = Sieve::new(JobFilter { jobs: Vec::new(), ..filter.clone() });
+        let mut failures = Vec::new();
+        if filter.jobs.is_empty() {
+            let found = self
+                .scheduler
+                .state
+                .jobs()
+                .filter(|job| rest.accepts(job) && self.scheduler.state.may_see(self.caller, job));
+            for id in found.map(|job| job.id).collect::<Vec<_>>() {
+                let failure = self.act_on(id, None).err();
+                // Without a user in the filter, other people's jobs are not what was meant.
+                let matters = |failure: &Failure| match failure.kind {
+                    FailureKind::Denied => !rest.users.is_empty(),
+                    _ => !is_about_state(failure),
+                };
+                failures.extend(failure.filter(matters).map(|failure| (id.into(), failure)));
+            }
+        }
+        for (reference, was_live) in filter.jobs.iter().zip(were_live) {
+            let is_live = self.scheduler.state.named(reference).next().is_some();
+            let result = if is_live {
+                self.act_on_named(reference, &rest)
+            } else if was_live {
+                Err(FailureKind::AlreadyDone.into())
+            } else {
+                self.act_on_ended(reference)
+            };
+            failures.extend(result.err().map(|failure| (reference.clone(), failure)));
+        }
+        failures
+    }
+
+    /// An array's action succeeds if it fits the state of any of its tasks.
+    fn act_on_named(&mut self, reference: &JobRef, rest: &Sieve) -> Result<(), Failure> {
+        let live: Vec<_> = self.scheduler.state.named(reference).cloned().collect();
+        let (mut wrong_state, mut any_done) = (None, false);
+        for job in live.iter().filter(|job| rest.accepts(job)) {
+            match self.act_on(job.id, reference.tasks.as_ref()) {
+                Ok(()) => any_done = true,
+                Err(failure) if is_about_state(&failure) => wrong_state = wrong_state.or(Some(failure)),
+                Err(failure) => return Err(failure),
+            }
+        }
+        match wrong_state {
+            Some(failure) if !any_done => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    fn act_on_ended(&mut self, reference: &JobRef) -> Result<(), Failure> {
+        let mut ended = self.past.named(reference).peekable();
+        match self.action {
+            _ if ended.peek().is_none() => Err(FailureKind::NoSuchJob.into()),
+            JobAction::Requeue(hold) => ended.try_for_each(|job| self.requeue_ended(job, *hold)),
+            _ => Err(FailureKind::AlreadyDone.into()),
+        }
+    }
+
+    fn act_on(&mut self, id: JobId, tasks: Option<&IndexSet>) -> Result<(), Failure> {
+        let job = self.scheduler.state.job(id).ok_or(FailureKind::AlreadyDone)?.clone();
+        self.authorize(&job)?;
+        match self.action {
+            JobAction::Signal(libc::SIGKILL, SignalTarget::Step(step)) | JobAction::CancelStep(step) => {
+                running(&job)?;
+                match *step {
+                    StepId::Batch => self.cancel(&job, tasks),
+                    StepId::Numbered(step) => {
+                        stop_step(self.scheduler, &job, step, Outcome::Cancelled { by: self.caller.user.uid })?
+                    }
+                }
+            }
+            JobAction::Cancel | JobAction::Signal(libc::SIGKILL, _) => self.cancel(&job, tasks),
+            JobAction::Signal(signal, target) => signal_running(self.scheduler, &job, *signal, *target)?,
+            JobAction::Hold { releasable } => {
+                let hold =
+                    if self.scheduler.state.is_operator(self.caller) && !releasable { Hold::Admin } else { Hold::User };
+                self.set_hold(&job, tasks, Some(hold))?;
+            }
+            JobAction::Release => self.set_hold(&job, tasks, None)?,
+            JobAction::Requeue(hold) => self.requeue_running(&job, *hold)?,
+            JobAction::Suspend => suspend_until_resumed(self.scheduler, &job)?,
+            JobAction::Resume => match running(&job)?.suspension.ok_or(FailureKind::NotSuspended)?.preemptor {
+                Some(by) => {
+                    return Err(FailureKind::Disabled
+                        .because(format!("job {by} preempted it; it resumes when its CPUs are free")));
+                }
+                None => resume_when_free(self.scheduler, &job),
+            },
+            JobAction::Top => move_to_top(self.scheduler, &job)?,
+            JobAction::Update(edits) => update_job(self.scheduler, self.caller, &job, tasks, edits, self.past)?,
+            JobAction::Notify(message) => {
+                self.scheduler.outbox.order_all(&running(&job)?.nodes, Order::Notify(job.attempt(), message.clone()))
+            }
+            JobAction::Complete(exit) => complete_job(self.scheduler, Job::clone(&job), *exit),
+        }
+        Ok(())
+    }
+
+    fn authorize(&self, job: &Job) -> Result<(), Failure> {
+        let (is_allowed, who) = match self.action {
+            JobAction::Suspend | JobAction::Resume => (self.scheduler.state.oversees(self.caller, job), "an operator"),
+            JobAction::Complete(_) => {
+                (self.caller.user.uid == job.owner.uid && job.spec.kind != JobKind::Batch, "its own srun or salloc")
+            }
+            _ => (self.scheduler.state.may_manage(self.caller, job), "its owner or an operator"),
+        };
+        if !is_allowed {
+            return Err(FailureKind::Denied.because(format!("only {who} may do that to job {}", job.id)));
+        }
+        Ok(())
+    }
+
+    fn cancel(&mut self, job: &Arc<Job>, tasks: Option<&IndexSet>) {
+        let outcome = Outcome::Cancelled { by: self.caller.user.uid };
+        let some = job.waiting_tasks().zip(tasks).map(|(waiting, tasks)| waiting.intersection(tasks));
+        if let Some(tasks) = some
+            && leave_rest(self.scheduler, job, &tasks)
+        {
+            // As in Slurm, tasks struck from a waiting array get no id and no history. Their dependents still hear.
+            let phase = Phase::Ended(Box::new(Ending { at: self.scheduler.now, outcome, run: None }));
+            self.scheduler.statistics.cancelled += tasks.len();
+            return self.scheduler.triggers.add_event(Arc::new(Job { phase, ..array_part(job, job.id, &tasks) }));
+        }
+        let mut job = Job::clone(job);
+        if let Some(stop) = job.active_mut().and_then(|run| run.stop.as_mut()).filter(|stop| stop.requeue) {
+            (stop.requeue, stop.outcome) = (false, outcome.clone());
+        }
+        stop_job(self.scheduler, &job, outcome, false);
+    }
+
+    /// A running job's hold takes effect if it is requeued.
+    fn set_hold(&mut self, job: &Arc<Job>, tasks: Option<&IndexSet>, hold: Option<Hold>) -> Result<(), Failure> {
+        let is_operator = self.scheduler.state.oversees(self.caller, job);
+        match (job.hold, hold) {
+            (Some(Hold::Admin), None) if !is_operator => {
+                return Err(FailureKind::Denied.because("an administrator holds the job, and only one can release it"));
+            }
+            (Some(Hold::Admin), Some(_)) if !is_operator => return Ok(()),
+            (None, None) => return Ok(()),
+            _ => {}
+        }
+        let mut job = single_out(self.scheduler, self.caller, job, tasks)?;
+        if hold.is_none() {
+            job.pinned_priority = None;
+        }
+        job.hold = hold;
+        self.scheduler.put(job);
+        Ok(())
+    }
+
+    fn check_requeue(&self, job: &Job) -> Result<(), Failure> {
+        if job.spec.kind != JobKind::Batch {
+            Err(Failure::other("Only batch jobs are accepted or processed"))
+        } else if !job.terms.requeue && !self.scheduler.state.is_operator(self.caller) {
+            Err(FailureKind::Disabled.because("the job has --no-requeue; `scontrol update job ID Requeue=1` allows it"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn requeue_running(&mut self, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
+        running(job)?;
+        self.check_requeue(job)?;
+        // An administrator's hold stays, since the owner could lift any other.
+        let hold = if job.hold == Some(Hold::Admin) { job.hold } else { hold.or(job.hold) };
+        stop_job(self.scheduler, &Job { hold, ..job.clone() }, Outcome::Requeued, true);
+        Ok(())
+    }
+
+    fn requeue_ended(&mut self, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
+        self.authorize(job)?;
+        self.check_requeue(job)?;
+        let age = self.scheduler.state.config.jobs.min_job_age;
+        if job.ending().is_some_and(|ending| self.scheduler.now - ending.at > age) {
+            return Err(FailureKind::NoSuchJob
+                .because(format!("it ended more than MinJobAge={age} seconds ago; submit it again")));
+        }
+        let mut again = Job { phase: Phase::Pending, dependency: Default::default(), ..job.clone() };
+        check_room(self.scheduler, job.owner.uid)?;
+        self.scheduler.state.admit(self.caller, &mut again, None, self.scheduler.now)?;
+        queue_again(self.scheduler, &again, hold);
+        Ok(())
+    }
+}
+
+fn signal_running(scheduler: &mut Scheduler, job: &Job, signal: i32, target: SignalTarget) -> Result<(), Failure> {
+    let run = running(job)?;
+    if let SignalTarget::Step(StepId::Numbered(number)) = target
+        && run.steps.iter().all(|step| step.number != number)
+    {
+        return Err(FailureKind::NoSuchJob.because("the job has no such step running"));
+    }
+    signal_job(scheduler, job, signal, target);
+    Ok(())
+}
+
+fn suspend_until_resumed(scheduler: &mut Scheduler, job: &Job) -> Result<(), Failure> {
+    let run = running(job)?;
+    match run.suspension {
+        None if !run.configuring => suspend_job(scheduler, job, None),
+        Some(by_scheduler) if by_scheduler.preemptor.is_some() => {
+            scheduler.amend(job, |run| run.suspension = Some(Suspension { preemptor: None, ..by_scheduler }));
+        }
+        _ => return Err(FailureKind::NotRunning.into()),
+    }
+    Ok(())
+}
+
+fn complete_job(scheduler: &mut Scheduler, mut job: Job, exit: Exit) {
+    if let Some(run) = job.active_mut() {
+        run.exit.get_or_insert(exit);
+    }
+    let outcome = if job.is_pending() { Outcome::Cancelled { by: job.owner.uid } } else { Outcome::Exited };
+    stop_job(scheduler, &job, outcome, false);
+}
+
+/// Puts a job ahead of its owner's others by making those nicer, so that nobody else is overtaken.
+fn move_to_top(scheduler: &mut Scheduler, job: &Job) -> Result<(), Failure> {
+    if !job.is_pending() {
+        return Err(FailureKind::NotPending.into());
+    }
+    let is_sibling = |other: &&Arc<Job>| {
+        (other.owner.uid, &other.spec.partitions, &other.terms.account, &other.terms.qos)
+            == (job.owner.uid, &job.spec.partitions, &job.terms.account, &job.terms.qos)
+            && other.id != job.id
+            && other.is_pending()
+            && other.pinned_priority.is_none()
+    };
+    let own = scheduler.state.priority(job);
+    for mut other in scheduler.state.jobs().filter(is_sibling).map(|other| Job::clone(other)).collect::<Vec<_>>() {
+        if other.hold.is_none()
+            && let Some(lead) = scheduler.state.priority(&other).checked_sub(own)
+        {
+            let spec = Arc::make_mut(&mut other.spec);
+            spec.nice = spec.nice.saturating_add_unsigned(lead.saturating_add(1));
+            scheduler.put(other);
+        }
+    }
+    Ok(())
+}
+
+fn running(job: &Job) -> Result<&Run, FailureKind> {
+    match job.active() {
+        None => Err(FailureKind::StillPending),
+        Some(run) if run.stop.is_some() => Err(FailureKind::AlreadyDone),
+        Some(run) => Ok(run),
+    }
+}
+
+fn is_about_state(failure: &Failure) -> bool {
+    use FailureKind::{AlreadyDone, NotPending, NotRunning, NotSuspended, StillPending};
+    matches!(failure.kind, AlreadyDone | NotPending | NotRunning | NotSuspended | StillPending)
+}

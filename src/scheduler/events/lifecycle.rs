@@ -1,0 +1,127 @@
+//! A job's way from pending to history: starting, suspending, stopping and ending.
+
+use std::sync::Arc;
+
+use super::arrays::carve;
+use crate::model::edits::SignalTarget;
+use crate::model::link::{NodeEnd, Order};
+use crate::model::{Attempt, Ending, Hold, Job, JobId, JobKind, Name, Outcome, Phase, Stop, Suspension, Usage};
+use crate::scheduler::door::Scheduler;
+use crate::scheduler::planner::Start;
+use crate::scheduler::rules::end_on_node;
+
+/// Starts the job, or the first waiting task of an array.
+pub fn start_job(scheduler: &mut Scheduler, Start { job: waiting, mut run, limit, memory }: Start) -> Arc<Job> {
+    let mut job = match waiting.waiting_tasks() {
+        Some(tasks) => carve(scheduler, &waiting, &tasks.first_n(1)),
+        None => Job::clone(&waiting),
+    };
+    scheduler.statistics.started += 1;
+    scheduler.statistics.backfilled += u64::from(run.backfilled);
+    run.serial = scheduler.count(|counters| counters.serial += 1).serial;
+    (job.terms.time_limit, job.terms.memory) = (limit, memory);
+    job.phase = Phase::Active(run);
+    scheduler.put(job)
+}
+
+pub fn suspend_job(scheduler: &mut Scheduler, job: &Job, preemptor: Option<JobId>) {
+    let (since, serial) = (scheduler.now, scheduler.count(|counters| counters.serial += 1).serial);
+    scheduler.amend(job, |run| run.suspension = Some(Suspension { since, serial, preemptor }));
+}
+
+pub fn resume_job(scheduler: &mut Scheduler, job: &Job) {
+    let now = scheduler.now;
+    scheduler.amend(job, |run| run.suspended_for += run.suspension.take().map_or(0, |each| (now - each.since).max(0)));
+}
+
+pub fn signal_job(scheduler: &mut Scheduler, job: &Job, signal: i32, target: SignalTarget) {
+    if let Some(run) = job.active() {
+        scheduler.outbox.order_all(&run.nodes, Order::Signal(job.attempt(), signal, target));
+    }
+}
+
+/// Ends a pending job at once, and an active one when its nodes are clear. The first reason given stands.
+pub fn stop_job(scheduler: &mut Scheduler, job: &Job, outcome: Outcome, requeue: bool) {
+    let mut job = job.clone();
+    match job.active_mut() {
+        Some(run) => {
+            run.stop.get_or_insert(Stop { at: scheduler.now.max(run.started), outcome, requeue });
+        }
+        None => job.phase = Phase::Ended(Box::new(Ending { at: scheduler.now, outcome, run: None })),
+    }
+    put_or_finish(scheduler, job);
+}
+
+/// Stores an active job's new record, or ends the attempt if no node has anything left of it.
+pub fn put_or_finish(scheduler: &mut Scheduler, mut job: Job) {
+    let attempt = job.attempt();
+    let Some(run) = job.active_mut().filter(|run| run.nodes.iter().all(|grant| grant.finished)) else {
+        scheduler.put(job);
+        return;
+    };
+    let stop = run.stop.get_or_insert(Stop { at: scheduler.now, outcome: Outcome::Exited, requeue: false }).clone();
+    for mut step in std::mem::take(&mut run.steps) {
+        step.cut_short.get_or_insert(stop.outcome.clone());
+        step.ended = Some(stop.at.max(step.started));
+        scheduler.outbox.store_step(attempt, step);
+    }
+    let run = Some(std::mem::take(run));
+    let phase = Phase::Ended(Box::new(Ending { at: stop.at, outcome: stop.outcome, run }));
+    let ended = scheduler.put(Job { phase, ..job });
+    if stop.requeue {
+        queue_again(scheduler, &ended, ended.hold);
+    }
+}
+
+/// Queues the next attempt of a job that has ended.
+pub fn queue_again(scheduler: &mut Scheduler, ended: &Job, hold: Option<Hold>) {
+    let (restarts, submitted) = (ended.restarts + 1, scheduler.now);
+    let is_orphan = ended.spec.reservation.as_ref().is_some_and(|name| scheduler.state.reservation(name).is_none());
+    let hold = hold.or(is_orphan.then_some(Hold::ReservationDeleted));
+    let mut job =
+        Job { restarts, submitted, hold, eligible: None, begin: None, phase: Phase::Pending, ..ended.clone() };
+    scheduler.state.fill_terms(&mut job);
+    scheduler.put(job);
+}
+
+/// `PrologSlurmctld` has run. If it fails for a job that has been requeued before, the job is held.
+pub fn prolog_done(scheduler: &mut Scheduler, attempt: Attempt, result: Result<(), String>) {
+    let is_waiting = |job: &Arc<Job>| job.active().is_some_and(|run| run.configuring && run.stop.is_none());
+    let Some(job) = scheduler.state.active_attempt(attempt).filter(is_waiting) else { return };
+    match result {
+        Ok(()) => {
+            scheduler.amend(&job, |run| run.configuring = false);
+        }
+        Err(cause) => {
+            scheduler.outbox.log(format!("job {}: {cause}", job.id));
+            let hold = job.hold.or((job.restarts > 0).then_some(Hold::LaunchFailed));
+            stop_job(scheduler, &Job { hold, ..Job::clone(&job) }, Outcome::LaunchFailed(cause), job.terms.requeue);
+        }
+    }
+}
+
+/// The `srun` or `salloc` that attended the job is gone.
+pub fn abandon(scheduler: &mut Scheduler, id: JobId) {
+    if let Some(job) = scheduler.state.job(id).filter(|job| job.spec.kind == JobKind::Attended).cloned() {
+        stop_job(scheduler, &job, Outcome::Cancelled { by: job.owner.uid }, false);
+    }
+}
+
+/// Gives up on a job's part on one node, without waiting for the node.
+pub fn lose_node(scheduler: &mut Scheduler, job: &Job, node: &Name) {
+    let end = NodeEnd {
+        ago: 0,
+        exit: None,
+        usage: Usage::default(),
+        outcome: Outcome::NodeFailed(node.clone()),
+        node_fault: None,
+    };
+    scheduler.outbox.log(format!("job {} has lost node {node}", job.id));
+    end_job_on(scheduler, job.clone(), node, &end);
+}
+
+pub fn end_job_on(scheduler: &mut Scheduler, mut job: Job, node: &Name, end: &NodeEnd) {
+    if end_on_node(&mut job, node, end, &scheduler.state.config, scheduler.now, &mut scheduler.outbox) {
+        put_or_finish(scheduler, job);
+    }
+}

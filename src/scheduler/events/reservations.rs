@@ -1,0 +1,91 @@
+//! Advance reservations: making, changing and ending them.
+
+use std::sync::Arc;
+
+use super::lifecycle::stop_job;
+use crate::model::edits::ReservationEdit;
+use crate::model::{Caller, Failure, FailureKind, Hold, Job, Name, Outcome, Reservation, ReservationFlag};
+use crate::scheduler::door::Scheduler;
+use crate::scheduler::records::{Record, RecordKey};
+use crate::scheduler::reservations::next_occurrence;
+
+pub fn edit_reservation(scheduler: &mut Scheduler, caller: &Caller, edit: ReservationEdit) -> Result<Name, Failure> {
+    if !scheduler.state.is_operator(caller) {
+        return Err(Failure::invalid_user("only an operator may change reservations"));
+    }
+    let existing = |name: &Name| {
+        let unknown = || FailureKind::BadReservation.because(format!("there is no reservation {name}"));
+        scheduler.state.reservation(name).cloned().ok_or_else(unknown)
+    };
+    let reservation = match edit {
+        ReservationEdit::Create(name, settings) => {
+            if name.as_ref().is_some_and(|name| existing(name).is_ok()) {
+                return Err(Failure::other("Duplicate reservation name"));
+            }
+            let start = settings.start.ok_or_else(|| Failure::other("A start time must be given."))?;
+            if settings.end.is_none() && settings.duration.is_none() {
+                return Err(Failure::other("An end time or duration must be given."));
+            }
+            let blank = Reservation { start, end: start, ..Reservation::default() };
+            let mut reservation = scheduler.state.shape_reservation(blank, settings, scheduler.now)?;
+            let number = scheduler.count(|counters| counters.reservation += 1).reservation;
+            let first = reservation.accounts.iter().chain(&reservation.users).chain(&reservation.groups).next();
+            reservation.name = name.unwrap_or_else(|| {
+                format!("{}_{number}", first.map_or("", |each| each.trim_start_matches('-'))).into()
+            });
+            reservation
+        }
+        ReservationEdit::Update(name, settings) => {
+            scheduler.state.shape_reservation(existing(&name)?, settings, scheduler.now)?
+        }
+        ReservationEdit::Delete(name) => {
+            let reservation = existing(&name)?;
+            if let Some(job) = scheduler.state.jobs().find(|job| job.spec.reservation.as_ref() == Some(&name)) {
+                return Err(FailureKind::ReservationBusy.because(format!("job {} runs in it or waits for it", job.id)));
+            }
+            close_reservation(scheduler, &reservation, None);
+            return Ok(name);
+        }
+    };
+    let name = reservation.name.clone();
+    store_reservation(scheduler, &name, Some(reservation));
+    Ok(name)
+}
+
+fn store_reservation(scheduler: &mut Scheduler, name: &Name, reservation: Option<Reservation>) {
+    match &reservation {
+        Some(reservation) => scheduler.state.reservations.put(reservation.clone()),
+        None => scheduler.state.reservations.remove(name),
+    }
+    let record = reservation.map(|reservation| Record::Reservation(Box::new(reservation)));
+    scheduler.outbox.store(RecordKey::Reservation(name.clone()), record);
+    scheduler.planner.invalidate();
+}
+
+/// Ends the jobs that run in an occurrence. Unless a `next` one follows, those that wait for it are held.
+fn close_reservation(scheduler: &mut Scheduler, reservation: &Reservation, next: Option<Reservation>) {
+    let inside = scheduler.state.jobs().filter(|job| job.spec.reservation.as_ref() == Some(&reservation.name));
+    for mut job in inside.map(|job| Job::clone(job)).collect::<Vec<_>>() {
+        if !job.is_pending() {
+            stop_job(scheduler, &job, Outcome::TimedOut, false);
+        } else if next.is_none() {
+            if reservation.has(ReservationFlag::NoHoldJobsAfterEnd) {
+                Arc::make_mut(&mut job.spec).reservation = None;
+            } else {
+                job.hold = Some(Hold::ReservationDeleted);
+            }
+            scheduler.put(job);
+        }
+    }
+    store_reservation(scheduler, &reservation.name, next);
+}
+
+pub fn roll_reservations(scheduler: &mut Scheduler) {
+    let now = scheduler.now;
+    for reservation in scheduler.state.reservations.clone().iter() {
+        scheduler.planner.watch_reservation(reservation, now);
+        if reservation.end <= now {
+            close_reservation(scheduler, reservation, next_occurrence(reservation, now));
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! `scontrol update job`.
+
+use std::sync::Arc;
+
+use super::arrays::single_out;
+use super::dependents::{put_dependent, put_with_dependency};
+use crate::model::edits::JobEdit;
+use crate::model::{Caller, Failure, FailureKind, Hold, IndexSet, Job};
+use crate::scheduler::door::Scheduler;
+use crate::scheduler::jobs::Catalog;
+use crate::scheduler::rules::{EditKind, apply_edit, authorize_edit, check_dependency};
+
+pub fn update_job(
+    scheduler: &mut Scheduler,
+    caller: &Caller,
+    before: &Arc<Job>,
+    tasks: Option<&IndexSet>,
+    edits: &[JobEdit],
+    past: &Catalog,
+) -> Result<(), Failure> {
+    let mut job = Job::clone(before);
+    let mut needs_admission = false;
+    for edit in edits {
+        authorize_edit(&scheduler.state, caller, &job, edit)?;
+        match apply_edit(&mut job, edit, scheduler.now)? {
+            EditKind::Label => {}
+            _ if !job.is_pending() && matches!(edit, JobEdit::Qos(_)) && scheduler.state.is_operator(caller) => {
+                let partition = scheduler.state.partitions_of(&job).next().ok_or(FailureKind::NoSuchPartition)?;
+                let (account, qos) = (job.terms.account.as_ref(), job.spec.qos.as_ref());
+                job.terms.qos = scheduler.state.accounting.enrol(&job.owner, account, qos, partition)?.1;
+            }
+            _ if !job.is_pending() => return Err(FailureKind::NotPending.into()),
+            kind => needs_admission |= kind == EditKind::Terms,
+        }
+    }
+    job.spec.check_bounds()?;
+    if job.hold.is_some() && before.hold.is_none() && scheduler.state.is_operator(caller) {
+        job.hold = Some(Hold::Admin);
+    }
+    if job.active().is_some() && job.terms.time_limit > before.terms.time_limit && !scheduler.state.is_operator(caller)
+    {
+        return Err(FailureKind::Denied.because("only an operator may give a running job more time"));
+    }
+    if needs_admission {
+        scheduler.state.admit(caller, &mut job, Some(before), scheduler.now)?;
+    }
+    let has_new_dependency = edits.iter().any(|edit| matches!(edit, JobEdit::Dependency(_)));
+    if has_new_dependency {
+        check_dependency(&scheduler.state, &job, past)?;
+    }
+
+    let part = single_out(scheduler, caller, before, tasks)?;
+    job.id = part.id;
+    if let (Some(array), Some(part)) = (&mut job.array, part.array) {
+        array.tasks = part.tasks;
+    }
+    scheduler.planner.invalidate();
+    if !job.is_pending() {
+        scheduler.put(job);
+    } else if has_new_dependency {
+        put_with_dependency(scheduler, job, past);
+    } else {
+        put_dependent(scheduler, job);
+    }
+    Ok(())
+}

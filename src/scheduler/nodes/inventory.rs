@@ -1,0 +1,182 @@
+//! What the cluster has, indexed for the scheduler. Changes only with the configuration or the hardware.
+
+use foldhash::HashMap;
+
+use crate::config::Config;
+use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, SHARD, Tres};
+use crate::scheduler::timeline::Resources;
+
+/// Positions in a node's `Resources`. One for each entry of `NodeSpec::gres` follows.
+pub const CPU: usize = 0;
+pub const MEMORY: usize = 1;
+pub const FIRST_GRES: usize = 2;
+
+/// A CPU is counted in this many parts, so that up to 16 jobs can share it evenly.
+pub const WHOLE_CPU: i64 = 720_720;
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    pub nodes: Vec<Machine>,
+    /// The nodes of each of `Config::partitions`, in order.
+    pub partitions: Vec<Vec<usize>>,
+    /// For each class of alike nodes, the first of them.
+    pub classes: Vec<usize>,
+    by_name: HashMap<Name, usize>,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    pub spec: NodeSpec,
+    /// Nodes of one class differ in nothing that a job can ask for but their names.
+    pub class: usize,
+    pub capacity: Resources,
+    /// Those that jobs may have.
+    pub cpus: IndexSet,
+    /// How many CPUs a core has, as they are scheduled.
+    pub threads: u32,
+}
+
+impl Inventory {
+    pub fn new(config: &Config) -> Self {
+        let mut inventory = Self::default();
+        for (index, spec) in config.nodes.iter().enumerate() {
+            let mut machine = Machine::new(spec.clone());
+            let alike = inventory.classes.iter().position(|&first| inventory.nodes[first].is_like(&machine));
+            machine.class = alike.unwrap_or_else(|| {
+                inventory.classes.push(index);
+                inventory.classes.len() - 1
+            });
+            inventory.by_name.insert(spec.name.clone(), index);
+            inventory.nodes.push(machine);
+        }
+        let members = |names: &[Name]| names.iter().filter_map(|name| inventory.find(name)).collect();
+        let partitions = config.partitions.iter().map(|partition| members(&partition.nodes)).collect();
+        Self { partitions, ..inventory }
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn name(&self, node: usize) -> &Name {
+        &self.nodes[node].spec.name
+    }
+
+    pub fn names(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<Name> {
+        nodes.into_iter().map(|node| self.name(node).clone()).collect()
+    }
+}
+
+impl Machine {
+    fn new(spec: NodeSpec) -> Self {
+        let all = if spec.cpus == 0 { Vec::new() } else { vec![(0, spec.cpus - 1)] };
+        let cpus = IndexSet::from(all).without(&spec.reserved_cpus);
+        let memory = spec.memory_mb.saturating_sub(spec.reserved_memory_mb);
+        let mut capacity = Resources::from_slice(&[cpus.len() as i64 * WHOLE_CPU, amount(memory)]);
+        capacity.extend(spec.gres.iter().map(|gres| amount(gres.count)));
+        let threads = (spec.cpus / spec.sockets.saturating_mul(spec.cores_per_socket).max(1)).max(1);
+        Self { spec, class: 0, capacity, cpus, threads }
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        fn pools(machine: &Machine) -> impl Iterator<Item = (&Name, &Option<Name>, bool)> {
+            machine.spec.gres.iter().map(|gres| (&gres.name, &gres.kind, gres.inexhaustible))
+        }
+        let layout = |spec: &NodeSpec| (spec.sockets, spec.cores_per_socket, spec.cpus, spec.tmp_disk_mb);
+        self.capacity == other.capacity
+            && layout(&self.spec) == layout(&other.spec)
+            && self.spec.features == other.spec.features
+            && pools(self).eq(pools(other))
+    }
+
+    pub fn cpu_count(&self) -> u32 {
+        (self.capacity[CPU] / WHOLE_CPU) as u32
+    }
+
+    /// The entries of one generic resource, each with its position in `Resources`.
+    pub fn pools<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (usize, &'a GresSpec)> + Clone {
+        (FIRST_GRES..).zip(&self.spec.gres).filter(move |(_, gres)| gres.name == name)
+    }
+
+    pub fn count(&self, name: &str, amounts: &[i64]) -> i64 {
+        self.pools(name).map(|(position, _)| amounts[position].max(0)).sum()
+    }
+
+    pub fn shards_per_gpu(&self) -> i64 {
+        self.count(SHARD, &self.capacity) / self.count(GPU, &self.capacity).max(1)
+    }
+
+    /// A whole GPU takes its shards with it.
+    pub fn add_shards_of_gpus(&self, amounts: &mut [i64]) {
+        if let Some((position, _)) = self.pools(SHARD).next() {
+            amounts[position] += self.count(GPU, amounts) * self.shards_per_gpu();
+        }
+    }
+
+    /// What a grant keeps from other jobs, when `sharers` jobs may use each of its CPUs.
+    pub fn amounts_of(&self, grant: &Grant, sharers: u32, count_memory: bool) -> Resources {
+        let mut amounts = Resources::from_elem(0, self.capacity.len());
+        amounts[CPU] = grant.cpus.len() as i64 * (WHOLE_CPU / i64::from(sharers));
+        amounts[MEMORY] = if count_memory { amount(grant.memory_mb) } else { 0 };
+        for held in &grant.gres {
+            let pool = self.pools(&held.name).find(|(_, gres)| gres.kind == held.kind);
+            if let Some((position, _)) = pool.filter(|(_, gres)| !gres.inexhaustible) {
+                amounts[position] += amount(held.count);
+            }
+        }
+        self.add_shards_of_gpus(&mut amounts);
+        amounts
+    }
+
+    pub fn add_to(&self, total: &mut Tres, config: &Config) {
+        total.cpus += u64::from(self.spec.cpus);
+        total.memory_mb += self.spec.memory_mb;
+        total.nodes += 1;
+        for gres in &self.spec.gres {
+            add_gres(total, config, &gres.name, gres.kind.as_ref(), gres.count);
+        }
+    }
+}
+
+/// Far above any real count, and low enough that sums of them cannot overflow.
+pub fn amount(count: u64) -> i64 {
+    count.min(1 << 48) as i64
+}
+
+/// Counts a generic resource under those of its two names that accounting tracks.
+pub fn add_gres(total: &mut Tres, config: &Config, name: &str, kind: Option<&Name>, count: u64) {
+    for tracked in &config.accounting.tracked {
+        let rest = tracked.strip_prefix("gres/").and_then(|rest| rest.strip_prefix(name));
+        if rest.is_some_and(|rest| rest.is_empty() || kind.is_some_and(|kind| rest.strip_prefix(':') == Some(kind))) {
+            total.add_other(tracked.clone(), count);
+        }
+    }
+}
+
+pub fn add_licenses(total: &mut Tres, config: &Config, licenses: &[(Name, u32)]) {
+    for (name, count) in licenses {
+        let tracked = config.accounting.tracked.iter().find(|each| each.strip_prefix("license/") == Some(name));
+        if let Some(tracked) = tracked {
+            total.add_other(tracked.clone(), (*count).into());
+        }
+    }
+}
+
+/// What a set of grants adds up to, without billing.
+pub fn tres_of<'a>(grants: impl IntoIterator<Item = &'a Grant>, config: &Config) -> Tres {
+    let mut total = Tres::default();
+    for grant in grants {
+        total.cpus += grant.cpus.len();
+        total.memory_mb = total.memory_mb.saturating_add(grant.memory_mb);
+        total.nodes += 1;
+        for gres in &grant.gres {
+            add_gres(&mut total, config, &gres.name, gres.kind.as_ref(), gres.count);
+        }
+    }
+    total
+}
+
+/// How many of one licence a list has, in which a name may repeat.
+pub fn licensed(list: &[(Name, u32)], name: &Name) -> i64 {
+    list.iter().filter(|(each, _)| each == name).map(|&(_, count)| i64::from(count)).sum()
+}

@@ -1,0 +1,15 @@
+//! What the cluster has, in what health it is, and which jobs are on it.
+
+mod detected_gpus;
+mod footprint;
+mod inventory;
+mod node;
+mod table;
+
+pub use self::detected_gpus::adopt_gpus;
+pub use self::footprint::Footprint;
+pub use self::inventory::{
+    CPU, FIRST_GRES, Inventory, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount, licensed, tres_of,
+};
+pub use self::node::{Link, Node, Tenant, sharers, shortfall};
+pub use self::table::Nodes;

@@ -1,0 +1,125 @@
+//! One node: its health, and the running jobs on it. Only its status is stored.
+
+use std::sync::Arc;
+
+use super::inventory::Machine;
+use crate::model::{
+    Attempt, GPU, Grant, GresSpec, Hardware, Job, NodeSpec, NodeStatus, Oversubscribe, Partition, Run, Seconds,
+    Sharing, Timestamp,
+};
+use crate::scheduler::jobs::ExpectedEnd;
+use crate::scheduler::timeline::{Profile, Resources};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub status: NodeStatus,
+    pub link: Link,
+    /// Attempts that still run on it though the scheduler has given them up. It gets no work until they are gone.
+    pub strays: Vec<Attempt>,
+    /// The faults that its agent last reported.
+    pub problems: Vec<String>,
+    pub tenants: Vec<Tenant>,
+    /// What its tenants leave free.
+    pub profile: Arc<Profile>,
+    pub last_busy: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    Connected,
+    SilentSince(Timestamp),
+}
+
+/// A running or suspended job's part of a node.
+#[derive(Clone, Debug)]
+pub struct Tenant {
+    pub job: Arc<Job>,
+    /// Which of the run's grants is on this node.
+    pub(in crate::scheduler) position: usize,
+    pub amounts: Resources,
+    pub end: ExpectedEnd,
+    /// Its CPUs may be given to other jobs too.
+    pub shares_cpus: bool,
+    /// Keeps other users off the node.
+    pub excludes_users: bool,
+}
+
+impl Node {
+    pub fn new(machine: &Machine, now: Timestamp) -> Self {
+        Self {
+            status: NodeStatus::default(),
+            link: Link::SilentSince(now),
+            strays: Vec::new(),
+            problems: Vec::new(),
+            tenants: Vec::new(),
+            profile: Arc::new(Profile::new(&machine.capacity)),
+            last_busy: None,
+        }
+    }
+
+    /// Worth planning on, even if its agent is away for the moment.
+    pub fn is_in_service(&self) -> bool {
+        self.status.down.is_none() && self.status.drain.is_none() && self.status.hardware.is_some()
+    }
+
+    /// Can start a job now.
+    pub fn is_ready(&self) -> bool {
+        self.is_in_service() && self.link == Link::Connected && self.strays.is_empty()
+    }
+
+    /// When it is to be set down, if its agent stays silent for `timeout`.
+    pub fn gives_up_at(&self, timeout: Seconds) -> Option<Timestamp> {
+        match self.link {
+            Link::SilentSince(since) if timeout > 0 && self.status.down.is_none() => Some(since + timeout),
+            _ => None,
+        }
+    }
+
+    pub fn free(&self) -> &[i64] {
+        self.profile.at(Timestamp(i64::MIN))
+    }
+}
+
+impl Tenant {
+    pub fn run(&self) -> &Run {
+        self.job.active().expect("only active jobs are tenants")
+    }
+
+    pub fn grant(&self) -> &Grant {
+        &self.run().nodes[self.position]
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.run().suspension.is_some()
+    }
+}
+
+/// How many jobs may use each of a job's CPUs.
+pub fn sharers(partition: &Partition, sharing: Sharing) -> u32 {
+    match (partition.oversubscribe, sharing) {
+        (_, Sharing::Exclusive) => 1,
+        (Oversubscribe::Force(jobs), _) | (Oversubscribe::Yes(jobs), Sharing::Oversubscribe) => jobs.clamp(1, 1024),
+        _ => 1,
+    }
+}
+
+/// Kernels and firmware take a little more memory from one boot to the next.
+const MEMORY_TOLERANCE_PERCENT: u64 = 5;
+
+/// What the node has less of than its line in the configuration says.
+pub fn shortfall(spec: &NodeSpec, found: &Hardware) -> Option<String> {
+    let count = |pools: &[GresSpec]| {
+        pools.iter().filter(|pool| pool.name == GPU).map(|pool| pool.count).fold(0, u64::saturating_add)
+    };
+    let (gpus, found_gpus) = (count(&spec.gres), count(&found.gpus));
+    let has_files = spec.gres.iter().any(|pool| pool.name == GPU && !pool.devices.is_empty());
+    if found.cpus < spec.cpus {
+        Some(format!("Low CPUs (reported:{} < configured:{})", found.cpus, spec.cpus))
+    } else if found.memory_mb < spec.memory_mb - spec.memory_mb / 100 * MEMORY_TOLERANCE_PERCENT {
+        Some(format!("Low RealMemory (reported:{} < configured:{})", found.memory_mb, spec.memory_mb))
+    } else if spec.detect_gpus && !has_files && found_gpus < gpus {
+        Some(format!("gres/gpu count reported lower than configured ({found_gpus} < {gpus})"))
+    } else {
+        None
+    }
+}

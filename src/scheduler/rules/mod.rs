@@ -1,0 +1,18 @@
+//! What is allowed, and what follows from what. A rule reads the state, and changes at most the record that it is given.
+
+mod admission;
+mod alarms;
+mod dependencies;
+mod edits;
+mod ending;
+mod reach;
+mod reason;
+mod reservations;
+mod terms;
+mod triggers;
+
+pub use self::alarms::mail_moments;
+pub use self::dependencies::{advance_clause, check_dependency};
+pub use self::edits::{EditKind, apply_edit, authorize_edit};
+pub use self::ending::end_on_node;
+pub use self::triggers::Triggers;

@@ -1,0 +1,242 @@
+//! Whom an advance reservation is for, which nodes it gets, and what it may overlap.
+
+use crate::model::edits::{ListEdit, ReservationSettings};
+use crate::model::{
+    Constraint, Failure, FailureKind, Job, Name, Reservation, ReservationFlag, ReservedNode, Seconds, Timestamp,
+};
+use crate::scheduler::nodes::{CPU, WHOLE_CPU, licensed};
+use crate::scheduler::reservations::reservation_spans;
+use crate::scheduler::state::State;
+use crate::scheduler::timeline::Span;
+
+/// What Slurm takes an unlimited duration for.
+const YEAR: Seconds = 365 * 24 * 3600;
+const LAST_END: Timestamp = Timestamp(253_402_000_000);
+
+impl State {
+    /// Whether a job is among those that a reservation is for.
+    pub fn admits_to(&self, reservation: &Reservation, job: &Job, groups: &[Name]) -> bool {
+        let is_user = |name: &str| name == job.owner.name || name.parse() == Ok(job.owner.uid);
+        let in_account = |name: &str| {
+            job.terms.account.as_ref().is_some_and(|own| own == name || self.accounting.is_within(own, name))
+        };
+        let in_group = |name: &str| name == job.owner.group || groups.iter().any(|group| group == name);
+        let passes = |list: &[Name], matches: &dyn Fn(&str) -> bool| {
+            let mut let_in = list.iter().filter(|name| !name.starts_with('-')).peekable();
+            !list.iter().filter_map(|name| name.strip_prefix('-')).any(matches)
+                && (let_in.peek().is_none() || let_in.any(|name| matches(name)))
+        };
+        passes(&reservation.users, &is_user)
+            && passes(&reservation.accounts, &in_account)
+            && passes(&reservation.groups, &in_group)
+    }
+
+    /// Applies the settings, and checks the result against other reservations and running jobs.
+    pub fn shape_reservation(
+        &self,
+        old: Reservation,
+        settings: ReservationSettings,
+        now: Timestamp,
+    ) -> Result<Reservation, Failure> {
+        let mut new = old.clone();
+        new.start = settings.start.map_or(old.start, |start| start.max(now));
+        let duration = settings.duration.map_or(old.end - old.start, |duration| duration.seconds().unwrap_or(YEAR));
+        new.end = settings.end.unwrap_or(new.start + duration) + settings.duration_by.unwrap_or(0);
+        for (edit, list) in [
+            (&settings.users, &mut new.users),
+            (&settings.accounts, &mut new.accounts),
+            (&settings.groups, &mut new.groups),
+        ] {
+            if let Some(edit) = edit {
+                edit.apply(list);
+            }
+        }
+        if let Some(edit) = &settings.flags {
+            edit.apply(&mut new.flags);
+        }
+        new.licenses = settings.licenses.clone().unwrap_or(new.licenses);
+        new.partition = settings.partition.clone().or(new.partition);
+        new.features = settings.features.as_ref().map(|constraint| constraint.text.clone()).or(new.features);
+        new.comment = settings.comment.clone().or(new.comment);
+
+        if new.end <= new.start || new.end > LAST_END || new.period().is_some_and(|period| new.end - new.start > period)
+        {
+            return Err(FailureKind::Other("Invalid time specified".into())
+                .because("it has to end after it starts, before it repeats, and by the year 9999"));
+        }
+        if new.users.is_empty() && new.accounts.is_empty() && new.groups.is_empty() {
+            return Err(Failure::other("Either Users/Groups and/or Accounts must be specified."));
+        }
+        if self.config.accounting.enforce_associations
+            && let Some(account) =
+                new.accounts.iter().find(|name| !self.accounting.has_account(name.trim_start_matches('-')))
+        {
+            return Err(FailureKind::BadAccount.because(format!("there is no account {account}")));
+        }
+        self.choose_reserved_nodes(&mut new, &settings, now)?;
+        self.check_reserved_licenses(&new, now)?;
+        let is_same_place =
+            |each: &&ReservedNode| (new.start, new.end) == (old.start, old.end) && old.nodes.contains(each);
+        for reserved in new.nodes.iter().filter(|each| !is_same_place(each)) {
+            let Some(node) = self.topology.find(&reserved.node) else { continue };
+            let was_ours = old.nodes.contains(reserved);
+            let wanted = reserved.cpus.unwrap_or(self.topology.nodes[node].cpu_count());
+            let (unreserved, idle) = self.reservable(&new, node, now);
+            if unreserved < wanted {
+                return Err(FailureKind::ReservationOverlap
+                    .because(format!("{} is reserved then; Flags=OVERLAP allows that", reserved.node)));
+            }
+            if idle < wanted && !(was_ours && old.is_active(now)) {
+                return Err(FailureKind::Busy
+                    .because(format!("jobs may still run on {} then; Flags=IGNORE_JOBS allows that", reserved.node)));
+            }
+        }
+        new.flags.sort_unstable();
+        Ok(new)
+    }
+
+    fn choose_reserved_nodes(
+        &self,
+        new: &mut Reservation,
+        settings: &ReservationSettings,
+        now: Timestamp,
+    ) -> Result<(), Failure> {
+        let partition = new
+            .partition
+            .as_ref()
+            .map(|name| self.partition_index(name).ok_or(FailureKind::NoSuchPartition))
+            .transpose()?;
+        let own: Vec<_> = new.nodes.iter().filter_map(|each| self.topology.find(&each.node)).collect();
+        let default = || self.config.partitions.iter().position(|each| each.is_default);
+        let nodes = match &settings.nodes {
+            Some(edit) => self.named_nodes(new, own, partition, edit)?,
+            None if settings.node_count.is_some() || settings.core_count.is_some() => {
+                let partition = partition.or_else(default);
+                new.partition = partition.map(|each| self.config.partitions[each].name.clone());
+                self.nodes_to_pick_from(&own, partition, settings.features.as_ref())
+            }
+            None if own.is_empty() && new.licenses.is_empty() => {
+                return Err(Failure::other("CoreCnt, Nodes, NodeCnt, or Licenses must be specified."));
+            }
+            None => return Ok(()),
+        };
+        let mut chosen = self.take_counts(new, nodes, settings, now)?;
+        chosen.sort_unstable();
+        let reserved = |(node, cpus): (usize, _)| ReservedNode { node: self.topology.name(node).clone(), cpus };
+        new.nodes = chosen.into_iter().map(reserved).collect();
+        Ok(())
+    }
+
+    fn nodes_of(&self, partition: Option<usize>) -> Vec<usize> {
+        partition.map_or_else(|| (0..self.nodes.len()).collect(), |each| self.topology.partitions[each].clone())
+    }
+
+    fn named_nodes(
+        &self,
+        new: &mut Reservation,
+        own: Vec<usize>,
+        partition: Option<usize>,
+        edit: &ListEdit<Name>,
+    ) -> Result<Vec<usize>, Failure> {
+        ListEdit::Add(vec![ReservationFlag::SpecNodes]).apply(&mut new.flags);
+        if matches!(edit, ListEdit::Set(names) if matches!(&names[..], [all] if all.eq_ignore_ascii_case("all"))) {
+            ListEdit::Add(vec![ReservationFlag::AllNodes]).apply(&mut new.flags);
+            return Ok(self.nodes_of(partition));
+        }
+        let mut names = self.topology.names(own);
+        edit.apply(&mut names);
+        let unknown = |name: &Name| FailureKind::NoSuchNode.because(format!("there is no node {name}"));
+        names.iter().map(|name| self.topology.find(name).ok_or_else(|| unknown(name))).collect()
+    }
+
+    /// The reservation's own nodes come first, then idle ones, and then those of the least weight.
+    fn nodes_to_pick_from(&self, own: &[usize], partition: Option<usize>, features: Option<&Constraint>) -> Vec<usize> {
+        let mut nodes = self.nodes_of(partition);
+        nodes.retain(|&node| {
+            let (status, spec) = (&self.nodes[node].status, &self.topology.nodes[node].spec);
+            status.down.is_none()
+                && status.drain.is_none()
+                && features.is_none_or(|each| each.each.accepts(&spec.features))
+        });
+        nodes.sort_by_key(|node| {
+            (!own.contains(node), !self.nodes[*node].tenants.is_empty(), self.topology.nodes[*node].spec.weight)
+        });
+        nodes
+    }
+
+    /// Takes `NodeCnt` and `CoreCnt` from the front of `nodes`, or all of them if they were named. `None` is a whole node.
+    fn take_counts(
+        &self,
+        new: &Reservation,
+        nodes: Vec<usize>,
+        settings: &ReservationSettings,
+        now: Timestamp,
+    ) -> Result<Vec<(usize, Option<u32>)>, Failure> {
+        let takes_all = settings.nodes.is_some() && settings.node_count.is_none();
+        let mut nodes_left = settings.node_count.or(takes_all.then_some(nodes.len() as u32));
+        let (mut cores_left, mut chosen) = (settings.core_count, Vec::new());
+        for node in nodes {
+            if nodes_left == Some(0) || cores_left == Some(0) {
+                break;
+            }
+            let (machine, (_, room)) = (&self.topology.nodes[node], self.reservable(new, node, now));
+            let cores = cores_left
+                .map(|left| nodes_left.map_or(left.min(room / machine.threads), |nodes| left.div_ceil(nodes)));
+            let cpus = cores.map(|cores| cores.saturating_mul(machine.threads));
+            if takes_all || (cpus != Some(0) && room >= cpus.unwrap_or(machine.cpu_count())) {
+                cores_left = cores_left.zip(cores).map(|(left, cores)| left - cores);
+                nodes_left = nodes_left.map(|left| left - 1);
+                chosen.push((node, cpus));
+            }
+        }
+        if [nodes_left, cores_left].into_iter().flatten().any(|left| left > 0) {
+            return Err(
+                FailureKind::Busy.because("too few nodes are free of jobs and reservations for all of that time")
+            );
+        }
+        Ok(chosen)
+    }
+
+    /// The reservations that may not share anything with this one, and that meet it in time.
+    fn rivals<'a>(&'a self, new: &'a Reservation, now: Timestamp) -> impl Iterator<Item = &'a Reservation> {
+        let may_overlap = |each: &Reservation| each.has(ReservationFlag::Maint) || each.has(ReservationFlag::Overlap);
+        let meets = move |other: &Reservation| {
+            reservation_spans(new, now).any(|ours| reservation_spans(other, now).any(|theirs| ours.overlaps(theirs)))
+        };
+        self.reservations
+            .iter()
+            .filter(move |other| other.name != new.name && !may_overlap(new) && !may_overlap(other) && meets(other))
+    }
+
+    /// The CPUs of a node that no rival has reserved, and those of them that no job will hold either.
+    fn reservable(&self, new: &Reservation, node: usize, now: Timestamp) -> (u32, u32) {
+        let machine = &self.topology.nodes[node];
+        let reserved =
+            self.rivals(new, now).flat_map(|other| &other.nodes).filter(|each| each.node == machine.spec.name);
+        let unreserved =
+            reserved.fold(machine.cpu_count(), |left, each| left.saturating_sub(each.cpus.unwrap_or(u32::MAX)));
+        let span = Span { start: new.start, end: new.end };
+        let padding = self.config.scheduling.duration_offset;
+        let in_the_way = self.nodes[node].tenants.iter().filter(|tenant| {
+            let ends_before = !tenant.end.assumed && tenant.end.at - padding <= span.start;
+            !ends_before
+                && !new.has(ReservationFlag::IgnoreJobs)
+                && tenant.job.spec.reservation.as_ref() != Some(&new.name)
+        });
+        let held = (in_the_way.map(|tenant| tenant.amounts[CPU].max(1)).sum::<i64>() + WHOLE_CPU - 1) / WHOLE_CPU;
+        (unreserved, unreserved.saturating_sub(held as u32))
+    }
+
+    fn check_reserved_licenses(&self, new: &Reservation, now: Timestamp) -> Result<(), Failure> {
+        for (name, _) in &new.licenses {
+            let theirs: i64 = self.rivals(new, now).map(|other| licensed(&other.licenses, name)).sum();
+            let left = (licensed(&self.config.licenses, name) - theirs).max(0);
+            if licensed(&new.licenses, name) > left {
+                return Err(
+                    FailureKind::BadLicense.because(format!("{left} of the licence {name} can be reserved then"))
+                );
+            }
+        }
+        Ok(())
+    }
+}

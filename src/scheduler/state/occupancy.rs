@@ -1,0 +1,69 @@
+//! Entering running jobs on their nodes and licences. All of it follows from the jobs, and none is stored.
+
+use std::sync::Arc;
+
+use super::State;
+use crate::model::{Job, JobId, Name, Sharing, Timestamp};
+use crate::scheduler::jobs::ExpectedEnd;
+use crate::scheduler::nodes::{CPU, Tenant, licensed, sharers};
+use crate::scheduler::timeline::{Profile, Resources, Span};
+
+impl State {
+    pub fn all_licenses(&self) -> Profile {
+        Profile::new(&self.license_amounts(&self.config.licenses))
+    }
+
+    pub fn license_amounts(&self, wanted: &[(Name, u32)]) -> Resources {
+        self.config.licenses.iter().map(|(name, _)| licensed(wanted, name)).collect()
+    }
+
+    /// Enters an active job on its nodes.
+    pub(in crate::scheduler) fn move_in(&mut self, job: &Arc<Job>, now: Timestamp) {
+        let Some(run) = job.active() else { return };
+        let (config, inventory) = (self.config.clone(), self.topology.clone());
+        let reservation = job.spec.reservation.as_ref().and_then(|name| self.reservation(name));
+        let end = ExpectedEnd::of(job, run, reservation, &config.scheduling, now);
+        let (partition, sharing) = (config.partition(&run.partition), job.spec.needs.sharing);
+        let sharers = partition.map_or(1, |partition| sharers(partition, sharing));
+        let excludes_users = sharing == Sharing::ExclusiveUser || partition.is_some_and(|each| each.exclusive_user);
+        for (position, grant) in run.nodes.iter().enumerate().filter(|(_, grant)| !grant.finished) {
+            let Some(index) = inventory.find(&grant.node) else { continue };
+            let mut amounts = inventory.nodes[index].amounts_of(grant, sharers, config.scheduling.memory_is_consumable);
+            if run.suspension.is_some() {
+                amounts[CPU] = 0;
+            }
+
+            let shares_cpus = sharers > 1;
+            self.nodes
+                .add_tenant(index, Tenant { job: job.clone(), position, amounts, end, shares_cpus, excludes_users });
+        }
+        if !job.spec.needs.licenses.is_empty() {
+            let licenses = self.license_amounts(&job.spec.needs.licenses);
+            Arc::make_mut(&mut self.licenses).take(Span::until(end.at), &licenses);
+        }
+        self.jobs.set_active(job, end);
+    }
+
+    /// Undoes `move_in`.
+    pub(in crate::scheduler) fn move_out(&mut self, job: &Job, now: Timestamp) {
+        let (Some(run), Some(end)) = (job.active(), self.jobs.unset_active(job)) else { return };
+        for grant in run.nodes.iter().filter(|grant| !grant.finished) {
+            if let Some(index) = self.topology.find(&grant.node) {
+                self.nodes.remove_tenant(index, job.id, now);
+            }
+        }
+        if !job.spec.needs.licenses.is_empty() {
+            let licenses = self.license_amounts(&job.spec.needs.licenses);
+            Arc::make_mut(&mut self.licenses).give(Span::until(end.at), &licenses);
+        }
+    }
+
+    /// The nodes that a job holds, and what it has on each.
+    pub fn tenancies(&self, id: JobId) -> impl Iterator<Item = (usize, &Tenant)> {
+        let grants = self.job(id).and_then(|job| job.active()).into_iter().flat_map(|run| &run.nodes);
+        grants.filter_map(move |grant| {
+            let node = self.topology.find(&grant.node)?;
+            Some((node, self.nodes[node].tenants.iter().find(|tenant| tenant.job.id == id)?))
+        })
+    }
+}
