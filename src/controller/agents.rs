@@ -14,11 +14,10 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::commands;
-use super::engine::{AgentLink, Engine};
-use super::shared::{Shared, lock, now};
+use super::shared::{Outgoing, Shared, lock, now};
+use crate::engine::{Event, LinkId, heartbeat, welcome};
 use crate::model::codec::Version;
-use crate::model::link::Order;
-use crate::model::{Attempt, Bytes, Context, Failure, FailureKind, Name, Seconds};
+use crate::model::{Failure, FailureKind, Name};
 use crate::protocol::agent::{FromAgent, Hello, ToAgent, Welcome};
 use crate::protocol::tls::{MOST_HANDSHAKES, TlsStream};
 use crate::protocol::versions::{self, Mismatch};
@@ -28,31 +27,6 @@ use crate::scheduler::State;
 
 /// For the key and the greeting together.
 const HANDSHAKE: Duration = Duration::from_secs(10);
-
-pub enum Outgoing {
-    Welcome(Box<Welcome>),
-    /// Shared, so that a thousand tasks of one array queue one script.
-    Payload(Attempt, Arc<(Bytes, Context)>),
-    Order(Order),
-    Alive,
-}
-
-pub fn welcome(state: &State, node: &str) -> Option<Welcome> {
-    let config = &state.config;
-    Some(Welcome {
-        cluster: config.cluster_name.clone(),
-        node: config.nodes[state.topology.find(node)?].clone(),
-        settings: config.agent.clone(),
-        heartbeat: heartbeat(state),
-    })
-}
-
-fn heartbeat(state: &State) -> Seconds {
-    match state.config.controller.agent_timeout {
-        0 => 30,
-        timeout => (timeout / 10).clamp(1, 30),
-    }
-}
 
 pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
     let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
@@ -120,26 +94,29 @@ async fn serve_node(
     name: Option<Name>,
     hostname: &str,
 ) {
-    static LINKS: AtomicU64 = AtomicU64::new(0);
     let welcomed = identify(&shared.snapshot().state, name, hostname);
     let (Ok(()), Ok(welcome)) = (frame::send(&mut stream, version, &welcomed).await, welcomed) else { return };
-    let (name, id) = (welcome.node.name.clone(), LINKS.fetch_add(1, Ordering::Relaxed));
-    let (outgoing, queued) = mpsc::unbounded_channel();
+    let (node, (link, queued)) = (welcome.node.name.clone(), open_link(shared));
     let (reader, writer) = tokio::io::split(stream);
     let ended = tokio::select! {
-        ended = listen(shared, reader, welcome, AgentLink { id, outgoing }) => ended,
+        ended = listen(shared, reader, welcome, link) => ended,
         ended = speak(writer, version, queued) => ended,
     };
-    info!(
-        "node {name} has disconnected: {}",
-        ended.map_or_else(|error| error.to_string(), |()| "its link was let go".into())
-    );
-    shared.post(move |engine| {
-        if is_current(engine, &name, id) {
-            engine.links.remove(&name);
-            engine.scheduler.disconnected(&name);
-        }
-    });
+    close_link(shared, node, link, ended);
+}
+
+fn open_link(shared: &Shared) -> (LinkId, UnboundedReceiver<Outgoing>) {
+    static LINKS: AtomicU64 = AtomicU64::new(0);
+    let (link, (outgoing, queued)) = (LinkId(LINKS.fetch_add(1, Ordering::Relaxed)), mpsc::unbounded_channel());
+    lock(&shared.links).insert(link, outgoing);
+    (link, queued)
+}
+
+fn close_link(shared: &Shared, node: Name, link: LinkId, ended: io::Result<()>) {
+    let cause = ended.map_or_else(|error| error.to_string(), |()| "its link was let go".into());
+    info!("node {node} has disconnected: {cause}");
+    lock(&shared.links).remove(&link);
+    shared.post(Event::Disconnected { node, link });
 }
 
 fn identify(state: &State, name: Option<Name>, hostname: &str) -> Result<Welcome, Failure> {
@@ -154,58 +131,28 @@ fn identify(state: &State, name: Option<Name>, hostname: &str) -> Result<Welcome
     name.or_else(by_hostname).and_then(|name| welcome(state, &name)).ok_or_else(unknown)
 }
 
-fn is_current(engine: &Engine, name: &Name, id: u64) -> bool {
-    engine.links.get(name).is_some_and(|link| link.id == id)
-}
-
-async fn listen(
-    shared: &Shared,
-    mut reader: impl AsyncRead + Unpin,
-    welcomed: Welcome,
-    link: AgentLink,
-) -> io::Result<()> {
-    let (id, node) = (link.id, welcomed.node.name.clone());
-    // The loop holds the only strong end, so that dropping it there closes the connection.
-    let outgoing = link.outgoing.downgrade();
-    let mut unclaimed = Some((link, Box::new(welcomed)));
+async fn listen(shared: &Shared, mut reader: impl AsyncRead + Unpin, welcome: Welcome, link: LinkId) -> io::Result<()> {
+    let name = welcome.node.name.clone();
+    let mut unannounced = Some(Box::new(welcome));
     loop {
         let silence = Duration::from_secs(3 * heartbeat(&shared.snapshot.load().state) as u64);
-        let name = node.clone();
+        let node = name.clone();
         match timeout(silence, frame::receive_known(&mut reader)).await?? {
             FromAgent::Register { registration, port } => {
-                lock(&shared.agents).entry(name.clone()).or_default().port = port;
-                let claim = unclaimed.take();
-                shared.post(move |engine| {
-                    if let Some((link, welcomed)) = claim {
-                        claim_node(engine, link, &welcomed);
-                    }
-                    if is_current(engine, &name, id) {
-                        engine.scheduler.register(&name, registration);
-                    }
+                lock(&shared.agents).entry(node.clone()).or_default().port = port;
+                let registration = Box::new(registration);
+                shared.post(match unannounced.take() {
+                    Some(welcome) => Event::Connected { link, welcome, registration },
+                    None => Event::Registered { node, link, registration },
                 });
             }
-            FromAgent::Report(report) => shared.post(move |engine| {
-                if is_current(engine, &name, id) {
-                    engine.scheduler.report(&name, report);
-                }
-            }),
+            FromAgent::Report(report) => shared.post(Event::Reported { node, link, report }),
             FromAgent::Alive { now: theirs, load } => {
-                lock(&shared.agents).entry(name).or_default().load = Some(Load { clock_skew: theirs - now(), ..load });
-                outgoing.upgrade().and_then(|outgoing| outgoing.send(Outgoing::Alive).ok());
+                lock(&shared.agents).entry(node).or_default().load = Some(Load { clock_skew: theirs - now(), ..load });
+                shared.send(link, Outgoing::Alive);
             }
         }
     }
-}
-
-fn claim_node(engine: &mut Engine, link: AgentLink, welcomed: &Welcome) {
-    let name = &welcomed.node.name;
-    // The configuration may have changed since the agent was welcomed.
-    let Some(current) = welcome(engine.scheduler.state(), name) else { return };
-    if current != *welcomed {
-        link.outgoing.send(Outgoing::Welcome(Box::new(current))).ok();
-    }
-    info!("node {name} has connected");
-    engine.links.insert(name.clone(), link);
 }
 
 /// Writes whatever is queued in as few records as it takes.

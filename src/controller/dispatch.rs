@@ -4,14 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::changes::{act, edit_reservation, estimate, reconfigure, submit};
+use super::changes::{edit_reservation, estimate, reconfigure, submit};
 use super::exchange::Exchange;
 use super::reply::{pack_last, pack_part, send};
 use super::shared::{lock, now, record};
 use super::{access, accounts, queries, watch};
-use crate::model::Failure;
+use crate::engine::Operation;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::{NodeEdit, PartitionEdit, ReservationEdit};
+use crate::model::{Failure, JobRef};
 use crate::protocol::accounts::AccountsQuery;
 use crate::protocol::requests::*;
 use crate::store::Row;
@@ -106,23 +107,17 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             let submitted = submit(exchange, *asked).await;
             exchange.finish::<Submit>(submitted).await
         }
-        Request::ActOnJobs(asked) => match act(exchange, *asked).await {
+        Request::ActOnJobs(asked) => match exchange.commit::<Vec<(JobRef, Failure)>>(Operation::Act(asked)).await {
             Ok(failures) => send(exchange.stream, &pack_part(exchange.version, &failures, true)).await,
             Err(failure) => exchange.finish::<ActOnJobs>(Err(failure)).await,
         },
-        Request::NodeEdit(edit) => {
-            exchange.change::<NodeEdit>(move |engine| engine.scheduler.edit_nodes(&caller, *edit)).await
-        }
-        Request::PartitionEdit(edit) => {
-            exchange.change::<PartitionEdit>(move |engine| engine.scheduler.edit_partition(&caller, *edit)).await
-        }
+        Request::NodeEdit(edit) => exchange.change::<NodeEdit>(Operation::EditNodes(*edit)).await,
+        Request::PartitionEdit(edit) => exchange.change::<PartitionEdit>(Operation::EditPartition(*edit)).await,
         Request::ReservationEdit(edit) => {
             let name = edit_reservation(exchange, *edit).await;
             exchange.finish::<ReservationEdit>(name).await
         }
-        Request::AccountsEdit(edit) => {
-            exchange.change::<AccountsEdit>(move |engine| engine.scheduler.edit_accounts(&caller, *edit)).await
-        }
+        Request::AccountsEdit(edit) => exchange.change::<AccountsEdit>(Operation::EditAccounts(*edit)).await,
         Request::Reconfigure(_) => exchange.finish::<Reconfigure>(reconfigure(shared, caller).await).await,
         Request::Shutdown(_) => {
             let answered = exchange.finish::<Shutdown>(Ok(())).await;

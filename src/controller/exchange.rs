@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::engine::Engine;
 use super::queries;
 use super::reply::{Duplex, pack_last, pack_part, send};
-use super::shared::{Shared, Snapshot, bug};
+use super::shared::{Shared, Snapshot, stopping};
 use super::users::Allowance;
+use crate::engine::{Command, Operation, Reply, bug};
 use crate::model::codec::Version;
-use crate::model::{Caller, Failure, FailureKind};
+use crate::model::{Caller, Failure};
 use crate::protocol::requests::Ask;
 
 pub struct Exchange<'a> {
@@ -36,19 +36,23 @@ impl Exchange<'_> {
     ) -> Result<T, Failure> {
         let (_turn, shared) = (self.allowance.queries.acquire().await, self.shared.clone());
         let done = tokio::task::spawn_blocking(move || work(&shared, &shared.snapshot())).await;
-        done.unwrap_or_else(|error| match error.is_panic() {
-            true => Err(bug()),
-            false => Err(FailureKind::Unreachable.because("the controller is stopping")),
-        })
+        done.unwrap_or_else(|error| Err(if error.is_panic() { bug() } else { stopping() }))
     }
 
-    /// Has the loop apply an event in the caller's turn, and waits for its commit.
-    pub async fn commit<T: Send + 'static>(
-        &mut self,
-        event: impl FnOnce(&mut Engine) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let _turn = self.allowance.changes.acquire().await;
-        self.shared.change(event).await
+    /// Reads what the operation needs of history, has the loop apply it in the caller's turn, and waits for the commit.
+    pub async fn commit<T: TryFrom<Reply, Error = Failure>>(&mut self, operation: Operation) -> Result<T, Failure> {
+        let mut wanted = operation.history_wanted(&self.shared.snapshot.load().state);
+        let mut command = Command::new(self.caller.clone(), operation);
+        loop {
+            if !wanted.is_empty() {
+                command.history = Some(self.work(|shared, _| Ok(shared.read_history(wanted)?)).await?);
+            }
+            let _turn = self.allowance.changes.acquire().await;
+            match self.shared.perform(command).await? {
+                Reply::FetchAgain(returned) => (wanted, command) = (returned.operation.history_named(), returned),
+                reply => return reply.try_into(),
+            }
+        }
     }
 
     pub async fn query<A: Ask>(
@@ -60,11 +64,11 @@ impl Exchange<'_> {
         send(self.stream, &frame.unwrap_or_else(|failure| pack_last::<()>(version, Err(failure)))).await
     }
 
-    pub async fn change<A: Ask<Answer: Send + 'static>>(
+    pub async fn change<A: Ask<Answer: TryFrom<Reply, Error = Failure>>>(
         &mut self,
-        event: impl FnOnce(&mut Engine) -> Result<A::Answer, Failure> + Send + 'static,
+        operation: Operation,
     ) -> io::Result<()> {
-        let result = self.commit(event).await;
+        let result = self.commit(operation).await;
         self.finish::<A>(result).await
     }
 

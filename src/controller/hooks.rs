@@ -13,6 +13,7 @@ use tracing::warn;
 
 use super::shared::{Shared, now};
 use crate::config::Config;
+use crate::engine::Event;
 use crate::model::text::{duration, filename, hostlist};
 use crate::model::{Job, MailEvent};
 use crate::protocol::views::job_label;
@@ -25,7 +26,7 @@ const MAIL_TIMEOUT: Duration = Duration::from_secs(120);
 pub async fn prolog(shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>) {
     let result = run_all(&config, &config.controller.prolog, &job, "prolog_slurmctld").await;
     let result = result.map_err(|cause| format!("PrologSlurmctld failed: {cause}"));
-    shared.post(move |engine| engine.scheduler.prolog_done(job.attempt(), result));
+    shared.post(Event::PrologDone { attempt: job.attempt(), result });
 }
 
 pub async fn epilog(config: Arc<Config>, job: Arc<Job>) {

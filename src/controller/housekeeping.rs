@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
+use tokio::sync::oneshot;
 
-use super::engine::Engine;
-use super::shared::{Shared, now};
-use crate::model::{BlobId, Failure, Job};
+use super::shared::{Input, Shared, now, stopping};
+use super::users;
+use crate::engine::{Command, Operation};
+use crate::model::{BlobId, Failure, Job, Timestamp};
 use crate::scheduler::State;
 use crate::store::{Store, StoreError};
 
@@ -23,7 +25,7 @@ pub async fn run(shared: Arc<Shared>) {
         let mut tidied = purge(&shared).await;
         // Jobs that ended just before one sweep are old enough only by a later one.
         if swept_at.is_some_and(|(before, kept_any)| before != ended || kept_any) {
-            tidied = tidied.and(sweep(&shared).await.map(|kept_any| swept_at = Some((ended, kept_any))));
+            tidied = tidied.and(sweep(&shared, now()).await.map(|kept_any| swept_at = Some((ended, kept_any))));
         }
         swept_at.get_or_insert((ended, true));
         tidied.unwrap_or_else(|failure| tracing::warn!("cannot tidy the store: {failure}"));
@@ -33,44 +35,37 @@ pub async fn run(shared: Arc<Shared>) {
 
 async fn purge(shared: &Shared) -> Result<(), Failure> {
     let Some(age) = shared.snapshot().state.config.controller.purge_after else { return Ok(()) };
-    while shared.change(move |engine| write(engine, |store, _| store.purge(now() - age, BATCH))).await? == BATCH {}
-    Ok(())
+    loop {
+        let (removed, count) = oneshot::channel();
+        shared.tell_loop(Input::Purge { before: now() - age, most: BATCH, removed });
+        if count.await.map_err(|_| stopping())?? < BATCH {
+            return Ok(());
+        }
+    }
 }
 
 /// Says whether any blob was kept for a job that has just ended.
-async fn sweep(shared: &Arc<Shared>) -> Result<bool, Failure> {
-    let reader = shared.clone();
-    let found = tokio::task::spawn_blocking(move || {
-        let ids = reader.store.blob_ids()?;
-        unused(ids, &reader.store, &reader.snapshot().state)
-    });
+pub async fn sweep(shared: &Arc<Shared>, now: Timestamp) -> Result<bool, Failure> {
+    let (lease, reader) = (shared.lease(), shared.clone());
+    let found = tokio::task::spawn_blocking(move || unused(&reader.store, &reader.snapshot().state, now));
     let (ids, kept_any) = found.await.map_err(|error| Failure::other(error.to_string()))??;
-    for batch in ids.chunks(BATCH * 10).map(<[BlobId]>::to_vec) {
+    for batch in ids.chunks(BATCH * 10) {
         // A job submitted since may have the same script, so the loop has the last word.
-        shared
-            .change(|engine| write(engine, |store, state| store.remove_blobs(&unused(batch, store, state)?.0)))
-            .await?;
+        shared.perform(Command::new(users::root(), Operation::RemoveBlobs(lease.clone(), batch.to_vec()))).await?;
     }
     Ok(kept_any)
 }
 
-/// Those of `ids` that no live job has, nor one that can still be requeued; and whether any of the latter has a blob.
-fn unused(mut ids: Vec<BlobId>, store: &Store, state: &State) -> Result<(Vec<BlobId>, bool), StoreError> {
+/// The blobs that no live job has, nor one that can still be requeued; and whether any of the latter has a blob.
+fn unused(store: &Store, state: &State, now: Timestamp) -> Result<(Vec<BlobId>, bool), StoreError> {
     let blobs =
         |job: &Job| job.payload.as_deref().map(|payload| [payload.script, payload.context]).into_iter().flatten();
-    let mut used = HashSet::default();
-    for keys in store.ended_since(now() - state.config.jobs.min_job_age - 60)?.chunks(BATCH) {
+    let (mut ids, mut used) = (store.blob_ids()?, HashSet::default());
+    for keys in store.ended_since(now - state.config.jobs.min_job_age - 60)?.chunks(BATCH) {
         used.extend(store.ended(keys)?.iter().flat_map(blobs));
     }
     let any_recent = !used.is_empty();
     used.extend(state.jobs().flat_map(|job| blobs(job)));
     ids.retain(|id| !used.contains(id));
     Ok((ids, any_recent))
-}
-
-/// Sees the state as of the last commit. What this batch submits brings its own blobs, which are written after.
-fn write<T>(engine: &mut Engine, change: impl FnOnce(&Store, &State) -> Result<T, StoreError>) -> Result<T, Failure> {
-    engine.check_store()?;
-    let shared = engine.shared.clone();
-    change(&shared.store, &shared.snapshot().state).inspect_err(|error| engine.break_down(error)).map_err(Failure::from)
 }

@@ -5,8 +5,9 @@ mod accounts;
 mod agents;
 mod changes;
 mod commands;
+mod courier;
 mod dispatch;
-mod engine;
+mod driver;
 mod exchange;
 mod hooks;
 mod housekeeping;
@@ -15,6 +16,8 @@ mod monitor;
 mod queries;
 mod reply;
 mod shared;
+#[cfg(test)]
+mod tests;
 mod users;
 mod watch;
 
@@ -29,13 +32,13 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
-use self::engine::Engine;
-use self::shared::{Shared, Snapshot, now};
+use self::driver::Driver;
+use self::shared::{Input, Shared, now};
 use crate::config;
+use crate::engine::Engine;
 use crate::protocol::client::CONTROLLER_SOCKET;
 use crate::protocol::tls::Trust;
 use crate::protocol::{socket, watchdog};
-use crate::scheduler::Scheduler;
 use crate::store::{FILE_NAME, Store};
 
 /// Where the port is written when the configuration leaves the choice to the controller.
@@ -52,21 +55,21 @@ pub fn run(config_path: PathBuf, run_dir: &Path) -> anyhow::Result<()> {
     let state_dir = &config.controller.state_dir;
     let unusable = || format!("cannot use the store {}", state_dir.join(FILE_NAME).display());
     let store = Store::open(state_dir).with_context(unusable)?;
-    let scheduler = Scheduler::restore(config.clone(), store.load(now()).with_context(unusable)?, now());
+    let saved = store.load(now()).with_context(unusable)?;
+    let engine = Engine::new(config.clone(), Arc::new(loaded.shown), saved, driver::time());
     // Each agent, waiting command and srun holds a connection.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
-    let (inbox, work) = std::sync::mpsc::channel();
-    let snapshot = Snapshot::of(&scheduler, Arc::new(loaded.shown));
-    let shared = Arc::new(Shared::new(snapshot, store, inbox, trust, config_path));
+    let (inbox, inputs) = std::sync::mpsc::channel();
+    let shared = Arc::new(Shared::new(&engine, store, inbox, trust, config_path));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()?;
-    let engine = Engine::new(scheduler, config.clone(), shared.clone(), runtime.handle().clone());
-    let engine = std::thread::Builder::new().name("loop".into()).spawn(|| engine.run(work))?;
+    let driver = Driver::new(engine, shared.clone(), runtime.handle().clone(), courier::spawn(shared.clone())?);
+    let driver = std::thread::Builder::new().name("loop".into()).spawn(|| driver.run(inputs))?;
 
     let served = runtime.block_on(serve(&shared, config.controller.port, run_dir));
-    shared.post(Engine::stop);
-    engine.join().map_err(|_| anyhow::anyhow!("the loop has panicked"))?;
+    shared.tell_loop(Input::Stop);
+    driver.join().map_err(|_| anyhow::anyhow!("the loop has panicked"))?;
     runtime.shutdown_background();
     shared.store.close();
     served
@@ -87,7 +90,6 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
     tokio::spawn(housekeeping::run(shared.clone()));
     tokio::spawn(http::run(shared.clone()));
     tokio::spawn(feed_watchdog(shared.clone()));
-    watch::await_attendants(shared, &shared.snapshot().state);
     sd_notify::notify(&[NotifyState::Ready]).ok();
     loop {
         tokio::select! {
@@ -130,5 +132,5 @@ fn bind(port: u16, is_private: bool) -> std::io::Result<TcpListener> {
 
 /// systemd hears that all is well only when the loop has just answered.
 async fn feed_watchdog(shared: Arc<Shared>) {
-    watchdog::feed(|tell| shared.post(move |_| tell())).await;
+    watchdog::feed(|tell| shared.tell_loop(Input::Watchdog(tell))).await;
 }

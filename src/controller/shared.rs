@@ -7,25 +7,27 @@ use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Notify, oneshot};
 
-use super::engine::{Engine, Work};
 use super::users::Users;
 use super::watch::Watchers;
-use crate::model::{Failure, FailureKind, Name, Timestamp, User};
+pub use crate::engine::Snapshot;
+use crate::engine::{Command, Engine, Event, History, Lease, LinkId, Reply};
+use crate::model::link::Order;
+use crate::model::{Attempt, Bytes, Context, Failure, FailureKind, JobRef, Name, Timestamp, User};
+use crate::protocol::agent::Welcome;
 use crate::protocol::tls::Trust;
 use crate::protocol::views::{Load, Timing};
-use crate::scheduler::{Counters, Scheduler, State, Statistics};
+use crate::scheduler::Statistics;
 use crate::store::{Store, StoreError};
 
 pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-/// The answer to a request that the controller panicked over.
-pub fn bug() -> Failure {
-    FailureKind::Other("the controller failed on this request, and changed nothing".into())
-        .because("this is a bug in rota; please report it with the controller's log")
+pub fn stopping() -> Failure {
+    FailureKind::Unreachable.because("the controller is stopping")
 }
 
 /// Only counters and caches are behind locks, and they are of use even if a panic has left them half-changed.
@@ -33,24 +35,30 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The state as of a commit.
-pub struct Snapshot {
-    pub state: State,
-    pub counters: Counters,
-    pub statistics: Statistics,
-    /// The rows of `scontrol show config`.
-    pub shown: Arc<Vec<(String, String)>>,
+/// What the loop's thread is sent.
+pub enum Input {
+    Event(Event),
+    Command(Box<Command>, Responder),
+    /// Removes up to `most` attempts from history. It is sent here since the store has one writer.
+    Purge {
+        before: Timestamp,
+        most: usize,
+        removed: oneshot::Sender<Result<usize, Failure>>,
+    },
+    /// To be called, which shows that the thread is alive.
+    Watchdog(fn()),
+    Stop,
 }
 
-impl Snapshot {
-    pub fn of(scheduler: &Scheduler, shown: Arc<Vec<(String, String)>>) -> Self {
-        Self {
-            state: scheduler.state().clone(),
-            counters: scheduler.counters(),
-            statistics: scheduler.statistics(),
-            shown,
-        }
-    }
+pub type Responder = oneshot::Sender<Result<Reply, Failure>>;
+
+/// What is queued for an agent's connection.
+pub enum Outgoing {
+    Welcome(Box<Welcome>),
+    /// Shared, so that a thousand tasks of one array queue one script.
+    Payload(Attempt, Arc<(Bytes, Context)>),
+    Order(Order),
+    Alive,
 }
 
 /// What an agent says of itself and the scheduler has no use for.
@@ -92,22 +100,21 @@ pub struct Shared {
     pub users: Users,
     pub watchers: Watchers,
     pub agents: Mutex<HashMap<Name, AgentInfo>>,
+    /// Removing one closes its connection.
+    pub links: Mutex<HashMap<LinkId, UnboundedSender<Outgoing>>>,
     pub meters: Mutex<Meters>,
     pub connections: AtomicU64,
     pub shutdown: Notify,
-    inbox: mpsc::Sender<Work>,
+    lease: Mutex<Lease>,
+    inbox: mpsc::Sender<Input>,
 }
 
 impl Shared {
-    pub fn new(
-        snapshot: Snapshot,
-        store: Store,
-        inbox: mpsc::Sender<Work>,
-        trust: Trust,
-        config_path: PathBuf,
-    ) -> Self {
+    pub fn new(engine: &Engine, store: Store, inbox: mpsc::Sender<Input>, trust: Trust, config_path: PathBuf) -> Self {
         Self {
-            snapshot: ArcSwap::from_pointee(snapshot),
+            snapshot: ArcSwap::from_pointee(engine.snapshot()),
+            lease: Mutex::new(engine.lease()),
+            links: Mutex::default(),
             store,
             trust,
             config_path,
@@ -126,23 +133,41 @@ impl Shared {
         self.snapshot.load_full()
     }
 
-    /// Has the loop apply an event.
-    pub fn post(&self, event: impl FnOnce(&mut Engine) + Send + 'static) {
-        // The loop is gone only while the controller stops.
-        self.inbox.send(Box::new(event)).ok();
+    pub fn lease(&self) -> Lease {
+        lock(&self.lease).clone()
     }
 
-    /// Has the loop apply an event, and waits until what came of it is committed.
-    pub async fn change<T: Send + 'static>(
-        &self,
-        event: impl FnOnce(&mut Engine) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let (answer, answered) = oneshot::channel();
-        self.post(|engine| match engine.guard(|engine| engine.check_store().and_then(|()| event(engine))) {
-            Some(result) => engine.after_commit(|committed| drop(answer.send(committed.and(result)))),
-            None => drop(answer.send(Err(bug()))),
-        });
-        answered.await.unwrap_or_else(|_| Err(FailureKind::Unreachable.because("the controller is stopping")))
+    pub fn set_lease(&self, lease: Lease) {
+        *lock(&self.lease) = lease;
+    }
+
+    /// Blocks on the disk.
+    pub fn read_history(&self, references: Vec<JobRef>) -> Result<History, StoreError> {
+        let lease = self.lease();
+        Ok(History { lease, jobs: self.store.recall(&references)?, references })
+    }
+
+    pub fn tell_loop(&self, input: Input) {
+        // The loop is gone only while the controller stops.
+        self.inbox.send(input).ok();
+    }
+
+    pub fn post(&self, event: Event) {
+        self.tell_loop(Input::Event(event));
+    }
+
+    /// Has the loop apply a command, and waits until what came of it is committed.
+    pub async fn perform(&self, command: Box<Command>) -> Result<Reply, Failure> {
+        let (responder, reply) = oneshot::channel();
+        self.tell_loop(Input::Command(command, responder));
+        reply.await.unwrap_or_else(|_| Err(stopping()))
+    }
+
+    /// What is sent to a connection that has ended is dropped.
+    pub fn send(&self, link: LinkId, outgoing: Outgoing) {
+        if let Some(queue) = lock(&self.links).get(&link) {
+            queue.send(outgoing).ok();
+        }
     }
 }
 

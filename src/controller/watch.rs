@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::io::AsyncBufReadExt;
@@ -12,20 +11,16 @@ use super::exchange::Exchange;
 use super::queries;
 use super::reply::send;
 use super::shared::{Shared, lock};
+use crate::engine::{Event, Operation};
 use crate::model::{Failure, FailureKind, Job, JobId, JobKind, JobState};
 use crate::protocol::frame;
 use crate::protocol::requests::{Answer, CreateStep, CreatedStep, StepProgress, WatchJob};
-use crate::scheduler::{Changes, State, StepOutcome};
-
-/// How long an allocation outlives its client's link, as when a daemon between them restarts.
-const ABSENCE: Duration = Duration::from_secs(120);
+use crate::scheduler::{Changes, StepOutcome};
 
 #[derive(Default)]
 pub struct Watchers {
     /// By job, or by array.
     bells: Mutex<HashMap<JobId, watch::Sender<()>>>,
-    /// For each allocation, how many clients attend it and how many ever have.
-    attendants: Mutex<HashMap<JobId, (u32, u64)>>,
 }
 
 impl Watchers {
@@ -83,18 +78,15 @@ pub async fn watch_job(exchange: &mut Exchange<'_>, asked: &WatchJob) -> io::Res
     let is_own = |job: &Arc<Job>| job.owner.uid == exchange.caller.user.uid && job.spec.kind == JobKind::Attended;
     let attends = asked.attend && shared.snapshot().state.job(id).is_some_and(is_own);
     if attends {
-        let mut attendants = lock(&shared.watchers.attendants);
-        let (present, ever) = attendants.entry(id).or_default();
-        (*present, *ever) = (*present + 1, *ever + 1);
+        shared.post(Event::AttendantArrived(id));
     }
     let followed = follow(exchange, id).await;
     if attends {
-        lock(&shared.watchers.attendants).entry(id).and_modify(|(present, _)| *present -= 1);
-        match followed {
-            Ok(Woken::LinkLost) => await_attendant(shared, id),
-            Err(_) if exchange.is_relayed => await_attendant(shared, id),
-            _ => abandon_if_alone(shared, id, None),
-        }
+        shared.post(match followed {
+            Ok(Woken::LinkLost) => Event::AttendantCutOff(id),
+            Err(_) if exchange.is_relayed => Event::AttendantCutOff(id),
+            _ => Event::AttendantLeft(id),
+        });
     }
     match followed? {
         Woken::Changed => Ok(()),
@@ -136,41 +128,12 @@ async fn follow(exchange: &mut Exchange<'_>, id: JobId) -> io::Result<Woken> {
     exchange.finish::<WatchJob>(worst).await.map(|()| Woken::Changed)
 }
 
-/// After a restart or a recovery, every allocation waits for its client to come back.
-pub fn await_attendants(shared: &Arc<Shared>, state: &State) {
-    state.jobs().filter(|job| job.spec.kind == JobKind::Attended).for_each(|job| await_attendant(shared, job.id));
-}
-
-/// Ends the allocation unless a client attends it in time.
-pub fn await_attendant(shared: &Arc<Shared>, id: JobId) {
-    let (shared, ever) = (shared.clone(), lock(&shared.watchers.attendants).entry(id).or_default().1);
-    tokio::spawn(async move {
-        tokio::time::sleep(ABSENCE).await;
-        abandon_if_alone(&shared, id, Some(ever));
-    });
-}
-
-/// With `ever`, only if nobody has attended since that count was taken.
-fn abandon_if_alone(shared: &Shared, id: JobId, ever: Option<u64>) {
-    let mut attendants = lock(&shared.watchers.attendants);
-    if attendants.get(&id).is_some_and(|&(present, since)| present == 0 && ever.is_none_or(|ever| ever == since)) {
-        attendants.remove(&id);
-        if shared.snapshot().state.job(id).is_some() {
-            shared.post(move |engine| engine.scheduler.abandon(id));
-        }
-    }
-}
-
 pub async fn create_step(exchange: &mut Exchange<'_>, asked: Arc<CreateStep>) -> io::Result<()> {
     let shared = exchange.shared;
     let mut subscription = Subscription::new(&shared.watchers, asked.job);
     let mut has_told = false;
     let result = loop {
-        let (caller, step) = (exchange.caller.clone(), asked.clone());
-        match exchange
-            .commit(move |engine| engine.scheduler.create_step(&caller, step.token, step.job, &step.spec))
-            .await
-        {
+        match exchange.commit(Operation::CreateStep(asked.clone())).await {
             Ok(StepOutcome::Blocked(why)) if asked.wait => {
                 if !std::mem::replace(&mut has_told, true) {
                     send(exchange.stream, &frame::pack(exchange.version, &Answer::More(StepProgress::Blocked(why))))

@@ -1,7 +1,7 @@
 //! A whole cluster under faults, decided by one seed.
 //!
-//! The scheduler, the accounts, the encoding and the store are the real ones. The controller's loop, the agents and
-//! their connections are models. A storm of commands and faults is followed by a calm, in which every job has to end.
+//! The engine, the scheduler, the accounts, the encoding and the store are the real ones. The agents and their
+//! connections are models. A storm of commands and faults is followed by a calm, in which every job has to end.
 
 mod controller;
 mod dice;
@@ -17,8 +17,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow, bail};
 
+use self::controller::Fate;
 use self::workload::Users;
-use self::world::{Fate, World};
+use self::world::World;
 
 const STORM_STEPS: usize = 240;
 /// In seconds: many times what all the jobs of a storm take one after another.
@@ -103,6 +104,7 @@ impl World {
                     let seconds = self.dice.pick(&[0, 1, 1, 5, 15, 70]);
                     self.pass_time(seconds);
                 }
+                6 if self.dice.one_in(10) => self.lose_attendant(),
                 6..8 if self.controller.is_none() => self.revive_controller()?,
                 6..12 => self.run_controller(Fate::Fine, delay_odds)?,
                 _ => {
@@ -154,6 +156,8 @@ impl World {
         self.note(format_args!("the faults stop"));
         self.revive_controller()?;
         self.away_until.fill(0);
+        // Long enough for the controller to try its disk again.
+        self.pass_time(2);
         for node in self.nodes.iter_mut().filter(|node| node.has_lost_gpu) {
             node.has_lost_gpu = false;
             node.register();

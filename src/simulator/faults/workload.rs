@@ -19,7 +19,6 @@ pub enum Request {
     Submit(Box<NewJob>),
     Act(Box<JobFilter>, JobAction),
     Step(JobId, Box<StepSpec>),
-    Abandon(JobId),
     Nodes(NodeEdit),
     Partition(PartitionEdit),
     Reservation(Box<ReservationEdit>),
@@ -219,7 +218,7 @@ impl Users<'_> {
 
     fn meddle(&mut self, job: &Job) -> Request {
         let update = |edit| JobAction::Update(vec![edit]);
-        let action = match self.dice.below(16) {
+        let action = match self.dice.below(15) {
             0 | 1 => JobAction::Cancel,
             2 => JobAction::Hold { releasable: false },
             3 => JobAction::Release,
@@ -231,8 +230,7 @@ impl Users<'_> {
             11 => update(JobEdit::TimeLimit(TimeLimit::Seconds(self.dice.pick(&[60, 300])))),
             12 => update(self.dice.pick(&[JobEdit::Priority(5000), JobEdit::Tasks(2), JobEdit::Throttle(None)])),
             13 => update(JobEdit::Partitions(vec![self.dice.pick(&PARTITIONS).into()])),
-            14 => JobAction::Complete(Exit::default()),
-            _ => return Request::Abandon(job.id),
+            _ => JobAction::Complete(Exit::default()),
         };
         let tasks = job.array.as_ref().and_then(|_| self.dice.rarely(2, &[0..1, 1..3])).map(IndexSet::from_iter);
         act(JobRef { id: if tasks.is_some() { job.family() } else { job.id }, tasks }, action)

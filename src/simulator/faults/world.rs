@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result};
 
 use super::controller::Controller;
 use super::dice::Dice;
@@ -13,9 +14,11 @@ use super::witness::{Witness, check_agreement};
 use super::workload::{self, Command, Request};
 use super::{Bug, Options};
 use crate::config::Config;
+use crate::engine::{self, Engine, Event, Time};
 use crate::model::link::Order;
-use crate::model::{Job, JobId, Seconds, Timestamp};
-use crate::scheduler::{Changes, Effect, State};
+use crate::model::{Job, JobKind, Seconds, Timestamp};
+use crate::protocol::agent::Welcome;
+use crate::scheduler::State;
 
 const BEGINNING: Timestamp = Timestamp(1_700_000_000);
 /// How long a command goes on retrying.
@@ -26,22 +29,12 @@ pub struct Wire {
     pub node: usize,
     pub up: VecDeque<FromNode>,
     pub down: VecDeque<Order>,
-    /// The controller has read from it.
-    pub is_heard: bool,
+    /// What the agent was told, until the controller reads its first registration.
+    pub unannounced: Option<Box<Welcome>>,
     /// The agent still holds its end.
     pub is_held: bool,
     /// The controller's end is gone.
     pub is_closed: bool,
-}
-
-/// What befalls one batch of the controller's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    Fine,
-    DiesBeforeCommit,
-    CommitFails,
-    /// Having sent only some of its orders and answers.
-    DiesAfterCommit,
 }
 
 pub struct World {
@@ -57,15 +50,18 @@ pub struct World {
     pub nodes: Vec<Node>,
     /// Until when each node is cut off, or its agent dead or stopped.
     pub away_until: Vec<Seconds>,
+    /// The position of each is its `LinkId`.
     pub wires: Vec<Wire>,
     /// Those without an answer, and when each was first made.
     pub commands: Vec<(Command, Seconds)>,
+    /// The comings and goings of `srun` and `salloc` that the loop has yet to hear of.
+    pub attendance: Vec<Event>,
     pub witness: Witness,
     pub diary: Vec<String>,
-    /// What a commit that failed would have stored.
-    in_doubt: Option<State>,
-    config: Arc<Config>,
-    storage: Box<dyn Storage>,
+    /// What each commit that has failed since `published` would have stored.
+    pub in_doubt: Vec<State>,
+    pub config: Arc<Config>,
+    pub storage: Box<dyn Storage>,
 }
 
 impl World {
@@ -76,21 +72,23 @@ impl World {
             true => Box::new(StoreOnDisk::new(options.bug == Some(Bug::DiskIgnoresSyncs), dice.pick(&[1, 3, 50]))?),
             false => Box::new(Maps::default()),
         };
-        let controller = Controller::start(config.clone(), &*storage, BEGINNING)?;
+        let time = Time { wall: Duration::from_secs(BEGINNING.0 as u64), monotonic: Duration::ZERO };
+        let engine = Engine::new(config.clone(), Arc::default(), storage.load(BEGINNING)?, time);
         Ok(Self {
             dice,
             options,
             elapsed: 0,
             skew: 0,
-            published: controller.scheduler.state().clone(),
-            controller: Some(controller),
+            published: engine.snapshot().state,
+            controller: Some(Controller::new(engine)),
             nodes: config.nodes.iter().map(|spec| Node::new(spec.clone(), options.bug)).collect(),
             away_until: vec![0; config.nodes.len()],
             wires: Vec::new(),
             commands: Vec::new(),
             witness: Witness::default(),
             diary: Vec::new(),
-            in_doubt: None,
+            in_doubt: Vec::new(),
+            attendance: Vec::new(),
             config,
             storage,
         })
@@ -120,6 +118,15 @@ impl World {
     pub fn ask_as_root(&mut self, request: Request) {
         let token = self.dice.roll();
         self.ask(Command { uid: 0, token, request });
+    }
+
+    /// An `srun` or `salloc` exits, or loses its way to the controller.
+    pub fn lose_attendant(&mut self) {
+        let attended = Vec::from_iter(self.published.jobs().filter(|job| job.spec.kind == JobKind::Attended));
+        if let Some(job) = attended.get(self.dice.below(attended.len())) {
+            let event = if self.dice.one_in(3) { Event::AttendantCutOff(job.id) } else { Event::AttendantLeft(job.id) };
+            self.attendance.push(event);
+        }
     }
 
     pub fn pass_time(&mut self, seconds: Seconds) {
@@ -156,159 +163,17 @@ impl World {
         self.wire_of(index).into_iter().for_each(|wire| wire.is_held = !(wire.is_closed && wire.down.is_empty()));
         if self.wire_of(index).is_none() && self.controller.is_some() {
             let (up, down) = Default::default();
-            self.wires.push(Wire { node: index, up, down, is_heard: false, is_held: true, is_closed: false });
+            let unannounced = engine::welcome(&self.published, self.nodes[index].name()).map(Box::new);
+            self.wires.push(Wire { node: index, up, down, unannounced, is_held: true, is_closed: false });
             self.nodes[index].outbox.clear();
             self.nodes[index].register();
         }
         let said = std::mem::take(&mut self.nodes[index].outbox);
+        let is_listening = self.controller.as_ref().is_some_and(|controller| controller.engine.breakdown().is_none());
         let Some(wire) = self.wire_of(index) else { return Ok(()) };
         wire.up.extend(said);
-        let is_up_to_date = wire.is_heard && !wire.is_closed && wire.down.is_empty();
+        let is_up_to_date = is_listening && wire.unannounced.is_none() && !wire.is_closed && wire.down.is_empty();
         if is_up_to_date { check_agreement(&self.nodes[index], &self.published) } else { Ok(()) }
-    }
-
-    /// One turn of the loop. Each waiting message or command is left for a later one once in `delay_odds` times.
-    pub fn run_controller(&mut self, fate: Fate, delay_odds: usize) -> Result<()> {
-        let Some(mut controller) = self.controller.take() else { return Ok(()) };
-        let now = self.now();
-        let is_due = controller.wake.is_some_and(|wake| wake <= now);
-        controller.scheduler.set_time(now);
-        let events = self.deliver(&mut controller, delay_odds);
-        let answers = self.serve(&mut controller, delay_odds);
-        if !is_due && events == 0 && answers.is_empty() && fate == Fate::Fine {
-            self.controller = Some(controller);
-            return Ok(());
-        }
-        controller.scheduler.pass();
-        controller.scheduler.audit().map_err(|fault| anyhow!("the audit fails: {fault}"))?;
-        controller.wake = controller.scheduler.next_wake();
-        let (mut changes, mut effects) = controller.scheduler.take_output();
-        if self.options.bug == Some(Bug::UsageIsNotStored) {
-            changes.records.retain(|key, _| !format!("{key:?}").contains("Member"));
-        }
-        let is_stored = self.commit(&changes, controller.scheduler.state(), fate)?;
-        if !is_stored && self.options.bug != Some(Bug::ActsBeforeCommit) {
-            effects.clear();
-        } else if fate == Fate::DiesAfterCommit {
-            effects.truncate(self.dice.below(effects.len() + 1));
-        }
-        self.carry_out(&mut controller, effects);
-        let is_answering = is_stored || self.options.bug == Some(Bug::AnswersBeforeCommit);
-        self.answer(answers, is_answering, if fate == Fate::Fine { delay_odds } else { 2 });
-        match fate {
-            Fate::Fine => self.controller = Some(controller),
-            _ => self.wires.iter_mut().for_each(|wire| wire.is_closed = true),
-        }
-        Ok(())
-    }
-
-    fn deliver(&mut self, controller: &mut Controller, delay_odds: usize) -> usize {
-        let mut events = 0;
-        for id in 0..self.wires.len() {
-            let node = self.wires[id].node;
-            while !self.wires[id].is_closed && !self.dice.one_in(delay_odds) {
-                let (wire, name) = (&mut self.wires[id], self.nodes[node].name().clone());
-                if let Some(message) = wire.up.pop_front() {
-                    let is_first = !std::mem::replace(&mut wire.is_heard, true);
-                    self.note(format_args!("wire {id} of {name} brings {message:?}"));
-                    controller.hear(&name, id, is_first, message);
-                } else if !wire.is_held || self.away_until[node] > self.elapsed + 20 {
-                    wire.is_closed = true;
-                    self.note(format_args!("wire {id} of {name} closes"));
-                    controller.hang_up(&name, id);
-                } else {
-                    break;
-                }
-                events += 1;
-            }
-        }
-        for (id, wire) in self.wires.iter_mut().enumerate().filter(|(_, wire)| wire.is_heard) {
-            wire.is_closed |= controller.links.get(self.nodes[wire.node].name()) != Some(&id);
-        }
-        while let Some(attempt) = controller.prologs.pop_if(|_| !self.dice.one_in(delay_odds)) {
-            controller.scheduler.prolog_done(attempt, if self.dice.one_in(20) { Err("no".into()) } else { Ok(()) });
-            events += 1;
-        }
-        events
-    }
-
-    /// Returns the token of each command that was served, and the job that it got.
-    fn serve(&mut self, controller: &mut Controller, delay_odds: usize) -> Vec<(u64, Option<JobId>)> {
-        let mut answers = Vec::new();
-        for index in 0..self.commands.len() {
-            if !self.dice.one_in(delay_odds) {
-                let command = self.commands[index].0.clone();
-                let result = controller.serve(&command, &*self.storage);
-                self.note(format_args!("{result:?} for {command:?}"));
-                answers.push((command.token, result.unwrap_or_default()));
-            }
-        }
-        answers
-    }
-
-    fn commit(&mut self, changes: &Changes, state: &State, fate: Fate) -> Result<bool> {
-        let trouble = (fate == Fate::CommitFails).then_some(&mut self.dice);
-        let is_stored = match fate {
-            Fate::DiesBeforeCommit => false,
-            _ if changes.is_empty() => true,
-            Fate::CommitFails => self.storage.commit(changes, trouble).is_ok(),
-            _ => self.storage.commit(changes, None).map(|()| true)?,
-        };
-        self.note(format_args!("{fate:?}, stored: {is_stored}"));
-        if is_stored {
-            self.published = state.clone();
-            changes.ended.iter().try_for_each(|job| self.witness.see_end(job))?;
-            self.witness.check_state(state, self.now())?;
-        } else {
-            self.in_doubt = Some(state.clone());
-        }
-        Ok(is_stored)
-    }
-
-    fn carry_out(&mut self, controller: &mut Controller, effects: Vec<Effect>) {
-        for effect in effects {
-            match effect {
-                Effect::Order(node, order) => {
-                    self.note(format_args!("to {node}: {}", Brief(&order)));
-                    if let Some(&wire) = controller.links.get(&node) {
-                        self.wires[wire].down.push_back(order);
-                    }
-                }
-                Effect::Prolog(job) => controller.prologs.push(job.attempt()),
-                Effect::Epilog(_) | Effect::Mail(..) | Effect::Log(_) => {}
-            }
-        }
-    }
-
-    /// A command that gets no answer is made again.
-    fn answer(&mut self, answers: Vec<(u64, Option<JobId>)>, is_answering: bool, loss_odds: usize) {
-        for (token, id) in answers {
-            let Some(index) = self.commands.iter().position(|(command, _)| command.token == token) else { continue };
-            if is_answering && !self.dice.one_in(loss_odds) {
-                let (command, _) = self.commands.remove(index);
-                id.into_iter().for_each(|id| self.witness.see_answer(&command, id));
-            } else if self.options.bug == Some(Bug::RetryTakesNewToken) {
-                self.commands[index].0.token = self.dice.roll();
-            }
-        }
-    }
-
-    /// Starts the controller if it is not running, from a store that has to hold just what was last committed.
-    pub fn revive_controller(&mut self) -> Result<()> {
-        if self.controller.is_some() {
-            return Ok(());
-        }
-        let is_power_cut = self.dice.one_in(2);
-        self.note(format_args!("the controller starts; power was cut: {is_power_cut}"));
-        self.storage.reopen(is_power_cut.then_some(&mut self.dice)).context("the store is lost")?;
-        let stored = self.check_store()?;
-        let in_doubt = self.in_doubt.take();
-        let mut candidates = std::iter::once(&self.published).chain(&in_doubt);
-        let is_stored = |state: &State| state.jobs().map(|job| &**job).eq(&stored);
-        ensure!(candidates.any(is_stored), "a change is lost: the store's queue is not that of the last commit");
-        let controller = Controller::start(self.config.clone(), &*self.storage, self.now())?;
-        self.controller = Some(controller);
-        self.run_controller(Fate::Fine, 2)
     }
 
     /// Returns the queue that it holds.
@@ -321,7 +186,7 @@ impl World {
 }
 
 /// An order without the whole job in it.
-struct Brief<'a>(&'a Order);
+pub struct Brief<'a>(pub &'a Order);
 
 impl std::fmt::Display for Brief<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {

@@ -1,0 +1,116 @@
+//! Applying commands.
+
+use std::sync::Arc;
+
+use super::{Command, CommandId, Engine, Operation, Output, Reply, Script, bug};
+use crate::config::Config;
+use crate::model::edits::NewJob;
+use crate::model::{Caller, Failure, Job, JobKind, Payload};
+use crate::protocol::requests::Submitted;
+use crate::scheduler::Submission;
+
+impl Engine {
+    pub(super) fn serve(&mut self, id: CommandId, mut command: Box<Command>) {
+        self.answer_with(id, |engine| {
+            let wanted = command.operation.history_wanted(engine.scheduler.state());
+            match engine.recent_ends.complete(command.history.take(), &wanted) {
+                Some(past) => engine.perform(&command.caller, command.operation, &past),
+                None => Ok(Reply::FetchAgain(command)),
+            }
+        });
+    }
+
+    /// Even a refusal waits for the commit, since it may rest on an earlier event of the batch.
+    pub(super) fn answer_with(&mut self, id: CommandId, work: impl FnOnce(&mut Self) -> Result<Reply, Failure>) {
+        if let Some(breakdown) = self.breakdown() {
+            return self.outputs.push(Output::Answer(id, Err(breakdown.refusal())));
+        }
+        match self.guard(work) {
+            None => self.outputs.push(Output::Answer(id, Err(bug()))),
+            Some(again @ Ok(Reply::FetchAgain(_))) => self.outputs.push(Output::Answer(id, again)),
+            Some(result) => {
+                self.batch.needs_pass = true;
+                self.batch.answers.push(Output::Answer(id, result));
+            }
+        }
+    }
+
+    fn perform(&mut self, caller: &Caller, operation: Operation, past: &[Job]) -> Result<Reply, Failure> {
+        let scheduler = &mut self.scheduler;
+        match operation {
+            Operation::Submit { token, job, script } => {
+                self.submit(caller, token, *job, script, past).map(Reply::Submitted)
+            }
+            Operation::TakeJobId => Ok(Reply::JobId(scheduler.take_job_id())),
+            Operation::Act(asked) => {
+                scheduler.state().check_reach(caller, &asked.filter, &asked.action)?;
+                Ok(Reply::Acted(scheduler.act(caller, asked.token, &asked.filter, &asked.action, past)))
+            }
+            Operation::CreateStep(asked) => {
+                scheduler.create_step(caller, asked.token, asked.job, &asked.spec).map(Reply::Step)
+            }
+            Operation::EditNodes(edit) => scheduler.edit_nodes(caller, edit).map(Reply::Done),
+            Operation::EditPartition(edit) => scheduler.edit_partition(caller, edit).map(Reply::Done),
+            Operation::EditReservation(edit) => scheduler.edit_reservation(caller, *edit).map(Reply::Reservation),
+            Operation::EditAccounts(edit) => scheduler.edit_accounts(caller, edit).map(Reply::Lines),
+            Operation::Reconfigure { config, shown, warnings } => {
+                let warnings = self.reconfigure(caller, config, warnings)?;
+                self.shown = shown;
+                Ok(Reply::Lines(warnings))
+            }
+            Operation::RemoveBlobs(lease, ids) => {
+                if !self.recent_ends.honours(&lease) {
+                    return Err(Failure::other("the queue was loaded anew while unused scripts were looked for"));
+                }
+                self.batch.unused_blobs.push((lease, ids));
+                Ok(Reply::Done(()))
+            }
+        }
+    }
+
+    fn submit(
+        &mut self,
+        caller: &Caller,
+        token: u64,
+        job: NewJob,
+        script: Option<Script>,
+        past: &[Job],
+    ) -> Result<Submitted, Failure> {
+        let is_attended = job.spec.kind == JobKind::Attended;
+        let payload = script.as_ref().map(|script| Payload { script: script.text.id, context: script.context.id });
+        let id = self.scheduler.submit(caller, Submission { token, job, payload }, past)?;
+        if let Some(script) = script {
+            self.batch.blobs.extend([script.text, script.context]);
+        }
+        if is_attended {
+            self.attendants.expect(id, self.time.monotonic);
+        }
+        let (state, mut hints) = (self.scheduler.state(), Vec::new());
+        if let Some(job) = state.job(id)
+            && job.hold.is_some()
+            && let Some(cause) = state.never_fits(job)
+        {
+            hints.push(format!("it cannot run as it is: {cause}"));
+        }
+        Ok(Submitted { id, cluster: state.config.cluster_name.clone(), hints })
+    }
+
+    fn reconfigure(
+        &mut self,
+        caller: &Caller,
+        config: Arc<Config>,
+        mut warnings: Vec<String>,
+    ) -> Result<Vec<String>, Failure> {
+        let (old, new) = (&self.file_config.controller, &config.controller);
+        if (&old.state_dir, old.port, &old.http) != (&new.state_dir, new.port, &new.http) {
+            warnings.push(
+                "a new StateSaveLocation, SlurmctldPort or http address takes a restart of the controller".into(),
+            );
+        }
+        self.scheduler.reconfigure(caller, config.clone())?;
+        self.file_config = config;
+        self.outputs.push(Output::Info(format!("{} has had the configuration read again", caller.user.name)));
+        self.outputs.extend(warnings.iter().cloned().map(Output::Warning));
+        Ok(warnings)
+    }
+}
