@@ -82,9 +82,19 @@ async fn hold_node(
     hostname: &str,
 ) {
     let reason = mismatch.explain("the agent", "the controller");
-    let name = identify(&shared.snapshot().state, name, hostname).map_or(hostname.into(), |welcome| welcome.node.name);
-    warn!("node {}: {reason}", name.escape_debug());
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
+    let mut sink = tokio::io::sink();
+    let Ok(welcome) = identify(&shared.snapshot().state, name, hostname) else {
+        warn!("host {}: {reason}", hostname.escape_debug());
+        return drop(tokio::io::copy(&mut stream, &mut sink).await);
+    };
+    let (node, (link, mut queued)) = (welcome.node.name, open_link(shared));
+    warn!("node {node}: {reason}");
+    shared.post(Event::Incompatible { node: node.clone(), link, reason });
+    let ended = tokio::select! {
+        ended = tokio::io::copy(&mut stream, &mut sink) => ended.and(Err(io::ErrorKind::UnexpectedEof.into())),
+        None = queued.recv() => Ok(()),
+    };
+    close_link(shared, node, link, ended);
 }
 
 async fn serve_node(

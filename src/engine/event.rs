@@ -22,6 +22,8 @@ pub enum Event {
     /// The first registration on a connection, with the welcome that the agent was given. The link replaces any other
     /// of that node, and what the other still brings is ignored.
     Connected { link: LinkId, welcome: Box<Welcome>, registration: Box<Registration> },
+    /// An agent that has no version in common with the controller. Its link replaces any other, and carries nothing.
+    Incompatible { node: Name, link: LinkId, reason: String },
     /// A later registration on the same connection.
     Registered { node: Name, link: LinkId, registration: Box<Registration> },
     /// What an agent says of an attempt or a step.

@@ -29,8 +29,8 @@ pub fn heartbeat(state: &State) -> Seconds {
 
 struct Link {
     id: LinkId,
-    /// The last that the agent was sent.
-    welcome: Box<Welcome>,
+    /// The last that the agent was sent. `None` if it is incompatible.
+    welcome: Option<Box<Welcome>>,
 }
 
 #[derive(Default)]
@@ -46,6 +46,11 @@ impl Links {
         self.by_node.get(node).map(|link| link.id)
     }
 
+    /// The link of an agent that can be given orders.
+    pub fn for_orders(&self, node: &Name) -> Option<LinkId> {
+        self.by_node.get(node).filter(|link| link.welcome.is_some()).map(|link| link.id)
+    }
+
     /// Says whether the link is taken. The configuration may have changed since the agent was welcomed.
     pub fn connect(&mut self, id: LinkId, welcomed: Box<Welcome>, state: &State, outputs: &mut Vec<Output>) -> bool {
         let node = welcomed.node.name.clone();
@@ -57,10 +62,18 @@ impl Links {
             self.welcomed_with = None;
         }
         outputs.push(Output::Info(format!("node {node} has connected")));
-        if let Some(replaced) = self.by_node.insert(node, Link { id, welcome: welcomed }) {
+        self.replace(node, Link { id, welcome: Some(welcomed) }, outputs);
+        true
+    }
+
+    pub fn connect_incompatible(&mut self, node: Name, id: LinkId, outputs: &mut Vec<Output>) {
+        self.replace(node, Link { id, welcome: None }, outputs);
+    }
+
+    fn replace(&mut self, node: Name, link: Link, outputs: &mut Vec<Output>) {
+        if let Some(replaced) = self.by_node.insert(node, link) {
             outputs.push(Output::Close(replaced.id));
         }
-        true
     }
 
     pub fn remove(&mut self, node: &Name) {
@@ -82,9 +95,11 @@ impl Links {
                 closed.push(Output::Close(link.id));
                 return false;
             };
-            if current != *link.welcome {
-                *link.welcome = current;
-                welcomes.push(Output::Welcome(link.id, link.welcome.clone()));
+            if let Some(told) = &mut link.welcome
+                && current != **told
+            {
+                **told = current;
+                welcomes.push(Output::Welcome(link.id, told.clone()));
             }
             true
         });

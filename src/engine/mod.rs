@@ -212,6 +212,10 @@ impl Engine {
                     self.change(|scheduler| scheduler.register(&node, *registration));
                 }
             }
+            Event::Incompatible { node, link, reason } => {
+                self.links.connect_incompatible(node.clone(), link, &mut self.outputs);
+                self.change(|scheduler| scheduler.incompatible(&node, reason));
+            }
             Event::Registered { node, link, registration } => {
                 if self.links.of(&node) == Some(link) {
                     self.change(|scheduler| scheduler.register(&node, *registration));
@@ -347,7 +351,7 @@ impl Engine {
     fn output_for(&self, effect: Effect) -> Option<Output> {
         Some(match effect {
             // A node that is away is told everything anew when it registers.
-            Effect::Order(node, order) => Output::Order { link: self.links.of(&node)?, node, order },
+            Effect::Order(node, order) => Output::Order { link: self.links.for_orders(&node)?, node, order },
             Effect::Prolog(job) => Output::Prolog(job),
             Effect::Epilog(job) => Output::Epilog(job),
             Effect::Mail(job, event) => Output::Mail(job, event),

@@ -54,6 +54,11 @@ impl Mismatch {
         };
         format!("{peer} ({}) is too {age} for {own} ({}): upgrade {behind}", speaks(&self.theirs), speaks(&self.own))
     }
+
+    /// Whether these words are those of `explain`.
+    pub fn is_told_by(reason: &str) -> bool {
+        reason.contains(") is too old for ") || reason.contains(") is too new for ")
+    }
 }
 
 /// The first thing that either end of a new connection does.

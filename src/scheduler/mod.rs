@@ -209,6 +209,13 @@ impl Scheduler {
         }
     }
 
+    /// An agent has connected that can be given no orders. Its node is alive, so its jobs are left alone.
+    pub fn incompatible(&mut self, name: &Name, reason: String) {
+        if let Some(mut node) = NodeEvents::named(self, name) {
+            node.incompatible(reason);
+        }
+    }
+
     pub fn disconnected(&mut self, name: &Name) {
         if let Some(mut node) = NodeEvents::named(self, name) {
             node.disconnected();

@@ -107,8 +107,15 @@ impl<'a> NodeEvents<'a> {
         self.scheduler.outbox.order(&name, Order::Direct(attempt, directions));
     }
 
+    pub fn incompatible(&mut self, reason: String) {
+        self.scheduler.state.nodes.set_incompatible(self.index, reason);
+        self.scheduler.planner.invalidate();
+        self.end_silence();
+        self.compare_with_line();
+    }
+
     pub fn disconnected(&mut self) {
-        if self.node().link == Link::Connected {
+        if !matches!(self.node().link, Link::SilentSince(_)) {
             self.scheduler.state.nodes.set_silent(self.index, self.scheduler.now);
             self.scheduler.planner.invalidate();
         }
@@ -183,21 +190,25 @@ impl<'a> NodeEvents<'a> {
     fn examine(&mut self, hardware: Hardware) {
         let known = self.node().status.hardware.as_ref();
         let has_new_gpus = known.map_or(&[][..], |known| &known.gpus) != hardware.gpus;
-        let returns = self.scheduler.state.config.controller.return_to_service;
-        self.set_status(|status| {
-            status.hardware = Some(hardware);
-            status.down.take_if(|notice| notice.cause == NoticeCause::Silent && returns);
-        });
+        self.set_status(|status| status.hardware = Some(hardware));
+        self.end_silence();
         if has_new_gpus && self.scheduler.state.topology.nodes[self.index].spec.detect_gpus {
             apply_configuration(self.scheduler, Default::default());
         }
         self.compare_with_line();
     }
 
+    fn end_silence(&mut self) {
+        if self.scheduler.state.config.controller.return_to_service {
+            self.set_status(|status| drop(status.down.take_if(|notice| notice.cause == NoticeCause::Silent)));
+        }
+    }
+
     /// Drains the node if it has less than its line in the configuration says, or has reported a fault.
     pub fn compare_with_line(&mut self) {
         let (spec, node) = (&self.scheduler.state.topology.nodes[self.index].spec, self.node());
-        let found = node.status.hardware.as_ref().filter(|_| !self.scheduler.state.config.agent.config_overrides);
+        let is_compared = node.link != Link::Incompatible && !self.scheduler.state.config.agent.config_overrides;
+        let found = node.status.hardware.as_ref().filter(|_| is_compared);
         match found.and_then(|found| shortfall(spec, found)).or_else(|| node.problems.first().cloned()) {
             Some(problem) => self.drain(NoticeCause::Mismatch, &problem),
             None => self.lift_drain(NoticeCause::Mismatch),
@@ -220,10 +231,15 @@ impl<'a> NodeEvents<'a> {
         match (change, notice) {
             (Some(NodeChange::Down), Some(notice)) => self.take_down(notice),
             (Some(NodeChange::Drain), notice) => self.set_status(|status| status.drain = notice),
-            (Some(NodeChange::Undrain), _) => self.set_status(|status| status.drain = None),
+            (Some(NodeChange::Undrain), _) => {
+                self.set_status(|status| status.drain = None);
+                if self.node().link == Link::Incompatible {
+                    self.compare_with_line();
+                }
+            }
             (Some(NodeChange::Resume), _) => {
                 self.set_status(|status| (status.down, status.drain) = (None, None));
-                if self.node().link != Link::Connected {
+                if matches!(self.node().link, Link::SilentSince(_)) {
                     self.scheduler.state.nodes.set_silent(self.index, self.scheduler.now);
                 } else {
                     self.compare_with_line();

@@ -27,6 +27,8 @@ pub struct Node {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
     Connected,
+    /// Its agent is there, but has no version in common with the controller. `Node::problems` says so.
+    Incompatible,
     SilentSince(Timestamp),
 }
 

@@ -36,6 +36,12 @@ impl Nodes {
         node.problems = problems;
     }
 
+    pub(in crate::scheduler) fn set_incompatible(&mut self, index: usize, reason: String) {
+        let node = self.edit(index);
+        node.link = Link::Incompatible;
+        node.problems = vec![reason];
+    }
+
     pub(in crate::scheduler) fn set_silent(&mut self, index: usize, since: Timestamp) {
         self.edit(index).link = Link::SilentSince(since);
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, ensure};
 
 use super::Bug;
-use super::node::FromNode;
+use super::node::{FromNode, INCOMPATIBLE};
 use super::workload::{Command, Request};
 use super::world::{Brief, World};
 use crate::engine::{
@@ -170,6 +170,10 @@ impl World {
                         None => Event::Registered { node, link, registration },
                     },
                     Some(FromNode::Report(report)) => Event::Reported { node, link, report },
+                    Some(FromNode::Incompatible) => {
+                        wire.unannounced = None;
+                        Event::Incompatible { node, link, reason: INCOMPATIBLE.into() }
+                    }
                     None if !wire.is_held || self.away_until[wire.node] > self.elapsed + 20 => {
                         wire.is_closed = true;
                         Event::Disconnected { node, link }

@@ -118,7 +118,7 @@ impl World {
 
     fn strike(&mut self, node: usize, delay_odds: usize) -> Result<()> {
         let (name, absence) = (self.nodes[node].name().clone(), self.dice.pick(&[0, 0, 10, 200]));
-        match self.dice.below(10) {
+        match self.dice.below(11) {
             0 => return self.run_controller(Fate::DiesBeforeCommit, delay_odds),
             1 => return self.run_controller(Fate::CommitFails, delay_odds),
             2 => return self.run_controller(Fate::DiesAfterCommit, delay_odds),
@@ -142,6 +142,11 @@ impl World {
                 self.nodes[node].has_lost_gpu = !self.nodes[node].has_lost_gpu && absence > 0;
                 self.nodes[node].register();
             }
+            9 => {
+                self.note(format_args!("{name} gets the agent of another release"));
+                self.cut(node);
+                self.nodes[node].is_incompatible ^= true;
+            }
             _ => {
                 let step = self.dice.pick(&[-3600, -30, 30, 200, 3600, 86_400]);
                 self.note(format_args!("the clock steps by {step} s"));
@@ -161,6 +166,11 @@ impl World {
         for node in self.nodes.iter_mut().filter(|node| node.has_lost_gpu) {
             node.has_lost_gpu = false;
             node.register();
+        }
+        for node in 0..self.nodes.len() {
+            if std::mem::take(&mut self.nodes[node].is_incompatible) {
+                self.cut(node);
+            }
         }
         let (began, mut pause) = (self.elapsed, 1);
         while self.elapsed - began < LONGEST_CALM {

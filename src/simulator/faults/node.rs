@@ -12,12 +12,18 @@ use crate::model::{Attempt, Exit, Grant, Hardware, Job, JobKind, Name, NodeSpec,
 pub enum FromNode {
     Register(Box<Registration>),
     Report(Report),
+    /// All that an agent of another release ever says.
+    Incompatible,
 }
+
+pub const INCOMPATIBLE: &str = "the agent is too new";
 
 pub struct Node {
     pub spec: NodeSpec,
     pub held: BTreeMap<Attempt, Held>,
     pub has_lost_gpu: bool,
+    /// Its agent has no version in common with the controller.
+    pub is_incompatible: bool,
     /// What the agent has said and its link has yet to take.
     pub outbox: Vec<FromNode>,
     incarnation: u64,
@@ -98,7 +104,15 @@ impl Held {
 
 impl Node {
     pub fn new(spec: NodeSpec, bug: Option<Bug>) -> Self {
-        Self { spec, held: BTreeMap::new(), has_lost_gpu: false, outbox: Vec::new(), incarnation: 1, bug }
+        Self {
+            spec,
+            held: BTreeMap::new(),
+            has_lost_gpu: false,
+            is_incompatible: false,
+            outbox: Vec::new(),
+            incarnation: 1,
+            bug,
+        }
     }
 
     pub fn name(&self) -> &Name {

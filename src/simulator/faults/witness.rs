@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::node::{Life, Node, script_exit};
 use super::workload::{Command, LICENSES, Request};
 use crate::model::edits::JobAction;
-use crate::model::{Attempt, GPU, IndexSet, Job, JobId, JobKind, Name, Outcome, Seconds, Timestamp};
+use crate::model::{Attempt, GPU, IndexSet, Job, JobId, JobKind, Name, NoticeCause, Outcome, Seconds, Timestamp};
 use crate::scheduler::State;
 
 /// A job, or one task of an array, as its submitter knows it.
@@ -154,5 +154,14 @@ pub fn check_agreement(node: &Node, state: &State) -> Result<()> {
             busy = busy.iter().chain(held.grant.cpus.iter()).collect();
         }
     }
+    Ok(())
+}
+
+/// A node whose agent is connected and incompatible takes no jobs, has a reason, and is not given up as silent.
+pub fn check_left_alone(index: usize, state: &State) -> Result<()> {
+    let (name, node) = (&state.config.nodes[index].name, &state.nodes[index]);
+    ensure!(!node.is_ready() && node.status.drain.is_some(), "{name} is not drained, with an incompatible agent");
+    let is_given_up = node.status.down.as_ref().is_some_and(|notice| notice.cause == NoticeCause::Silent);
+    ensure!(!is_given_up, "{name} is given up while its agent is connected");
     Ok(())
 }

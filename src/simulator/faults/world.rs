@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 use super::controller::Controller;
 use super::dice::Dice;
 use super::node::{FromNode, Node};
 use super::storage::{Maps, Storage, StoreOnDisk};
-use super::witness::{Witness, check_agreement};
+use super::witness::{Witness, check_agreement, check_left_alone};
 use super::workload::{self, Command, Request};
 use super::{Bug, Options};
 use crate::config::Config;
@@ -155,6 +155,7 @@ impl World {
         }
         for _ in 0..most {
             let Some(order) = self.wire_of(index).and_then(|wire| wire.down.pop_front()) else { break };
+            ensure!(!self.nodes[index].is_incompatible, "n{} is sent an order that it cannot read", index + 1);
             self.note(format_args!("n{} obeys {}", index + 1, Brief(&order)));
             if let Some(attempt) = self.nodes[index].obey(order, &mut self.dice) {
                 self.witness.see_start(&self.nodes[index], attempt)?;
@@ -162,7 +163,8 @@ impl World {
         }
         self.wire_of(index).into_iter().for_each(|wire| wire.is_held = !(wire.is_closed && wire.down.is_empty()));
         if self.wire_of(index).is_none() && self.controller.is_some() {
-            let (up, down) = Default::default();
+            let up = self.nodes[index].is_incompatible.then_some(FromNode::Incompatible).into_iter().collect();
+            let down = VecDeque::new();
             let unannounced = engine::welcome(&self.published, self.nodes[index].name()).map(Box::new);
             self.wires.push(Wire { node: index, up, down, unannounced, is_held: true, is_closed: false });
             self.nodes[index].outbox.clear();
@@ -170,10 +172,14 @@ impl World {
         }
         let said = std::mem::take(&mut self.nodes[index].outbox);
         let is_listening = self.controller.as_ref().is_some_and(|controller| controller.engine.breakdown().is_none());
+        let is_incompatible = self.nodes[index].is_incompatible;
         let Some(wire) = self.wire_of(index) else { return Ok(()) };
+        let is_heard = is_listening && wire.unannounced.is_none() && !wire.is_closed;
+        if is_incompatible {
+            return if is_heard { check_left_alone(index, &self.published) } else { Ok(()) };
+        }
         wire.up.extend(said);
-        let is_up_to_date = is_listening && wire.unannounced.is_none() && !wire.is_closed && wire.down.is_empty();
-        if is_up_to_date { check_agreement(&self.nodes[index], &self.published) } else { Ok(()) }
+        if is_heard && wire.down.is_empty() { check_agreement(&self.nodes[index], &self.published) } else { Ok(()) }
     }
 
     /// Returns the queue that it holds.

@@ -1,11 +1,18 @@
 //! Commands and daemons of different releases. `tests/upgrade` does the same with real binaries.
 
 use std::io::Write;
+use std::net::TcpStream;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
 
+use nix::sys::signal::Signal;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PKCS_ED25519};
+use ring::hkdf;
 use rmpv::Value;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use super::{connect, frame, read_frame};
+use super::{RECORDER, connect, frame, read_frame};
 use crate::harness::Cluster;
 
 fn encode(value: &Value) -> Vec<u8> {
@@ -99,4 +106,72 @@ fn a_command_asks_a_daemon_of_format_1_again_in_that() {
     assert_eq!(request[4], 1);
     command.write_all(&ask(&mut connect(&cluster), &request)).unwrap();
     assert_eq!(sbatch.wait().stdout, "1\n");
+}
+
+/// The certificate authority that every release derives from the cluster's key.
+fn authority(cluster: &Cluster) -> (CertificateParams, KeyPair) {
+    let (secret, mut seed) = (std::fs::read(cluster.root().join("cluster.key")).unwrap(), [0; 32]);
+    let extracted = hkdf::Salt::new(hkdf::HKDF_SHA256, b"rota cluster key").extract(&secret);
+    extracted.expand(&[b"certificate authority"], hkdf::HKDF_SHA256).unwrap().fill(&mut seed).unwrap();
+    let pkcs8 = [&[0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20][..], &seed].concat();
+    let mut parameters = CertificateParams::new([]).unwrap();
+    parameters.distinguished_name.push(DnType::CommonName, "rota cluster");
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    (parameters, KeyPair::from_pkcs8_der_and_sign_algo(&pkcs8.into(), &PKCS_ED25519).unwrap())
+}
+
+/// Connects as the node's agent of a release that speaks versions 8 and 9.
+fn future_agent(cluster: &Cluster, node: &str) -> StreamOwned<ClientConnection, TcpStream> {
+    const MEMBER: &str = "member.rota.invalid";
+    let ((authority, authority_key), mut roots) = (authority(cluster), RootCertStore::empty());
+    roots.add(authority.self_signed(&authority_key).unwrap().der().clone()).unwrap();
+    let (issuer, key) = (Issuer::new(authority, authority_key), KeyPair::generate_for(&PKCS_ED25519).unwrap());
+    let certificate = CertificateParams::new([MEMBER.into()]).unwrap().signed_by(&key, &issuer).unwrap();
+    #[expect(deprecated, reason = "it is the one provider that is built")]
+    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder = builder.with_protocol_versions(&[&rustls::version::TLS13]).unwrap().with_root_certificates(roots);
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+    let mut config = builder.with_client_auth_cert(vec![certificate.der().clone()], key.into()).unwrap();
+    config.alpn_protocols = vec![b"rota".into()];
+
+    let port: u16 = cluster.read("../run/controller.port").trim().parse().unwrap();
+    let connection = ClientConnection::new(Arc::new(config), MEMBER.try_into().unwrap()).unwrap();
+    let mut stream = StreamOwned::new(connection, TcpStream::connect(("127.0.0.1", port)).unwrap());
+    let offer = Value::Array(vec![8.into(), 9.into(), "9.0".into()]);
+    stream.write_all(&[encode(&offer), encode(&variant("Node", vec![node.into(), node.into()]))].concat()).unwrap();
+    stream.flush().unwrap();
+    stream
+}
+
+#[test]
+fn a_node_whose_agent_is_too_new_says_so_keeps_its_jobs_and_returns_by_itself() {
+    let cluster = Cluster::with("SlurmdTimeout=5");
+    let job = cluster.submit(&format!("-w c1 {RECORDER}"));
+    cluster.await_file("starts", "1-0");
+    cluster.stop_daemon("c1", Signal::SIGKILL);
+    let future = future_agent(&cluster, "c1");
+    let words = "the agent (rota 9.0, versions 8 to 9) is too new for the controller";
+    cluster.await_output(&format!("sinfo -h -R -n c1 -o %E | grep -cF '{words}'"), "1");
+    let doctor = cluster.run("rota doctor").stdout;
+    assert!(doctor.contains(words) && doctor.contains("install one release"), "{doctor}");
+    let waiting = cluster.submit("-w c1 --wrap true");
+    cluster.ok("scontrol update nodename=c1 state=resume; scontrol reconfigure");
+
+    // The other node falls silent later, so its timeout shows that the first one's would have passed.
+    cluster.stop_daemon("c2", Signal::SIGKILL);
+    cluster.await_output("sinfo -h -n c2 -o %E", "Not responding");
+    assert!(cluster.ok("sinfo -h -n c1 -o %E").contains(words));
+    assert_eq!(cluster.ok("squeue -h -S i -o %T | xargs").trim(), "RUNNING PENDING");
+
+    cluster.start_daemon("c1");
+    cluster.await_state(waiting, "COMPLETED");
+    drop(future);
+    cluster.write("go", "");
+    cluster.await_state(job, "COMPLETED");
+    assert_eq!(cluster.read("starts"), "1-0\n");
+
+    let future = future_agent(&cluster, "c2");
+    cluster.await_output(&format!("sinfo -h -n c2 -o %E | grep -cF '{words}'"), "1");
+    drop(future);
+    cluster.await_output("sinfo -h -n c2 -o %E", "Not responding");
 }

@@ -7,6 +7,7 @@ use super::Level::{self, Error, Note, Warning};
 use crate::commands::setup::machine;
 use crate::model::text::hostlist;
 use crate::model::{Hardware, NodeSpec, NoticeCause, Seconds};
+use crate::protocol::versions::Mismatch;
 use crate::protocol::views::NodeView;
 
 /// More than a reading in whole seconds and a slow answer can explain.
@@ -38,6 +39,11 @@ fn remarks(node: &NodeView) -> Vec<Remark> {
     let mut remarks = Vec::new();
     let notice = node.status.down.as_ref().or(node.status.drain.as_ref());
     match notice.map(|notice| (notice.cause, &notice.reason)) {
+        Some((NoticeCause::Mismatch, reason)) if Mismatch::is_told_by(reason) => remarks.push((
+            Error,
+            format!("takes no jobs: {reason}"),
+            "install one release on both hosts, and restart the daemon that is behind; running jobs go on".into(),
+        )),
         Some((NoticeCause::Mismatch, reason)) => remarks.push((
             Error,
             format!("takes no jobs: {reason}"),
