@@ -20,6 +20,8 @@ mod engine;
 
 mod store;
 
+mod directory;
+
 mod protocol;
 
 mod scheduler;

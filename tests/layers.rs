@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those after it.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "formats",
     "commands",
     "benchmarks",
@@ -14,6 +14,7 @@ const LAYERS: [&str; 12] = [
     "node",
     "engine",
     "store",
+    "directory",
     "protocol",
     "scheduler",
     "config",

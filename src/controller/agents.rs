@@ -16,7 +16,8 @@ use tracing::{info, warn};
 use super::commands;
 use super::shared::{Outgoing, Shared, lock, now};
 use crate::engine::{Event, LinkId, heartbeat, welcome};
-use crate::model::codec::Version;
+use crate::model::codec::{Version, format1};
+use crate::model::link::Order;
 use crate::model::{Failure, FailureKind, Name};
 use crate::protocol::agent::{FromAgent, Hello, ToAgent, Welcome};
 use crate::protocol::tls::{MOST_HANDSHAKES, TlsStream};
@@ -110,7 +111,7 @@ async fn serve_node(
     let (reader, writer) = tokio::io::split(stream);
     let ended = tokio::select! {
         ended = listen(shared, reader, welcome, link) => ended,
-        ended = speak(writer, version, queued) => ended,
+        ended = speak(shared, writer, version, queued) => ended,
     };
     close_link(shared, node, link, ended);
 }
@@ -167,6 +168,7 @@ async fn listen(shared: &Shared, mut reader: impl AsyncRead + Unpin, welcome: We
 
 /// Writes whatever is queued in as few records as it takes.
 async fn speak(
+    shared: &Shared,
     mut writer: impl AsyncWrite + Unpin,
     version: Version,
     mut queued: UnboundedReceiver<Outgoing>,
@@ -174,6 +176,12 @@ async fn speak(
     while let Some(first) = queued.recv().await {
         let (mut next, mut frames) = (Some(first), Vec::with_capacity(4096));
         while let Some(outgoing) = next {
+            if let Outgoing::Order(Order::Launch(job, _)) = &outgoing
+                && version != format1::VERSION
+                && let Some(login) = shared.callers.login(job.owner.uid)
+            {
+                frame::pack_known(version, &ToAgent::Owner { uid: job.owner.uid, login }, &mut frames);
+            }
             let message = match outgoing {
                 Outgoing::Welcome(welcome) => ToAgent::Welcome(welcome),
                 Outgoing::Payload(attempt, payload) => {

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use super::exchange::Exchange;
 use super::shared::{Shared, now};
-use super::users;
-use crate::config;
 use crate::engine::{Command, Operation, Script, dependency_references};
 use crate::model::edits::{ListEdit, NewJob, ReservationEdit};
 use crate::model::{Caller, Failure, FailureKind, JobKind, Name, codec};
 use crate::protocol::requests::{Forecast, Submit, Submitted};
 use crate::scheduler::Rehearsal;
 use crate::store::Blob;
+use crate::{config, directory};
 
 pub async fn submit(exchange: &mut Exchange<'_>, Submit { token, job, batch }: Submit) -> Result<Submitted, Failure> {
     let kind = job.spec.kind;
@@ -50,7 +49,7 @@ pub async fn reconfigure(shared: &Arc<Shared>, caller: Arc<Caller>) -> Result<Ve
         .map_err(|error| Failure::other(error.to_string()))?;
     let loaded = loaded
         .map_err(|error| FailureKind::Other(error.to_string()).because("the old configuration is still in force"))?;
-    shared.users.forget_names();
+    shared.callers.expire();
     let (config, shown) = (Arc::new(loaded.config), Arc::new(loaded.shown));
     let operation = Operation::Reconfigure { config, shown, warnings: loaded.warnings };
     shared.perform(Command::new(caller, operation)).await?.try_into()
@@ -60,8 +59,9 @@ pub async fn edit_reservation(exchange: &mut Exchange<'_>, edit: ReservationEdit
     if let ReservationEdit::Create(_, settings) | ReservationEdit::Update(_, settings) = &edit
         && let Some(ListEdit::Set(names) | ListEdit::Add(names)) = settings.users.clone()
     {
+        let exists = |name: &str| name.parse::<u32>().is_ok() || directory::has_user(name);
         let unknown =
-            exchange.work(move |_, _| Ok(names.into_iter().find(|name| !users::exists(name.trim_start_matches('-')))));
+            exchange.work(move |_, _| Ok(names.into_iter().find(|name| !exists(name.trim_start_matches('-')))));
         if let Some(name) = unknown.await? {
             return Err(Failure::invalid_user(format!("the controller's host has no user {name}")));
         }

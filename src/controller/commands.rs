@@ -64,7 +64,11 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
             }
             return Ok(());
         }
-        let (caller, stream) = (shared.users.caller(peer.uid(), peer.gid()).await, &mut stream);
+        let stream = &mut stream;
+        let caller = match shared.callers.find(peer.uid(), peer.gid()).await {
+            Ok(caller) => caller,
+            Err(failure) => return refuse(stream, version, failure).await,
+        };
         serve(Exchange { shared, caller, allowance: &allowance, stream, is_relayed: false, version }, request).await?;
     }
 }
@@ -93,7 +97,10 @@ pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex) -> io::R
         };
         match guard::decode_request(body, &allowance.decoded).await {
             Ok((request, _memory)) => {
-                let caller = shared.users.caller(uid, gid).await;
+                let caller = match shared.callers.find(uid, gid).await {
+                    Ok(caller) => caller,
+                    Err(failure) => return refuse(stream, version, failure).await,
+                };
                 serve(Exchange { shared, caller, allowance: &allowance, stream, is_relayed: true, version }, request)
                     .await?;
             }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use foldhash::HashSet;
 use tokio::sync::oneshot;
 
+use super::callers;
 use super::shared::{Input, Shared, now, stopping};
-use super::users;
 use crate::engine::{Command, Operation};
 use crate::model::{BlobId, Failure, Job, Timestamp};
 use crate::scheduler::State;
@@ -51,7 +51,7 @@ pub async fn sweep(shared: &Arc<Shared>, now: Timestamp) -> Result<bool, Failure
     let (ids, kept_any) = found.await.map_err(|error| Failure::other(error.to_string()))??;
     for batch in ids.chunks(BATCH * 10) {
         // A job submitted since may have the same script, so the loop has the last word.
-        shared.perform(Command::new(users::root(), Operation::RemoveBlobs(lease.clone(), batch.to_vec()))).await?;
+        shared.perform(Command::new(callers::root(), Operation::RemoveBlobs(lease.clone(), batch.to_vec()))).await?;
     }
     Ok(kept_any)
 }

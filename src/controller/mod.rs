@@ -3,6 +3,7 @@
 mod access;
 mod accounts;
 mod agents;
+mod callers;
 mod changes;
 mod commands;
 mod courier;
@@ -85,6 +86,7 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
     let remote = listen_for_agents(port, &run_dir.join(PORT_FILE))?;
     info!("serving on port {} and {}", remote.local_addr()?.port(), path.display());
 
+    callers::start(shared);
     tokio::spawn(commands::accept(shared.clone(), local));
     tokio::spawn(agents::accept(shared.clone(), remote));
     tokio::spawn(housekeeping::run(shared.clone()));
@@ -96,7 +98,7 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = shared.shutdown.notified() => break,
-            _ = hangup.recv() => if let Err(failure) = changes::reconfigure(shared, users::root()).await {
+            _ = hangup.recv() => if let Err(failure) = changes::reconfigure(shared, callers::root()).await {
                 warn!("keeping the old configuration: {failure} {}", failure.detail);
             },
         }

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Notify, oneshot};
 
+use super::callers::Callers;
 use super::users::Users;
 use super::watch::Watchers;
 pub use crate::engine::Snapshot;
@@ -98,6 +99,7 @@ pub struct Shared {
     pub config_path: PathBuf,
     pub started: Timestamp,
     pub users: Users,
+    pub callers: Callers,
     pub watchers: Watchers,
     pub agents: Mutex<HashMap<Name, AgentInfo>>,
     /// Removing one closes its connection.
@@ -120,6 +122,7 @@ impl Shared {
             config_path,
             started: now(),
             users: Users::default(),
+            callers: Callers::default(),
             watchers: Watchers::default(),
             agents: Mutex::default(),
             meters: Mutex::new(Meters { since: now(), ..Meters::default() }),

@@ -1,19 +1,12 @@
-//! Who callers are, and each one's share of the controller.
+//! Each user's share of the controller.
 
-use std::ffi::CString;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use nix::unistd::{self, Gid, Uid};
 use tokio::sync::Semaphore;
 
 use super::shared::lock;
-use crate::model::{Caller, Name, User};
 use crate::protocol::frame::MAX_FRAME;
-
-/// Asking a directory server can take long, so its answers are kept this long.
-const NAME_LIFE: Duration = Duration::from_secs(60);
 
 pub const CONNECTIONS_PER_USER: usize = 4096;
 /// A user with more connections than this has their requests taken up in turn.
@@ -48,11 +41,8 @@ impl Allowance {
     }
 }
 
-type LookedUp = (Instant, Arc<Caller>);
-
 #[derive(Default)]
 pub struct Users {
-    names: Mutex<HashMap<(u32, u32), LookedUp>>,
     allowances: Mutex<HashMap<u32, Arc<Allowance>>>,
 }
 
@@ -69,58 +59,6 @@ impl Users {
         };
         lock(&self.allowances).entry(uid).or_insert_with(|| Arc::new(fresh())).clone()
     }
-
-    pub async fn caller(&self, uid: u32, gid: u32) -> Arc<Caller> {
-        let known = || {
-            lock(&self.names)
-                .get(&(uid, gid))
-                .filter(|(at, _)| at.elapsed() < NAME_LIFE)
-                .map(|(_, caller)| caller.clone())
-        };
-        if let Some(caller) = known() {
-            return caller;
-        }
-        let allowance = self.allowance(uid);
-        let _turn = allowance.queries.acquire().await;
-        if let Some(caller) = known() {
-            return caller;
-        }
-        let found = tokio::task::spawn_blocking(move || look_up(uid, gid)).await;
-        let caller = Arc::new(found.unwrap_or_else(|_| nameless(uid, gid)));
-        lock(&self.names).insert((uid, gid), (Instant::now(), caller.clone()));
-        caller
-    }
-
-    pub fn forget_names(&self) {
-        lock(&self.names).clear();
-    }
-}
-
-/// The caller behind a signal to the controller.
-pub fn root() -> Arc<Caller> {
-    Arc::new(Caller { user: User { uid: 0, gid: 0, name: "root".into(), group: "root".into() }, groups: Vec::new() })
-}
-
-/// A name that the system knows, or a uid. Blocks.
-pub fn exists(name: &str) -> bool {
-    name.parse::<u32>().is_ok() || unistd::User::from_name(name).is_ok_and(|found| found.is_some())
-}
-
-fn nameless(uid: u32, gid: u32) -> Caller {
-    Caller { user: User { uid, gid, name: uid.to_string().into(), group: gid.to_string().into() }, groups: Vec::new() }
-}
-
-fn look_up(uid: u32, gid: u32) -> Caller {
-    let group_name = |gid: Gid| Some(Name::from(unistd::Group::from_gid(gid).ok()??.name));
-    let mut caller = nameless(uid, gid);
-    caller.user.group = group_name(Gid::from_raw(gid)).unwrap_or(caller.user.group);
-    if let Ok(Some(account)) = unistd::User::from_uid(Uid::from_raw(uid)) {
-        let groups =
-            CString::new(account.name.as_str()).ok().and_then(|name| unistd::getgrouplist(&name, account.gid).ok());
-        caller.groups = groups.into_iter().flatten().filter_map(group_name).collect();
-        caller.user.name = account.name.into();
-    }
-    caller
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::tracer::Tracer;
 use super::values::named;
+use crate::directory::Identity;
 use crate::model::accounts::AccountsEdit;
 use crate::model::codec::{self, NewFields, TooNewToWrite, Version};
 use crate::model::edits::*;
@@ -56,7 +57,7 @@ pub fn roots() -> Vec<Root> {
     }
     let mut roots = plain! {
         Job Step Record RecordKey Context Request Offer Hello Greeting Relayed FromAgent ToAgent Visit Purpose ToStep
-        FromStep TaskSample Entry ToShepherd FromShepherd
+        FromStep TaskSample Entry ToShepherd FromShepherd Identity
     };
     roots.extend(crate::protocol::requests::each_request!(answers));
     roots

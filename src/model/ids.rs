@@ -61,6 +61,15 @@ pub struct User {
     pub group: Name,
 }
 
+/// What the user database says of a job's owner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Login {
+    pub name: String,
+    pub home: Bytes,
+    pub shell: Bytes,
+    pub groups: Vec<u32>,
+}
+
 /// A user making a request, with the names of all their groups.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Caller {

@@ -3,7 +3,6 @@
 //! A shepherd outlives an upgrade of the agent, so `ToShepherd` and `FromShepherd` pass between releases. A runner is a
 //! fork of its shepherd, so `ToRunner` and `FromRunner` never do.
 
-use std::ffi::OsString;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use super::spool::Entry;
 use crate::model::codec::Version;
 use crate::model::edits::SignalTarget;
 use crate::model::link::Directions;
-use crate::model::{Bytes, Context, Exit, Job, Outcome, Step, StepId, Usage};
+use crate::model::{Bytes, Context, Exit, Job, Login, Outcome, Step, StepId, Usage};
 use crate::protocol::channel::Channel;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,15 +55,6 @@ pub struct Assignment {
     pub login: Arc<Login>,
     /// The script and its context, on a batch job's first node.
     pub payload: Option<(Bytes, Context)>,
-}
-
-/// What the user database says of a job's owner.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Login {
-    pub name: String,
-    pub home: OsString,
-    pub shell: OsString,
-    pub groups: Vec<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use super::{frame, guard};
 use crate::config::AgentSettings;
 use crate::model::codec::{self, NewFields, Version, format1};
 use crate::model::link::{Order, Registration, Report};
-use crate::model::{Attempt, Bytes, Context, Failure, Name, NodeSpec, Seconds, Timestamp};
+use crate::model::{Attempt, Bytes, Context, Failure, Login, Name, NodeSpec, Seconds, Timestamp};
 
 /// The first frame on a connection to the controller, after the two have agreed on a version.
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,4 +85,9 @@ pub enum ToAgent {
     Order(Order),
     /// The answer to `FromAgent::Alive`.
     Alive,
+    /// The owner of the `Order::Launch` that comes next, so that the node can do without its own directory.
+    Owner {
+        uid: u32,
+        login: Login,
+    },
 }

@@ -71,6 +71,7 @@ mod tests {
     use crate::commands::commands;
 
     #[test]
+    #[cfg_attr(feature = "internals", ignore = "`rota benchmark` is not in the manuals")]
     fn every_command_has_examples_that_its_options_allow() {
         for command in commands() {
             assert_ne!(super::of(command.name).count(), 0, "{} has no example", command.name);

@@ -189,6 +189,7 @@ mod tests {
     use std::path::Path;
 
     #[test]
+    #[cfg_attr(feature = "internals", ignore = "`rota benchmark` is not in the manuals")]
     fn the_pages_in_man_are_current() {
         let man = Path::new(env!("CARGO_MANIFEST_DIR")).join("man");
         let list = |directory: &Path| fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());

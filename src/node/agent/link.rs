@@ -154,6 +154,7 @@ async fn receive_orders(
                     .take_if(|(attempt, _)| matches!(&order, Order::Launch(job, _) if job.attempt() == *attempt));
                 orders::obey(node, order, own.map(|(_, payload)| payload));
             }
+            ToAgent::Owner { uid, login } => node.logins.note_sent(uid, login),
             ToAgent::Alive => {}
         }
     }

@@ -14,8 +14,8 @@ use nix::unistd::{Pid, setpgid};
 use super::cgroup::Cgroup;
 use super::environment::Environment;
 use super::host::Host;
-use super::messages::Login;
 use super::{notices, os};
+use crate::model::Login;
 use crate::model::{Context, IndexSet, User};
 
 /// What differs between a batch script and a task. `run` calls these in the order in which they stand here.

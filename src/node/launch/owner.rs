@@ -14,9 +14,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Pid, geteuid, setgid, setgroups, setuid};
 
+use crate::model::Login;
 use crate::model::{IndexSet, User};
 use crate::node::environment::Environment;
-use crate::node::messages::Login;
 
 pub const MEMLOCK: u32 = libc::RLIMIT_MEMLOCK as _;
 
@@ -87,12 +87,13 @@ pub fn login_environment(login: &Login) -> Environment {
     environment.set("PATH", "/usr/local/bin:/usr/bin:/bin");
     environment.set("USER", &login.name);
     environment.set("LOGNAME", &login.name);
-    environment.set_os("HOME", &login.home);
-    environment.set_os("SHELL", &login.shell);
+    environment.set_os("HOME", OsStr::from_bytes(&login.home));
+    let program = OsStr::from_bytes(&login.shell);
+    environment.set_os("SHELL", program);
     // A dash before its name makes any shell a login shell; csh would refuse `-l` beside `-c`.
     let mut name = std::ffi::OsString::from("-");
-    name.push(Path::new(&login.shell).file_name().unwrap_or_default());
-    let mut shell = command(&login.shell, &environment);
+    name.push(Path::new(program).file_name().unwrap_or_default());
+    let mut shell = command(program, &environment);
     shell.arg0(name).arg("-c").arg(format!("printf '\\0{MARK}\\0'; /usr/bin/env -0")).stderr(Stdio::null());
     let printed = capture(&mut shell).unwrap_or_default();
     environment

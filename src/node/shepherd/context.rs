@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::model::Login;
 use crate::model::{Grant, Job, Outcome};
 use crate::node::cgroup::Cgroup;
 use crate::node::host::Host;
 use crate::node::launch::Identity;
-use crate::node::messages::Login;
 use crate::node::notices;
 use crate::node::os::Forker;
 use crate::node::processes::{self, ProcessTable};

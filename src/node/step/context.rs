@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
+use crate::model::Login;
 use crate::model::{Job, Step};
 use crate::node::cgroup::Cgroup;
 use crate::node::host::Host;
-use crate::node::messages::Login;
 use crate::node::os::Forker;
 
 pub struct StepContext<'a> {
