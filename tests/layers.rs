@@ -22,7 +22,7 @@ const LAYERS: [&str; 13] = [
 ];
 
 /// The same inside `node`: its four processes, and then what they share.
-const NODE_LAYERS: [&str; 15] = [
+const NODE_LAYERS: [&str; 17] = [
     "agent",
     "launcher",
     "shepherd",
@@ -32,6 +32,8 @@ const NODE_LAYERS: [&str; 15] = [
     "host",
     "notices",
     "spool",
+    "record",
+    "marks",
     "cgroup",
     "gpus",
     "environment",

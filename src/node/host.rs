@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroup::Cgroup;
 use super::gpus::Gpu;
+use super::marks::Mark;
 use super::spool::Spool;
 use crate::config::AgentSettings;
 use crate::model::{Attempt, IndexSet, Name, NodeSpec, Seconds};
@@ -35,6 +36,11 @@ impl Host {
 
     pub fn job_cgroup(&self, attempt: Attempt) -> Option<Cgroup> {
         Some(self.cgroup.as_ref()?.child(&format!("job-{attempt}")))
+    }
+
+    /// That of the attempt's shepherd.
+    pub fn mark(&self, attempt: Attempt) -> Mark {
+        Mark::of_shepherd(self.spool.directory(), attempt)
     }
 
     pub fn filters_devices(&self) -> bool {

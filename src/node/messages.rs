@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::host::Host;
-use super::spool::Entry;
+use super::record::Entry;
 use crate::model::codec::Version;
 use crate::model::edits::SignalTarget;
 use crate::model::link::Directions;
@@ -43,6 +43,7 @@ pub enum ToShepherd {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromShepherd {
+    /// `Began` answers `Run`, and is repeated to each agent that connects.
     Entry(Entry),
     /// To an agent that has just connected: the record has all that happened up to now.
     Adopted,

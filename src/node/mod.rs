@@ -17,10 +17,12 @@ pub mod hardware;
 mod host;
 mod launch;
 mod launcher;
+mod marks;
 mod messages;
 mod notices;
 pub mod os;
 mod processes;
+mod record;
 mod shepherd;
 mod spool;
 mod step;
@@ -31,5 +33,5 @@ pub use self::shepherd::hooks_matching;
 #[cfg(test)]
 pub use self::{
     messages::{FromShepherd, ToShepherd},
-    spool::Entry,
+    record::Entry,
 };

@@ -46,16 +46,45 @@ impl Forker {
     /// closed in it, so `child` must neither use nor own any other.
     pub fn fork_with(self, kept: OwnedFd, child: impl FnOnce(OwnedFd) -> u8) -> io::Result<Pid> {
         self.fork(|| {
-            let Ok(open) = std::fs::read_dir("/proc/self/fd") else { return 1 };
-            let open: Vec<RawFd> =
-                open.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-            for fd in open.into_iter().filter(|&fd| fd > 2 && fd != kept.as_raw_fd()) {
-                // SAFETY: its owner is in a caller's frame, to which this process never returns.
-                unsafe { libc::close(fd) };
+            // SAFETY: their owners are in callers' frames, to which this process never returns.
+            if unsafe { close_all_but(kept.as_raw_fd()) }.is_err() {
+                return 1;
             }
             child(kept)
         })
     }
+}
+
+/// The standard three stay open too.
+///
+/// # Safety
+///
+/// No other descriptor may be used or dropped afterwards.
+unsafe fn close_all_but(kept: RawFd) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    let close =
+        |first: RawFd, last| first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0;
+    if close(3, kept - 1) && close((kept + 1).max(3), RawFd::MAX) {
+        return Ok(());
+    }
+    // Kernels before 5.9 close no ranges.
+    let open = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|&fd| fd > 2 && fd != kept) {
+        // SAFETY: the caller's promise.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+/// For want of descriptors or memory: the error says nothing of what was asked for, and may pass.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
+}
+
+/// Takes up a few descriptors. Once they are dropped, there are enough to read files and to signal processes.
+pub fn spare_descriptors() -> io::Result<Vec<OwnedFd>> {
+    (0..6).map(|_| io::stdin().as_fd().try_clone_to_owned()).collect()
 }
 
 /// Undoes whatever was ignored by those who started us, which jobs would otherwise inherit.

@@ -1,15 +1,47 @@
 //! The host's processes, as `/proc` shows them, and the stages in which a job's are ended.
 
 use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use super::os;
 use crate::protocol::step::TaskSample;
 
-/// Bounds the tries to stop a job that forks faster than it is stopped.
+/// Bounds the tries to catch up with processes that keep forking.
 const MOST_ROUNDS: u32 = 20;
+
+/// `None` for a process that is gone, or hidden from this user.
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH | libc::EACCES | libc::EPERM)) => {
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}
+
+/// A file in the process's directory. `None` if the process is gone.
+pub fn read_file(pid: Pid, name: &str) -> io::Result<Option<String>> {
+    Ok(unless_gone(fs::read(format!("/proc/{pid}/{name}")))?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+}
+
+/// The numbers that name the entries of a directory.
+fn numbers_in(directory: &str) -> io::Result<Vec<i32>> {
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()));
+    }
+    Ok(numbers)
+}
+
+pub fn open_files(pid: Pid) -> io::Result<Vec<PathBuf>> {
+    let open = unless_gone(numbers_in(&format!("/proc/{pid}/fd")))?.unwrap_or_default();
+    Ok(open.iter().filter_map(|fd| fs::read_link(format!("/proc/{pid}/fd/{fd}")).ok()).collect())
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -18,8 +50,10 @@ pub struct Process {
     pub session: Pid,
     pub name: String,
     state: char,
+    flags: u64,
     threads: u64,
-    started: u64,
+    /// In clock ticks since boot.
+    pub started: u64,
     /// With the children that it has waited for.
     cpu_ticks: u64,
     major_faults: u64,
@@ -28,8 +62,8 @@ pub struct Process {
 }
 
 impl Process {
-    fn read(pid: Pid) -> Option<Self> {
-        Self::parse(pid, &String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/stat")).ok()?))
+    pub fn read(pid: Pid) -> io::Result<Option<Self>> {
+        Ok(read_file(pid, "stat")?.and_then(|stat| Self::parse(pid, &stat)))
     }
 
     /// The name is the process's own choice, and may hold blanks and brackets.
@@ -44,6 +78,7 @@ impl Process {
             session: Pid::from_raw(number(6)? as i32),
             name: name.replace(char::is_control, "?"),
             state: rest.chars().next()?,
+            flags: number(9)?,
             threads: number(20)?,
             started: number(22)?,
             cpu_ticks: (14..=17).filter_map(number).sum(),
@@ -58,23 +93,87 @@ impl Process {
         self.state != 'Z' || self.threads > 1
     }
 
+    /// True from before it closes its files, and of a zombie.
+    pub fn is_exiting(&self) -> bool {
+        self.flags & libc::PF_EXITING as u64 != 0
+    }
+
+    pub fn uid(&self) -> Option<u32> {
+        Some(fs::metadata(format!("/proc/{}", self.pid)).ok()?.uid())
+    }
+
     pub fn signal(&self, signal: i32) {
-        os::kill_if(self.pid, signal, || Self::read(self.pid).is_some_and(|now| now.started == self.started));
+        os::kill_if(self.pid, signal, || matches!(Self::read(self.pid), Ok(Some(now)) if now.started == self.started));
+    }
+
+    /// The kernel lists them for each thread.
+    fn read_children(&self) -> io::Result<Vec<Self>> {
+        let threads = match self.threads {
+            1 => vec![self.pid.as_raw()],
+            _ => unless_gone(numbers_in(&format!("/proc/{}/task", self.pid)))?.unwrap_or_default(),
+        };
+        let mut children = Vec::new();
+        for thread in threads {
+            let listed = read_file(self.pid, &format!("task/{thread}/children"))?.unwrap_or_default();
+            for pid in listed.split_whitespace().filter_map(|pid| pid.parse().ok()) {
+                children.extend(Self::read(Pid::from_raw(pid))?);
+            }
+        }
+        Ok(children)
     }
 }
 
-/// Every process at one moment, under its parent.
+/// Processes at about one moment, each under its parent.
+#[derive(Default)]
 pub struct ProcessTable(HashMap<Pid, Vec<Process>>);
 
 impl ProcessTable {
-    pub fn take() -> Self {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw));
-        let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
-        for process in pids.filter_map(Process::read) {
-            children.entry(process.parent).or_default().push(process);
+    /// Every process of the host.
+    pub fn of_host() -> io::Result<Self> {
+        let (mut table, mut seen) = (Self::default(), HashSet::new());
+        // A process may fork and end between the listing and its turn, so go on while new ones turn up.
+        for _ in 0..MOST_ROUNDS {
+            let mut new = numbers_in("/proc")?;
+            new.retain(|pid| seen.insert(*pid));
+            if new.is_empty() {
+                break;
+            }
+            for pid in new {
+                if let Some(process) = Process::read(Pid::from_raw(pid))? {
+                    table.0.entry(process.parent).or_default().push(process);
+                }
+            }
         }
-        Self(children)
+        Ok(table)
+    }
+
+    /// At least the descendants of this process, at a cost that grows with their number alone.
+    pub fn beneath(ancestor: Pid) -> io::Result<Self> {
+        // A kernel without CONFIG_PROC_CHILDREN.
+        if !Path::new("/proc/thread-self/children").exists() {
+            return Self::of_host();
+        }
+        let (mut table, mut seen) = (Self::default(), HashSet::from([ancestor]));
+        let mut parents = Vec::from_iter(Process::read(ancestor)?);
+        while let Some(parent) = parents.pop() {
+            for child in parent.read_children()? {
+                // A listed child may have ended, and its number passed to a stranger.
+                if seen.contains(&child.parent) && seen.insert(child.pid) {
+                    parents.push(child.clone());
+                    table.0.entry(child.parent).or_default().push(child);
+                }
+            }
+        }
+        Ok(table)
+    }
+
+    /// The caller's descendants. Empty if they cannot be read, so it never shows that none is left.
+    pub fn own() -> Self {
+        Self::beneath(Pid::this()).unwrap_or_default()
+    }
+
+    pub fn find(&self, pid: Pid) -> Option<&Process> {
+        self.all().find(|process| process.pid == pid)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Process> {
@@ -118,7 +217,7 @@ pub fn stop_descendants() {
     // A process may fork between the table and its signal, so go on while new ones turn up.
     let mut stopped = HashSet::new();
     for _ in 0..MOST_ROUNDS {
-        let table = ProcessTable::take();
+        let table = ProcessTable::own();
         let new: Vec<_> = table.descendants().into_iter().filter(|process| stopped.insert(process.pid)).collect();
         if new.is_empty() {
             break;
@@ -140,10 +239,8 @@ pub fn resident_kb(processes: &[&Process]) -> u64 {
 /// What the processes of one task have used so far.
 pub fn sample(rank: u32, processes: &[&Process]) -> TaskSample {
     let sum = |part: fn(&Process) -> u64| processes.iter().map(|process| part(process)).sum::<u64>();
-    let traffic: String = processes
-        .iter()
-        .filter_map(|process| std::fs::read_to_string(format!("/proc/{}/io", process.pid)).ok())
-        .collect();
+    let traffic: String =
+        processes.iter().filter_map(|process| fs::read_to_string(format!("/proc/{}/io", process.pid)).ok()).collect();
     let counted = |key| traffic.lines().filter_map(|line| line.strip_prefix(key)?.parse::<u64>().ok()).sum();
     TaskSample {
         rank,
@@ -221,6 +318,23 @@ mod tests {
         let process = Process::parse(Pid::from_raw(9), &stat).unwrap();
         assert_eq!((process.name.as_str(), process.state, process.parent.as_raw()), ("a) R 1 (?", 'S', 4));
         assert_eq!((process.started, process.resident_pages), (22, 24));
+    }
+
+    #[test]
+    fn a_table_of_descendants_has_the_children_of_every_thread_and_no_stranger() {
+        use std::process::{Command, Stdio};
+        let start = |line| Command::new("sh").args(["-c", line]).stdin(Stdio::piped()).spawn().unwrap();
+        let (mut parent, mut stranger) = (start("cat; :"), start("read line"));
+        let pid = Pid::from_raw(parent.id() as i32);
+        let table = std::iter::repeat_with(|| ProcessTable::beneath(pid).unwrap())
+            .take(1_000_000)
+            .find(|table| table.children(pid).count() == 1)
+            .unwrap();
+        assert!(table.all().count() == 1 || !Path::new("/proc/thread-self/children").exists());
+        let own = std::thread::spawn(ProcessTable::own).join().unwrap();
+        assert!(own.descendants().iter().any(|process| process.parent == pid));
+        parent.wait().unwrap();
+        stranger.wait().unwrap();
     }
 
     #[test]

@@ -11,52 +11,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::os::uptime;
-use crate::model::link::NodeEnd;
-use crate::model::{Attempt, JobId, Outcome, Seconds, Usage, User};
+use super::record::{Entry, Flaw, Record};
+use super::{os, processes};
+use crate::model::{Attempt, JobId, User};
 use crate::protocol::{client, frame, socket};
-
-/// A record is a series of these. The shepherd appends each, and then tells it to the agent if one is there.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Entry {
-    Began(ShepherdId),
-    Admitted(u32),
-    StepEnded(u32, RecordedEnd),
-    StepForgotten(u32),
-    Ended(RecordedEnd),
-}
-
-/// The shepherd of an attempt.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct ShepherdId {
-    /// Names its socket.
-    pub token: u64,
-    /// Its process, which leads the session of the job's processes.
-    pub pid: i32,
-    /// The job's owner.
-    pub uid: u32,
-}
-
-/// An end, with the uptime at which it came.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RecordedEnd(NodeEnd, Seconds);
-
-impl RecordedEnd {
-    pub fn now(end: NodeEnd) -> Self {
-        Self(end, uptime())
-    }
-
-    pub fn report(&self) -> Box<NodeEnd> {
-        Box::new(NodeEnd { ago: (uptime() - self.1).max(0), ..self.0.clone() })
-    }
-}
-
-/// An end with no exit status and no usage: no process ran, or nothing is known of those that did.
-pub fn plain_end(outcome: Outcome) -> NodeEnd {
-    NodeEnd { ago: 0, exit: None, usage: Usage::default(), outcome, node_fault: None }
-}
 
 /// The files that a job's owner may read.
 #[derive(Clone, Copy)]
@@ -78,19 +39,43 @@ impl Spool {
         }
         let spool = Self(std::path::absolute(directory)?.into());
         let stamp = spool.path("incarnation");
-        let known = fs::read_to_string(&stamp).ok().and_then(|text| text.strip_prefix(boot)?.trim().parse().ok());
-        if let Some(incarnation) = known {
+        let stamped = match fs::read(&stamp) {
+            Err(error) if os::is_shortage(&error) => return Err(error),
+            read => String::from_utf8_lossy(&read.unwrap_or_default()).into_owned(),
+        };
+        if let Some(incarnation) = stamped.strip_prefix(boot).and_then(|rest| rest.trim().parse().ok()) {
             return Ok((spool, incarnation));
         }
-        for name in spool.names()? {
-            let ended = |attempt| spool.read(attempt).iter().flatten().any(|entry| matches!(entry, Entry::Ended(_)));
-            if !attempt_named(&name).is_some_and(ended) {
-                fs::remove_file(spool.path(&name))?;
-            }
+        // A shepherd that answers shows that the stamp is damaged, and that there was no reboot.
+        if !spool.has_shepherds()? {
+            spool.keep_only_ended()?;
         }
         let incarnation = client::token();
         fs::write(stamp, format!("{boot} {incarnation}\n"))?;
         Ok((spool, incarnation))
+    }
+
+    fn has_shepherds(&self) -> io::Result<bool> {
+        for token in self.tokens()? {
+            if self.connect(token)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn keep_only_ended(&self) -> io::Result<()> {
+        for name in self.names()? {
+            match attempt_named(&name) {
+                Some(attempt) if self.read(attempt)?.has_ended() => {}
+                _ => fs::remove_file(self.path(&name))?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.0.as_ref()
     }
 
     pub fn holds_attempts(directory: &Path) -> bool {
@@ -110,14 +95,23 @@ impl Spool {
         frame::write(&mut OpenOptions::new().append(true).create(true).mode(0o600).open(self.record(attempt))?, entry)
     }
 
-    /// Up to the first entry that is not whole.
-    pub fn read(&self, attempt: Attempt) -> io::Result<Vec<Entry>> {
-        let bytes = match fs::read(self.record(attempt)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => read?,
-        };
-        let mut rest = bytes.as_slice();
-        Ok(std::iter::from_fn(|| frame::unpack(&frame::read_body(&mut rest).ok()?).ok()).collect())
+    pub fn has_record(&self, attempt: Attempt) -> bool {
+        self.record(attempt).exists()
+    }
+
+    /// Fails only for want of descriptors or memory, which says nothing of the record.
+    pub fn read(&self, attempt: Attempt) -> io::Result<Record> {
+        match fs::read(self.record(attempt)) {
+            Ok(bytes) => Ok(Record::parse(&bytes)),
+            Err(error) if os::is_shortage(&error) => Err(error),
+            Err(_) => Ok(Record { entries: Vec::new(), flaw: Some(Flaw::Damaged) }),
+        }
+    }
+
+    /// The attempt whose record this process has open.
+    pub fn attempt_of(&self, shepherd: i32) -> io::Result<Option<Attempt>> {
+        let named = |file: &PathBuf| attempt_named(file.file_name()?.to_str()?.trim_end_matches(" (deleted)"));
+        Ok(processes::open_files(Pid::from_raw(shepherd))?.iter().find_map(named))
     }
 
     pub fn forget(&self, attempt: Attempt) {
@@ -146,8 +140,20 @@ impl Spool {
         self.with_socket(token, UnixListener::bind)
     }
 
-    pub fn connect(&self, token: u64) -> io::Result<UnixStream> {
-        self.with_socket(token, UnixStream::connect)
+    /// Those of all sockets, whether or not their shepherds live.
+    pub fn tokens(&self) -> io::Result<Vec<u64>> {
+        let token = |name: &String| u64::from_str_radix(name.strip_prefix("shepherd-")?, 16).ok();
+        Ok(self.names()?.iter().filter_map(token).collect())
+    }
+
+    /// `None` if no shepherd listens there.
+    pub fn connect(&self, token: u64) -> io::Result<Option<UnixStream>> {
+        match self.with_socket(token, UnixStream::connect) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
+                Ok(None)
+            }
+            connected => connected.map(Some),
+        }
     }
 
     pub fn remove_socket(&self, token: u64) {
@@ -160,12 +166,12 @@ impl Spool {
         act(format!("/proc/self/fd/{}/shepherd-{token:016x}", directory.as_raw_fd()))
     }
 
-    fn record(&self, attempt: Attempt) -> PathBuf {
+    pub fn record(&self, attempt: Attempt) -> PathBuf {
         self.path(&format!("job-{attempt}"))
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        Path::new(&self.0).join(name)
+        self.directory().join(name)
     }
 
     fn names(&self) -> io::Result<Vec<String>> {
@@ -181,6 +187,8 @@ fn attempt_named(name: &str) -> Option<Attempt> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Outcome;
+    use crate::node::record::{RecordedEnd, plain_end};
 
     #[test]
     fn a_restart_keeps_every_record_and_a_reboot_only_the_ended() {

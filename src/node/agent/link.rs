@@ -28,6 +28,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const REFUSED_PAUSE: Duration = Duration::from_secs(10);
 /// After a controller with no version in common has hung up. Well below any `SlurmdTimeout`.
 const MISMATCH_PAUSE: Duration = Duration::from_secs(1);
+/// A registration lists every job, so the problems of many are told in one.
+const REGISTRATION_PAUSE: Duration = Duration::from_millis(100);
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
 
 enum LinkError {
@@ -125,11 +127,19 @@ async fn serve(
             agent.register(&node, &outbox);
         }
     };
+    let repeat = async {
+        loop {
+            node.await_registration_due().await;
+            agent.register(&node, &outbox);
+            sleep(REGISTRATION_PAUSE).await;
+        }
+    };
     tokio::select! {
         error = receive_orders(agent, &node, reader, &outbox, &heartbeat) => error,
         error = send_reports(writer, version, messages) => Err(error.into()),
         never = beat => never,
         never = inspect => never,
+        never = repeat => never,
     }
 }
 

@@ -6,6 +6,7 @@ mod health;
 mod link;
 mod node;
 mod orders;
+mod orphans;
 mod pool;
 mod relay;
 mod state;

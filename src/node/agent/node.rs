@@ -11,17 +11,25 @@ use tokio::sync::{Notify, mpsc};
 use super::pool::Pool;
 use super::users::Logins;
 use crate::model::codec::Version;
-use crate::model::link::Report;
-use crate::model::{Attempt, Failure, FailureKind, StepId};
+use crate::model::link::{Directions, Report};
+use crate::model::{Attempt, Failure, FailureKind, Outcome, StepId};
 use crate::node::host::Host;
 use crate::node::messages::ToShepherd;
-use crate::node::spool::{Entry, RecordedEnd, plain_end};
+use crate::node::record::{Entry, Record, RecordedEnd, ShepherdId, plain_end};
 use crate::protocol::agent::FromAgent;
 
 /// A message for a shepherd, with the connection that it hands over.
 pub struct ShepherdMessage {
     pub message: ToShepherd,
     pub client: Option<OwnedFd>,
+}
+
+/// What is known of a shepherd's process, with or without its `ShepherdId`.
+#[derive(Clone, Copy)]
+pub struct ShepherdAddress {
+    pub token: u64,
+    pub pid: i32,
+    pub marks_since: Option<u64>,
 }
 
 pub struct Node {
@@ -31,14 +39,16 @@ pub struct Node {
     held: RefCell<BTreeMap<Attempt, Held>>,
     /// Leads to the controller, while there is a link.
     outbox: RefCell<Option<mpsc::UnboundedSender<FromAgent>>>,
-    /// A step has been admitted, or something has ended.
+    /// A step has been admitted, or something has ended or is to stop.
     changed: Notify,
+    registration_due: Notify,
 }
 
 struct Held {
     /// `None` if the attempt's record does not say.
     owner: Option<u32>,
     shepherd: mpsc::UnboundedSender<ShepherdMessage>,
+    address: Option<ShepherdAddress>,
     /// `None` until this agent has met the shepherd.
     shepherd_version: Option<Version>,
     /// The steps that are admitted and not forgotten, each with its end if it has ended.
@@ -48,12 +58,16 @@ struct Held {
     latest_step: Option<u32>,
     end: Option<RecordedEnd>,
     stuck: Option<String>,
+    /// The stop that the controller has ordered.
+    stop: Option<Outcome>,
+    /// Why the agent cannot answer for the attempt. The node gets no work meanwhile.
+    problem: Option<String>,
 }
 
 impl Node {
     pub fn new(host: Host, pool: Rc<Pool>) -> Self {
-        let (logins, held, outbox, changed) = Default::default();
-        Self { host: RefCell::new(Arc::new(host)), pool, logins, held, outbox, changed }
+        let (logins, held, outbox, changed, registration_due) = Default::default();
+        Self { host: RefCell::new(Arc::new(host)), pool, logins, held, outbox, changed, registration_due }
     }
 
     pub fn host(&self) -> Arc<Host> {
@@ -93,7 +107,9 @@ impl Node {
     pub async fn await_step(&self, attempt: Attempt, step: StepId, uid: u32) -> Result<u32, Failure> {
         loop {
             let changed = self.changed.notified();
-            if let Some(held) = self.held.borrow().get(&attempt) {
+            // Where the record does not name the owner, the shepherd does.
+            let is_known = |held: &&Held| held.owner.is_some() || held.shepherd_version.is_some() || held.end.is_some();
+            if let Some(held) = self.held.borrow().get(&attempt).filter(is_known) {
                 let owner = held.owner.filter(|owner| uid == *owner || uid == 0);
                 let owner = owner.ok_or_else(|| FailureKind::Denied.because("the job belongs to another user"))?;
                 match step {
@@ -107,6 +123,65 @@ impl Node {
         }
     }
 
+    pub async fn await_stop(&self, attempt: Attempt) -> Outcome {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(outcome) = self.held.borrow().get(&attempt).and_then(|held| held.stop.clone()) {
+                return outcome;
+            }
+            changed.await;
+        }
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.held.borrow().values().filter_map(|held| held.problem.clone()).collect()
+    }
+
+    pub fn note_problem(&self, attempt: Attempt, problem: String) {
+        if let Some(held) = self.held.borrow_mut().get_mut(&attempt)
+            && held.problem.as_ref() != Some(&problem)
+        {
+            tracing::warn!("{problem}");
+            held.problem = Some(problem);
+            self.register_again();
+        }
+    }
+
+    pub fn clear_problem(&self, attempt: Attempt) {
+        if self.held.borrow_mut().get_mut(&attempt).and_then(|held| held.problem.take()).is_some() {
+            self.register_again();
+        }
+    }
+
+    pub fn register_again(&self) {
+        self.registration_due.notify_one();
+    }
+
+    pub async fn await_registration_due(&self) {
+        self.registration_due.notified().await;
+    }
+
+    pub fn owner(&self, attempt: Attempt) -> Option<u32> {
+        self.held.borrow().get(&attempt)?.owner
+    }
+
+    pub fn shepherd(&self, attempt: Attempt) -> Option<ShepherdAddress> {
+        self.held.borrow().get(&attempt)?.address
+    }
+
+    /// The tokens of those that this agent has met, and whose attempts have not ended.
+    pub fn busy_shepherds(&self) -> HashSet<u64> {
+        let held = self.held.borrow();
+        let met = held.values().filter(|held| held.end.is_none() && held.shepherd_version.is_some());
+        met.filter_map(|held| Some(held.address?.token)).collect()
+    }
+
+    pub fn note_address(&self, attempt: Attempt, address: ShepherdAddress) {
+        if let Some(held) = self.held.borrow_mut().get_mut(&attempt) {
+            held.address.get_or_insert(address);
+        }
+    }
+
     pub fn note_shepherd(&self, attempt: Attempt, version: Version) {
         self.held.borrow_mut().entry(attempt).and_modify(|held| held.shepherd_version = Some(version));
         self.changed.notify_waiters();
@@ -117,6 +192,10 @@ impl Node {
     }
 
     pub fn tell(&self, attempt: Attempt, message: ToShepherd) {
+        if let ToShepherd::Direct(Directions { stop: Some(outcome), .. }) = &message {
+            self.held.borrow_mut().entry(attempt).and_modify(|held| held.stop = Some(outcome.clone()));
+            self.changed.notify_waiters();
+        }
         self.hand_over(attempt, ShepherdMessage { message, client: None });
     }
 
@@ -132,21 +211,21 @@ impl Node {
     }
 
     /// Catches up with the attempt's record, and returns it.
-    pub fn reread(&self, attempt: Attempt) -> std::io::Result<Vec<Entry>> {
-        let entries = self.host().spool.read(attempt)?;
+    pub fn reread(&self, attempt: Attempt) -> std::io::Result<Record> {
+        let record = self.host().spool.read(attempt)?;
         let mut forgotten = HashSet::new();
-        for entry in &entries {
+        for entry in &record.entries {
             if let Entry::StepForgotten(number) = entry {
                 forgotten.insert(*number);
             }
         }
-        for entry in &entries {
+        for entry in &record.entries {
             // Admitting a forgotten step again would have its end reported again.
             if !matches!(entry, Entry::Admitted(number) if forgotten.contains(number)) {
                 self.apply(attempt, entry.clone());
             }
         }
-        Ok(entries)
+        Ok(record)
     }
 
     /// An entry that is known already changes nothing.
@@ -157,7 +236,9 @@ impl Node {
             held.latest_step = held.latest_step.max(Some(number));
         }
         match entry {
-            Entry::Began(shepherd) => held.owner = Some(shepherd.uid),
+            Entry::Began(ShepherdId { token, pid, uid, marks_since }) => {
+                (held.owner, held.address) = (Some(uid), Some(ShepherdAddress { token, pid, marks_since }));
+            }
             Entry::Admitted(number) => drop(held.steps.entry(number).or_default()),
             Entry::StepForgotten(number) => drop(held.steps.remove(&number)),
             Entry::StepEnded(number, end) => {
@@ -172,6 +253,9 @@ impl Node {
                     self.report(Report::StepEnded(attempt, *number, unended.insert(step_end).report()));
                 }
                 self.report(Report::Ended(attempt, held.end.insert(end).report()));
+                if held.problem.take().is_some() {
+                    self.register_again();
+                }
             }
         }
         self.changed.notify_waiters();
@@ -198,11 +282,14 @@ impl Node {
             Held {
                 owner,
                 shepherd,
+                address: None,
                 shepherd_version: None,
                 steps: BTreeMap::new(),
                 latest_step: None,
                 end: None,
                 stuck: None,
+                stop: None,
+                problem: None,
             },
         );
         messages

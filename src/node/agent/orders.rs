@@ -7,7 +7,7 @@ use super::watch;
 use crate::model::link::{Order, Report};
 use crate::model::{Attempt, Bytes, Context, Outcome, Step};
 use crate::node::messages::ToShepherd;
-use crate::node::spool::{Entry, plain_end};
+use crate::node::record::{Entry, plain_end};
 
 pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
     match order {
@@ -29,6 +29,8 @@ pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
             node.tell(attempt, ToShepherd::StopStep(number, outcome));
         }
         Order::StopStep(attempt, number, outcome) => {
+            // The step may be missing only from a damaged record.
+            node.tell(attempt, ToShepherd::StopStep(number, outcome.clone()));
             node.report(Report::StepEnded(attempt, number, Box::new(plain_end(outcome))));
         }
         Order::ForgetStep(attempt, number) => {

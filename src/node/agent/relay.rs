@@ -17,6 +17,7 @@ use super::dialer::Dialled;
 use super::state::Agent;
 use crate::model::codec::{self, DecodeError, Version};
 use crate::model::{Failure, FailureKind};
+use crate::node::launch::limits;
 use crate::protocol::agent::{Hello, Relayed};
 use crate::protocol::requests::{Answer, Attach, Endpoint, Locate, Request, more_follows};
 use crate::protocol::tls::TlsStream;
@@ -25,7 +26,7 @@ use crate::protocol::versions::Mismatch;
 use crate::protocol::{frame, guard};
 
 /// Far above what a workflow tool with its waiting `srun`s needs.
-const CONNECTIONS_PER_USER: usize = 2048;
+const CONNECTIONS_PER_USER: u64 = 2048;
 const IDLE_LINKS: usize = 8;
 /// A link that has been idle for longer may have been dropped on the way.
 const IDLE_LINK_LIFE: Duration = Duration::from_secs(30);
@@ -87,7 +88,7 @@ impl Call<'_> {
     async fn serve(mut self) -> io::Result<()> {
         let quota = self.quota;
         let Ok(_connection) = quota.connections.try_acquire() else {
-            let detail = format!("a user may have {CONNECTIONS_PER_USER} commands under way on this host");
+            let detail = format!("a user may have {} commands under way on this host", connections_per_user());
             return self.refuse(FailureKind::QueueFull.because(detail)).await;
         };
         loop {
@@ -189,7 +190,7 @@ impl Call<'_> {
 impl Relay {
     fn quota(&self, uid: u32) -> Rc<Quota> {
         let fresh = || Quota {
-            connections: Semaphore::new(CONNECTIONS_PER_USER),
+            connections: Semaphore::new(connections_per_user()),
             uploads: Semaphore::new(frame::MAX_FRAME),
             downloads: Semaphore::new(frame::MAX_FRAME),
             locating: Mutex::default(),
@@ -213,6 +214,11 @@ impl Relay {
             idle.push((Instant::now(), link));
         }
     }
+}
+
+/// Each takes two descriptors, and one user leaves half of them to jobs and to other users.
+fn connections_per_user() -> usize {
+    CONNECTIONS_PER_USER.min(limits::open_files() / 4) as usize
 }
 
 /// Tells the controller that the command has gone.

@@ -21,11 +21,13 @@ use crate::node::cgroup::Cgroup;
 use crate::node::gpus;
 use crate::node::hardware::{self, Topology};
 use crate::node::host::Host;
+use crate::node::os;
 use crate::node::spool::Spool;
 use crate::protocol::agent::{FromAgent, Welcome};
 
 /// How often a node with a device missing looks for it again.
 const SEARCH_PAUSE: Duration = Duration::from_secs(2);
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Agent {
     /// From `--name`.
@@ -69,6 +71,10 @@ impl Agent {
 
     /// Becomes the node that the controller describes. The spool and the port stay as they first were.
     pub async fn configure(self: &Rc<Self>, welcome: Welcome) -> anyhow::Result<Rc<Node>> {
+        // A file that cannot be opened would pass for a host without cgroups, and jobs would run without limits.
+        while os::spare_descriptors().is_err() {
+            tokio::time::sleep(SHORTAGE_PAUSE).await;
+        }
         let _ = std::fs::write(&self.saved_welcome, codec::encode(&welcome));
         if self.membership.borrow().is_none() {
             let membership = self.join(&welcome).await?;
@@ -172,8 +178,8 @@ impl Agent {
 
     pub fn register(&self, node: &Node, outbox: &mpsc::UnboundedSender<FromAgent>) {
         let Some(Membership { hardware, problems, port, .. }) = &*self.membership.borrow() else { return };
-        let registration =
-            Registration { hardware: hardware.clone(), held: node.holdings(), problems: problems.clone() };
+        let problems = [problems.clone(), node.problems()].concat();
+        let registration = Registration { hardware: hardware.clone(), held: node.holdings(), problems };
         let _ = outbox.send(FromAgent::Register { registration, port: *port });
         node.report_to(outbox.clone());
     }

@@ -1,26 +1,47 @@
-//! The agent's task for each attempt: it gets a shepherd, talks to it, and clears up if that dies.
+//! The agent's task for each attempt: it gets a shepherd, talks to it, and ends the attempt if that dies.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::unistd::Pid;
+use nix::sys::socket::{getsockopt, sockopt};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{sleep, timeout};
 
-use super::node::{Node, ShepherdMessage};
+use super::node::{Node, ShepherdAddress, ShepherdMessage};
+use super::orphans::{self, Certainty};
 use super::pool::AsyncChannel;
 use crate::model::link::{Directions, NodeEnd};
 use crate::model::{Attempt, Bytes, Context, Job, Outcome};
-use crate::node::cgroup::Cgroup;
-use crate::node::host::duration;
+use crate::node::host::Host;
 use crate::node::messages::{Assignment, FromShepherd, ToShepherd};
-use crate::node::processes::{self, Process, ProcessTable};
-use crate::node::spool::{Entry, JobFile, RecordedEnd, ShepherdId, plain_end};
+use crate::node::os;
+use crate::node::record::{Entry, Flaw, Record, RecordedEnd, plain_end};
+use crate::node::spool::JobFile;
 use crate::protocol::channel::Channel;
 
-const ADOPTION_PAUSE: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// After so many failures in a row, the node gets no work until there is a success.
+const QUIET_FAILURES: u32 = 5;
+/// How many shepherds may die before they have begun one attempt.
+const MOST_LAUNCHES: u32 = 3;
+
+/// Failures in a row of something that an attempt cannot do without.
+#[derive(Default)]
+struct Failures(u32);
+
+impl Failures {
+    /// Returns how long to wait for the next try.
+    fn count(&mut self, node: &Node, attempt: Attempt, problem: String) -> Duration {
+        self.0 = self.0.saturating_add(1);
+        if self.0 >= QUIET_FAILURES {
+            node.note_problem(attempt, problem);
+        }
+        (RETRY_PAUSE * self.0).min(LONGEST_RETRY_PAUSE)
+    }
+}
 
 pub async fn launch(
     node: Rc<Node>,
@@ -29,44 +50,96 @@ pub async fn launch(
     directions: Directions,
     mut messages: UnboundedReceiver<ShepherdMessage>,
 ) {
-    let (attempt, host) = (job.attempt(), node.host());
-    let login = node.logins.find(&job.owner).await;
-    let shepherd = || node.pool.take(&host).map_err(|error| format!("cannot start a shepherd: {error}"));
-    let (login, mut channel) = match login.and_then(|login| Ok((login, shepherd()?))) {
-        Ok(found) => found,
+    let attempt = job.attempt();
+    if !await_descriptors(&node, attempt).await {
+        return;
+    }
+    let login = match node.logins.find(&job.owner).await {
+        Ok(login) => login,
         Err(fault) => return record_fault(&node, attempt, fault),
     };
-    node.note_shepherd(attempt, channel.version());
-    channel.send(&ToShepherd::Run(Box::new(Assignment { job, login, payload }), directions), None);
-    if let Ok(true) = exchange_messages(&node, attempt, &mut channel, &mut messages).await {
+    let run = ToShepherd::Run(Box::new(Assignment { job, login, payload }), directions);
+    if let Some((mut channel, host)) = assign(&node, attempt, run).await
+        && exchange_messages(&node, attempt, &mut channel, &mut messages).await
+    {
         node.pool.put_back(channel, host);
     } else {
         adopt(node, attempt, messages).await;
     }
 }
 
+/// A shortage passes, so it is no reason to fail a job. False if the attempt was stopped meanwhile.
+async fn await_descriptors(node: &Node, attempt: Attempt) -> bool {
+    let mut failures = Failures::default();
+    while let Err(error) = os::spare_descriptors() {
+        let pause = failures.count(node, attempt, format!("the agent cannot start job {} yet: {error}", attempt.job));
+        if let Ok(outcome) = timeout(pause, node.await_stop(attempt)).await {
+            record(node, attempt, plain_end(outcome));
+            return false;
+        }
+    }
+    node.clear_problem(attempt);
+    true
+}
+
+/// Returns the shepherd that has begun the attempt. With `None`, the attempt has ended or has to be adopted.
+async fn assign(node: &Node, attempt: Attempt, run: ToShepherd) -> Option<(AsyncChannel, Arc<Host>)> {
+    for _ in 0..MOST_LAUNCHES {
+        let host = node.host();
+        let mut channel = loop {
+            match node.pool.take(&host) {
+                Ok(channel) => break channel,
+                Err(error) if !os::is_shortage(&error) => {
+                    record_fault(node, attempt, format!("cannot start a shepherd: {error}"));
+                    return None;
+                }
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+            if !await_descriptors(node, attempt).await {
+                return None;
+            }
+        };
+        channel.send(&run, None);
+        if let Some(FromShepherd::Entry(began)) = channel.receive().await {
+            node.apply(attempt, began);
+            node.note_shepherd(attempt, channel.version());
+            return Some((channel, host));
+        }
+        if host.spool.has_record(attempt) {
+            return None;
+        }
+    }
+    record_fault(node, attempt, "no shepherd could record the job in SlurmdSpoolDir".into());
+    None
+}
+
 /// Takes over whatever the spool holds.
 pub fn adopt_all(node: &Rc<Node>) -> io::Result<()> {
     for attempt in node.host().spool.attempts()? {
         let messages = node.hold(attempt, None);
-        node.reread(attempt)?;
+        if node.reread(attempt)?.flaw >= Some(Flaw::Damaged) {
+            tracing::warn!("{} cannot be read in full", node.host().spool.record(attempt).display());
+        }
         tokio::task::spawn_local(adopt(node.clone(), attempt, messages));
     }
     Ok(())
 }
 
-/// Finds the attempt's shepherd through its record, for as long as the attempt runs.
+/// Stays in touch with the attempt's shepherd for as long as the attempt runs.
 async fn adopt(node: Rc<Node>, attempt: Attempt, mut messages: UnboundedReceiver<ShepherdMessage>) {
-    let mut has_complained = false;
+    let mut failures = Failures::default();
     while node.is_running(attempt) {
-        // An agent that is short of descriptors or memory has learnt nothing of the job.
-        if let Err(error) = try_to_adopt(&node, attempt, &mut messages).await
-            && !has_complained
-        {
-            has_complained = true;
-            tracing::warn!("cannot reach the shepherd of job {} yet: {error}", attempt.job);
-        }
-        tokio::time::sleep(ADOPTION_PAUSE).await;
+        let pause = match try_to_adopt(&node, attempt, &mut messages).await {
+            Ok(()) => {
+                failures = Failures::default();
+                RETRY_PAUSE
+            }
+            // Nothing has been learnt of the job, so it counts as running.
+            Err(error) => {
+                failures.count(&node, attempt, format!("cannot reach the shepherd of job {}: {error}", attempt.job))
+            }
+        };
+        sleep(pause).await;
     }
 }
 
@@ -75,39 +148,62 @@ async fn try_to_adopt(
     attempt: Attempt,
     messages: &mut UnboundedReceiver<ShepherdMessage>,
 ) -> io::Result<()> {
-    let Some(&Entry::Began(shepherd)) = node.reread(attempt)?.first() else {
-        record_fault(node, attempt, "a shepherd could not record its job in SlurmdSpoolDir".into());
-        return Ok(());
-    };
-    // Its shepherd may have gone on to another job.
+    node.reread(attempt)?;
     if !node.is_running(attempt) {
         return Ok(());
     }
-    match node.host().spool.connect(shepherd.token) {
-        Ok(stream) => {
-            exchange_messages(node, attempt, &mut AsyncChannel::new(Channel::new(stream))?, messages).await.map(drop)
-        }
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
-            // It may have finished between the reading and the call.
-            node.reread(attempt)?;
-            if node.is_running(attempt) {
-                end_orphaned(node, attempt, shepherd).await;
-            }
-            Ok(())
-        }
-        Err(error) => Err(error),
+    if node.shepherd(attempt).is_none() {
+        find_shepherds(node)?;
     }
+    let Some(mut channel) = connect(node, attempt)? else {
+        // It may have finished between the reading and the call.
+        let record = node.reread(attempt)?;
+        if node.is_running(attempt) {
+            end_orphaned(node, attempt, &record).await;
+        }
+        return Ok(());
+    };
+    loop {
+        match channel.receive().await {
+            Some(FromShepherd::Adopted) => break,
+            Some(message) => take_in(node, attempt, message),
+            None => return Err(io::Error::other("it hangs up, or is of a newer rota: upgrade rota here")),
+        }
+    }
+    node.reread(attempt)?;
+    node.clear_problem(attempt);
+    if node.shepherd_version(attempt).is_some() {
+        // Orders may have been lost with the last connection, and a registration has them sent again.
+        node.register_again();
+    }
+    node.note_shepherd(attempt, channel.version());
+    exchange_messages(node, attempt, &mut channel, messages).await;
+    Ok(())
 }
 
-async fn end_orphaned(node: &Node, attempt: Attempt, shepherd: ShepherdId) {
-    tracing::error!("the shepherd of job {} has died, so the job is ended", attempt.job);
-    clear_up(node, attempt, shepherd).await;
-    let host = node.host();
-    host.spool.remove_socket(shepherd.token);
-    for kind in [JobFile::Script, JobFile::HostFile] {
-        host.spool.remove_job_file(attempt, kind);
+/// For records that do not name their shepherds: a shepherd keeps the record of its attempt open.
+fn find_shepherds(node: &Node) -> io::Result<()> {
+    let (spool, known) = (&node.host().spool, node.busy_shepherds());
+    // A call would take a known shepherd from the task that talks to it.
+    for token in spool.tokens()?.into_iter().filter(|token| !known.contains(token)) {
+        let Some(stream) = spool.connect(token)? else { continue };
+        let pid = getsockopt(&stream, sockopt::PeerCredentials)?.pid();
+        if let Some(attempt) = spool.attempt_of(pid)? {
+            node.note_address(attempt, ShepherdAddress { token, pid, marks_since: None });
+        }
     }
-    record(node, attempt, plain_end(Outcome::NodeFailed(host.node.name.clone())));
+    Ok(())
+}
+
+/// `None` if the attempt has no shepherd.
+fn connect(node: &Node, attempt: Attempt) -> io::Result<Option<AsyncChannel>> {
+    let spool = &node.host().spool;
+    let Some(shepherd) = node.shepherd(attempt) else { return Ok(None) };
+    // The end of this attempt is missing from its record, and its shepherd has gone on to the next.
+    if spool.attempt_of(shepherd.pid)?.is_some_and(|held| held != attempt) {
+        return Ok(None);
+    }
+    spool.connect(shepherd.token)?.map(|stream| AsyncChannel::new(Channel::new(stream))).transpose()
 }
 
 /// True if it went on to the attempt's end.
@@ -116,69 +212,68 @@ async fn exchange_messages(
     attempt: Attempt,
     channel: &mut AsyncChannel,
     messages: &mut UnboundedReceiver<ShepherdMessage>,
-) -> io::Result<bool> {
+) -> bool {
     while node.is_running(attempt) {
-        // The shepherd may be of an older release, which only its first message shows.
-        let is_greeted = node.shepherd_version(attempt) == Some(channel.version());
         tokio::select! {
-            Some(ShepherdMessage { message, client }) = messages.recv(), if is_greeted => channel.send(&message, client),
+            Some(ShepherdMessage { message, client }) = messages.recv() => channel.send(&message, client),
             message = channel.receive() => match message {
-                // The agent made these two itself, and one that comes back late would undo what followed it.
-                Some(FromShepherd::Entry(Entry::Admitted(_) | Entry::StepForgotten(_))) => {}
-                Some(FromShepherd::Entry(entry)) => node.apply(attempt, entry),
-                Some(FromShepherd::Adopted) => {
-                    node.note_shepherd(attempt, channel.version());
-                    node.reread(attempt)?;
-                }
-                Some(FromShepherd::Stuck(processes)) => node.note_stuck(attempt, processes),
-                None => return Ok(false),
+                Some(message) => take_in(node, attempt, message),
+                None => return false,
             },
         }
     }
-    Ok(true)
+    true
 }
 
-/// Kills what a dead shepherd has left: all that is in the job's cgroup or the shepherd's session, and their offspring.
-async fn clear_up(node: &Node, attempt: Attempt, shepherd: ShepherdId) {
-    let (host, session) = (node.host(), Pid::from_raw(shepherd.pid));
-    let cgroup = host.job_cgroup(attempt);
-    let mut stuck_at = Some(Instant::now() + duration(host.settings.unkillable_timeout));
-    let mut pause = Duration::from_millis(10);
-    loop {
-        let (table, members) = (ProcessTable::take(), cgroup.as_ref().map(Cgroup::members).unwrap_or_default());
-        // A number is not used again while a session has it, so a live process with it means that the session is over.
-        let is_reused = table.all().any(|process| process.pid == session && process.is_alive());
-        let is_owned = |process: &Process| {
-            std::fs::metadata(format!("/proc/{}", process.pid)).is_ok_and(|found| found.uid() == shepherd.uid)
-        };
-        let is_left = |process: &&Process| {
-            members.contains(&process.pid) || (!is_reused && process.session == session && is_owned(process))
-        };
-        let left: Vec<_> =
-            table.families(table.all().filter(is_left)).into_iter().filter(|process| process.is_alive()).collect();
-        if left.is_empty() && !cgroup.as_ref().is_some_and(Cgroup::is_populated) {
-            return cgroup.iter().for_each(Cgroup::remove);
-        }
-        cgroup.iter().for_each(Cgroup::kill);
-        processes::signal_all(&left, libc::SIGKILL);
-        if stuck_at.take_if(|at| *at < Instant::now()).is_some() {
-            node.note_stuck(attempt, processes::name_some(&left));
-        }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_secs(5));
+fn take_in(node: &Node, attempt: Attempt, message: FromShepherd) {
+    match message {
+        // The agent made these two itself, and one that comes back late would undo what followed it.
+        FromShepherd::Entry(Entry::Admitted(_) | Entry::StepForgotten(_)) | FromShepherd::Adopted => {}
+        FromShepherd::Entry(entry) => node.apply(attempt, entry),
+        FromShepherd::Stuck(processes) => node.note_stuck(attempt, processes),
+    }
+}
+
+/// Ends an attempt that has no shepherd, and no end that can be read.
+async fn end_orphaned(node: &Node, attempt: Attempt, found: &Record) {
+    let (host, job, shepherd) = (node.host(), attempt.job, node.shepherd(attempt));
+    tracing::error!("job {job} has no shepherd, so what is left of it is killed");
+    let certainty = orphans::clear_up(node, attempt).await;
+    let mut end = plain_end(Outcome::NodeFailed(host.node.name.clone()));
+    if found.flaw == Some(Flaw::TooNew) {
+        // The job may have completed, and must not run again for want of a reader.
+        let problem = format!("the record of job {job} is from a newer rota: upgrade rota here, or cancel the job");
+        node.note_problem(attempt, problem);
+        end.outcome = node.await_stop(attempt).await;
+    }
+    let never_began = shepherd.is_none() && found.shows_no_start();
+    if certainty == Certainty::DaemonsMayBeLeft && !never_began {
+        end.node_fault =
+            Some(format!("job {job} has lost its shepherd and may have left processes: look, and resume the node"));
+    }
+    if let Some(shepherd) = shepherd.filter(|shepherd| matches!(host.spool.attempt_of(shepherd.pid), Ok(None))) {
+        host.spool.remove_socket(shepherd.token);
+    }
+    for kind in [JobFile::Script, JobFile::HostFile] {
+        host.spool.remove_job_file(attempt, kind);
+    }
+    let entry = Entry::Ended(RecordedEnd::now(end));
+    match host.spool.append(attempt, &entry) {
+        Err(error) if never_began => record_fault(node, attempt, format!("cannot write to SlurmdSpoolDir: {error}")),
+        // Without the entry, a restarted agent comes to the same conclusion again.
+        _ => node.apply(attempt, entry),
     }
 }
 
 fn record_fault(node: &Node, attempt: Attempt, fault: String) {
-    if node.is_running(attempt) {
-        tracing::error!("job {} cannot start: {fault}", attempt.job);
-        record(node, attempt, NodeEnd { node_fault: Some(fault.clone()), ..plain_end(Outcome::LaunchFailed(fault)) });
-    }
+    tracing::error!("job {} cannot start: {fault}", attempt.job);
+    record(node, attempt, NodeEnd { node_fault: Some(fault.clone()), ..plain_end(Outcome::LaunchFailed(fault)) });
 }
 
+/// For an attempt that has not begun.
 fn record(node: &Node, attempt: Attempt, end: NodeEnd) {
     let entry = Entry::Ended(RecordedEnd::now(end));
-    // If this fails, a restarted agent comes to the same conclusion again.
+    // If this fails and the agent restarts, the controller repeats its order.
     let _ = node.host().spool.append(attempt, &entry);
     node.apply(attempt, entry);
 }

@@ -149,8 +149,15 @@ impl Cgroup {
         let _ = self.write("cgroup.kill", 1);
     }
 
-    pub fn is_populated(&self) -> bool {
-        self.number("cgroup.events", "populated ") == Some(1)
+    pub fn exists(&self) -> bool {
+        Path::new(&self.0).exists()
+    }
+
+    pub fn is_populated(&self) -> io::Result<bool> {
+        match fs::read_to_string(self.path("cgroup.events")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            events => Ok(events?.lines().any(|line| line == "populated 1")),
+        }
     }
 
     /// The processes here and beneath.

@@ -17,6 +17,11 @@ pub fn lift_open_files() {
     USUAL_OPEN_FILES.get_or_init(|| os::lift_limit(OPEN_FILES));
 }
 
+/// How many this process may have.
+pub fn open_files() -> u64 {
+    os::limit(OPEN_FILES).map_or(u64::MAX, |(soft, _)| soft)
+}
+
 /// To be called before `exec`, as a program that uses `select` breaks on a descriptor past 1023.
 pub fn restore_open_files() {
     if let Some(&Some((soft, hard))) = USUAL_OPEN_FILES.get() {

@@ -14,6 +14,7 @@ use nix::unistd::{Pid, setpgid};
 use super::cgroup::Cgroup;
 use super::environment::Environment;
 use super::host::Host;
+use super::marks::Mark;
 use super::{notices, os};
 use crate::model::Login;
 use crate::model::{Context, IndexSet, User};
@@ -53,6 +54,7 @@ pub struct Identity<'a> {
     pub owner: &'a User,
     pub login: &'a Login,
     pub cgroup: Option<&'a Cgroup>,
+    pub mark: Mark,
 }
 
 impl Identity<'_> {
@@ -60,6 +62,9 @@ impl Identity<'_> {
     pub fn assume(&self) -> Result<(), LaunchFailure> {
         if let Some(cgroup) = self.cgroup {
             cgroup.create().and_then(|()| cgroup.join()).map_err(LaunchFailure::of_node)?;
+            self.mark.put_on();
+        } else {
+            self.mark.put_on_for_good();
         }
         Ok(owner::assume(self.owner, self.login)?)
     }

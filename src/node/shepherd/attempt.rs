@@ -1,5 +1,6 @@
 //! One attempt on one node, from its prolog to its epilog.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -26,7 +27,7 @@ use crate::node::messages::{Assignment, FromShepherd, ToRunner, ToShepherd};
 use crate::node::notices;
 use crate::node::os::{self, Forker, Reaped};
 use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
-use crate::node::spool::{Entry, RecordedEnd, ShepherdId, plain_end};
+use crate::node::record::{Entry, RecordedEnd, ShepherdId, plain_end};
 use crate::protocol::channel::Ready;
 use crate::protocol::frame;
 
@@ -49,7 +50,10 @@ enum Phase {
 
 pub struct RunningAttempt<'a> {
     context: JobContext<'a>,
+    shepherd: ShepherdId,
     record: File,
+    /// The steps that are admitted and not forgotten, with their ends, for an agent that cannot read the record.
+    recorded_steps: BTreeMap<u32, Option<RecordedEnd>>,
     payload: Option<(Bytes, Context)>,
     phase: Phase,
     clock: Clock,
@@ -75,7 +79,9 @@ impl<'a> RunningAttempt<'a> {
         let mut record = host.spool.begin(job.attempt())?;
         frame::write(&mut record, &Entry::Began(shepherd))?;
         let mut attempt = Self {
+            shepherd,
             record,
+            recorded_steps: BTreeMap::new(),
             payload,
             phase: Phase::Prolog(Hooks::prolog(host, &job)),
             clock: Clock::new(job.spec.warning),
@@ -111,9 +117,19 @@ impl<'a> RunningAttempt<'a> {
         if has_processes && !self.clock.is_suspended() { Some(self.meter.next) } else { None }
     }
 
-    /// A new agent has not heard of stuck processes.
-    pub fn repeat_warnings(&mut self) {
+    /// Tells an agent that is new to the attempt what it may not find in the record.
+    pub fn introduce(&mut self, agent: &mut AgentChannel) {
+        agent.send(&FromShepherd::Entry(Entry::Began(self.shepherd)));
+        for number in self.recorded_steps.keys() {
+            self.repeat_step_end(*number, agent);
+        }
         self.told_of_stuck = false;
+    }
+
+    fn repeat_step_end(&self, number: u32, agent: &mut AgentChannel) {
+        if let Some(Some(end)) = self.recorded_steps.get(&number) {
+            agent.send(&FromShepherd::Entry(Entry::StepEnded(number, end.clone())));
+        }
     }
 
     pub fn expect_shutdown(&mut self) {
@@ -126,6 +142,9 @@ impl<'a> RunningAttempt<'a> {
             (ToShepherd::Signal(signal, target), _) => self.signal(signal, target),
             (ToShepherd::Notify(text), _) if self.script.is_some() => drop(self.write_to_log(&notices::error(text))),
             (ToShepherd::Notify(text), _) => self.steps.tell(None, &ToRunner::Notify(text)),
+            (ToShepherd::Admit(step), _) if self.recorded_steps.contains_key(&step.number) => {
+                self.repeat_step_end(step.number, agent);
+            }
             (ToShepherd::Admit(step), _) => {
                 let number = step.number;
                 self.record(Entry::Admitted(number), agent);
@@ -133,6 +152,10 @@ impl<'a> RunningAttempt<'a> {
                 if self.is_ending() {
                     self.steps.stop(Some(number), &self.end.outcome, Duration::ZERO);
                 }
+            }
+            // Its admission was lost with a connection.
+            (ToShepherd::StopStep(number, outcome), _) if !self.recorded_steps.contains_key(&number) => {
+                agent.send(&FromShepherd::Entry(Entry::StepEnded(number, RecordedEnd::now(plain_end(outcome)))));
             }
             (ToShepherd::StopStep(number, outcome), _) => self.steps.stop(Some(number), &outcome, Duration::ZERO),
             (ToShepherd::ForgetStep(number), _) => {
@@ -142,7 +165,7 @@ impl<'a> RunningAttempt<'a> {
             (ToShepherd::Attach(step, origin), Some(client)) => self.steps.attach(step, client, origin),
             (ToShepherd::Abandon(number), _) => self.steps.tell(Some(number), &ToRunner::Abandoned),
             (ToShepherd::Sample { step, version }, Some(client)) => {
-                let table = ProcessTable::take();
+                let table = ProcessTable::own();
                 let tasks = self.tasks(&table);
                 version.channel(client).send(&self.meter.sample(step, tasks));
             }
@@ -155,6 +178,7 @@ impl<'a> RunningAttempt<'a> {
         self.steps.listen(ready);
         loop {
             let is_childless = self.reap();
+            self.steps.kill_orphans(Instant::now(), is_childless);
             let phase = std::mem::discriminant(&self.phase);
             let is_over = self.advance_phase(Instant::now(), is_childless, agent);
             for (number, mut end) in self.steps.take_ended() {
@@ -271,7 +295,7 @@ impl<'a> RunningAttempt<'a> {
         }
         self.steps.enforce(&self.context, &self.clock, now);
         if self.next_sample().is_some() && self.meter.take_if_due(now) {
-            let table = ProcessTable::take();
+            let table = ProcessTable::own();
             for (step, rank, processes) in self.tasks(&table) {
                 self.meter.note(step, rank, processes::resident_kb(&processes));
             }
@@ -335,7 +359,7 @@ impl<'a> RunningAttempt<'a> {
     }
 
     fn signal_leftovers(&mut self, signal: i32, since_kill: Duration, agent: &mut AgentChannel) {
-        let table = ProcessTable::take();
+        let table = ProcessTable::own();
         processes::signal_all(&self.steps.processes_outside_steps(&table), signal);
         if signal == libc::SIGKILL
             && let Some(cgroup) = &self.context.cgroup
@@ -392,7 +416,7 @@ impl<'a> RunningAttempt<'a> {
             SignalTarget::Steps => self.steps.tell(None, &ToRunner::Signal(signal)),
             SignalTarget::Everything if self.script.is_some() => {
                 self.steps.tell(None, &ToRunner::Signal(signal));
-                for process in self.steps.processes_outside_steps(&ProcessTable::take()) {
+                for process in self.steps.processes_outside_steps(&ProcessTable::own()) {
                     process.signal(signal);
                 }
             }
@@ -412,6 +436,12 @@ impl<'a> RunningAttempt<'a> {
     fn record(&mut self, entry: Entry, agent: &mut AgentChannel) {
         if let Err(error) = frame::write(&mut self.record, &entry) {
             tracing::error!("cannot write to the record of job {}: {error}", self.context.job.id);
+        }
+        match &entry {
+            Entry::Admitted(number) => drop(self.recorded_steps.insert(*number, None)),
+            Entry::StepEnded(number, end) => drop(self.recorded_steps.insert(*number, Some(end.clone()))),
+            Entry::StepForgotten(number) => drop(self.recorded_steps.remove(number)),
+            Entry::Began(_) | Entry::Ended(_) => {}
         }
         agent.send(&FromShepherd::Entry(entry));
     }

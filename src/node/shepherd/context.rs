@@ -7,6 +7,7 @@ use crate::model::{Grant, Job, Outcome};
 use crate::node::cgroup::Cgroup;
 use crate::node::host::Host;
 use crate::node::launch::Identity;
+use crate::node::marks::Mark;
 use crate::node::notices;
 use crate::node::os::Forker;
 use crate::node::processes::{self, ProcessTable};
@@ -18,23 +19,25 @@ pub struct JobContext<'a> {
     pub login: Arc<Login>,
     pub grant: Grant,
     pub cgroup: Option<Cgroup>,
+    /// The shepherd's own.
+    pub mark: Mark,
 }
 
 impl<'a> JobContext<'a> {
     pub fn new(forker: Forker, host: &'a Host, job: Arc<Job>, login: Arc<Login>) -> Self {
         let grant = job.run().and_then(|run| run.grant(&host.node.name)).cloned().unwrap_or_default();
-        Self { forker, host, cgroup: host.job_cgroup(job.attempt()), job, login, grant }
+        Self { forker, host, cgroup: host.job_cgroup(job.attempt()), mark: host.mark(job.attempt()), job, login, grant }
     }
 
     pub fn identity<'c>(&'c self, cgroup: Option<&'c Cgroup>) -> Identity<'c> {
-        Identity { owner: &self.job.owner, login: &self.login, cgroup }
+        Identity { owner: &self.job.owner, login: &self.login, cgroup, mark: self.mark.for_script() }
     }
 
     pub fn freeze(&self, frozen: bool) {
         match self.cgroup.as_ref().map(|cgroup| cgroup.freeze(frozen)) {
             Some(Ok(())) => {}
             _ if frozen => processes::stop_descendants(),
-            _ => processes::signal_all(&ProcessTable::take().descendants(), libc::SIGCONT),
+            _ => processes::signal_all(&ProcessTable::own().descendants(), libc::SIGCONT),
         }
     }
 

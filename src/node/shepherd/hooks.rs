@@ -103,7 +103,11 @@ pub fn hooks_matching(pattern: &Path) -> Vec<PathBuf> {
         Some(directory) if name.contains(&b'*') => directory,
         _ => return vec![pattern.into()],
     };
-    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let entries = match std::fs::read_dir(directory) {
+        // No program has this name, so the hook fails and is not passed over.
+        Err(error) if os::is_shortage(&error) => return vec![pattern.into()],
+        entries => entries.into_iter().flatten().flatten(),
+    };
     let named = entries
         .filter(|entry| !entry.file_name().as_bytes().starts_with(b".") && fits(name, entry.file_name().as_bytes()));
     let mut found: Vec<PathBuf> = named.map(|entry| entry.path()).filter(|path| path.is_file()).collect();

@@ -15,10 +15,12 @@ mod steps;
 
 use std::io;
 use std::os::unix::net::UnixListener;
+use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::Pid;
 
 use self::agent_channel::AgentChannel;
 use self::attempt::RunningAttempt;
@@ -26,14 +28,20 @@ pub use self::hooks::hooks_matching;
 use super::host::Host;
 use super::messages::{FromShepherd, ToShepherd};
 use super::os::Forker;
-use super::spool::ShepherdId;
+use super::processes::Process;
+use super::record::ShepherdId;
 use crate::protocol::channel::{self, Channel, Ready, readable};
 use crate::protocol::client;
+
+/// After `accept` has failed, as it would again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 struct Shepherd<'a> {
     forker: Forker,
     host: &'a Host,
     token: u64,
+    /// When this process started, in clock ticks since boot.
+    started: Option<u64>,
     listener: UnixListener,
     /// CHLD and TERM.
     signals: SignalFd,
@@ -60,9 +68,10 @@ fn serve(forker: Forker, mut agent: Channel) -> io::Result<()> {
     let token = client::token() ^ u64::from(std::process::id());
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+    let started = Process::read(Pid::this())?.map(|process| process.started);
     let listener = host.spool.listen(token)?;
     let agent = AgentChannel(Some(agent));
-    let result = Shepherd { forker, host: &host, token, listener, signals, agent, job: None }.run();
+    let result = Shepherd { forker, host: &host, token, started, listener, signals, agent, job: None }.run();
     host.spool.remove_socket(token);
     result
 }
@@ -104,9 +113,17 @@ impl Shepherd<'_> {
             let client = if has_client { agent.take_fd() } else { None };
             match (message, &mut self.job) {
                 (ToShepherd::Run(assignment, directions), None) => {
-                    let shepherd =
-                        ShepherdId { token: self.token, pid: std::process::id() as i32, uid: assignment.job.owner.uid };
-                    self.job = Some(RunningAttempt::begin(self.forker, self.host, shepherd, *assignment, directions)?);
+                    while !agent.is_closed() && agent.fill() {}
+                    // The next agent may have found no record, and told the controller that the attempt is not here.
+                    if agent.is_closed() {
+                        break;
+                    }
+                    let marks_since =
+                        if self.host.mark(assignment.job.attempt()).put_on() { self.started } else { None };
+                    let (pid, uid) = (Pid::this().as_raw(), assignment.job.owner.uid);
+                    let shepherd = ShepherdId { token: self.token, pid, uid, marks_since };
+                    let job = RunningAttempt::begin(self.forker, self.host, shepherd, *assignment, directions)?;
+                    self.job.insert(job).introduce(&mut self.agent);
                 }
                 (message, Some(job)) => job.obey(message, client, &mut self.agent),
                 // Sent before the agent heard of the end.
@@ -120,13 +137,16 @@ impl Shepherd<'_> {
     }
 
     fn accept_agent(&mut self) -> io::Result<()> {
-        let Ok((stream, _)) = self.listener.accept() else { return Ok(()) };
+        let Ok((stream, _)) = self.listener.accept() else {
+            std::thread::sleep(ACCEPT_PAUSE);
+            return Ok(());
+        };
         if getsockopt(&stream, sockopt::PeerCredentials)?.uid() == nix::unistd::geteuid().as_raw() {
             self.agent = AgentChannel(Some(Channel::new(stream)));
-            self.agent.send(&FromShepherd::Adopted);
             if let Some(job) = &mut self.job {
-                job.repeat_warnings();
+                job.introduce(&mut self.agent);
             }
+            self.agent.send(&FromShepherd::Adopted);
         }
         Ok(())
     }

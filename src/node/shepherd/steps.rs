@@ -1,6 +1,7 @@
 //! A job's steps as its shepherd sees them: admitted, then each under a runner of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -15,10 +16,11 @@ use crate::model::{Exit, Outcome, Step, StepId};
 use crate::node::cgroup::Cgroup;
 use crate::node::host::duration;
 use crate::node::launch::{confinement, limits};
+use crate::node::marks::{Mark, Marking};
 use crate::node::messages::{FromRunner, SrunOrigin, ToRunner};
 use crate::node::os;
-use crate::node::processes::{self, Process, ProcessTable};
-use crate::node::spool::plain_end;
+use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
+use crate::node::record::plain_end;
 use crate::node::step::{self, StepContext};
 use crate::protocol::channel::{Channel, Ready};
 
@@ -26,12 +28,24 @@ use crate::protocol::channel::{Channel, Ready};
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a runner gets, after its tasks are due to be killed, to send their last output.
 const RUNNER_TIMEOUT: Duration = Duration::from_secs(3);
+/// Descriptors that steps leave to the shepherd: its own, and as many as one message of the agent's may bring.
+const RESERVED_DESCRIPTORS: u64 = 96;
 
 #[derive(Default)]
 pub struct Steps {
     admitted: BTreeMap<u32, Admitted>,
     runners: BTreeMap<u32, Runner>,
+    orphaned: Vec<Orphaned>,
     ended: Vec<(u32, NodeEnd)>,
+}
+
+/// A step whose runner has died. Its processes have passed to the shepherd, and it ends when they are gone.
+struct Orphaned {
+    number: u32,
+    end: NodeEnd,
+    mark: Mark,
+    cgroup: Option<Cgroup>,
+    kills: KillSchedule,
 }
 
 struct Admitted {
@@ -44,8 +58,9 @@ struct Runner {
     pid: Pid,
     channel: Channel,
     cgroup: Option<Cgroup>,
-    /// Each task's rank and pid.
-    tasks: Vec<(u32, i32)>,
+    mark: Mark,
+    /// Each task's, by its pid.
+    ranks: HashMap<i32, u32>,
     /// On the job's clock.
     time_limit: Option<Duration>,
     stop: Option<Outcome>,
@@ -61,8 +76,8 @@ impl Steps {
 
     /// Every descendant of the shepherd that is no step's.
     pub fn processes_outside_steps<'c>(&self, table: &'c ProcessTable) -> Vec<&'c Process> {
-        let is_runner = |pid| self.runners.values().any(|runner| runner.pid == pid);
-        table.families(table.children(Pid::this()).filter(|child| !is_runner(child.pid)))
+        let runners: HashSet<Pid> = self.runners.values().map(|runner| runner.pid).collect();
+        table.families(table.children(Pid::this()).filter(|child| !runners.contains(&child.pid)))
     }
 
     /// True of a runner that has not been sent KILL yet.
@@ -78,11 +93,19 @@ impl Steps {
         let is_waiting = |admitted: &&Admitted| admitted.client.is_none() && !clock.is_suspended();
         let timeout = self.admitted.values().filter(is_waiting).map(|admitted| admitted.since + ATTACH_TIMEOUT);
         let limits = self.runners.values().filter_map(|runner| clock.instant_of(runner.time_limit?));
-        timeout.chain(limits).chain(self.runners.values().filter_map(|runner| runner.kill_at)).min()
+        let kills = self.runners.values().filter_map(|runner| runner.kill_at);
+        timeout.chain(limits).chain(kills).chain(self.orphaned.iter().map(|step| step.kills.next)).min()
     }
 
     pub fn admit(&mut self, step: Box<Step>) {
         limits::lift_open_files();
+        // A step takes one descriptor for its runner, and one for a connection on the way there.
+        let limit = limits::open_files();
+        if (self.admitted.len() + self.runners.len()) as u64 >= limit.saturating_sub(RESERVED_DESCRIPTORS) / 2 {
+            let reason = format!("too many steps at once for {limit} open files: raise LimitNOFILE= for the agent");
+            tracing::warn!("step {} cannot start: {reason}", step.number);
+            return self.ended.push((step.number, end(None, Outcome::LaunchFailed(reason))));
+        }
         self.admitted.insert(step.number, Admitted { step, since: Instant::now(), client: None });
     }
 
@@ -104,7 +127,7 @@ impl Steps {
             !clock.is_suspended() && (admitted.client.is_some() || now >= admitted.since + ATTACH_TIMEOUT)
         };
         for (number, Admitted { step, client, .. }) in Vec::from_iter(self.admitted.extract_if(.., is_due)) {
-            let client = client.ok_or_else(|| std::io::Error::other("its srun did not reach the node"));
+            let client = client.ok_or_else(|| io::Error::other("its srun did not reach the node"));
             match client.and_then(|client| Runner::start(context, &step, client, clock.reading(now))) {
                 Ok(runner) => drop(self.runners.insert(number, runner)),
                 Err(error) => self.ended.push((number, end(None, Outcome::LaunchFailed(error.to_string())))),
@@ -137,7 +160,7 @@ impl Steps {
             }
             if runner.kill_at.is_some_and(|at| at <= now) {
                 runner.kill_at = None;
-                let table = ProcessTable::take();
+                let table = ProcessTable::beneath(runner.pid).unwrap_or_default();
                 processes::signal_all(&table.families(table.children(runner.pid)), libc::SIGKILL);
                 os::kill(runner.pid, libc::SIGKILL);
             }
@@ -157,17 +180,30 @@ impl Steps {
             return false;
         };
         while !runner.channel.is_closed() && runner.channel.fill() {}
-        if let Some(end) = runner.receive_end() {
-            self.ended.push((number, end));
-        } else if !runner.has_reported {
-            let killed = Exit { signal: libc::SIGKILL as u8, code: 0 };
-            self.ended.push((number, end(Some(killed), runner.stop.unwrap_or(Outcome::Exited))));
-        }
-        if let Some(cgroup) = runner.cgroup {
+        self.ended.extend(runner.receive_end().map(|end| (number, end)));
+        let Runner { mark, cgroup, stop, has_reported, .. } = runner;
+        if let Some(cgroup) = &cgroup {
             cgroup.kill();
             cgroup.remove();
         }
+        if !has_reported {
+            let end = end(Some(Exit { signal: libc::SIGKILL as u8, code: 0 }), stop.unwrap_or(Outcome::Exited));
+            self.orphaned.push(Orphaned { number, end, mark, cgroup, kills: KillSchedule::at_once() });
+        }
         true
+    }
+
+    /// Kills what dead runners have left, and ends the steps of which nothing is left.
+    pub fn kill_orphans(&mut self, now: Instant, is_childless: bool) {
+        let is_gone = |step: &mut Orphaned| {
+            is_childless || (step.kills.due(now).is_some() && matches!(kill_marked(step.mark), Ok(0)))
+        };
+        for Orphaned { number, end, cgroup, .. } in self.orphaned.extract_if(.., is_gone) {
+            if let Some(cgroup) = cgroup {
+                cgroup.remove();
+            }
+            self.ended.push((number, end));
+        }
     }
 
     pub fn take_ended(&mut self) -> Vec<(u32, NodeEnd)> {
@@ -179,8 +215,8 @@ impl Steps {
         let mut tasks = Vec::new();
         for (number, runner) in &self.runners {
             for child in table.children(runner.pid) {
-                let task = runner.tasks.iter().find(|(_, pid)| *pid == child.pid.as_raw());
-                tasks.extend(task.map(|(rank, _)| (StepId::Numbered(*number), *rank, table.families([child]))));
+                let rank = runner.ranks.get(&child.pid.as_raw());
+                tasks.extend(rank.map(|rank| (StepId::Numbered(*number), *rank, table.families([child]))));
             }
         }
         tasks
@@ -197,14 +233,15 @@ impl Runner {
         step: &Step,
         (client, origin): (OwnedFd, SrunOrigin),
         now: Duration,
-    ) -> std::io::Result<Self> {
+    ) -> io::Result<Self> {
         let position = step.nodes.iter().position(|grant| grant.node == context.host.node.name);
-        let position = position.ok_or_else(|| std::io::Error::other("the step has no part on this node"))?;
+        let position = position.ok_or_else(|| io::Error::other("the step has no part on this node"))?;
         let cgroup = context.cgroup.as_ref().map(|job| job.child(&format!("step-{}", step.number)));
         if let Some(cgroup) = &cgroup {
             cgroup.create_within(&confinement::of(context.host, &step.nodes[position]))?;
         }
         let JobContext { forker, host, job, login, .. } = context;
+        let mark = context.mark.for_step(step.number);
         let step_context = StepContext {
             forker: *forker,
             host,
@@ -213,6 +250,7 @@ impl Runner {
             step,
             position,
             cgroup: cgroup.as_ref(),
+            mark,
             srun_address: origin.from,
         };
         let (near, far) = UnixStream::pair()?;
@@ -220,7 +258,17 @@ impl Runner {
         let mut channel = Channel::new(near);
         channel.send_with_fd(&ToRunner::Client(origin), client);
         let time_limit = step.time_limit.seconds().map(|limit| now + duration(limit));
-        Ok(Self { pid, channel, cgroup, tasks: Vec::new(), time_limit, stop: None, kill_at: None, has_reported: false })
+        Ok(Self {
+            pid,
+            channel,
+            cgroup,
+            mark,
+            ranks: HashMap::new(),
+            time_limit,
+            stop: None,
+            kill_at: None,
+            has_reported: false,
+        })
     }
 
     fn stop(&mut self, outcome: &Outcome, grace: Duration) {
@@ -235,7 +283,7 @@ impl Runner {
         let mut reported = None;
         while let Some(message) = self.channel.take() {
             match message {
-                FromRunner::Started(tasks) => self.tasks = tasks,
+                FromRunner::Started(tasks) => self.ranks = tasks.into_iter().map(|(rank, pid)| (pid, rank)).collect(),
                 FromRunner::Ended(exit, usage, outcome) => reported = Some(NodeEnd { usage, ..end(exit, outcome) }),
             }
         }
@@ -245,6 +293,21 @@ impl Runner {
         self.has_reported = reported.is_some();
         reported
     }
+}
+
+/// Returns how many of the shepherd's descendants with this mark, and of theirs, were alive.
+fn kill_marked(mark: Mark) -> io::Result<usize> {
+    let table = ProcessTable::beneath(Pid::this())?;
+    let mut marked = Vec::new();
+    for process in table.descendants() {
+        if Marking::read(process.pid)?.is_some_and(|marking| marking.is(mark)) {
+            marked.push(process);
+        }
+    }
+    let mut marked = table.families(marked);
+    marked.retain(|process| process.is_alive());
+    processes::signal_all(&marked, libc::SIGKILL);
+    Ok(marked.len())
 }
 
 fn end(exit: Option<Exit>, outcome: Outcome) -> NodeEnd {

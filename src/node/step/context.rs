@@ -6,6 +6,7 @@ use crate::model::Login;
 use crate::model::{Job, Step};
 use crate::node::cgroup::Cgroup;
 use crate::node::host::Host;
+use crate::node::marks::Mark;
 use crate::node::os::Forker;
 
 pub struct StepContext<'a> {
@@ -17,6 +18,7 @@ pub struct StepContext<'a> {
     /// This node's, among the step's.
     pub position: usize,
     pub cgroup: Option<&'a Cgroup>,
+    pub mark: Mark,
     /// The address of `srun`'s host.
     pub srun_address: IpAddr,
 }

@@ -96,8 +96,10 @@ impl Runner<'_> {
     fn run(&mut self) -> io::Result<()> {
         nix::sys::prctl::set_name(c"rota-step")?;
         nix::sys::prctl::set_child_subreaper(true)?;
-        let StepContext { job, login, cgroup, .. } = *self.context;
-        Identity { owner: &job.owner, login, cgroup }.assume().map_err(|failure| io::Error::other(failure.reason))?;
+        let StepContext { job, login, cgroup, mark, .. } = *self.context;
+        Identity { owner: &job.owner, login, cgroup, mark }
+            .assume()
+            .map_err(|failure| io::Error::other(failure.reason))?;
         let children = os::child_signals()?;
         let window = (OUTPUT_WINDOW / self.context.step.nodes.len()).clamp(16 << 10, 1 << 20);
         while self.phase != Phase::Done || (self.client != Client::Gone && self.srun.unconfirmed_bytes() > 0) {
@@ -206,10 +208,13 @@ impl Runner<'_> {
         self.phase = Phase::Running;
         let mut starter = Starter::new(self.context, launch);
         self.pmi = starter.pmi();
+        // If the tasks use up the descriptors, these are left to end them with.
+        let spare = os::spare_descriptors();
         let started = (0..starter.ranks().len()).try_for_each(|index| {
             self.tasks.insert(starter.start(index, &mut self.streams, self.pmi.as_mut())?, index);
             io::Result::Ok(())
         });
+        drop(spare);
         let tasks = self.tasks.iter().map(|(pid, index)| (starter.ranks()[*index], pid.as_raw())).collect();
         self.shepherd.send(&FromRunner::Started(tasks));
         if let Err(error) = started {
@@ -256,7 +261,7 @@ impl Runner<'_> {
     }
 
     fn signal(&self, signal: i32) {
-        for process in ProcessTable::take().descendants() {
+        for process in ProcessTable::own().descendants() {
             process.signal(signal);
         }
     }
@@ -270,7 +275,7 @@ impl Runner<'_> {
                     self.kills.get_or_insert_with(KillSchedule::of_leftovers);
                 }
                 if let Some(signal) = self.kills.as_mut().and_then(|kills| kills.due(now)) {
-                    processes::signal_all(&ProcessTable::take().descendants(), signal);
+                    processes::signal_all(&ProcessTable::own().descendants(), signal);
                 }
             }
             Phase::Reported(at) if at <= now => {

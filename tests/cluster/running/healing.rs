@@ -25,20 +25,6 @@ fn a_job_outlives_both_daemons_and_starts_once() {
 }
 
 #[test]
-fn a_job_whose_shepherd_dies_is_cleared_away_before_it_runs_again() {
-    let cluster = Cluster::start();
-    cluster.script(
-        "job.sh",
-        "if [[ -e old ]]; then grep -qs '^State:.[^Z]' /proc/$(cat old)/status || echo alone; exit; fi
-         echo $$ >old; echo $PPID >shepherd; exec sleep 600",
-    );
-    let job = cluster.submit("-o out job.sh");
-    kill(pid_in(&cluster, "shepherd"), SIGKILL).unwrap();
-    cluster.await_state(job, "COMPLETED");
-    assert_eq!(cluster.read("out"), "alone\n");
-}
-
-#[test]
 fn jobs_that_a_shutdown_ends_are_lost_with_their_node() {
     let cluster = Cluster::start();
     cluster.script(

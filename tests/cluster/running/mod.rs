@@ -1,8 +1,11 @@
 //! What happens on a node: scripts, steps, hooks, and their survival of faults.
 
 mod batch;
+mod descriptors;
 mod healing;
 mod hooks;
+mod orphans;
+mod records;
 mod relay;
 mod steps;
 mod streams;
