@@ -8,6 +8,8 @@ use std::io::Write;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches};
 
+use super::help;
+
 /// The release of Slurm whose commands these follow. Clients read it to learn which options they may use.
 pub const SLURM_VERSION: &str = "24.11.5";
 
@@ -37,10 +39,11 @@ pub fn option(long: &'static str, short: impl Into<Option<char>>, value: &'stati
 }
 
 /// Prints the help or the version and exits, if that is what was asked for.
-pub fn parse(command: clap::Command, arguments: Vec<OsString>) -> anyhow::Result<ArgMatches> {
-    command.try_get_matches_from(arguments).map_err(|error| {
+pub fn parse(mut command: clap::Command, arguments: Vec<OsString>) -> anyhow::Result<ArgMatches> {
+    command.try_get_matches_from_mut(&arguments).map_err(|error| {
         let text = match error.kind() {
-            ErrorKind::DisplayHelp => error.to_string(),
+            ErrorKind::DisplayHelp if arguments.iter().any(|word| word == "--usage") => help::usage(&mut command),
+            ErrorKind::DisplayHelp => help::page(&mut command),
             ErrorKind::DisplayVersion => format!("slurm {SLURM_VERSION}\n"),
             _ => return anyhow::anyhow!(first_paragraphs(&error)),
         };
@@ -58,6 +61,11 @@ pub fn first_paragraphs(error: &clap::Error) -> String {
 
 pub fn error(command: &str, message: impl Display) {
     say(format_args!("{command}: error: {message}"));
+}
+
+/// A line of `-v`, or other news that is no error.
+pub fn inform(command: &str, message: impl Display) {
+    say(format_args!("{command}: {message}"));
 }
 
 /// What rota has to add to Slurm's words. Nothing is printed for an empty message.

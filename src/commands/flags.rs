@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches};
 
-use super::cli;
+use super::{cli, table};
 use crate::model::text::items;
 use crate::model::{Failure, FailureKind, Name};
 use crate::protocol::client::Client;
@@ -14,8 +14,45 @@ pub fn no_effect(long: &'static str, short: impl Into<Option<char>>) -> Arg {
 }
 
 /// `-v`, which may be repeated.
-pub fn verbose() -> Arg {
+pub fn verbose(help: &'static str) -> Arg {
+    cli::flag("verbose", 'v', help).action(ArgAction::Count)
+}
+
+/// `-v` for a command that has nothing more to say.
+pub fn never_verbose() -> Arg {
     no_effect("verbose", 'v').action(ArgAction::Count)
+}
+
+pub fn is_verbose(matches: &ArgMatches) -> bool {
+    matches.get_count("verbose") > 0
+}
+
+/// One line of what `-v` lists: its label, and the option that it shows.
+pub enum Listed {
+    Flag(&'static str, &'static str),
+    /// With what is shown if the option is not given.
+    Value(&'static str, &'static str, &'static str),
+}
+
+/// With `-v`, lists the options between rules, as `squeue`, `sinfo` and `sprio` do.
+pub fn list_if_verbose(matches: &ArgMatches, rows: &[Listed], label_width: usize) -> std::io::Result<()> {
+    if !is_verbose(matches) {
+        return Ok(());
+    }
+    let rule = "-".repeat(29);
+    let mut text = format!("{rule}\n");
+    for row in rows {
+        let (label, value) = match *row {
+            Listed::Flag(label, option) => (label, matches.get_flag(option).to_string()),
+            Listed::Value(label, option, unset) => {
+                let given = matches.get_raw(option).and_then(|mut values| values.next_back());
+                (label, given.map_or(unset.into(), |value| value.to_string_lossy().into_owned()))
+            }
+        };
+        text += &format!("{label:<label_width$} = {}\n", cli::printable(&value));
+    }
+    text += &format!("{:<label_width$} = {}\n", "verbose", matches.get_count("verbose"));
+    table::print(&format!("{text}{rule}\n\n\n"))
 }
 
 /// The operands of a command that has a language of its own.

@@ -3,6 +3,7 @@
 mod accounts;
 mod cli;
 mod flags;
+mod help;
 mod host;
 mod inspect;
 mod operate;

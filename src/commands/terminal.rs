@@ -18,12 +18,14 @@ pub fn prompt(text: &str) -> io::Result<()> {
 }
 
 /// Obeys the words of each line of standard input, up to one that starts with a word to quit. Fails if any line did.
+/// The line `!!` repeats the one before it.
 pub fn converse(
     command: &str,
     quits: impl Fn(&str) -> bool,
     mut obey: impl FnMut(&[String]) -> anyhow::Result<ExitCode>,
 ) -> anyhow::Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
+    let mut last = String::new();
     loop {
         if io::stdin().is_terminal() {
             prompt(&format!("{command}: "))?;
@@ -33,7 +35,12 @@ pub fn converse(
         if io::stdin().read_line(&mut line)? == 0 || line.split_whitespace().next().is_some_and(&quits) {
             return Ok(status);
         }
-        let outcome = shlex::split(line.trim()).context("a quote is left open").and_then(|words| obey(&words));
+        match line.trim() {
+            "" => continue,
+            "!!" => {}
+            _ => last = line,
+        }
+        let outcome = shlex::split(last.trim()).context("a quote is left open").and_then(|words| obey(&words));
         if outcome.unwrap_or_else(|error| super::report(command, &error)) != ExitCode::SUCCESS {
             status = ExitCode::FAILURE;
         }

@@ -1,8 +1,8 @@
 //! Reads the keys that apply to the whole cluster, and says how they stand.
 
 use super::settings::{AllocationUnit, Config};
-use super::syntax::{ConfigError, Line, Warnings};
-use super::table::{Key, Style, Support, Table};
+use super::syntax::{ConfigError, Line, Pair, Warnings};
+use super::table::{Key, Style, Support, Table, gives_way};
 use super::values;
 use super::{keys, parameters};
 use crate::model::text::duration;
@@ -31,9 +31,12 @@ pub struct Draft {
 
 struct Assignment<'a> {
     key: &'static Key<Draft>,
-    value: &'a str,
+    pair: &'a Pair,
     line: &'a Line,
 }
+
+/// What is shown for a key that has no value.
+pub const NULL: &str = "(null)";
 
 pub type Rows = Vec<(String, String)>;
 
@@ -42,8 +45,8 @@ pub fn read(lines: &[Line], warnings: &mut Warnings) -> Result<(Draft, Rows), Co
     let is_given = |key: &Key<Draft>| assignments.iter().any(|given| given.key.name == key.name);
     let mut draft = keys::all().filter(|key| !is_given(key)).defaults();
     parameters::scheduler_defaults(&mut draft.config.scheduling);
-    for Assignment { key, value, line } in &assignments {
-        key.apply(&mut draft, value).map_err(|problem| line.error(problem))?;
+    for Assignment { key, pair, line } in &assignments {
+        key.apply(&mut draft, &pair.value).map_err(|problem| line.error(problem))?;
         for (support, remark) in draft.remarks.drain(..) {
             warnings.add_about_key(line, format_args!("{}: {remark}", key.name), Some(support));
         }
@@ -63,15 +66,17 @@ fn collect<'a>(lines: &'a [Line], warnings: &mut Warnings) -> Result<Vec<Assignm
             }
             let Some(key) = keys::all().look_up(line, pair, warnings) else { continue };
             let is_replaced = |earlier: &Assignment| {
-                earlier.key.name == key.name && (key.style != Style::Each || earlier.value == pair.value)
+                earlier.key.name == key.name && (key.style != Style::Each || earlier.pair.value == pair.value)
             };
-            if assignments.iter().any(|earlier| is_replaced(earlier) && earlier.value != pair.value) {
+            if assignments.iter().any(|earlier| is_replaced(earlier) && earlier.pair.value != pair.value) {
                 warnings.add(line, format_args!("{} is set more than once, and the last value counts", key.name));
             }
             assignments.retain(|earlier| !is_replaced(earlier));
-            assignments.extend((!pair.value.is_empty()).then_some(Assignment { key, value: &pair.value, line }));
+            assignments.extend((!pair.value.is_empty()).then_some(Assignment { key, pair, line }));
         }
     }
+    let pairs: Vec<_> = assignments.iter().map(|given| given.pair).collect();
+    assignments.retain(|given| !gives_way(given.line, given.pair, pairs.iter().copied(), warnings));
     Ok(assignments)
 }
 
@@ -105,7 +110,8 @@ impl Draft {
 fn rows(assignments: &[Assignment], config: &Config) -> Rows {
     let mut rows = Rows::new();
     for key in keys::all() {
-        let mut given = assignments.iter().filter(|given| given.key.name == key.name).map(|given| given.value);
+        let mut given =
+            assignments.iter().filter(|given| given.key.name == key.name).map(|given| given.pair.value.as_str());
         match key.style {
             Style::Hidden => {}
             Style::IfSet => rows.extend(given.map(|value| (key.name.into(), value.into()))),
@@ -124,6 +130,13 @@ fn rows(assignments: &[Assignment], config: &Config) -> Rows {
             show(&mut rows, per_node, "UNLIMITED".into());
         }
     }
+    // The old `FastSchedule=2` is shown as what it has become.
+    if config.agent.config_overrides && rows.iter().any(|(name, value)| name == "SlurmdParameters" && value == NULL) {
+        show(&mut rows, "SlurmdParameters", "config_overrides".into());
+    }
+    let per_gpu = rows.iter().filter(|(name, _)| name.ends_with("PerGPU"));
+    let job_defaults: Vec<_> = per_gpu.map(|(name, value)| format!("{name}={value}")).collect();
+    show(&mut rows, "JobDefaults", styled(&job_defaults.join(","), Style::Plain));
     show(&mut rows, "AccountingStorageTRES", config.accounting.tracked.join(","));
     rows
 }
@@ -135,10 +148,11 @@ pub fn show(rows: &mut Rows, name: &str, value: String) {
     rows.sort_by_cached_key(|(name, _)| name.to_ascii_uppercase());
 }
 
-fn styled(value: &str, style: Style) -> String {
+pub fn styled(value: &str, style: Style) -> String {
     match style {
-        _ if value.is_empty() => "(null)".into(),
+        _ if value.is_empty() => NULL.into(),
         Style::Unit(unit) if !duration::is_unlimited(value) => format!("{value} {unit}"),
+        Style::Unit(_) if value == "-1" => "INFINITE".into(),
         Style::Upper | Style::Unit(_) => value.to_ascii_uppercase(),
         Style::Lower => value.to_ascii_lowercase(),
         Style::Duration => duration::parse_seconds(value).map_or_else(|_| value.into(), duration::long),

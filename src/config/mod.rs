@@ -11,6 +11,7 @@ mod settings;
 mod syntax;
 mod table;
 mod values;
+mod writing;
 
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub use syntax::{ConfigError, Warning};
 use syntax::{Line, Warnings};
 pub use table::{KeyInfo, Support};
 pub use values::{LIMITS, limit_numbers};
+pub use writing::file_text;
 
 const VARIABLES: [&str; 2] = ["ROTA_CONF", "SLURM_CONF"];
 const DIRECTORIES: [&str; 3] = ["/etc/rota", "/etc/slurm", "/etc/slurm-llnl"];
@@ -75,7 +77,7 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
     let extra = syntax::read_text(Path::new("(added settings)"), &extra_lines.join("\n"))?;
     for line in main.iter_mut().filter(|line| line.subject().is_none()) {
         let replacements = extra.iter().filter(|line| line.subject().is_none()).flat_map(|line| &line.pairs);
-        line.pairs.retain(|pair| !replacements.clone().any(|new| new.is(&pair.key)));
+        line.pairs.retain(|pair| !replacements.clone().any(|new| new.is(&pair.key) || table::overrules(pair, new)));
     }
     main.extend(extra);
     let neighbour = |name| match path.map(|path| path.with_file_name(name)).filter(|path| path.exists()) {

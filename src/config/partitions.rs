@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::keys::{POWER, SWITCHES};
 use super::settings::Config;
 use super::syntax::{ConfigError, Line, Warnings};
-use super::table::{Key, Support, Table, missing, put, works};
+use super::table::{Key, Style, Support, Table, missing, put, works};
 use super::values::*;
 use crate::model::text::{TextError, duration, hostlist};
 use crate::model::{Memory, Name, NodeSpec, Oversubscribe, Partition, PartitionState, TimeLimit};
@@ -63,7 +63,7 @@ pub static KEYS: &[Key<Partition>] = &[
     missing("ExclusiveTopo", SWITCHES),
     missing("PowerDownOnIdle", POWER),
     missing("ResumeTimeout", POWER),
-    missing("SuspendTime", POWER),
+    missing("SuspendTime", POWER).unset("INFINITE", Style::Plain),
     missing("SuspendTimeout", POWER),
 ];
 
@@ -189,6 +189,9 @@ pub fn read(
         }
         if partition.is_default && config.partitions.iter().any(|other| other.is_default) {
             warnings.add(line, format_args!("several partitions say Default=YES, and {name} is the last"));
+        }
+        if partition.default_time.take_if(|default| *default > partition.max_time).is_some() {
+            warnings.add(line, format_args!("the DefaultTime of {name} is over its MaxTime, which is used instead"));
         }
         partition.nodes = resolve(&partition.nodes, &config.nodes, &sets).map_err(|problem| line.error(problem))?;
         store(config, partition);

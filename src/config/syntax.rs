@@ -217,7 +217,12 @@ fn split_pairs(line: &str) -> Result<Vec<Pair>, String> {
             !pairs.is_empty() && after.starts_with(char::is_whitespace) && split_key(after.trim_start()).is_some();
         let (value, after) = match after.trim_start().strip_prefix('"') {
             _ if is_empty => ("", after),
-            Some(quoted) => quoted.split_once('"').ok_or_else(|| format!("close the quote in the value of {key}"))?,
+            Some(quoted) => match quoted.split_once('"') {
+                // In a list such as `"a=1","b=2"`, the quotes are part of the value.
+                Some((_, rest)) if rest.starts_with(',') => first_word(after.trim_start()),
+                Some(halves) => halves,
+                None => return Err(format!("close the quote in the value of {key}")),
+            },
             None => first_word(after.trim_start()),
         };
         if value.contains(['“', '”', '‘', '’', '–', '—', '\u{fffd}'])

@@ -1,7 +1,7 @@
 //! What a row of a key table is, and how a line's pairs are applied through one.
 
 use super::syntax::{ConfigError, Line, Pair, Warnings};
-use crate::model::text::excerpt;
+use crate::model::text::{duration, excerpt};
 
 /// An error says what is wrong with the value, and the fix.
 pub type Setter<T> = fn(&mut T, &str) -> Result<(), String>;
@@ -78,9 +78,44 @@ impl<T> Key<T> {
         self
     }
 
+    /// For a key without effect: the value that `scontrol show config` prints where the file has none.
+    pub const fn unset(mut self, default: &'static str, style: Style) -> Self {
+        self.default = default;
+        self.shown(style)
+    }
+
+    /// Whether the value turns off, or leaves alone, what the key is about.
+    fn asks_nothing(&self, value: &str) -> bool {
+        ["", "0", "no", self.default].iter().any(|word| word.eq_ignore_ascii_case(value))
+            || value.ends_with("none")
+            || duration::is_unlimited(self.default)
+                && (duration::is_unlimited(value) || value.eq_ignore_ascii_case("none"))
+    }
+
     pub fn apply(&self, target: &mut T, value: &str) -> Result<(), String> {
         (self.set)(target, value).map_err(|problem| format!("{}: {problem}", self.name))
     }
+}
+
+/// Keys that set the same thing. Where both are given, the second counts, whichever comes first.
+const RIVALS: [(&str, &str); 3] =
+    [("Procs", "CPUs"), ("DefMemPerCPU", "DefMemPerNode"), ("MaxMemPerCPU", "MaxMemPerNode")];
+
+pub fn overrules(stronger: &Pair, weaker: &Pair) -> bool {
+    let names_amount = !["", "0"].contains(&stronger.value.as_str()) && !duration::is_unlimited(&stronger.value);
+    names_amount && RIVALS.iter().any(|(weak, strong)| weaker.is(weak) && stronger.is(strong))
+}
+
+/// Whether one of the others overrules the pair, which is then warned about.
+pub fn gives_way<'a>(
+    line: &Line,
+    pair: &Pair,
+    others: impl IntoIterator<Item = &'a Pair>,
+    warnings: &mut Warnings,
+) -> bool {
+    let Some(stronger) = others.into_iter().find(|other| overrules(other, pair)) else { return false };
+    warnings.add(line, format_args!("{} has no effect beside {}; keep one of them", pair.key, stronger.key));
+    true
 }
 
 /// Stores a value that has been read.
@@ -105,8 +140,7 @@ pub trait Table<T: 'static>: IntoIterator<Item = &'static Key<T>> + Clone {
     fn look_up(self, line: &Line, pair: &Pair, warnings: &mut Warnings) -> Option<&'static Key<T>> {
         let key =
             self.named(&pair.key).inspect_err(|problem| warnings.add(line, format_args!("ignored: {problem}"))).ok()?;
-        let asks_nothing =
-            ["", "0", "no"].contains(&pair.value.to_ascii_lowercase().as_str()) || pair.value.ends_with("none");
+        let asks_nothing = key.asks_nothing(&pair.value);
         let support = if key.support == Support::Missing && asks_nothing { Support::Unneeded } else { key.support };
         let verdict = if support == Support::Missing { "is not supported" } else { "has no effect" };
         if support != Support::Works {
@@ -117,6 +151,9 @@ pub trait Table<T: 'static>: IntoIterator<Item = &'static Key<T>> + Clone {
 
     fn apply(self, target: &mut T, line: &Line, pairs: &[Pair], warnings: &mut Warnings) -> Result<(), ConfigError> {
         for pair in pairs {
+            if gives_way(line, pair, pairs, warnings) {
+                continue;
+            }
             if let Some(key) = self.clone().look_up(line, pair, warnings) {
                 key.apply(target, &pair.value).map_err(|problem| line.error(problem))?;
             }

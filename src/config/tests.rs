@@ -48,6 +48,58 @@ fn defaults_are_slurms_and_rotas() {
 }
 
 #[test]
+fn of_two_keys_for_one_thing_slurms_choice_counts_in_either_order() {
+    for (memory, cpus) in [
+        ("DefMemPerNode=1024 DefMemPerCPU=5", "CPUs=8 Procs=4"),
+        ("DefMemPerCPU=5 DefMemPerNode=1024", "Procs=4 CPUs=8"),
+    ] {
+        let loaded = from_text(&format!("{memory}\nNodeName=a {cpus}\nPartitionName=p Nodes=a {memory}"), "").unwrap();
+        let Config { jobs, nodes, partitions, .. } = &loaded.config;
+        assert_eq!([jobs.default_memory, partitions[0].default_memory], [Some(Memory::PerNode(1024)); 2]);
+        assert_eq!(nodes[0].cpus, 8);
+        assert!(loaded.warnings[0].contains("DefMemPerCPU has no effect beside DefMemPerNode"));
+        assert!(loaded.shown.iter().all(|(key, _)| key != "DefMemPerCPU"));
+    }
+    assert_eq!(config("DefMemPerCPU=5\nDefMemPerNode=0").jobs.default_memory, Some(Memory::PerCpu(5)));
+}
+
+#[test]
+fn a_default_time_over_the_maximum_is_dropped_with_a_warning() {
+    let loaded = from_text("PartitionName=p DefaultTime=20 MaxTime=10", "").unwrap();
+    assert_eq!(loaded.config.partitions[0].default_time, None);
+    assert_eq!(loaded.warnings, ["slurm.conf:1: the DefaultTime of p is over its MaxTime, which is used instead"]);
+}
+
+#[test]
+fn quoted_lists_and_power_saving_that_is_off_are_accepted() {
+    let loaded =
+        from_text("AuthInfo=\"a=1\",\"b=2\" SuspendTime=-1\nPartitionName=p SuspendTime=INFINITE", "").unwrap();
+    assert!(loaded.shown.contains(&("AuthInfo".into(), "\"a=1\",\"b=2\"".into())));
+    assert!(loaded.shown.contains(&("SuspendTime".into(), "INFINITE".into())));
+    assert!(loaded.remarks.iter().all(|remark| remark.support == Some(Support::Unneeded)), "{:?}", loaded.remarks);
+    assert_eq!(from_text("SuspendTime=600", "").unwrap().remarks[0].support, Some(Support::Missing));
+}
+
+#[test]
+fn a_written_file_reads_as_the_one_that_it_came_from() {
+    let text = "ControlMachine=head ControlAddr=10.0.0.1 BackupController=spare FastSchedule=2 KillWait=7 GresTypes=gpu,lustre\n\
+        Prolog=/a Prolog=/b/* DefMemPerCPU=100 DefCpuPerGPU=2 OverTimeLimit=UNLIMITED PriorityMaxAge=1-2 DisableRootJobs=yes\n\
+        AuthInfo=\"a=1\",\"b=2\" Licenses=x:2 AccountingStorageEnforce=safe SelectTypeParameters=CR_CPU PreemptMode=SUSPEND,GANG\n\
+        NodeName=g[1-2] NodeAddr=h[1-2] Boards=2 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=9000 MemSpecLimit=5 \
+        CoreSpecCount=2 TmpDisk=3 Weight=4 Features=a,b Gres=gpu:a100:2,lustre:no_consume:4 Comment=\"rack #1\"\n\
+        NodeName=c1 State=DRAIN Reason=\"new disk\"\nPartitionName=empty DisableRootJobs=NO\n\
+        PartitionName=p Nodes=ALL Default=YES State=DOWN Hidden=YES MaxTime=2-0 DefaultTime=5 OverTimeLimit=0 MinNodes=1 \
+        MaxNodes=2 MaxCPUsPerNode=3 DefMemPerNode=4 MaxMemPerCPU=5 DefCpuPerGPU=6 DefMemPerGPU=7 PriorityTier=8 \
+        PriorityJobFactor=9 PreemptMode=CANCEL GraceTime=10 OverSubscribe=FORCE:2 ExclusiveUser=YES LLN=YES RootOnly=YES \
+        ReqResv=YES Alternate=empty QOS=q AllowAccounts=a DenyAccounts=b AllowQos=c DenyQos=d AllowGroups=e AllocNodes=f \
+        TRESBillingWeights=CPU=1,Mem=2G";
+    let first = from_text(text, "").unwrap();
+    let second = from_text(&file_text(&first.shown, &first.config.nodes, &first.config.partitions), "").unwrap();
+    assert_eq!(second.config, first.config);
+    assert_eq!(second.shown, first.shown);
+}
+
+#[test]
 fn keys_without_effect_warn_once_and_stop_nothing() {
     let old = "FastSchedule=1\nCryptoType=crypto/munge\nAccountingStorageType=accounting_storage/filetxt\nSlurmdDebug=3\n\
         SlurmdDebug=3\nKillWiat=5\nJobSubmitPlugins=lua\nAccountingStoragePass=secret\nPriorityFlags=max_tres,INCR_ONLY\n";

@@ -8,13 +8,20 @@ use clap::ArgMatches;
 
 use super::{ask, names, user_names};
 use crate::commands::cli::{self, flag, option};
-use crate::commands::flags;
+use crate::commands::flags::{self, Listed};
 use crate::commands::table::{self, Cell, Field, Layout, Order};
 use crate::model::JobId;
 use crate::model::accounts::{Factors, Priority, join};
 use crate::model::text::job_ref;
 use crate::protocol::accounts::{AccountsQuery, ListPriorities, PriorityView, WeightsView};
 use crate::protocol::client::Client;
+
+const LISTED: &[Listed] = &[
+    Listed::Value("format", "format", "(null)"),
+    Listed::Value("jobs", "jobs", "(null)"),
+    Listed::Value("partition", "partition", "(null)"),
+    Listed::Value("users", "user", "(null)"),
+];
 
 pub fn describe() -> clap::Command {
     cli::command("sprio", "Show the factors that make up the priorities of waiting jobs")
@@ -30,11 +37,12 @@ pub fn describe() -> clap::Command {
             option("sort", 'S', "KEYS", "Sort by these letters; a leading - reverses"),
         ])
         .args(["federation", "local", "sibling"].map(|name| flags::no_effect(name, None)))
-        .args([flags::verbose(), flags::clusters()])
+        .args([flags::verbose("First list the options"), flags::clusters()])
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
+    flags::list_if_verbose(&matches, LISTED, 10)?;
     let mut client = Client::default();
     flags::named_cluster(&mut client, &matches)?;
     let settings: WeightsView = ask(&mut client, AccountsQuery::Weights)?;

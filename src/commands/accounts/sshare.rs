@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::{Indents, ask, names, raw_share, user_names};
 use crate::commands::cli::{self, flag, option};
-use crate::commands::table::json::{self, Shape};
+use crate::commands::table::json::{self, Notation, Shape};
 use crate::commands::table::{self, Cell, Field, Report, Style};
 use crate::commands::{flags, host};
+use crate::model::Name;
 use crate::model::accounts::{Amounts, Share, admits, join};
 use crate::protocol::accounts::{AccountsQuery, ShareRow, SharesView};
 use crate::protocol::client::Client;
@@ -27,7 +28,8 @@ pub fn describe() -> clap::Command {
             flag("helpformat", 'e', "List the fields"),
         ])
         .args(Style::options())
-        .args([json::option(), flags::verbose(), flags::clusters()])
+        .args(json::options())
+        .args([flags::verbose("First list the users and accounts that are asked for"), flags::clusters()])
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -53,15 +55,30 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         admits(&accounts, &row.key.account)
             && row.key.user.as_ref().map_or(!matches.get_flag("Users"), |user| admits(&users, user))
     };
+    if flags::is_verbose(&matches) {
+        say_requested("Users", &users);
+        say_requested("Accounts", &accounts);
+    }
     let mut indents = Indents::default();
     let rows = view.rows.iter().filter(is_shown);
     let rows = rows.map(|own| Row { view: &view, own, account: indents.indent(&own.key, own.parent.as_ref()) });
-    if matches.contains_id("json") {
-        json::print(json!({"shares": {"shares": rows.map(|row| row.json()).collect::<Value>(), "total_shares": 0}}))?;
+    if let Some(notation) = Notation::chosen(&matches) {
+        notation
+            .print(json!({"shares": {"shares": rows.map(|row| row.json()).collect::<Value>(), "total_shares": 0}}))?;
     } else {
         Report::new(Row::FIELDS, &format, Style::from_matches(&matches))?.print(rows)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn say_requested(kind: &str, names: &[Name]) {
+    cli::say(format_args!("{kind} requested:"));
+    if names.is_empty() {
+        cli::say("\t: all");
+    }
+    for name in names {
+        cli::say(format_args!("\t: {name}"));
+    }
 }
 
 fn default_format(long: bool, partition: bool, fair_tree: bool) -> String {

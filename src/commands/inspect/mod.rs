@@ -17,6 +17,7 @@ mod squeue;
 mod step_fields;
 
 pub(super) use arrays::spread;
+pub(super) use reservation_fields::flags as reservation_flags;
 
 use super::Command;
 use super::table::{Field, FieldNote};

@@ -8,7 +8,7 @@ use clap::{Arg, ArgMatches};
 
 use crate::commands::host::now;
 use crate::commands::table::{self, Field, Layout, in_columns};
-use crate::commands::{Verbatim, cli};
+use crate::commands::{Verbatim, cli, flags};
 use crate::model::text::{items, moment};
 use crate::model::{Failure, FailureKind, Name, Timestamp};
 
@@ -53,12 +53,12 @@ pub fn repeat(matches: &ArgMatches, mut show: impl FnMut() -> anyhow::Result<()>
     Ok(ExitCode::SUCCESS)
 }
 
-/// Prints the lines that `-l`, `-i` and `-M` put above the header.
+/// Prints the lines that `-l`, `-i`, `-v` and `-M` put above the header.
 pub fn print_preamble(matches: &ArgMatches, cluster: Option<&Name>) -> std::io::Result<()> {
     if matches.get_flag("noheader") {
         return Ok(());
     }
-    let is_dated = matches.get_flag("long") || matches.contains_id("iterate");
+    let is_dated = matches.get_flag("long") || matches.contains_id("iterate") || flags::is_verbose(matches);
     let lines = [is_dated.then(|| date(now())), cluster.map(|name| format!("CLUSTER: {name}"))];
     table::print(&lines.into_iter().flatten().map(|line| line + "\n").collect::<String>())
 }

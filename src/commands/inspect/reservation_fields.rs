@@ -46,7 +46,7 @@ pub const FIELDS: &[F] = &[
     F::new("Comment", |r| r.reservation.comment.as_ref().into()),
 ];
 
-fn flags(view: &ReservationView) -> Cell<'_> {
+pub fn flags(view: &ReservationView) -> Cell<'_> {
     let names = FLAGS.iter().filter(|(flag, _)| view.reservation.has(*flag)).map(|(_, name)| *name);
     names.collect::<Vec<_>>().join(",").into()
 }

@@ -12,7 +12,7 @@ use crate::commands::cli::{self, flag, printable};
 use crate::commands::flags::{self, no_effect};
 use crate::commands::host;
 use crate::commands::table;
-use crate::commands::table::json::{self, Shape};
+use crate::commands::table::json::{self, Notation, Shape};
 use crate::model::Timestamp;
 use crate::protocol::client::Client;
 use crate::protocol::requests::Diagnose;
@@ -22,15 +22,17 @@ use crate::protocol::views::{Diagnostics, Timing};
 type Figure = (&'static str, &'static str, u64);
 
 pub fn describe() -> clap::Command {
-    cli::command("sdiag", "Show the controller's counters").mut_arg("help", |help| help.short('h')).args([
-        flag("reset", 'r', "Set the counters to zero"),
-        flag("sort-by-id", 'i', "Sort requests by name and users by uid"),
-        flag("sort-by-time", 't', "Sort requests and users by total time"),
-        flag("sort-by-time2", 'T', "Sort requests and users by mean time"),
-        json::option(),
-        flags::clusters(),
-        no_effect("all", 'a'),
-    ])
+    cli::command("sdiag", "Show the controller's counters")
+        .mut_arg("help", |help| help.short('h'))
+        .args([
+            flag("reset", 'r', "Set the counters to zero"),
+            flag("sort-by-id", 'i', "Sort requests by name and users by uid"),
+            flag("sort-by-time", 't', "Sort requests and users by total time"),
+            flag("sort-by-time2", 'T', "Sort requests and users by mean time"),
+            flags::clusters(),
+            no_effect("all", 'a'),
+        ])
+        .args(json::options())
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -43,8 +45,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     counters.users.sort_by_key(|(user, timing)| (rank(&matches, timing), user.uid));
     if reset {
         table::print("Reset scheduling statistics\n")?;
-    } else if matches.contains_id("json") {
-        json::print(json!({"statistics": document(&counters, host::now())}))?;
+    } else if let Some(notation) = Notation::chosen(&matches) {
+        notation.print(json!({"statistics": document(&counters, host::now())}))?;
     } else {
         table::print(&text(&counters, host::now()))?;
     }

@@ -9,13 +9,14 @@ use clap::ArgMatches;
 use clap::parser::ValueSource;
 
 use super::arrays;
+use super::cells::NULL;
 use super::job_row::{JobRow, Listing};
 use super::options::{self, Format, failed, refusal};
 use super::step_fields::StepRow;
 use crate::commands::cli::{self, flag, option};
-use crate::commands::flags::{self, no_effect};
+use crate::commands::flags::{self, Listed, no_effect};
 use crate::commands::host;
-use crate::commands::table::{self, Field, Order, Sheet, json};
+use crate::commands::table::{self, Field, Notation, Order, Sheet, json};
 use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref};
 use crate::model::{Failure, FailureKind, JobRef, JobState, Name, StepId, Timestamp};
@@ -60,40 +61,64 @@ const LAYOUTS: [(&str, &str, &str); 4] = [
     ("long", "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R", DEFAULT_ORDER),
 ];
 
+const LISTED: &[Listed] = &[
+    Listed::Flag("all", "all"),
+    Listed::Flag("array", "array"),
+    Listed::Flag("federation", "federation"),
+    Listed::Value("format", "format", NULL),
+    Listed::Value("iterate", "iterate", "0"),
+    Listed::Value("jobs", "jobs", NULL),
+    Listed::Value("licenses", "licenses", NULL),
+    Listed::Flag("local", "local"),
+    Listed::Value("names", "name", NULL),
+    Listed::Value("nodes", "nodelist", ""),
+    Listed::Flag("only_job_state", "only-job-state"),
+    Listed::Value("partitions", "partition", NULL),
+    Listed::Flag("priority", "priority"),
+    Listed::Value("reservation", "reservation", NULL),
+    Listed::Flag("sibling", "sibling"),
+    Listed::Value("sort", "sort", NULL),
+    Listed::Value("states", "states", NULL),
+    Listed::Value("steps", "steps", NULL),
+    Listed::Value("users", "user", NULL),
+];
+
 pub fn describe() -> clap::Command {
     let optional = |arg: clap::Arg| arg.allow_hyphen_values(false).num_args(0..=1).default_missing_value("");
-    cli::command("squeue", "Show the jobs that wait or run").args(options::formats()).args([
-        option("account", 'A', "ACCOUNTS", "Only the jobs of these accounts").alias("accounts"),
-        flag("all", 'a', "Also the jobs in hidden partitions").overrides_with("hide"),
-        flag("array", 'r', "A line for each task of an array"),
-        flag("expand-patterns", None, "Fill in the patterns of StdIn, StdOut and StdErr"),
-        flag("hide", None, "Not the jobs in hidden partitions"),
-        optional(option("jobs", 'j', "JOBS", "Only these jobs, such as 7,9_2")),
-        option("licenses", 'L', "NAMES", "Only the jobs that ask for these licences"),
-        flag("long", 'l', "Also the state's full name and the time limit"),
-        flag("me", None, "Only your own jobs").overrides_with("user"),
-        option("name", 'n', "NAMES", "Only the jobs of these names").alias("names"),
-        flag("noconvert", None, "Print sizes in megabytes"),
-        option("nodelist", 'w', "NODES", "Only the jobs on these nodes").aliases(["node", "nodes"]),
-        flag("notme", None, "Only other users' jobs"),
-        flag("only-job-state", None, "Only each job's id and state"),
-        option("partition", 'p', "PARTITIONS", "Only the jobs in these partitions").alias("partitions"),
-        flag("priority", 'P', "A line for each partition that a job waits in"),
-        option("qos", 'q', "NAMES", "Only the jobs with these QOS"),
-        option("reservation", 'R', "NAMES", "Only the jobs in these reservations"),
-        option("sort", 'S', "FIELDS", "Sort by these letters of --format; a minus reverses [default: P,t,-p]"),
-        flag("start", None, "When and where waiting jobs are expected to start"),
-        option("states", 't', "STATES", "Only the jobs in these states, or `all`"),
-        optional(option("steps", 's', "STEPS", "Show steps: all, or those such as 7.0")),
-        option("user", 'u', "USERS", "Only the jobs of these users").alias("users"),
-        json::option(),
-        flags::clusters(),
-        options::iterate(),
-        flags::verbose(),
-        no_effect("federation", None),
-        no_effect("local", None),
-        no_effect("sibling", None),
-    ])
+    cli::command("squeue", "Show the jobs that wait or run")
+        .args(options::formats())
+        .args([
+            option("account", 'A', "ACCOUNTS", "Only the jobs of these accounts").alias("accounts"),
+            flag("all", 'a', "Also the jobs in hidden partitions").overrides_with("hide"),
+            flag("array", 'r', "A line for each task of an array"),
+            flag("expand-patterns", None, "Fill in the patterns of StdIn, StdOut and StdErr"),
+            flag("hide", None, "Not the jobs in hidden partitions"),
+            optional(option("jobs", 'j', "JOBS", "Only these jobs, such as 7,9_2")),
+            option("licenses", 'L', "NAMES", "Only the jobs that ask for these licences"),
+            flag("long", 'l', "Also the state's full name and the time limit"),
+            flag("me", None, "Only your own jobs").overrides_with("user"),
+            option("name", 'n', "NAMES", "Only the jobs of these names").alias("names"),
+            flag("noconvert", None, "Print sizes in megabytes"),
+            option("nodelist", 'w', "NODES", "Only the jobs on these nodes").aliases(["node", "nodes"]),
+            flag("notme", None, "Only other users' jobs"),
+            flag("only-job-state", None, "Only each job's id and state"),
+            option("partition", 'p', "PARTITIONS", "Only the jobs in these partitions").alias("partitions"),
+            flag("priority", 'P', "A line for each partition that a job waits in"),
+            option("qos", 'q', "NAMES", "Only the jobs with these QOS"),
+            option("reservation", 'R', "NAMES", "Only the jobs in these reservations"),
+            option("sort", 'S', "FIELDS", "Sort by these letters of --format; a minus reverses [default: P,t,-p]"),
+            flag("start", None, "When and where waiting jobs are expected to start"),
+            option("states", 't', "STATES", "Only the jobs in these states, or `all`"),
+            optional(option("steps", 's', "STEPS", "Show steps: all, or those such as 7.0")),
+            option("user", 'u', "USERS", "Only the jobs of these users").alias("users"),
+            flags::clusters(),
+            options::iterate(),
+            flags::verbose("First list the options"),
+            no_effect("federation", None),
+            no_effect("local", None),
+            no_effect("sibling", None),
+        ])
+        .args(json::options())
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -108,6 +133,9 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let query = Query::new(&matches)?;
+    if Notation::chosen(&matches).is_none() {
+        flags::list_if_verbose(&matches, LISTED, 11)?;
+    }
     let mut client = Client::default();
     options::repeat(&matches, || query.show(&mut client))
 }
@@ -160,16 +188,16 @@ impl<'m> Query<'m> {
     fn show(&self, client: &mut Client) -> anyhow::Result<()> {
         let matches = self.matches;
         let named_cluster = flags::named_cluster(client, matches)?;
-        let as_json = matches.contains_id("json");
+        let notation = Notation::chosen(matches);
         let shows_cluster = matches!(&self.format, Format::Names(names) if names.to_lowercase().contains("cluster"));
         let listing = Listing {
             now: host::now(),
-            cluster: if as_json || shows_cluster { client.ask(Ping)?.cluster } else { Name::default() },
+            cluster: if notation.is_some() || shows_cluster { client.ask(Ping)?.cluster } else { Name::default() },
             in_megabytes: matches.get_flag("noconvert"),
             expand_patterns: matches.get_flag("expand-patterns"),
         };
-        if as_json {
-            self.print_json(client, &listing)
+        if let Some(notation) = notation {
+            self.print_document(client, &listing, notation)
         } else if matches.contains_id("steps") {
             self.print(client, StepRow::FIELDS, named_cluster, |views, sheet| {
                 let (layout, order) =
@@ -190,7 +218,7 @@ impl<'m> Query<'m> {
         }
     }
 
-    fn print_json(&self, client: &mut Client, listing: &Listing) -> anyhow::Result<()> {
+    fn print_document(&self, client: &mut Client, listing: &Listing, notation: Notation) -> anyhow::Result<()> {
         let of_steps = self.matches.contains_id("steps");
         let mut objects = Vec::new();
         self.fetch(client, false, |views| {
@@ -202,7 +230,7 @@ impl<'m> Query<'m> {
             }
             Ok(())
         })?;
-        Ok(json::print_list(if of_steps { "steps" } else { "jobs" }, objects)?)
+        Ok(notation.print_list(if of_steps { "steps" } else { "jobs" }, objects)?)
     }
 
     /// `lay_out` adds the lines of each part of the answer. Its rows borrow from that part, so it has its own layout.
@@ -220,6 +248,9 @@ impl<'m> Query<'m> {
         // One job is answered at once, and whole.
         self.fetch(client, is_brief && self.named.len() != 1, |views| lay_out(views, &mut sheet))?;
         options::print_preamble(self.matches, cluster.as_ref())?;
+        if flags::is_verbose(self.matches) {
+            table::print(&format!("last_update_time={} records={}\n", host::now().0, sheet.line_count()))?;
+        }
         Ok(sheet.print(if self.matches.get_flag("noheader") { String::new() } else { layout.header() }, &order)?)
     }
 
@@ -265,7 +296,7 @@ impl<'m> Query<'m> {
         }
         if options::is_set(matches, "array", "SQUEUE_ARRAY") {
             std::mem::take(&mut waiting_tasks).into_iter().for_each(|view| arrays::spread(view, &mut waiting_tasks));
-        } else if !matches.contains_id("json") {
+        } else if Notation::chosen(matches).is_none() {
             arrays::rejoin(&mut waiting_tasks);
         }
         outcome.and_then(|()| each(&waiting_tasks))

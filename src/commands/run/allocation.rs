@@ -1,17 +1,22 @@
 //! The job that `srun` or `salloc` asks for. It is cancelled if the command goes away without completing it.
 
-use std::io::{self, PipeReader, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::SignalFd;
 
+use super::{catch, pending};
 use crate::commands::cli;
-use crate::commands::submit::options::Options;
+use crate::commands::submit::options::{Options, Tool};
 use crate::model::edits::{JobAction, JobFilter};
+use crate::model::text::hostlist;
 use crate::model::{Failure, FailureKind, Job, JobId, JobKind, Name, Outcome};
+use crate::node::os;
+use crate::protocol::channel::{self, readable};
 use crate::protocol::client::{self, Client};
-use crate::protocol::requests::{ActOnJobs, Submit, WatchJob};
+use crate::protocol::requests::{ActOnJobs, ListJobs, Submit, WatchJob};
 
 /// How long a job is attended while the controller is away.
 const WATCH_PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -30,37 +35,68 @@ impl Allocation {
     /// Waits until the job runs. `None` if it never will, which has been explained.
     pub fn obtain(options: &Options, client: &mut Client) -> anyhow::Result<Option<Self>> {
         let name = options.tool.name();
-        let inform = |line: String| (!options.quiet).then(|| cli::say(format_args!("{name}: {line}")));
+        let inform = |line: &str| {
+            if !options.quiet {
+                cli::inform(name, line);
+            }
+        };
         let refused = |failure: Failure| anyhow::Error::new(failure).context(options.tool.refusal());
         let job = options.new_job();
         let attend = job.spec.kind == JobKind::Attended;
+        options.debug("asking the controller for a job");
         let submitted = client.ask(Submit { token: client::token(), job, batch: None }).map_err(refused)?;
         submitted.hints.iter().filter(|_| !options.quiet).for_each(|hint| cli::hint(name, hint));
-        let (id, (news, revoked)) = (submitted.id, watch(WatchJob { id: submitted.id, attend })?);
+        let id = submitted.id;
+        let Watch { news, mut arrivals, revoked } = watch(WatchJob { id, attend })?;
 
         let patience = options.launch.immediate.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
-        let mut has_waited = false;
+        // Set once the job has had to wait.
+        let mut interrupts: Option<Interrupts> = None;
         loop {
-            let left = patience
-                .filter(|_| has_waited)
-                .map_or(Duration::MAX, |until| until.saturating_duration_since(Instant::now()));
-            let Ok(job) = news.recv_timeout(left) else {
+            let cause = interrupts.as_ref().map_or(Ok(None), |it| it.wait_for(&arrivals, patience))?;
+            if let Some(cause) = cause {
+                // A further signal ends the command at once, even if the controller is away.
+                drop(interrupts);
                 act(id, JobAction::Cancel)?;
-                return Err(refused(FailureKind::Busy.into()));
-            };
-            let job = job?;
+                if cause == GiveUp::OutOfTime {
+                    return Err(refused(FailureKind::Busy.into()));
+                }
+                if options.tool == Tool::Salloc {
+                    cli::inform(name, "Job aborted due to signal");
+                }
+                cli::inform(name, format_args!("Job allocation {id} has been revoked."));
+                return Ok(None);
+            }
+            arrivals.read_exact(&mut [0])?;
+            let job = news.recv()??;
             if job.verdict().is_some() {
-                cli::say(format_args!("{name}: {}", revocation(&job)));
+                cli::inform(name, revocation(&job));
                 return Ok(None);
             }
             if job.active().is_some_and(|run| !run.configuring) {
-                has_waited.then(|| inform(format!("job {id} has been allocated resources")));
+                if interrupts.is_some() {
+                    inform(&format!("job {id} has been allocated resources"));
+                }
                 return Ok(Some(Self { job, cluster: submitted.cluster, revoked, news }));
             }
-            if job.is_pending() && !std::mem::replace(&mut has_waited, true) {
-                (name == "salloc").then(|| inform(format!("Pending job allocation {id}")));
-                inform(format!("job {id} queued and waiting for resources"));
+            if job.is_pending() && interrupts.is_none() {
+                if let Some(obstacle) = obstacle(client, &job) {
+                    inform(obstacle);
+                }
+                interrupts = Some(Interrupts::catch()?);
+                if options.tool == Tool::Salloc {
+                    inform(&format!("Pending job allocation {id}"));
+                }
+                inform(&format!("job {id} queued and waiting for resources"));
             }
+        }
+    }
+
+    /// For `-v`.
+    pub fn say_ready(&self, options: &Options) {
+        if let Some(run) = self.job.run().filter(|_| options.verbose > 0) {
+            let nodes = hostlist::fold(run.nodes.iter().map(|grant| &grant.node));
+            cli::inform(options.tool.name(), format_args!("Nodes {nodes} are ready for job"));
         }
     }
 
@@ -78,8 +114,69 @@ pub fn act(id: JobId, action: JobAction) -> Result<(), Failure> {
 
 type News = mpsc::Receiver<Result<Arc<Job>, Failure>>;
 
-/// Passes on the job's record until it runs, and again when it is over, which makes the pipe readable.
-fn watch(request: WatchJob) -> io::Result<(News, PipeReader)> {
+/// The signals that give up a waiting job. They act as they did before once this is dropped.
+struct Interrupts {
+    signals: SignalFd,
+    earlier_mask: SigSet,
+}
+
+#[derive(PartialEq)]
+enum GiveUp {
+    Interrupted,
+    OutOfTime,
+}
+
+impl Interrupts {
+    fn catch() -> nix::Result<Self> {
+        let mut wanted = vec![Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP];
+        wanted.retain(|signal| !os::is_ignored(*signal as i32));
+        let earlier_mask = SigSet::thread_get_mask()?;
+        Ok(Self { signals: catch(&wanted)?, earlier_mask })
+    }
+
+    /// `None` once there is news of the job.
+    fn wait_for(&self, arrivals: &PipeReader, until: Option<Instant>) -> anyhow::Result<Option<GiveUp>> {
+        loop {
+            let ready = channel::wait(&mut [readable(arrivals), readable(&self.signals)], until)?;
+            if !pending(&self.signals).is_empty() {
+                return Ok(Some(GiveUp::Interrupted));
+            }
+            if ready.has(arrivals) {
+                return Ok(None);
+            }
+            if until.is_some_and(|until| Instant::now() >= until) {
+                return Ok(Some(GiveUp::OutOfTime));
+            }
+        }
+    }
+}
+
+impl Drop for Interrupts {
+    fn drop(&mut self) {
+        let _ = self.earlier_mask.thread_set_mask();
+    }
+}
+
+/// Slurm's words for a wait that only a person can end.
+fn obstacle(client: &mut Client, job: &Job) -> Option<&'static str> {
+    if job.hold.is_some() {
+        return Some("Job is in held state, pending scheduler release");
+    }
+    let filter = JobFilter { jobs: vec![job.id.into()], ..JobFilter::default() };
+    let views = client.list(ListJobs { filter, with_ended: false, with_hidden: true }).ok()?;
+    (views.first()?.reason == "PartitionDown").then_some("Partition in DOWN state")
+}
+
+struct Watch {
+    /// The job's record until it runs, and again when it is over.
+    news: News,
+    /// Has a byte for each item of `news`.
+    arrivals: PipeReader,
+    revoked: PipeReader,
+}
+
+fn watch(request: WatchJob) -> io::Result<Watch> {
+    let (arrivals, mut announce) = io::pipe()?;
     let (sender, news) = mpsc::channel();
     let (revoked, mut revoke) = io::pipe()?;
     let follow = move || {
@@ -88,7 +185,10 @@ fn watch(request: WatchJob) -> io::Result<(News, PipeReader)> {
             let is_over = news.as_ref().ok().is_none_or(|job| job.verdict().is_some());
             let is_news = is_over || !runs;
             runs |= news.as_ref().is_ok_and(|job| job.active().is_some_and(|run| !run.configuring));
-            let _ = is_news.then(|| sender.send(news));
+            if is_news {
+                let _ = sender.send(news);
+                let _ = announce.write_all(b".");
+            }
             let _ = is_over.then(|| revoke.write_all(b"."));
         };
         let last = Client::with_patience(WATCH_PATIENCE).follow(request, |job| tell(Ok(job)));
@@ -98,7 +198,7 @@ fn watch(request: WatchJob) -> io::Result<(News, PipeReader)> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let spawned = std::thread::Builder::new().spawn(follow);
     mask.thread_set_mask()?;
-    spawned.map(|_| (news, revoked))
+    spawned.map(|_| Watch { news, arrivals, revoked })
 }
 
 fn revocation(job: &Job) -> String {

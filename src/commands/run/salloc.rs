@@ -28,6 +28,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let Some(allocation) = Allocation::obtain(&options, &mut client)? else { return Ok(ExitCode::FAILURE) };
     let id = allocation.job.id;
     inform(format!("Granted job allocation {id}"));
+    allocation.say_ready(&options);
     if options.launch.no_shell {
         return Ok(ExitCode::SUCCESS);
     }
@@ -44,6 +45,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if is_held {
         inform(format!("Relinquishing job allocation {id}"));
         allocation::act(id, JobAction::Complete(exit))?;
+        options.debug(format_args!("job {id} has ended with status {}", exit.status()));
     }
     Ok(exit.status().into())
 }

@@ -9,6 +9,7 @@ use clap::Arg;
 
 use super::roff::Page;
 use super::{LINKED, examples};
+use crate::commands::help::spell_argument;
 use crate::commands::table::FieldNote;
 use crate::commands::{cli, commands, inspect};
 use crate::config::{self, KeyInfo, Support};
@@ -158,19 +159,6 @@ fn add_arguments(page: &mut Page, command: &clap::Command) {
             page.item(&names, &value, &help);
         }
     }
-}
-
-/// Its names, and the value that follows them.
-fn spell_argument(argument: &Arg) -> (String, String) {
-    let short = argument.get_short().map(|letter| format!("-{letter}"));
-    let names = Vec::from_iter(short.into_iter().chain(argument.get_long().map(|long| format!("--{long}"))));
-    let value = match argument.get_value_names().and_then(<[_]>::first) {
-        None => String::new(),
-        Some(value) if argument.is_positional() => value.to_string(),
-        Some(value) if argument.get_num_args().is_some_and(|count| count.min_values() == 0) => format!("[={value}]"),
-        Some(value) => format!("{}{value}", if argument.get_long().is_some() { '=' } else { ' ' }),
-    };
-    (names.join(", "), value)
 }
 
 pub fn spell_field(field: &FieldNote) -> String {

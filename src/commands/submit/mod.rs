@@ -1,6 +1,7 @@
 //! Commands that submit and cancel jobs.
 
 mod grid;
+mod lsf;
 pub mod options;
 mod sbatch;
 mod scancel;

@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::grid;
 use super::options::{self, Environment, Mistake, Options, Setting, Source, Tool};
 use super::script::{Directive, Script};
+use super::{grid, lsf};
 use crate::commands::cli;
 use crate::commands::flags::check_cluster;
 use crate::model::edits::NewJob;
@@ -19,6 +19,8 @@ use crate::protocol::requests::{Estimate, Submit, Submitted, WatchJob};
 
 const NAME: &str = "sbatch";
 const PREFIX: &str = "#SBATCH";
+const SIGNAL_HINT: &str =
+    "--signal reaches only steps, and the script has no srun; write --signal=B:SIGNAL to signal the script itself";
 
 /// How long `--wait` outlasts a controller that is away.
 const WAITING_PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -28,6 +30,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Ok(prepared) => prepared,
         Err(mistake) => return Ok(mistake.report(NAME).into()),
     };
+    options.print_defined();
     options.print_warnings(NAME);
     let mut client = Client::default();
     check_cluster(&mut client, &options.clusters)?;
@@ -84,28 +87,36 @@ pub(super) fn interpret(
     for directive in script.directives(PREFIX)? {
         directives.extend(settings_of(&directive)?);
     }
-    let (mut settings, hints) = from_pbs(script, directives.iter().chain(&typed), &environment)?;
+    let (mut settings, hints) = from_other_schedulers(script, directives.iter().chain(&typed), &environment)?;
     settings.extend(directives);
     let mut options = Options::gather(Tool::Sbatch, settings, typed, command, environment)?;
     options.hints.extend(hints);
     options.hints.extend(script.overlooked(PREFIX));
+    if options.job.spec.warning.as_ref().is_some_and(|warning| !warning.batch_only) && !script.names_launcher() {
+        options.hints.push(SIGNAL_HINT.into());
+    }
     Ok(options)
 }
 
-/// What the script's `#PBS` lines add to the options in Slurm's own words, and hints about them.
-fn from_pbs<'a>(
+/// What the script's `#PBS` or `#BSUB` lines add to the options in Slurm's own words, and hints about them.
+fn from_other_schedulers<'a>(
     script: &Script,
     own: impl Iterator<Item = &'a Setting>,
     environment: &Environment,
 ) -> Result<(Vec<Setting>, Vec<String>), Mistake> {
     let given: Vec<_> = own.map(|setting| setting.option.long).collect();
-    if !script.has_directive("#PBS")
-        || given.contains(&"ignore-pbs")
-        || environment.get("", "SBATCH_IGNORE_PBS").is_some()
-    {
+    let variable = environment.get("", "SBATCH_IGNORE_PBS");
+    if given.contains(&"ignore-pbs") || variable.is_some_and(|value| value != "0" && value != "no") {
         return Ok(Default::default());
     }
-    let (mut settings, hints) = grid::settings_for_sbatch(script)?;
+    let (mut settings, hints) = if script.has_directive("#PBS") {
+        grid::settings_for_sbatch(script)?
+    } else if script.has_directive(PREFIX) {
+        // Its `#BSUB` lines are for another cluster, and would name that one's queues.
+        Default::default()
+    } else {
+        lsf::settings_for_sbatch(script)
+    };
     settings.retain(|setting| !given.iter().any(|long| options::are_rivals(long, setting.option.long)));
     Ok((settings, hints))
 }

@@ -81,8 +81,10 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     }
     let mut status = 0;
     for (&step, jobs) in &request.named {
-        jobs.iter().filter(|_| request.verbose).for_each(|job| request.narrate(job, step));
         let filter = JobFilter { jobs: jobs.clone(), ..request.filter.clone() };
+        if request.verbose {
+            targets(&mut client, &filter)?.iter().for_each(|job| request.narrate(job, step));
+        }
         for (job, failure) in client.list(ActOnJobs { token: client::token(), filter, action: request.action(step) })? {
             status = status.max(request.complain(&job, step, &failure));
         }
@@ -189,6 +191,15 @@ impl Request {
         self.named.retain(|_, jobs| !jobs.is_empty());
         Ok(())
     }
+}
+
+/// The jobs that are named, or else those that the filter finds.
+fn targets(client: &mut Client, filter: &JobFilter) -> Result<Vec<JobRef>, Failure> {
+    if !filter.jobs.is_empty() {
+        return Ok(filter.jobs.clone());
+    }
+    let views = client.list(ListJobs { filter: filter.clone(), with_ended: false, with_hidden: true })?;
+    Ok(views.iter().map(|view| reference(&view.job, &[])).collect())
 }
 
 /// The part of a record that was named, or all of it.

@@ -24,7 +24,7 @@ pub struct Directive {
 }
 
 impl Script {
-    /// From a file, or else from standard input. A byte order mark is dropped.
+    /// From a file, or else from standard input.
     pub fn read(path: Option<&OsStr>) -> Result<Self, Mistake> {
         let name: Rc<str> = path.map_or("standard input".into(), |path| path.to_string_lossy().into());
         let mut text = Vec::new();
@@ -38,6 +38,7 @@ impl Script {
         Self::new(name, text)
     }
 
+    /// What Windows adds is dropped: a byte order mark, and the return of each line if the first line has one.
     pub fn new(name: Rc<str>, mut text: Vec<u8>) -> Result<Self, Mistake> {
         if text.len() as u64 > MAX_SCRIPT_BYTES {
             let hint = format!("a script may have {} MiB; keep its data in a file of its own", MAX_SCRIPT_BYTES >> 20);
@@ -45,6 +46,9 @@ impl Script {
         }
         if text.starts_with("\u{feff}".as_bytes()) {
             text.drain(..3);
+        }
+        if text.split_inclusive(|&byte| byte == b'\n').next().is_some_and(|first| first.ends_with(b"\r\n")) {
+            text = without_returns(&text);
         }
         let script = Self { name, text };
         script.check().map(|()| script)
@@ -122,6 +126,15 @@ impl Script {
         lines.filter_map(directive).collect()
     }
 
+    /// Whether a line that is no comment names `srun`, or a launcher that calls it.
+    pub fn names_launcher(&self) -> bool {
+        let mut commands = self.lines().map(|(line, _)| line).filter(|line| !skip_blanks(line).starts_with(b"#"));
+        commands.any(|line| {
+            let line = String::from_utf8_lossy(line).to_ascii_lowercase();
+            ["srun", "mpirun", "mpiexec"].iter().any(|launcher| line.contains(launcher))
+        })
+    }
+
     /// Points out the first line that looks like a directive and is not read as one.
     pub fn overlooked(&self, prefix: &str) -> Option<String> {
         let head = self.head().count();
@@ -138,6 +151,11 @@ impl Script {
             }
         })
     }
+}
+
+fn without_returns(text: &[u8]) -> Vec<u8> {
+    let lines = text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    lines.collect::<Vec<_>>().join(&b'\n')
 }
 
 fn opens_document(line: &[u8]) -> bool {

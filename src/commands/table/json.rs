@@ -1,7 +1,8 @@
-//! `--json`, in the shape of Slurm's data parser v0.0.42.
+//! `--json` and `--yaml`, in the shape of Slurm's data parser v0.0.42.
 
 use std::io;
 
+use clap::ArgMatches;
 use serde_json::{Map, Value, json};
 
 use super::{Cell, Field};
@@ -49,9 +50,12 @@ impl Shape {
     }
 }
 
-/// `--json`, which may name a data parser as Slurm's does.
-pub fn option() -> clap::Arg {
-    cli::option("json", None, "PARSER", "Print JSON").num_args(0..=1).require_equals(true).default_missing_value("")
+/// `--json` and `--yaml`, which may name a data parser as Slurm's do.
+pub fn options() -> [clap::Arg; 2] {
+    let option = |long, help| {
+        cli::option(long, None, "PARSER", help).num_args(0..=1).require_equals(true).default_missing_value("")
+    };
+    [option("json", "Print JSON"), option("yaml", "Print the same as YAML").overrides_with("json")]
 }
 
 /// Every field of the row that has a place in JSON.
@@ -70,23 +74,40 @@ pub fn put(object: &mut Value, path: &str, value: impl Into<Value>) {
     *path.split('.').fold(object, |object, key| &mut object[key]) = value.into();
 }
 
-/// Prints a document that is one list, and the time of it.
-pub fn print_list(key: &str, items: impl IntoIterator<Item = Value>) -> io::Result<()> {
-    let now = Cell::Moment(std::time::SystemTime::now().into());
-    print(json!({key: items.into_iter().collect::<Value>(), "last_update": Shape::Set.of(&now)}))
+/// How a document is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    Json,
+    Yaml,
 }
 
-/// Prints the object with the `meta`, `errors` and `warnings` that end each of Slurm's documents.
-pub fn print(mut document: Value) -> io::Result<()> {
-    let mut release = SLURM_VERSION.split('.');
-    let version = json!({"major": release.next(), "minor": release.next(), "micro": release.next()});
-    let command: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    document["meta"] = json!({
-        "plugin": {"type": "", "name": "", "data_parser": "data_parser/v0.0.42", "accounting_storage": ""},
-        "command": command,
-        "slurm": {"version": version, "release": SLURM_VERSION},
-    });
-    document["errors"] = json!([]);
-    document["warnings"] = json!([]);
-    super::print(&format!("{document:#}\n"))
+impl Notation {
+    /// From [`options`]. `None` is the command's usual text.
+    pub fn chosen(matches: &ArgMatches) -> Option<Self> {
+        if matches.contains_id("yaml") { Some(Self::Yaml) } else { matches.contains_id("json").then_some(Self::Json) }
+    }
+
+    /// Prints a document that is one list, and the time of it.
+    pub fn print_list(self, key: &str, items: impl IntoIterator<Item = Value>) -> io::Result<()> {
+        let now = Cell::Moment(std::time::SystemTime::now().into());
+        self.print(json!({key: items.into_iter().collect::<Value>(), "last_update": Shape::Set.of(&now)}))
+    }
+
+    /// Prints the object with the `meta`, `errors` and `warnings` that end each of Slurm's documents.
+    pub fn print(self, mut document: Value) -> io::Result<()> {
+        let mut release = SLURM_VERSION.split('.');
+        let version = json!({"major": release.next(), "minor": release.next(), "micro": release.next()});
+        let command: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+        document["meta"] = json!({
+            "plugin": {"type": "", "name": "", "data_parser": "data_parser/v0.0.42", "accounting_storage": ""},
+            "command": command,
+            "slurm": {"version": version, "release": SLURM_VERSION},
+        });
+        document["errors"] = json!([]);
+        document["warnings"] = json!([]);
+        match self {
+            Self::Json => super::print(&format!("{document:#}\n")),
+            Self::Yaml => super::print(&serde_saphyr::to_string(&document).map_err(io::Error::other)?),
+        }
+    }
 }

@@ -18,6 +18,7 @@ use std::io::{self, Write};
 
 pub use cell::Cell;
 pub use field::{Field, FieldNote, in_columns};
+pub use json::Notation;
 pub use layout::Layout;
 pub use order::{Order, Sheet};
 pub use report::{Report, Style};

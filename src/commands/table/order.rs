@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 
-use anyhow::Context;
 use foldhash::HashMap;
 
 use super::{Cell, Field, Layout};
@@ -14,7 +13,15 @@ pub struct Order<'t, R>(Vec<(&'t Field<R>, bool)>);
 impl<'t, R> Order<'t, R> {
     /// Letters with a sign or none, with or without commas between; or fields' whole names between commas.
     pub fn parse(fields: &'t [Field<R>], specification: &str) -> anyhow::Result<Self> {
-        let mut keys = Vec::new();
+        match Self::parse_known(fields, specification) {
+            (_, Some(letter)) => anyhow::bail!("Invalid sort specification: {letter}"),
+            (order, None) => Ok(order),
+        }
+    }
+
+    /// Passes over the letters of no field, and returns the first of them too.
+    pub fn parse_known(fields: &'t [Field<R>], specification: &str) -> (Self, Option<char>) {
+        let (mut keys, mut unknown) = (Vec::new(), None);
         for part in specification.split(',').map(str::trim) {
             if let Some(field) = fields.iter().find(|field| field.is_named(part.trim_start_matches(['+', '-']))) {
                 keys.push((field, part.starts_with('-')));
@@ -23,13 +30,15 @@ impl<'t, R> Order<'t, R> {
             let mut descends = false;
             for letter in part.chars() {
                 if letter != '+' && letter != '-' {
-                    let field = fields.iter().find(|field| field.letter == Some(letter));
-                    keys.push((field.with_context(|| format!("Invalid sort specification: {letter}"))?, descends));
+                    match fields.iter().find(|field| field.letter == Some(letter)) {
+                        Some(field) => keys.push((field, descends)),
+                        None => unknown = unknown.or(Some(letter)),
+                    }
                 }
                 descends = letter == '-';
             }
         }
-        Ok(Self(keys))
+        (Self(keys), unknown)
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &'t Field<R>> {
@@ -136,6 +145,10 @@ impl<Tie: Ord> Sheet<Tie> {
         self.lines.push((self.text.len(), tie));
         layout.write_line(&mut self.text, &mut self.scratch, |field| field.value(row));
         self.ranks.add(order, row);
+    }
+
+    pub fn line_count(&self) -> usize {
+        self.lines.len()
     }
 
     pub fn print<R>(self, header: String, order: &Order<R>) -> std::io::Result<()> {

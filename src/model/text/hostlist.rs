@@ -27,8 +27,13 @@ fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<Name>, String> {
         let (ranges, after) = opened.split_once(']').ok_or("close the bracket, as in n[1-4]")?;
         let numbers = expand_ranges(ranges, room / stems.len())?;
         check_literal(&stems, literal)?;
-        stems =
-            stems.iter().flat_map(|stem| numbers.iter().map(move |number| [stem, literal, number].concat())).collect();
+        let join = |stem: &String, number: &String| [stem, literal, number].concat();
+        // As in Slurm, the last bracket counts fastest, then the first, then the second.
+        stems = if after.contains('[') {
+            numbers.iter().flat_map(|number| stems.iter().map(move |stem| join(stem, number))).collect()
+        } else {
+            stems.iter().flat_map(|stem| numbers.iter().map(move |number| join(stem, number))).collect()
+        };
         rest = after;
     }
     check_literal(&stems, rest)?;

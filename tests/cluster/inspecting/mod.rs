@@ -1,6 +1,7 @@
 //! What `squeue`, `sinfo`, `sacct`, `scontrol`, `sdiag`, `rota plan` and the status page show.
 
 mod clients;
+mod documents;
 mod faults;
 mod history;
 mod listings;

@@ -3,3 +3,4 @@
 mod batch;
 mod cancel;
 mod grid;
+mod windows;

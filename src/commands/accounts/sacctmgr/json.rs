@@ -10,7 +10,7 @@ use super::grammar::{Listing, Subject, Switch};
 use super::show::numbered_resources;
 use crate::commands::accounts::{amount_json, raw_share};
 use crate::commands::table::Cell;
-use crate::commands::table::json::{self, Shape};
+use crate::commands::table::json::{self, Notation, Shape};
 use crate::model::accounts::*;
 use crate::model::{Name, PreemptMode};
 use crate::protocol::accounts::DirectoryView;
@@ -74,7 +74,7 @@ const QOS_FLAGS: [(QosFlag, &str); 11] = [
 ];
 
 /// The rows are those of the table, in which an account or a user has one for each association that is shown.
-pub fn print(listing: &Listing, rows: &[Row]) -> io::Result<()> {
+pub fn print(listing: &Listing, rows: &[Row], notation: Notation) -> io::Result<()> {
     let with_coordinators = listing.has(Switch::WithCoord);
     let (key, objects): (_, Value) = match listing.subject {
         Subject::Entity(Entity::Account) => {
@@ -94,7 +94,7 @@ pub fn print(listing: &Listing, rows: &[Row]) -> io::Result<()> {
         Subject::Absent { key, .. } => (key, json!([])),
         Subject::RunawayJobs => ("jobs", json!([])),
     };
-    json::print(json!({key: objects}))
+    notation.print(json!({key: objects}))
 }
 
 fn or_empty(name: Option<&Name>) -> &str {

@@ -20,25 +20,33 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::{ask, words};
 use crate::commands::cli::{self, flag};
-use crate::commands::table::{self, Style};
-use crate::commands::{flags, terminal};
+use crate::commands::table::{self, Notation, Style};
+use crate::commands::{flags, help, host, terminal};
 use crate::model::accounts::{AccountsEdit, Action};
+use crate::model::text::moment;
 use crate::model::{Failure, FailureKind};
 use crate::protocol::accounts::{AccountsQuery, DirectoryView};
 use crate::protocol::client::Client;
+use crate::protocol::requests::ShowConfig;
 
 const SECONDS_TO_DECIDE: u16 = 30;
 
 const GRAMMAR: &str = "\
-Commands:
+Valid <COMMAND> values are:
   add account|user|qos|coordinator NAME[,NAME]... [KEY=VALUE]...
   modify account|user|qos|cluster [where] [NAME] [KEY=VALUE]... set KEY=VALUE...
   delete account|user|qos|coordinator [where] [NAME] [KEY=VALUE]...
-  show account|user|association|qos|cluster|tres [NAME] [KEY=VALUE]... [WithAssoc] [Tree] [Format=FIELDS]
+  show|list account|user|association|qos|cluster|tres [NAME] [KEY=VALUE]... [WithAssoc] [Tree] [Format=FIELDS]
+  show configuration
   dump CLUSTER [File=PATH]
   load PATH [clean]
+  ping, version, help, quit
 
 A limit set to -1 is lifted. With no command, commands are read from standard input.";
+
+/// The rows of `scontrol show config` that bear on accounts.
+const CONFIGURATION: [&str; 7] =
+    ["AccountingStorage", "BOOT_TIME", "ClusterName", "PrivateData", "SlurmUser", "SLURM_CONF", "TrackWCKey"];
 
 pub fn describe() -> clap::Command {
     cli::command("sacctmgr", "Show and change accounts, users, QOS and their limits")
@@ -47,18 +55,18 @@ pub fn describe() -> clap::Command {
             flag("readonly", 'r', "Refuse to make changes"),
             flag("associations", 's', "Show users and accounts with their associations"),
             flags::no_effect("quiet", 'Q'),
-            flags::verbose(),
-            table::json::option(),
+            flags::never_verbose(),
             flags::words("COMMAND", "What to do"),
         ])
+        .args(table::json::options())
         .args(Style::options())
         .after_help(GRAMMAR)
 }
 
 struct Manager {
     client: Client,
-    /// `None` is JSON.
-    style: Option<Style>,
+    style: Style,
+    notation: Option<Notation>,
     immediate: bool,
     read_only: bool,
     with_associations: bool,
@@ -101,7 +109,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let mut manager = Manager {
         client: Client::default(),
-        style: (!matches.contains_id("json")).then(|| Style::from_matches(&matches)),
+        style: Style::from_matches(&matches),
+        notation: Notation::chosen(&matches),
         immediate: matches.get_flag("immediate"),
         read_only: matches.get_flag("readonly"),
         with_associations: matches.get_flag("associations"),
@@ -126,16 +135,31 @@ impl Manager {
                     ..AccountsEdit::default()
                 });
             }
-            Verb::Show => {
-                show::print(&grammar::listing(words, self.with_associations)?, &self.directory()?, self.style.clone())?
-            }
+            Verb::Show if words.first().is_some_and(|word| names_configuration(word)) => self.show_configuration()?,
+            Verb::Show => show::print(
+                &grammar::listing(words, self.with_associations)?,
+                &self.directory()?,
+                self.style.clone(),
+                self.notation,
+            )?,
             Verb::Dump => dump::write(words, &self.directory()?)?,
             Verb::Ping => table::print(&format!("slurmdbd(primary) at {} is UP\n", self.directory()?.controller.0))?,
-            Verb::Help => table::print(&describe().render_help().to_string())?,
+            Verb::Help => table::print(&help::page(&mut describe()))?,
             Verb::Version => table::print(&format!("slurm {}\n", cli::SLURM_VERSION))?,
             Verb::Quit | Verb::Nothing => {}
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn show_configuration(&mut self) -> anyhow::Result<()> {
+        let mut rows = self.client.list(ShowConfig)?;
+        rows.retain(|(name, _)| CONFIGURATION.iter().any(|start| name.starts_with(start)));
+        rows.push(("SLURM_VERSION".into(), cli::SLURM_VERSION.into()));
+        let heading = format!("Configuration data as of {}\n", moment::iso(host::now()));
+        let line = |text: &mut String, (name, value): (String, String)| {
+            *text += &format!("{name:<22} = {}\n", cli::printable(&value));
+        };
+        Ok(table::print_rows(heading, rows, line)?)
     }
 
     fn directory(&mut self) -> Result<DirectoryView, Failure> {
@@ -171,6 +195,11 @@ impl Manager {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A shorter start means clusters or coordinators.
+fn names_configuration(word: &str) -> bool {
+    word.len() > 2 && words::lookup([("configuration", ())], word).is_some()
 }
 
 /// `None` if the input ends, or if nobody at the terminal answers in time.

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::columns::{self, Row};
 use super::grammar::{Listing, Subject, Switch};
 use crate::commands::accounts::Indents;
-use crate::commands::table::{self, Report, Style};
+use crate::commands::table::{self, Notation, Report, Style};
 use crate::model::Name;
 use crate::model::accounts::*;
 use crate::protocol::accounts::DirectoryView;
@@ -26,11 +26,10 @@ const CLUSTER: &str = "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES
 /// Slurm numbers the resources that a site adds from here.
 const FIRST_ADDED_TRES: usize = 1001;
 
-/// Without a style, as JSON.
-pub fn print(listing: &Listing, view: &DirectoryView, style: Option<Style>) -> anyhow::Result<()> {
+pub fn print(listing: &Listing, view: &DirectoryView, style: Style, notation: Option<Notation>) -> anyhow::Result<()> {
     let branches = branches(listing, &view.directory);
     let rows = match listing.subject {
-        Subject::RunawayJobs if style.is_some() => {
+        Subject::RunawayJobs if notation.is_none() => {
             return Ok(table::print(&format!("Runaway Jobs: No runaway jobs found on cluster {}\n", view.cluster))?);
         }
         _ if !admits(&listing.selection.clusters, &view.cluster) => Vec::new(),
@@ -42,7 +41,9 @@ pub fn print(listing: &Listing, view: &DirectoryView, style: Option<Style>) -> a
         Subject::Tres => numbered_resources(view).map(|tres| Row { tres: Some(tres), ..Row::blank(view) }).collect(),
         Subject::Absent { .. } | Subject::RunawayJobs => Vec::new(),
     };
-    let Some(style) = style else { return Ok(super::json::print(listing, &rows)?) };
+    if let Some(notation) = notation {
+        return Ok(super::json::print(listing, &rows, notation)?);
+    }
     let format = if listing.format.is_empty() { default_format(listing) } else { listing.format.join(",") };
     Ok(Report::new(&columns::fields(listing.has(Switch::Tree)), &format, style)?.print(rows)?)
 }
@@ -87,7 +88,12 @@ fn branches(listing: &Listing, directory: &Directory) -> Vec<Branch> {
     let mut branches: Vec<_> = directory.branches().into_iter().filter(is_selected).collect();
     for branch in &mut branches {
         match directory.associations.get(&branch.key) {
-            Some(own) if listing.has(Switch::WithoutParentLimits) => branch.rules = own.clone(),
+            Some(own) if listing.has(Switch::WithoutParentLimits) => {
+                branch.rules = own.clone();
+                if !listing.has(Switch::WithRawQos) {
+                    branch.rules.qos = QosChoice::Only(own.qos.granted().clone());
+                }
+            }
             Some(own) if listing.has(Switch::WithRawQos) && own.qos != QosChoice::default() => {
                 branch.rules.qos = own.qos.clone()
             }

@@ -1,7 +1,7 @@
 //! A report's title and columns.
 
 use super::lines::Line;
-use super::request::{Breakdown, Kind, Request, Unit};
+use super::request::{Breakdown, Kind, Request, SizesBy, Unit};
 use crate::commands::host;
 use crate::commands::table::{self, Cell, Field, Report, Style};
 use crate::model::text::moment;
@@ -20,10 +20,15 @@ pub fn title(request: &Request) -> String {
         Kind::Usage(Breakdown::Utilization) => "Cluster Utilization".into(),
         Kind::Usage(Breakdown::AccountByUser) => "Cluster/Account/User Utilization".into(),
         Kind::Usage(Breakdown::UserByAccount) => "Cluster/User/Account Utilization".into(),
-        Kind::JobSizes => "Job Sizes".into(),
+        Kind::Usage(Breakdown::AccountByQos) => "Cluster/Account/QOS Utilization".into(),
+        Kind::Usage(Breakdown::UserByWckey) => "Cluster/User/WCKey Utilization".into(),
+        Kind::Usage(Breakdown::WckeyByUser) => "Cluster/WCKey/User Utilization".into(),
+        Kind::Reservations => "Reservation Utilization".into(),
+        Kind::JobSizes(SizesBy::Wckey) => "Job Sizes by Wckey".into(),
+        Kind::JobSizes(_) => "Job Sizes".into(),
         Kind::Usage(Breakdown::TopUsers) => format!("Top {} Users", request.top_count),
     };
-    let length = if request.kind == Kind::Usage(Breakdown::Utilization) {
+    let length = if matches!(request.kind, Kind::Usage(Breakdown::Utilization) | Kind::Reservations) {
         String::new()
     } else {
         format!(" ({} secs)", request.end - request.start)
@@ -41,8 +46,9 @@ fn units(request: &Request) -> String {
     let resource =
         if request.names_resources { format!("TRES type is {}\n", request.resources.join(",")) } else { String::new() };
     match request.kind {
-        Kind::JobSizes if request.sizes.counts_jobs => format!("{resource}Units are in number of jobs ran"),
-        Kind::JobSizes => format!("{resource}Time reported in {}", unit("")),
+        Kind::JobSizes(_) if request.sizes.counts_jobs => format!("{resource}Units are in number of jobs ran"),
+        Kind::Reservations => format!("Usage reported in {}", unit("TRES ")),
+        Kind::JobSizes(_) => format!("{resource}Time reported in {}", unit("")),
         _ => format!("Usage reported in {}", unit(if request.names_resources { "TRES " } else { "CPU " })),
     }
 }
@@ -53,6 +59,9 @@ fn default_format(request: &Request, breakdown: Breakdown) -> String {
         // Slurm 24.11 prints `Planned` twice, and programs count columns.
         Breakdown::Utilization => format!("Cluster,{resource},Allocated,Down,Planned,Idle,Planned,Reported"),
         Breakdown::AccountByUser => format!("Cluster,Accounts,Login,Proper,{resource},Used,{energy}"),
+        Breakdown::AccountByQos => format!("Cluster,Accounts,QOS,{resource},Used,{energy}"),
+        Breakdown::UserByWckey => format!("Cluster,Login,Proper,WCKey,{resource},Used"),
+        Breakdown::WckeyByUser => format!("Cluster,WCKey,Login,Proper,{resource},Used"),
         Breakdown::UserByAccount | Breakdown::TopUsers => {
             format!("Cluster,Login,Proper,Accounts,{resource},Used,{energy}")
         }
@@ -87,10 +96,12 @@ fn fields<'a>(request: &Request, lines: &[Line]) -> Vec<Field<Row<'a>>> {
         new("Planned", |row| row.time(row.line.planned)).aliases(&["Reserved"]).width(wide(|line| line.planned)),
         new("PlannedDown", |row| row.time(0.0)).header("PLND Down").width(wide(|_| 0.0)),
         new("Proper", |row| proper_name(&row.line.user).into()).header("Proper Name").width(15),
+        new("QOS", |row| (&row.line.qos).into()).width(12),
         new("Reported", |row| row.time(row.line.reported)).width(wide(|line| line.reported)),
         new("TresCount", |row| row.line.count.into()).aliases(&["CPUCount", "Count"]).header("TRES Count"),
         new("TresName", |row| (&row.line.resource).into()).header("TRES Name").width(14),
         new("Used", |row| row.time(row.line.used)).width(wide(|line| line.used)),
+        new("WCKey", |row| (&row.line.wckey).into()).width(15),
     ]
 }
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 
 use anyhow::{Context, bail};
-use clap::ArgMatches;
 use jiff::tz::TimeZone;
 
 use crate::commands::accounts::words::{self, Pair};
-use crate::model::text::moment;
-use crate::model::{Job, Name, Seconds, Timestamp};
+use crate::model::edits::JobFilter;
+use crate::model::text::{hostlist, job_ref, moment};
+use crate::model::{Failure, Job, Name, Seconds, Timestamp};
 use crate::protocol::accounts::DirectoryView;
 
 const HOUR: Seconds = 3600;
@@ -24,6 +24,8 @@ pub struct Request {
     pub names_resources: bool,
     pub accounts: Vec<Name>,
     pub users: Vec<Name>,
+    /// The conditions that the controller applies.
+    pub filter: JobFilter,
     pub format: Vec<String>,
     pub tree: bool,
     pub group: bool,
@@ -68,7 +70,15 @@ impl Grouping {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Usage(Breakdown),
-    JobSizes,
+    JobSizes(SizesBy),
+    Reservations,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SizesBy {
+    Account,
+    AccountAndWckey,
+    Wckey,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +87,9 @@ pub enum Breakdown {
     AccountByUser,
     UserByAccount,
     TopUsers,
+    AccountByQos,
+    UserByWckey,
+    WckeyByUser,
 }
 
 #[derive(Clone, Copy)]
@@ -90,11 +103,20 @@ const CLUSTER_REPORTS: &[(&str, Kind)] = &[
     ("AccountUtilizationByUser", Kind::Usage(Breakdown::AccountByUser)),
     ("Utilization", Kind::Usage(Breakdown::Utilization)),
     ("UserUtilizationByAccount", Kind::Usage(Breakdown::UserByAccount)),
+    ("AccountUtilizationByQOS", Kind::Usage(Breakdown::AccountByQos)),
+    ("UserUtilizationByWckey", Kind::Usage(Breakdown::UserByWckey)),
+    ("WCKeyUtilizationByUser", Kind::Usage(Breakdown::WckeyByUser)),
+];
+const JOB_REPORTS: &[(&str, Kind)] = &[
+    ("SizesByAccount", Kind::JobSizes(SizesBy::Account)),
+    ("SizesByAccountAndWckey", Kind::JobSizes(SizesBy::AccountAndWckey)),
+    ("SizesByWckey", Kind::JobSizes(SizesBy::Wckey)),
 ];
 const FAMILIES: &[(&str, &[(&str, Kind)])] = &[
     ("cluster", CLUSTER_REPORTS),
     ("user", &[("TopUsage", Kind::Usage(Breakdown::TopUsers))]),
-    ("job", &[("SizesByAccount", Kind::JobSizes)]),
+    ("job", JOB_REPORTS),
+    ("reservation", &[("Utilization", Kind::Reservations)]),
 ];
 
 const UNITS: &[(&str, Unit)] = &[
@@ -124,6 +146,12 @@ enum Key {
     FlatView,
     AcctAsParent,
     PrintJobCount,
+    Wckeys,
+    Qos,
+    Nodes,
+    Jobs,
+    Gid,
+    Names,
 }
 
 const KEYS: &[(&str, Key)] = &[
@@ -137,6 +165,8 @@ const KEYS: &[(&str, Key)] = &[
     ("Group", Key::Group),
     ("Clusters", Key::Clusters),
     ("All_Clusters", Key::AllClusters),
+    ("Wckeys", Key::Wckeys),
+    ("QOS", Key::Qos),
 ];
 
 const SIZE_KEYS: &[(&str, Key)] = &[
@@ -145,24 +175,35 @@ const SIZE_KEYS: &[(&str, Key)] = &[
     ("FlatView", Key::FlatView),
     ("AcctAsParent", Key::AcctAsParent),
     ("PrintJobCount", Key::PrintJobCount),
+    ("Nodes", Key::Nodes),
+    ("Jobs", Key::Jobs),
+    ("GID", Key::Gid),
 ];
 
+const RESERVATION_KEYS: &[(&str, Key)] = &[("Names", Key::Names), ("Nodes", Key::Nodes)];
+
+impl Unit {
+    pub fn parse(word: &str) -> Result<Self, Failure> {
+        words::choose(UNITS, word, "unit")
+    }
+}
+
 impl Request {
-    pub fn parse(matches: &ArgMatches, now: Timestamp) -> anyhow::Result<Self> {
-        let mut words = matches.get_many::<String>("words").into_iter().flatten().map(String::as_str);
+    pub fn parse(words: &[String], unit: Unit, resources: Option<&str>, now: Timestamp) -> anyhow::Result<Self> {
+        let mut words = words.iter().map(String::as_str);
         let family = words::choose(FAMILIES, words.next().unwrap_or_default(), "kind of report")?;
         let kind = words::choose(family, words.next().unwrap_or_default(), "report")?;
-        let resources = matches.get_one::<String>("tres").cloned().or_else(|| std::env::var("SREPORT_TRES").ok());
         let today = moment::parse_past("00:00", now)?;
         let mut request = Self {
             kind,
             start: moment::parse_past("00:00", today - 1)?,
             end: today,
-            unit: words::choose(UNITS, matches.get_one::<String>("time").map_or("Minutes", String::as_str), "unit")?,
+            unit,
             names_resources: resources.is_some(),
-            resources: words::lower_names(resources.as_deref().unwrap_or("cpu")),
+            resources: words::lower_names(resources.unwrap_or("cpu")),
             accounts: Vec::new(),
             users: Vec::new(),
+            filter: JobFilter::default(),
             format: Vec::new(),
             tree: false,
             group: false,
@@ -170,7 +211,12 @@ impl Request {
             clusters: Vec::new(),
             sizes: SizeOptions::default(),
         };
-        let keys = [KEYS, if kind == Kind::JobSizes { SIZE_KEYS } else { &[] }].concat();
+        let own_keys = match kind {
+            Kind::JobSizes(_) => SIZE_KEYS,
+            Kind::Reservations => RESERVATION_KEYS,
+            Kind::Usage(_) => &[],
+        };
+        let keys = [KEYS, own_keys].concat();
         for word in words {
             let (key, value) = Pair::of(word).map_or((word, ""), |pair| (pair.key, pair.value));
             request.set(words::choose(&keys, key, "option")?, value, now)?;
@@ -197,6 +243,12 @@ impl Request {
             Key::FlatView => self.sizes.flat = true,
             Key::AcctAsParent => self.sizes.children = true,
             Key::PrintJobCount => self.sizes.counts_jobs = true,
+            Key::Wckeys => self.filter.wckeys.extend(words::names(value)),
+            Key::Qos => self.filter.qos.extend(words::lower_names(value)),
+            Key::Nodes => self.filter.nodes.extend(hostlist::expand(value)?),
+            Key::Jobs => self.filter.jobs.extend(job_ref::parse_list(value)?.into_iter().map(|(job, _)| job)),
+            Key::Gid => self.filter.groups.extend(words::names(value)),
+            Key::Names => self.filter.reservations.extend(words::names(value)),
         }
         Ok(())
     }
@@ -221,7 +273,7 @@ impl Request {
         match self.resources.iter().find(|name| !view.resources.contains(name)) {
             Some(name) => bail!("no TRES known by type {name}; the choices are: {}", view.resources.join(", ")),
             None if self.resources.is_empty() => bail!("-T names no resource"),
-            None if self.kind == Kind::JobSizes && self.resources.len() > 1 => {
+            None if matches!(self.kind, Kind::JobSizes(_)) && self.resources.len() > 1 => {
                 bail!("a job report takes one resource in -T")
             }
             None => Ok(()),

@@ -1,10 +1,11 @@
-//! `sreport job SizesByAccount`: what each account used, by the number of CPUs of its jobs.
+//! `sreport job`: what each account or wckey used, by the number of CPUs of its jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use super::lines::wckey;
 use super::page;
-use super::request::{Grouping, Request};
+use super::request::{Grouping, Request, SizesBy};
 use crate::commands::table::{self, Field, Report, Style};
 use crate::model::accounts::{Directory, ROOT, admits};
 use crate::model::{Job, Name, Timestamp};
@@ -12,23 +13,25 @@ use crate::protocol::accounts::DirectoryView;
 
 pub struct Sizes<'a> {
     request: &'a Request,
+    by: SizesBy,
     view: &'a DirectoryView,
     now: Timestamp,
     /// Resource-seconds or jobs, by the account of a line and then by CPUs.
     used: BTreeMap<Name, BTreeMap<u64, f64>>,
 }
 
-/// A line's cluster and account.
+/// A line's cluster, and its account or wckey.
 type Label = (Name, Name);
 
 const LABELS: &[Field<Label>] = &[
     Field::new("Account", |(_, account): &Label| account.into()).width(9),
     Field::new("Cluster", |(cluster, _): &Label| cluster.into()).width(9),
+    Field::new("Wckey", |(_, wckey): &Label| wckey.into()).width(9),
 ];
 
 impl<'a> Sizes<'a> {
-    pub fn new(request: &'a Request, view: &'a DirectoryView, now: Timestamp) -> Self {
-        Self { request, view, now, used: BTreeMap::new() }
+    pub fn new(request: &'a Request, by: SizesBy, view: &'a DirectoryView, now: Timestamp) -> Self {
+        Self { request, by, view, now, used: BTreeMap::new() }
     }
 
     pub fn enter(&mut self, job: &Job) {
@@ -40,7 +43,14 @@ impl<'a> Sizes<'a> {
         };
         let held = request.resources.first().map_or(0, |resource| run.tres.get(resource));
         let amount = if request.sizes.counts_jobs { 1.0 } else { held as f64 * seconds };
-        for line in lines_of(request, &self.view.directory, job.terms.account.as_deref().unwrap_or(ROOT)) {
+        let accounts = lines_of(request, &self.view.directory, job.terms.account.as_deref().unwrap_or(ROOT));
+        let lines = match self.by {
+            SizesBy::Account => accounts,
+            SizesBy::AccountAndWckey => accounts.iter().map(|name| format!("{name}:{}", wckey(job)).into()).collect(),
+            SizesBy::Wckey if accounts.is_empty() => return,
+            SizesBy::Wckey => vec![wckey(job)],
+        };
+        for line in lines {
             *self.used.entry(line).or_default().entry(run.tres.cpus).or_default() += amount;
         }
     }
@@ -48,7 +58,12 @@ impl<'a> Sizes<'a> {
     /// The columns depend on the request, so only the labels are fields.
     pub fn print(&self, style: Style) -> anyhow::Result<()> {
         let request = self.request;
-        let format = if request.format.is_empty() { "Cluster,Account".into() } else { request.format.join(",") };
+        let usual = match self.by {
+            SizesBy::Account => "Cluster,Account",
+            SizesBy::AccountAndWckey => "Cluster,Account%-20",
+            SizesBy::Wckey => "Cluster,Wckey",
+        };
+        let format = if request.format.is_empty() { usual.into() } else { request.format.join(",") };
         let labels = Report::new(LABELS, &format, Style { trailing: true, ..style.clone() })?;
         let bands = self.bands();
         let width = if request.unit.percent && request.unit.time.is_some() { 20 } else { 13 };

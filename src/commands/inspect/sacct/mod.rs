@@ -19,7 +19,7 @@ use super::step_fields::names_step;
 use crate::commands::cli::{self, flag, option};
 use crate::commands::flags::{self, no_effect};
 use crate::commands::host;
-use crate::commands::table::{self, Report, Style};
+use crate::commands::table::{self, Notation, Report, Style};
 use crate::model::{Step, StepId, Timestamp};
 use crate::protocol::client::Client;
 use crate::protocol::requests::ReadScript;
@@ -42,48 +42,54 @@ const LONG_FORMAT: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeN
 pub fn describe() -> clap::Command {
     let list = |long, short, value, help| option(long, short, value, help).action(ArgAction::Append);
     let command = cli::command("sacct", "Show the accounting records of jobs and their steps");
-    command.mut_arg("help", |help| help.short('h')).args(Style::options()).args([
-        list("accounts", Some('A'), "ACCOUNTS", "Only the jobs of these accounts"),
-        flag("allclusters", 'L', "Whatever --clusters says"),
-        flag("allocations", 'X', "Only jobs, without their steps"),
-        flag("allusers", 'a', "Every user's jobs, not only your own"),
-        flag("array", None, "A line for each waiting task of an array"),
-        flag("batch-script", 'B', "Print the scripts of the jobs that --jobs names"),
-        flag("brief", 'b', "Only the id, the state and the exit code"),
-        list("clusters", Some('M'), "NAMES", "Only if this cluster is among these, or `all`"),
-        list("constraints", Some('C'), "FEATURES", "Only the jobs that asked for these features"),
-        option("delimiter", None, "TEXT", "What -p and -P print instead of `|`"),
-        flag("duplicates", 'D', "Every attempt of a requeued job"),
-        option("endtime", 'E', "TIME", "Only jobs that were eligible or running before this"),
-        flag("expand-patterns", None, "Fill in the patterns of StdIn, StdOut and StdErr"),
-        list("format", Some('o'), "FIELDS", "Fields by name, such as JobID,JobName%30").alias("fields"),
-        list("group", Some('g'), "GROUPS", "Only the jobs of these groups").alias("gid"),
-        flag("helpformat", 'e', "List the fields"),
-        list("jobs", Some('j'), "JOBS", "Only these jobs or steps, of any age, such as 7,9_2,8.batch"),
-        flag("long", 'l', "Many more fields"),
-        list("name", None, "NAMES", "Only the jobs of these names"),
-        option("ncpus", 'I', "MIN[-MAX]", "Only the jobs with so many CPUs"),
-        option("nnodes", 'i', "MIN[-MAX]", "Only the jobs with so many nodes"),
-        flag("noconvert", None, "Print sizes in the units that they are kept in"),
-        list("nodelist", Some('N'), "NODES", "Only the jobs that ran on these nodes"),
-        list("partition", Some('r'), "PARTITIONS", "Only the jobs in these partitions"),
-        list("qos", Some('q'), "NAMES", "Only the jobs with these QOS"),
-        list("reason", Some('R'), "REASONS", "Only the jobs that wait, or ended, for these reasons"),
-        option("starttime", 'S', "TIME", "Only jobs that were eligible or running after this [default: midnight]"),
-        list("state", Some('s'), "STATES", "Only the jobs in these states at some time between -S and -E"),
-        option("timelimit-max", 'K', "TIME", "Only the jobs with at most this time limit"),
-        option("timelimit-min", 'k', "TIME", "Only the jobs with this time limit, or with -K at least this"),
-        flag("truncate", 'T', "Hold start and end times between -S and -E"),
-        option("units", None, "K|M|G|T|P", "Print sizes in this unit").value_parser(Units::parse),
-        list("user", Some('u'), "USERS", "Only the jobs of these users").aliases(["uid", "users"]),
-        list("wckeys", Some('W'), "KEYS", "Only the jobs with these keys"),
-        table::json::option(),
-        flags::verbose(),
-        no_effect("completion", 'c'),
-        no_effect("federation", None),
-        no_effect("local", None),
-        no_effect("use-local-uid", None),
-    ])
+    command
+        .mut_arg("help", |help| help.short('h'))
+        .args(Style::options())
+        .args([
+            list("accounts", Some('A'), "ACCOUNTS", "Only the jobs of these accounts"),
+            flag("allclusters", 'L', "Whatever --clusters says"),
+            flag("allocations", 'X', "Only jobs, without their steps"),
+            flag("allusers", 'a', "Every user's jobs, not only your own"),
+            flag("array", None, "A line for each waiting task of an array"),
+            flag("batch-script", 'B', "Print the scripts of the jobs that --jobs names"),
+            flag("brief", 'b', "Only the id, the state and the exit code"),
+            list("clusters", Some('M'), "NAMES", "Only if this cluster is among these, or `all`"),
+            list("constraints", Some('C'), "FEATURES", "Only the jobs that asked for these features"),
+            option("delimiter", None, "TEXT", "What -p and -P print instead of `|`"),
+            flag("duplicates", 'D', "Every attempt of a requeued job"),
+            option("endtime", 'E', "TIME", "Only jobs that were eligible or running before this"),
+            flag("expand-patterns", None, "Fill in the patterns of StdIn, StdOut and StdErr"),
+            list("flags", Some('F'), "FLAGS", "Only jobs with any of these: SchedMain, SchedBackfill, StartReceived"),
+            list("format", Some('o'), "FIELDS", "Fields by name, such as JobID,JobName%30").alias("fields"),
+            list("group", Some('g'), "GROUPS", "Only the jobs of these groups").alias("gid"),
+            flag("helpformat", 'e', "List the fields"),
+            list("jobs", Some('j'), "JOBS", "Only these jobs or steps, of any age, such as 7,9_2,8.batch"),
+            flag("long", 'l', "Many more fields"),
+            list("name", None, "NAMES", "Only the jobs of these names"),
+            option("ncpus", 'I', "MIN[-MAX]", "Only the jobs with so many CPUs"),
+            option("nnodes", 'i', "MIN[-MAX]", "Only the jobs with so many nodes"),
+            flag("noconvert", None, "Print sizes in the units that they are kept in"),
+            list("nodelist", Some('N'), "NODES", "Only the jobs that ran on these nodes"),
+            list("partition", Some('r'), "PARTITIONS", "Only the jobs in these partitions"),
+            list("qos", Some('q'), "NAMES", "Only the jobs with these QOS"),
+            list("reason", Some('R'), "REASONS", "Only the jobs that wait, or ended, for these reasons"),
+            option("starttime", 'S', "TIME", "Only jobs that were eligible or running after this [default: midnight]"),
+            list("state", Some('s'), "STATES", "Only the jobs in these states at some time between -S and -E"),
+            option("timelimit-max", 'K', "TIME", "Only the jobs with at most this time limit"),
+            option("timelimit-min", 'k', "TIME", "Only the jobs with this time limit, or with -K at least this"),
+            flag("truncate", 'T', "Hold start and end times between -S and -E"),
+            option("units", None, "K|M|G|T|P", "Print sizes in this unit").value_parser(Units::parse),
+            list("user", Some('u'), "USERS", "Only the jobs of these users").aliases(["uid", "users"]),
+            // `--w` is also the start of `--whole-hetjob`.
+            list("wckeys", Some('W'), "KEYS", "Only the jobs with these keys").alias("w"),
+            flags::verbose("First say which period is searched"),
+            no_effect("completion", 'c'),
+            no_effect("federation", None),
+            no_effect("local", None),
+            no_effect("use-local-uid", None),
+            option("whole-hetjob", None, "yes|no", "Accepted, with no effect").num_args(0..=1).require_equals(true),
+        ])
+        .args(table::json::options())
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -95,6 +101,9 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     }
     let now = host::now();
     let selection = Selection::new(&matches, now)?;
+    if flags::is_verbose(&matches) {
+        cli::inform("sacct", selection.summary(now));
+    }
     let units = if matches.get_flag("noconvert") { Units::AsStored } else { Units::Fitting };
     let window = (selection.since.unwrap_or(Timestamp(0)), selection.until.unwrap_or(now));
     let listing = Listing {
@@ -106,8 +115,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let query = Query { matches, selection, listing };
     if query.matches.get_flag("batch-script") {
         query.print_scripts()?;
-    } else if query.matches.contains_id("json") {
-        query.print_json()?;
+    } else if let Some(notation) = Notation::chosen(&query.matches) {
+        query.print_document(notation)?;
     } else {
         query.print_report()?;
     }
@@ -139,7 +148,7 @@ impl Query {
         })
     }
 
-    fn print_json(&self) -> anyhow::Result<()> {
+    fn print_document(&self, notation: Notation) -> anyhow::Result<()> {
         let mut jobs = Vec::new();
         self.fetch(true, |part| {
             for history in part {
@@ -147,7 +156,7 @@ impl Query {
             }
             Ok(())
         })?;
-        Ok(table::json::print_list("jobs", jobs)?)
+        Ok(notation.print_list("jobs", jobs)?)
     }
 
     fn print_scripts(&self) -> anyhow::Result<()> {

@@ -94,11 +94,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn flags(&self) -> &'static str {
-        match self.job.run().map(|run| run.backfilled) {
-            None => "StartReceived",
-            Some(false) => "SchedMain,StartReceived",
-            Some(true) => "SchedBackfill,StartReceived",
-        }
+        flags(self.job)
     }
 
     /// As text, which a narrow column clips.
@@ -194,6 +190,14 @@ impl<'a> Record<'a> {
             figure(self, |used| used.major_faults).map(|faults| format!("pages={faults}")),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(",").into()
+    }
+}
+
+pub fn flags(job: &Job) -> &'static str {
+    match job.run().map(|run| run.backfilled) {
+        None => "StartReceived",
+        Some(false) => "SchedMain,StartReceived",
+        Some(true) => "SchedBackfill,StartReceived",
     }
 }
 

@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, bail};
 use clap::ArgMatches;
 
+use super::record;
 use crate::commands::host;
 use crate::commands::inspect::options::{self, refusal};
 use crate::model::edits::JobFilter;
 use crate::model::text::{duration, hostlist, job_ref, moment, nodes};
-use crate::model::{JobRef, JobState, Name, StepId, TimeLimit, Timestamp};
+use crate::model::{Job, JobRef, JobState, Name, StepId, TimeLimit, Timestamp};
 use crate::protocol::requests::ListHistory;
 use crate::protocol::views::HistoryView;
 
@@ -23,6 +24,7 @@ pub struct Selection {
     clusters: Vec<Name>,
     constraints: Vec<Name>,
     reasons: Vec<Name>,
+    flags: Vec<Name>,
     nodes: Option<RangeInclusive<u64>>,
     cpus: Option<RangeInclusive<u64>>,
     time_limits: Option<RangeInclusive<TimeLimit>>,
@@ -62,15 +64,34 @@ impl Selection {
             clusters,
             constraints: list(matches, "constraints"),
             reasons: list(matches, "reason"),
+            flags: flags(matches)?,
             nodes: range("nnodes")?,
             cpus: range("ncpus")?,
             time_limits,
         })
     }
 
+    /// For `-v`.
+    pub fn summary(&self, now: Timestamp) -> String {
+        let states: Vec<_> = self.filter.states.iter().map(|state| state.name()).collect();
+        let which = if states.is_empty() { "Eligible".into() } else { states.join(",") };
+        let (from, to) = (self.since.map_or("Epoch 0".into(), options::date), options::date(self.until.unwrap_or(now)));
+        format!("Jobs {which} in the time window from {from} to {to}")
+    }
+
     pub fn request(&self, with_steps: bool) -> ListHistory {
-        let Self { since, until, all_attempts, .. } = *self;
-        ListHistory { filter: self.filter.clone(), since, until, all_attempts, with_steps }
+        let (since, until) = if self.counts_from_submission() { (None, None) } else { (self.since, self.until) };
+        ListHistory { filter: self.filter.clone(), since, until, all_attempts: self.all_attempts, with_steps }
+    }
+
+    /// A job that is named is in the period from its submission on, and any other only once it is eligible.
+    fn counts_from_submission(&self) -> bool {
+        !self.named.is_empty() && self.filter.states.is_empty()
+    }
+
+    fn existed_in_period(&self, job: &Job) -> bool {
+        let ended_before = |since| job.verdict().is_some_and(|(ended, _)| ended < since);
+        self.until.is_none_or(|until| job.submitted <= until) && !self.since.is_some_and(ended_before)
     }
 
     /// Of the records that the controller sends.
@@ -80,7 +101,9 @@ impl Selection {
             |names: &[Name], name: &str| names.is_empty() || names.iter().any(|it| it.eq_ignore_ascii_case(name));
         let features = || job.spec.needs.constraint.iter().flat_map(|constraint| constraint.features());
         is_among(&self.clusters, &history.cluster)
+            && (!self.counts_from_submission() || self.existed_in_period(job))
             && is_among(&self.reasons, &view.reason)
+            && (self.flags.is_empty() || record::flags(job).split(',').any(|flag| is_among(&self.flags, flag)))
             && self.constraints.iter().all(|wanted| features().any(|feature| feature == wanted))
             && self.nodes.as_ref().is_none_or(|range| range.contains(&view.tres().nodes))
             && self.cpus.as_ref().is_none_or(|range| range.contains(&view.tres().cpus))
@@ -95,6 +118,16 @@ pub fn joined(matches: &ArgMatches, option: &str) -> String {
 
 fn list(matches: &ArgMatches, option: &str) -> Vec<Name> {
     options::names(&joined(matches, option))
+}
+
+fn flags(matches: &ArgMatches) -> anyhow::Result<Vec<Name>> {
+    // No job here has the first two.
+    const KNOWN: [&str; 5] = ["SchedNotSet", "SchedSubmit", "SchedMain", "SchedBackfill", "StartReceived"];
+    let flags = list(matches, "flags");
+    match flags.iter().find(|flag| !KNOWN.iter().any(|known| known.eq_ignore_ascii_case(flag))) {
+        Some(flag) => bail!(refusal(format!("Invalid job flag {flag}"), format!("choose from {}", KNOWN.join(", ")))),
+        None => Ok(flags),
+    }
 }
 
 fn filter(matches: &ArgMatches, jobs: Vec<JobRef>) -> anyhow::Result<JobFilter> {

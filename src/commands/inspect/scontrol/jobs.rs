@@ -122,11 +122,7 @@ pub fn wait_until_ready(session: &mut Session, words: &[String]) -> anyhow::Resu
 }
 
 /// `write batch_script JOB [FILE]`.
-pub fn write(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
-    let (id, path) = match words {
-        [what, id, path @ ..] if starts_any(what, "batch_script") && path.len() < 2 => (id, path.first()),
-        _ => return Err(complaint("invalid write argument", "use `scontrol write batch_script JOB [FILE]`")),
-    };
+pub fn write_script(session: &mut Session, id: &str, path: Option<&String>) -> anyhow::Result<ExitCode> {
     let (job, _) = job_ref::parse(id)?;
     let path = path.cloned().unwrap_or_else(|| format!("slurm-{job}.sh"));
     let script = session.client.ask(ReadScript(job.clone())).map_err(failed("job script retrieval failed"))?;

@@ -1,6 +1,8 @@
 //! `scontrol`: shows and changes jobs, nodes, partitions and reservations.
 
 mod change;
+mod config;
+mod daemons;
 mod jobs;
 mod paragraphs;
 mod reservations;
@@ -19,8 +21,8 @@ use serde_json::json;
 use super::options::{self, failed};
 use crate::commands::cli::{self, flag};
 use crate::commands::flags::{self, no_effect};
-use crate::commands::table::{self, json};
-use crate::commands::terminal;
+use crate::commands::table::{self, Notation, json};
+use crate::commands::{help, terminal};
 use crate::model::Hold;
 use crate::model::edits::JobAction;
 use crate::protocol::client::Client;
@@ -32,11 +34,13 @@ use words::{Vocabulary, complaint, first_name};
 struct Session {
     client: Client,
     form: Form,
-    as_json: bool,
+    /// `None` is text.
+    notation: Option<Notation>,
     /// Also what is in hidden partitions.
     all: bool,
     future: bool,
     quiet: bool,
+    verbose: bool,
 }
 
 /// What follows the verb in the help, and what the verb does with the words after it.
@@ -44,7 +48,7 @@ type Verb = (&'static str, fn(&mut Session, &[String]) -> anyhow::Result<ExitCod
 
 #[rustfmt::skip]
 const VERBS: &Vocabulary<Verb> = &[
-    ("show", ("job|step|node|partition|reservation|licenses [NAME], config, hostnames|hostlist|hostlistsorted LIST", show::run)),
+    ("show", ("<ENTITY> [<ID>]: job, step, node, partition, reservation, licenses, config, slurmd, daemons, hostnames, hostlist", show::run)),
     ("update", ("JobId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...", change::update)),
     ("create", ("PartitionName=|ReservationName=NAME KEY=VALUE...", change::create)),
     ("delete", ("PartitionName=|ReservationName=NAME", change::delete)),
@@ -58,20 +62,34 @@ const VERBS: &Vocabulary<Verb> = &[
     ("top", ("JOBS: put them ahead of their owner's other jobs", |it, words| act_on_words(it, words, JobAction::Top))),
     ("notify", ("JOB MESSAGE: write to the job's log", jobs::notify)),
     ("wait_job", ("JOB: wait until a job that has its nodes can run on them", jobs::wait_until_ready)),
-    ("write", ("batch_script JOB [FILE|-]", jobs::write)),
-    ("completing", ("list the jobs that are being cleared from their nodes", jobs::completing)),
-    ("ping", ("say whether the controller answers", ping)),
-    ("reconfigure", ("read the configuration again", reconfigure)),
-    ("shutdown", ("stop the controller; jobs run on", |it, _| Ok(it.client.ask(Shutdown).map(|()| ExitCode::SUCCESS)?))),
-    ("version", ("print the release of Slurm that the commands follow", |_, _| print(&format!("slurm {}\n", cli::SLURM_VERSION)))),
-    ("help", ("print this help", |_, _| print(&describe().render_help().to_string()))),
+    ("write", ("batch_script JOB [FILE|-], or config [FILE]: the settings in force, in FILE.DATE", write)),
+    ("completing", ("- list the jobs that are being cleared from their nodes", jobs::completing)),
+    ("ping", ("- say whether the controller answers", ping)),
+    ("reconfigure", ("- read the configuration again", reconfigure)),
+    ("shutdown", ("- stop the controller; jobs run on", |it, _| Ok(it.client.ask(Shutdown).map(|()| ExitCode::SUCCESS)?))),
+    ("version", ("- print the release of Slurm that the commands follow", |_, _| print(&format!("slurm {}\n", cli::SLURM_VERSION)))),
+    ("help", ("- print this help", |_, _| print(&help::page(&mut describe())))),
 ];
 
+/// Words that do, for the lines of input after them, what the options of these names do.
+const MODES: &Vocabulary<fn(&mut Session)> = &[
+    ("all", |it| it.all = true),
+    ("hide", |it| it.all = false),
+    ("details", |it| it.form.details = true),
+    ("oneliner", |it| it.form.one_line = true),
+    ("quiet", |it| (it.quiet, it.verbose) = (true, false)),
+    ("verbose", |it| (it.quiet, it.verbose) = (false, true)),
+];
+
+const ABOUT_WORDS: &str = "\
+A word may be in any case, and cut to any unique prefix. On standard input, !! repeats a line, and all, hide,
+details, oneliner, quiet and verbose act as their options do.";
+
 pub fn describe() -> clap::Command {
-    let verbs: String = VERBS.iter().map(|(names, (help, _))| format!("\n  {:<13}{help}", first_name(names))).collect();
+    let verbs: String = VERBS.iter().map(|(names, (help, _))| format!("\n  {} {help}", first_name(names))).collect();
     cli::command("scontrol", "Show and change jobs, nodes, partitions and reservations")
         .mut_arg("help", |help| help.short('h'))
-        .after_help(format!("Commands, in any case and by any unique prefix:{verbs}"))
+        .after_help(format!("Valid <COMMAND> values are:{verbs}\n\n{ABOUT_WORDS}"))
         .args([
             flags::words("COMMAND", "Without one, each line of input is one"),
             flag("all", 'a', "Also hidden partitions and their jobs").overrides_with("hide"),
@@ -80,13 +98,13 @@ pub fn describe() -> clap::Command {
             flag("hide", None, "No hidden partitions"),
             flag("oneliner", 'o', "A line for each record"),
             flag("quiet", 'Q', "Do not name the jobs that a command fails on"),
-            json::option(),
             flags::clusters(),
-            flags::verbose(),
+            flags::verbose("Say when the nodes and partitions were read"),
             no_effect("federation", None),
             no_effect("local", None),
             no_effect("sibling", None),
         ])
+        .args(json::options())
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -94,7 +112,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let mut session = Session {
         client: Client::default(),
         form: Form { details: matches.get_count("details") > 0, one_line: matches.get_flag("oneliner") },
-        as_json: matches.contains_id("json"),
+        notation: Notation::chosen(&matches),
+        verbose: flags::is_verbose(&matches),
         all: options::is_set(&matches, "all", "SCONTROL_ALL"),
         future: options::is_set(&matches, "future", "SCONTROL_FUTURE"),
         quiet: matches.get_flag("quiet"),
@@ -111,8 +130,28 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 
 fn obey(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
     let Some((verb, rest)) = words.split_first() else { return Ok(ExitCode::SUCCESS) };
+    let may_be_verb = VERBS.iter().any(|(names, _)| words::starts_any(verb, names));
+    if !may_be_verb
+        && rest.is_empty()
+        && let Ok((_, set_mode)) = words::find(MODES, verb)
+    {
+        set_mode(session);
+        return Ok(ExitCode::SUCCESS);
+    }
     let (_, (_, run)) = words::find(VERBS, verb).map_err(|hint| complaint(format!("invalid keyword: {verb}"), hint))?;
     run(session, rest)
+}
+
+fn write(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
+    match words {
+        [what, path @ ..] if words::starts_any(what, "config") && path.len() < 2 => {
+            config::write(session, path.first())
+        }
+        [what, id, path @ ..] if words::starts_any(what, "batch_script") && path.len() < 2 => {
+            jobs::write_script(session, id, path.first())
+        }
+        _ => Err(complaint("invalid write argument", "use `write batch_script JOB [FILE]` or `write config [FILE]`")),
+    }
 }
 
 fn ping(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {
@@ -120,8 +159,8 @@ fn ping(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {
     let answer = Client::with_patience(Duration::ZERO).ask(Ping);
     // Commands read no configuration, so only the controller can say where it is.
     let (host, state) = answer.as_ref().map_or(("unknown", "DOWN"), |pong| (&pong.host, "UP"));
-    if session.as_json {
-        json::print(json!({"pings": [{
+    if let Some(notation) = session.notation {
+        notation.print(json!({"pings": [{
             "hostname": host,
             "pinged": state,
             "responding": answer.is_ok(),

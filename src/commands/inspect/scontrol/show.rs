@@ -3,12 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
-use serde_json::json;
 
-use super::Session;
 use super::paragraphs::{JOB, NODE, PARTITION, RESERVATION, STEP};
 use super::template::Template;
 use super::words::{self, Vocabulary, complaint};
+use super::{Session, config, daemons};
 use crate::commands::host;
 use crate::commands::inspect::cells::{NULL, filled, granted_hosts};
 use crate::commands::inspect::job_row::{JobRow, Listing, granted_gres};
@@ -16,11 +15,11 @@ use crate::commands::inspect::options::failed;
 use crate::commands::inspect::step_fields::StepRow;
 use crate::commands::inspect::{arrays, node_fields, partition_fields, reservation_fields};
 use crate::commands::table::json::Shape;
-use crate::commands::table::{self, Cell, Field, json};
+use crate::commands::table::{self, Field, json};
 use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref, moment};
 use crate::model::{FailureKind, Grant, GresGrant, JobRef, Name, StepId};
-use crate::protocol::requests::{ListJobs, ListLicenses, ListNodes, ListReservations, Ping, ShowConfig};
+use crate::protocol::requests::{ListJobs, ListLicenses, ListNodes, ListReservations, Ping};
 use crate::protocol::views::{BaseState, JobView, LicenseView, gres_label};
 
 type Show = fn(&mut Session, Option<&str>) -> anyhow::Result<ExitCode>;
@@ -33,11 +32,13 @@ const ENTITIES: &Vocabulary<Show> = &[
     ("reservation reservations reservationname", reservations),
     ("step steps stepid", steps),
     ("licenses licences licensename", licenses),
-    ("config configuration", config),
+    ("config configuration", config::show),
     ("hostnames", |_, list| print_lines(hosts_or_own(list)?)),
     ("hostlist", |_, list| print_lines([hostlist::fold(read_hosts(list)?)])),
     ("hostlistsorted", sorted_hostlist),
     ("aliases", aliases),
+    ("slurmd", daemons::show_agent),
+    ("daemons", daemons::show_local),
     // What a cluster without them prints is nothing.
     ("topology federation burstbuffer frontend", |_, _| Ok(ExitCode::SUCCESS)),
 ];
@@ -74,8 +75,8 @@ fn jobs(session: &mut Session, id: Option<&str>) -> anyhow::Result<ExitCode> {
     let references: Vec<_> = named.into_iter().map(|(job, _)| job).collect();
     views.iter_mut().for_each(|view| arrays::narrow(view, &references));
     let rows = views.iter().map(|view| JobRow::new(view, &listing));
-    if session.as_json {
-        json::print_list("jobs", rows.map(|row| row.json()))?;
+    if let Some(notation) = session.notation {
+        notation.print_list("jobs", rows.map(|row| row.json()))?;
     } else if views.is_empty() {
         table::print("No jobs in the system\n")?;
     } else {
@@ -121,7 +122,7 @@ fn fetch_jobs(session: &mut Session, named: &[(JobRef, Option<StepId>)]) -> anyh
     let filter = JobFilter { jobs: named.iter().map(|(job, _)| job.clone()).collect(), ..JobFilter::default() };
     let request = ListJobs { filter, with_ended: true, with_hidden: session.all || !named.is_empty() };
     let views = session.client.list(request).map_err(failed("slurm_load_jobs error"))?;
-    let cluster = if session.as_json { session.client.ask(Ping)?.cluster } else { Name::default() };
+    let cluster = if session.notation.is_some() { session.client.ask(Ping)?.cluster } else { Name::default() };
     Ok((views, Listing { now: host::now(), cluster, ..Listing::default() }))
 }
 
@@ -169,8 +170,8 @@ fn reservations(session: &mut Session, name: Option<&str>) -> anyhow::Result<Exi
 fn licenses(session: &mut Session, name: Option<&str>) -> anyhow::Result<ExitCode> {
     let views = session.client.list(ListLicenses).map_err(failed("slurm_load_licenses error"))?;
     let rows = views.iter().filter(|view| name.is_none_or(|name| view.name == name));
-    if session.as_json {
-        json::print_list("licenses", rows.map(|view| json::object(LICENSE_FIELDS, view)))?;
+    if let Some(notation) = session.notation {
+        notation.print_list("licenses", rows.map(|view| json::object(LICENSE_FIELDS, view)))?;
         return Ok(ExitCode::SUCCESS);
     }
     if views.is_empty() {
@@ -195,27 +196,19 @@ struct Kind<'k, 't, R> {
 impl<R> Kind<'_, '_, R> {
     /// `missing` says which of those that were named do not exist.
     fn print(&self, session: &Session, rows: &[&R], none: &str, missing: Option<String>) -> anyhow::Result<ExitCode> {
-        if session.as_json {
+        if let Some(notation) = session.notation {
             let fields = || self.tables.iter().copied().flatten();
-            json::print_list(self.key, rows.iter().map(|row| json::object(fields(), *row)))?;
+            notation.print_list(self.key, rows.iter().map(|row| json::object(fields(), *row)))?;
         } else {
+            if session.verbose {
+                table::print(&format!("last_update_time={}, records={}\n", moment::iso(host::now()), rows.len()))?;
+            }
             let template = Template::new(self.lines, self.tables, session.form);
             table::print_rows(String::new(), rows, |text, row| template.write(text, row, &[]))?;
             table::print(missing.as_deref().unwrap_or(if rows.is_empty() { none } else { "" }))?;
         }
         Ok(if missing.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
-}
-
-fn config(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> {
-    let rows = session.client.list(ShowConfig).map_err(failed("slurm_load_ctl_conf error"))?;
-    if session.as_json {
-        json::print(json!({"config": rows.into_iter().collect::<serde_json::Value>()}))?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    table::print(&format!("Configuration data as of {}\n", moment::iso(host::now())))?;
-    print_lines(rows.iter().map(|(name, value)| format!("{name:<23} = {}", Cell::from(value))).chain([String::new()]))?;
-    super::ping(session, &[])
 }
 
 fn aliases(session: &mut Session, host: Option<&str>) -> anyhow::Result<ExitCode> {
@@ -250,7 +243,7 @@ fn hosts_or_own(list: Option<&str>) -> anyhow::Result<Vec<Name>> {
     Ok(hostlist::expand(list.or(own.as_deref()).context("host list is empty")?)?)
 }
 
-fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Result<ExitCode> {
+pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> anyhow::Result<ExitCode> {
     table::print_rows(String::new(), lines, |text, line| text.extend([line.as_ref(), "\n"]))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,11 +8,12 @@ use std::process::ExitCode;
 
 use clap::ArgMatches;
 
+use super::cells::NULL;
 use super::options::{self, Format, failed, refusal};
 use super::reservation_fields;
 use crate::commands::cli::{self, flag, option};
-use crate::commands::flags::{self, no_effect};
-use crate::commands::table::{self, Field, Layout, Order, json};
+use crate::commands::flags::{self, Listed, no_effect};
+use crate::commands::table::{self, Field, Layout, Notation, Order, json};
 use crate::model::text::hostlist;
 use crate::model::{Failure, Name};
 use crate::protocol::client::Client;
@@ -45,31 +46,49 @@ const STATES: &[(&[&str], StateTest)] = &[
 const FOREIGN_STATES: &str = "blocked cloud error fail failing inval invalid_reg npc perfctrs power_down power_up \
     powered_down powering_down powering_up reboot reboot^ reboot_issued reboot_requested";
 
+const LISTED: &[Listed] = &[
+    Listed::Flag("dead", "dead"),
+    Listed::Flag("exact", "exact"),
+    Listed::Value("format", "format", NULL),
+    Listed::Value("iterate", "iterate", "0"),
+    Listed::Flag("long", "long"),
+    Listed::Flag("no_header", "noheader"),
+    Listed::Flag("node_format", "Node"),
+    Listed::Value("nodes", "nodes", "n/a"),
+    Listed::Value("partition", "partition", "n/a"),
+    Listed::Flag("responding", "responding"),
+    Listed::Value("states", "states", NULL),
+    Listed::Value("sort", "sort", NULL),
+    Listed::Flag("summarize", "summarize"),
+];
+
 pub fn describe() -> clap::Command {
-    cli::command("sinfo", "Show partitions and the state of their nodes").args(options::formats()).args([
-        flag("all", 'a', "Also hidden partitions").overrides_with("hide"),
-        flag("dead", 'd', "Only nodes that do not respond"),
-        flag("exact", 'e', "Group only nodes whose sizes are the same"),
-        flag("future", 'F', "Also nodes in the state FUTURE"),
-        flag("hide", None, "No hidden partitions"),
-        flag("list-reasons", 'R', "Why nodes are down or drained"),
-        flag("long", 'l', "More columns"),
-        flag("Node", 'N', "A line for each node in each partition"),
-        option("nodes", 'n', "NODES", "Only these nodes"),
-        option("partition", 'p', "PARTITIONS", "Only these partitions").alias("partitions"),
-        flag("reservation", 'T', "Show reservations instead"),
-        flag("responding", 'r', "Only nodes that respond"),
-        option("sort", 'S', "FIELDS", "Sort by these letters of --format; a minus reverses [default: #P,-t]"),
-        option("states", 't', "STATES", "Only nodes in one of these states, or with `&` in all of them"),
-        flag("summarize", 's', "A line for each partition"),
-        json::option(),
-        flags::clusters(),
-        options::iterate(),
-        flags::verbose(),
-        no_effect("federation", None),
-        no_effect("local", None),
-        no_effect("noconvert", None),
-    ])
+    cli::command("sinfo", "Show partitions and the state of their nodes")
+        .args(options::formats())
+        .args([
+            flag("all", 'a', "Also hidden partitions").overrides_with("hide"),
+            flag("dead", 'd', "Only nodes that do not respond"),
+            flag("exact", 'e', "Group only nodes whose sizes are the same"),
+            flag("future", 'F', "Also nodes in the state FUTURE"),
+            flag("hide", None, "No hidden partitions"),
+            flag("list-reasons", 'R', "Why nodes are down or drained"),
+            flag("long", 'l', "More columns"),
+            flag("Node", 'N', "A line for each node in each partition"),
+            option("nodes", 'n', "NODES", "Only these nodes"),
+            option("partition", 'p', "PARTITIONS", "Only these partitions").alias("partitions"),
+            flag("reservation", 'T', "Show reservations instead"),
+            flag("responding", 'r', "Only nodes that respond"),
+            option("sort", 'S', "FIELDS", "Sort by these letters of --format; a minus reverses [default: #P,-t]"),
+            option("states", 't', "STATES", "Only nodes in one of these states, or with `&` in all of them"),
+            flag("summarize", 's', "A line for each partition"),
+            flags::clusters(),
+            options::iterate(),
+            flags::verbose("First list the options"),
+            no_effect("federation", None),
+            no_effect("local", None),
+            no_effect("noconvert", None),
+        ])
+        .args(json::options())
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -80,6 +99,9 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let query = Query::new(&matches)?;
+    if Notation::chosen(&matches).is_none() {
+        flags::list_if_verbose(&matches, LISTED, 11)?;
+    }
     let mut client = Client::default();
     options::repeat(&matches, || {
         let named = flags::named_cluster(&mut client, &matches)?;
@@ -113,9 +135,9 @@ impl<'m> Query<'m> {
 
     fn show(&self, cluster: &ClusterView, named: Option<Name>) -> anyhow::Result<()> {
         let matches = self.matches;
-        if matches.contains_id("json") {
+        if let Some(notation) = Notation::chosen(matches) {
             let shown: Vec<_> = Group::FIELDS.iter().filter(|field| parts_json(field)).collect();
-            return Ok(json::print_list("sinfo", self.groups(cluster, &shown).iter().map(Group::json))?);
+            return Ok(notation.print_list("sinfo", self.groups(cluster, &shown).iter().map(Group::json))?);
         }
         let is_picked = ["summarize", "Node", "list-reasons", "long"].iter().any(|flag| matches.get_flag(flag));
         let format = Format::chosen("sinfo", matches, is_picked)
@@ -128,7 +150,11 @@ impl<'m> Query<'m> {
             (false, false) => "#P,-t",
         };
         let order = options::text(matches, "sort", "SINFO_SORT").unwrap_or(default_order.into());
-        let order = Order::parse(Group::FIELDS, &order.replace("#P", "PartitionOrder").replace('#', ""))?;
+        let order = order.replace("#P", "PartitionOrder").replace('#', "");
+        let (order, unknown) = Order::parse_known(Group::FIELDS, &order);
+        if let Some(letter) = unknown {
+            cli::hint("sinfo", format_args!("--sort passes over `{letter}`, which is no letter of --format"));
+        }
         options::print_preamble(matches, named.as_ref())?;
         Ok(layout.print(!matches.get_flag("noheader"), order.sorted(&groups))?)
     }
@@ -200,8 +226,8 @@ fn parse_state(word: &str) -> Result<StateTest, Failure> {
 fn show_reservations(client: &mut Client, matches: &ArgMatches) -> anyhow::Result<()> {
     let views = client.list(ListReservations).map_err(failed("slurm_load_reservations"))?;
     let fields = reservation_fields::FIELDS;
-    if matches.contains_id("json") {
-        return Ok(json::print_list("reservations", views.iter().map(|view| json::object(fields, view)))?);
+    if let Some(notation) = Notation::chosen(matches) {
+        return Ok(notation.print_list("reservations", views.iter().map(|view| json::object(fields, view)))?);
     }
     let Some(longest) = views.iter().map(|view| view.reservation.name.len()).max() else {
         return Ok(table::print(reservation_fields::NONE_EXIST)?);

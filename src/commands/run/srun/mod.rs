@@ -5,6 +5,7 @@ mod console;
 mod layout;
 mod links;
 mod multi_prog;
+mod narration;
 mod supervisor;
 
 use std::ffi::OsString;
@@ -46,6 +47,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         return Ok(plan.run(&mut client, job, None)?.exit.status().into());
     }
     let Some(allocation) = Allocation::obtain(&options, &mut client)? else { return Ok(ExitCode::FAILURE) };
+    allocation.say_ready(&options);
     let ending = plan.run(&mut client, allocation.job.id, Some(&allocation));
     let action = match &ending {
         Ok(Ending { was_interrupted: true, .. }) => JobAction::Cancel,
@@ -147,6 +149,9 @@ impl<'a> Plan<'a> {
         shared.append = asked.append.unwrap_or(created.settings.append_output);
         shared.pmi = asked.pmi.unwrap_or(created.settings.mpi_default == "pmi2").then(|| layout::pmi_mapping(&ranks));
         let programs = ranks.iter().map(|ranks| self.programs.of(ranks)).collect::<anyhow::Result<Vec<_>>>()?;
+        if self.options.verbose > 0 {
+            narration::of_launch(created, &ranks).iter().for_each(|line| cli::inform("srun", line));
+        }
         let console = Console::open(asked, created, &mut shared)?;
         let launches =
             ranks.into_iter().zip(programs).map(|(ranks, programs)| Launch { ranks, programs, ..shared.clone() });

@@ -192,6 +192,13 @@ impl<'a> Supervisor<'a> {
         let (asked, settings) = (&self.options.launch, &self.created.settings);
         let node = &mut self.nodes[index];
         node.running = node.running.without(&exits.iter().map(|(rank, _)| *rank).collect());
+        if self.options.verbose > 0 {
+            let succeeded = exits.iter().filter(|(_, exit)| *exit == Exit::default());
+            let completed: IndexSet = succeeded.map(|(rank, _)| *rank).collect();
+            if !completed.is_empty() {
+                self.console.say(format_args!("{}: {}: Completed", node.link.attach.node, tasks(&completed)));
+            }
+        }
         let mut failures: BTreeMap<Exit, Vec<u32>> = BTreeMap::new();
         for (rank, exit) in exits.into_iter().filter(|(_, exit)| *exit != Exit::default()) {
             failures.entry(exit).or_default().push(rank);

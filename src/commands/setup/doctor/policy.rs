@@ -1,7 +1,7 @@
 //! Settings that are valid, and together do what nobody would want.
 
 use super::Findings;
-use super::Level::{Error, Note, Warning};
+use super::Level::{Note, Warning};
 use crate::config::{Config, PreemptType};
 use crate::model::text::{duration, hostlist};
 use crate::model::{GPU, NodeSpec, Partition, PreemptMode, TimeLimit};
@@ -50,12 +50,6 @@ fn layout(config: &Config, findings: &mut Findings) {
     if let Some(nodes) = nodes_where(config, |node| node.memory_mb <= 1 && config.scheduling.memory_is_consumable) {
         let problem = format!("{nodes} have no RealMemory, so they count as 1 MB and refuse every --mem");
         findings.add(Warning, problem, "set RealMemory to a little under the total that `free -m` shows");
-    }
-    for partition in &config.partitions {
-        if partition.default_time.is_some_and(|default| default > partition.max_time) {
-            let problem = format!("partition {} has a DefaultTime over its MaxTime", partition.name);
-            findings.add(Error, problem, "lower DefaultTime, or jobs that name no limit never start");
-        }
     }
 }
 

@@ -40,6 +40,7 @@ fn each_weakness_is_named() {
         ("PriorityWeightFairshare=1000", "warning: ", "does not bill gres/gpu"),
         ("DefMemPerCPU=0", "warning: ", "no default memory in main"),
         ("PartitionName=p DefaultTime=NONE", "warning: ", "no default time in p"),
+        ("PartitionName=p MaxTime=30", "warning: ", "the DefaultTime of p is over its MaxTime"),
         ("PreemptMode=REQUEUE", "warning: ", "nothing is preempted"),
         ("TaskPlugin=\nProctrackType=proctrack/linuxproc", "warning: ", "more CPUs, memory, GPUs than"),
         ("KillWait=soon", "error: ", "slurm.conf:9: KillWait"),

@@ -124,7 +124,9 @@ impl Options {
             let value = halves.next().or_else(|| Some(inherited()?.1.as_bytes()));
             set.extend(value.filter(|_| !name.is_empty()).map(|value| (name, value)));
         }
-        set.extend(self.announced.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+        // `srun --export` is about this step alone, where that of `sbatch` is also the default of the job's steps.
+        let is_told = |(name, _): &&(&str, OsString)| self.tool != Tool::Srun || *name != "SLURM_EXPORT_ENV";
+        set.extend(self.announced.iter().filter(is_told).map(|(name, value)| (name.as_bytes(), value.as_bytes())));
         let leaves_a_job = self.launch.job.is_none() && self.environment.get("", "SLURM_JOB_ID").is_some();
         let passes = |name: &[u8]| match name.strip_prefix(b"SLURM_") {
             Some(rest) => !(leaves_a_job && OF_ENCLOSING_JOB.iter().any(|start| rest.starts_with(start.as_bytes()))),

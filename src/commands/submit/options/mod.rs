@@ -1,6 +1,8 @@
 //! The options of `sbatch`, `salloc` and `srun`: one table, read from scripts, variables and the command line.
 
 mod context;
+mod dates;
+mod defined;
 mod getopt;
 mod mistake;
 mod row;
@@ -12,6 +14,7 @@ mod values;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -23,7 +26,7 @@ pub use row::{Effect, JobOption, Setting, Source, Tool, describe};
 pub use settle::are_rivals;
 pub use table::all;
 
-use crate::commands::{cli, host};
+use crate::commands::{cli, help, host};
 use crate::model::edits::NewJob;
 use crate::model::{Bytes, JobId, JobKind, Name, Origin, StepSpec, Timestamp};
 
@@ -49,6 +52,8 @@ pub struct Options {
     pub(super) announced: Vec<(&'static str, OsString)>,
     /// In place of the submitter's own.
     pub(super) umask: Option<u32>,
+    /// For `-v`: each option that was given, with its value.
+    defined: BTreeMap<&'static str, String>,
     /// `--external-launcher`.
     for_launcher: bool,
     /// `--get-user-env`.
@@ -132,6 +137,7 @@ pub fn read(tool: Tool, arguments: Vec<OsString>) -> Options {
         std::process::exit(1);
     }
     options.record_line(tool.name(), &arguments);
+    options.print_defined();
     options.print_warnings(tool.name());
     options.hints.iter().filter(|_| !options.quiet).for_each(|hint| cli::hint(tool.name(), hint));
     options
@@ -141,7 +147,8 @@ pub fn read(tool: Tool, arguments: Vec<OsString>) -> Options {
 pub fn answer_questions(tool: Tool, typed: &[Setting]) {
     use std::io::Write;
     let answer = typed.iter().find_map(|setting| match setting.option.long {
-        "help" | "usage" => Some(describe(tool).render_help().to_string()),
+        "help" => Some(help::page(&mut describe(tool))),
+        "usage" => Some(help::usage(&mut describe(tool))),
         "version" => Some(format!("slurm {}\n", cli::SLURM_VERSION)),
         "mpi" if setting.value == b"list" => Some("MPI plugin types are...\n\tnone\n\tpmi2\n".into()),
         _ => None,
@@ -211,6 +218,13 @@ impl Options {
         let mut line = words.collect::<Vec<_>>().join(&b' ');
         line.truncate(MAX_LINE_BYTES);
         self.job.spec.origin.line = line.into();
+    }
+
+    /// Says something that only `-vv` shows.
+    pub fn debug(&self, message: impl std::fmt::Display) {
+        if self.verbose > 1 {
+            cli::inform(self.tool.name(), format_args!("debug:  {message}"));
+        }
     }
 
     pub fn print_warnings(&self, command: &str) {

@@ -127,6 +127,28 @@ pub fn distribution(options: &mut Options, value: &Value) -> Parsed<()> {
             _ => return Err(Bad::Value(format!("`{}` is not block, cyclic or plane=N", excerpt(item)))),
         };
     }
+    options.announce("SLURM_DISTRIBUTION", Vec::from_iter(items(value).map(without_stars)).join(","));
+    Ok(())
+}
+
+/// A `*` is `block` across nodes, `cyclic` across sockets, and across cores what it is across sockets.
+fn without_stars(layout: &str) -> String {
+    let layout = layout.to_ascii_lowercase();
+    let mut levels: Vec<&str> = Vec::new();
+    for level in layout.split(':') {
+        levels.push(match (level, &levels[..]) {
+            ("*", []) => "block",
+            ("*", [_]) => "cyclic",
+            ("*", [.., sockets]) => sockets,
+            _ => level,
+        });
+    }
+    levels.join(":")
+}
+
+/// Each `-v` adds a level, and a variable may name one.
+pub fn verbose(options: &mut Options, value: &Value) -> Parsed<()> {
+    options.verbose = options.verbose.saturating_add(digits(value).unwrap_or(1));
     Ok(())
 }
 

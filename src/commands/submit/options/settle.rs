@@ -76,6 +76,8 @@ impl Options {
         options.infer_tasks();
         options.settle_announcements();
         options.settle_directory()?;
+        options.check_dates()?;
+        options.note_defined(directives.iter().chain(&variables).chain(&typed));
         Ok(options)
     }
 

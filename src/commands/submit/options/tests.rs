@@ -158,6 +158,58 @@ fn what_has_no_effect_is_pointed_out() {
 }
 
 #[test]
+fn a_signal_that_can_reach_nothing_is_pointed_out() {
+    let hints = |lines| directives(lines).unwrap().hints;
+    assert!(hints("#SBATCH --signal=USR1\n# srun\npython train.py")[0].contains("--signal=B:"));
+    assert!(hints("#SBATCH --signal=USR1\nsrun python train.py").is_empty());
+    assert!(hints("#SBATCH --signal=B:USR1\npython train.py").is_empty());
+}
+
+#[test]
+fn a_script_from_windows_is_the_same_script() {
+    let unix = "#!/bin/sh\n#SBATCH -J name\n\nprintf 'a\rb' \\\n  c\n";
+    for mark in ["", "\u{feff}"] {
+        let windows = format!("{mark}{}", unix.replace('\n', "\r\n"));
+        assert_eq!(Script::new("job.sh".into(), windows.into()).unwrap().text, unix.as_bytes());
+    }
+}
+
+#[test]
+fn lsf_lines_give_way_to_slurms_and_stop_no_script() {
+    let options =
+        sbatch("#!/bin/sh\n#BSUB -Jlsf -q short -W 1:30\n#BSUB -n 4 -R span -M102400", "", "-p own job.sh").unwrap();
+    assert_eq!(job("#BSUB -J lsf\n#SBATCH -t 5").spec.name, "job.sh");
+    let spec = options.new_job().spec;
+    assert_eq!((spec.name.as_str(), spec.partitions.join(",").as_str()), ("lsf", "own"));
+    assert_eq!(spec.time_limit, Some(TimeLimit::Seconds(5400)));
+    assert_eq!((spec.needs.tasks, spec.needs.memory), (Some(4), Some(Memory::PerCpu(100))));
+    assert_eq!(options.hints, ["job.sh, line 3: #BSUB -R span has no effect; say it on an #SBATCH line"]);
+    assert_eq!(directives("#BSUB -M lots\n#BSUB -W soon").unwrap().hints.len(), 2);
+    let name = |variables| sbatch("#!/bin/sh\n#BSUB -J lsf", variables, "job.sh").unwrap().new_job().spec.name;
+    assert_eq!([name("SBATCH_IGNORE_PBS=0"), name("SBATCH_IGNORE_PBS=1")], ["lsf", "job.sh"]);
+}
+
+#[test]
+fn a_range_of_nodes_may_leave_out_its_low_end() {
+    assert_eq!(job("#SBATCH -N-3").spec.needs.nodes, Some(NodeCount { min: 1, max: 3 }));
+}
+
+#[test]
+fn dates_that_cannot_be_met_are_refused_in_slurms_words() {
+    let complaint = |line| srun("", line).unwrap_err().lines.concat();
+    assert!(complaint("--begin=now+2hours --deadline=now+1hour x").contains("Incompatible begin and deadline"));
+    assert!(complaint("--deadline=now+1hour --time-min=61 x").contains("Invalid time-min"));
+    assert!(srun("", "--deadline=now+1hour --time-min=60 x").is_ok());
+}
+
+#[test]
+fn tasks_are_told_the_layout_in_full_and_nothing_of_export() {
+    let variables = srun("", "-m *:BLOCK:*,pack --export=A=1 x").unwrap().context().variables;
+    assert!(variables.iter().any(|variable| variable.as_slice() == b"SLURM_DISTRIBUTION=block:block:block,pack"));
+    assert!(!variables.iter().any(|variable| variable.starts_with(b"SLURM_EXPORT_ENV")));
+}
+
+#[test]
 fn the_command_line_beats_variables_which_beat_the_script() {
     let script =
         "#!/bin/sh\n#PBS -N pbs -q pbs -l mem=1gb,walltime=120\n#SBATCH -p script -A script -q script --mem-per-cpu=5";

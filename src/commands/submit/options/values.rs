@@ -137,7 +137,9 @@ pub fn hosts_in_file(value: &Value) -> Parsed<Vec<Name>> {
 pub fn node_count(text: &str) -> Parsed<NodeCount> {
     let refuse =
         |error: TextError| Bad::Unreadable(format!("\"{}\" is not a valid node count", excerpt(text)), error.into());
-    text::nodes::parse_count(text).map_err(refuse)
+    // A range without its low end starts at one.
+    let range = if text.starts_with('-') { format!("1{text}") } else { text.into() };
+    text::nodes::parse_count(&range).map_err(refuse)
 }
 
 pub fn constraint(text: &str) -> Parsed<Option<Box<Constraint>>> {

@@ -114,7 +114,7 @@ pub static RESOURCES: &[JobOption] = &[
         |o, v| put(&mut o.job.spec.needs.threads_per_core, count(v)?)).env("*THREADS_PER_CORE"),
     works("-B --extra-node-info=S[:C[:T]]", ALL, "Sockets, cores and threads together", topology),
     works("-m --distribution=LAYOUT", ALL, "How tasks are numbered across nodes: block, cyclic or plane=N", distribution)
-        .env("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION").announced("SLURM_DISTRIBUTION"),
+        .env("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
 ];
 
 #[rustfmt::skip]

@@ -3,7 +3,7 @@
 use super::*;
 use crate::commands::submit::options::Export;
 use crate::commands::submit::options::row::works;
-use crate::commands::submit::options::setters::export_file;
+use crate::commands::submit::options::setters::{export_file, verbose};
 use crate::commands::submit::options::values::*;
 use crate::config::{QSUB_DIALECTS, limit_numbers};
 use crate::model::JobId;
@@ -91,14 +91,14 @@ pub static COMMAND: &[JobOption] = &[
     works("--parsable", SBATCH, "Print only the job's id", |o, _| put(&mut o.batch.parsable, true)),
     works("-W --wait", SBATCH, "Return when the job ends, with its exit status",
         |o, _| put(&mut o.batch.wait, true)).env("SBATCH_WAIT"),
-    works("--ignore-pbs", SBATCH, "Do not read #PBS lines",
+    works("--ignore-pbs", SBATCH, "Do not read #PBS and #BSUB lines",
         |o, _| put(&mut o.batch.ignore_pbs, true)).env("SBATCH_IGNORE_PBS"),
     works("--test-only", SBATCH_SRUN, "Say when the job would start, and submit nothing",
         |o, _| put(&mut o.test_only, true)),
     works("-Q --quiet", ALL, "Print errors only", |o, _| put(&mut o.quiet, true)),
-    works("-v --verbose", ALL, "Say more", |o, _| { o.verbose = o.verbose.saturating_add(1); Ok(()) }).env("*DEBUG"),
+    works("-v --verbose", ALL, "List the options that are set, and tell of each stage", verbose).env("*DEBUG"),
     // These are answered before anything is applied.
     works("-h --help", ALL, "Print this help", |_, _| Ok(())),
-    works("--usage", ALL, "Print this help", |_, _| Ok(())),
+    works("--usage", ALL, "List the options in a few lines", |_, _| Ok(())),
     works("-V --version", ALL, "Print the version", |_, _| Ok(())),
 ];

@@ -15,12 +15,12 @@ const SALLOC_SRUN: &[Tool] = &[Tool::Salloc, Tool::Srun];
 const SBATCH_SALLOC: &[Tool] = &[Tool::Sbatch, Tool::Salloc];
 
 pub static SECTIONS: [(&str, &[JobOption]); 8] = [
-    ("The job", job::JOB),
-    ("Nodes, CPUs and memory", job::RESOURCES),
-    ("GPUs", job::GPUS),
-    ("Files and environment", launch::FILES),
-    ("Running", launch::RUNNING),
-    ("This command", launch::COMMAND),
+    ("Parallel run options", job::JOB),
+    ("Constraint options", job::RESOURCES),
+    ("GPU scheduling options", job::GPUS),
+    ("File and environment options", launch::FILES),
+    ("Launch options", launch::RUNNING),
+    ("Other options", launch::COMMAND),
     ("Other spellings", inert::ALIASES),
     ("Without effect", inert::INERT),
 ];
