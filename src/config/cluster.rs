@@ -145,7 +145,8 @@ fn rows(assignments: &[Assignment], config: &Config) -> Rows {
 pub fn show(rows: &mut Rows, name: &str, value: String) {
     rows.retain(|(each, _)| each != name);
     rows.push((name.into(), value));
-    rows.sort_by_cached_key(|(name, _)| name.to_ascii_uppercase());
+    // Slurm puts `SlurmUser` before the daemons' keys.
+    rows.sort_by_cached_key(|(name, _)| name.replace("SlurmUser", "Slurm").to_ascii_uppercase());
 }
 
 pub fn styled(value: &str, style: Style) -> String {
