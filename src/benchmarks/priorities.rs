@@ -93,6 +93,7 @@ fn job(number: u32) -> Job {
         begin: None,
         hold: None,
         pinned_priority: None,
+        imposed: Vec::new(),
         dependency: Dependency::default(),
         phase: Phase::Pending,
     }

@@ -6,6 +6,7 @@ mod flags;
 mod help;
 mod host;
 mod inspect;
+mod log;
 mod operate;
 mod run;
 mod setup;

@@ -8,11 +8,11 @@ use super::changes::{edit_reservation, estimate, reconfigure, submit};
 use super::exchange::Exchange;
 use super::reply::{pack_last, pack_part, send};
 use super::shared::{lock, now, record};
-use super::{access, accounts, queries, watch};
+use super::{access, accounts, actions, queries, watch};
 use crate::engine::Operation;
+use crate::model::Failure;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::{NodeEdit, PartitionEdit, ReservationEdit};
-use crate::model::{Failure, JobRef};
 use crate::protocol::accounts::AccountsQuery;
 use crate::protocol::requests::*;
 use crate::store::Row;
@@ -107,7 +107,7 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             let submitted = submit(exchange, *asked).await;
             exchange.finish::<Submit>(submitted).await
         }
-        Request::ActOnJobs(asked) => match exchange.commit::<Vec<(JobRef, Failure)>>(Operation::Act(asked)).await {
+        Request::ActOnJobs(asked) => match actions::act(exchange, *asked).await {
             Ok(failures) => send(exchange.stream, &pack_part(exchange.version, &failures, true)).await,
             Err(failure) => exchange.finish::<ActOnJobs>(Err(failure)).await,
         },

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use tracing::{error, info, warn};
 
 use super::courier::Delivery;
-use super::hooks;
+use super::hooks::{self, Prologs};
 use super::monitor::Monitor;
 use super::shared::{Input, Responder, Shared, Snapshot, lock, now, record};
 use crate::engine::{Breakdown, CommandId, Commit, Engine, Event, Output, Time};
@@ -39,6 +39,7 @@ pub struct Driver {
     /// Of the commands that the engine has yet to answer.
     responders: HashMap<CommandId, Responder>,
     last_command: u64,
+    prologs: Prologs,
     monitor: Monitor,
     state_dir: PathBuf,
     complained: Option<Instant>,
@@ -60,6 +61,7 @@ impl Driver {
             courier,
             responders: HashMap::default(),
             last_command: 0,
+            prologs: Prologs::default(),
             monitor: Monitor::default(),
             complained: None,
             is_stopping: false,
@@ -154,6 +156,7 @@ impl Driver {
         // After the snapshot, so that one which is loaded after the lease is no older than it.
         self.shared.set_lease(self.engine.lease());
         self.carry_out();
+        self.prologs.follow(&commit.changes);
         self.shared.watchers.notify(&commit.changes);
         self.monitor.write(self.engine.scheduler().state(), &before.state, &commit.changes);
     }
@@ -173,7 +176,7 @@ impl Driver {
                         responder.send(result).ok();
                     }
                 }
-                Output::Prolog(job) => drop(self.runtime.spawn(hooks::prolog(self.shared.clone(), config(), job))),
+                Output::Prolog(job) => self.prologs.start(&self.runtime, self.shared.clone(), config(), job),
                 Output::Epilog(job) => drop(self.runtime.spawn(hooks::epilog(config(), job))),
                 Output::Mail(job, event) => drop(self.runtime.spawn(hooks::mail(config(), job, event))),
                 Output::Info(message) => info!("{message}"),

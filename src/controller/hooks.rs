@@ -1,5 +1,6 @@
 //! The programs that the controller runs for a job: `PrologSlurmctld`, `EpilogSlurmctld` and `MailProg`.
 
+use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,36 +8,81 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::process::Command;
+use foldhash::HashMap;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
 use tracing::warn;
 
 use super::shared::{Shared, now};
 use crate::config::Config;
 use crate::engine::Event;
 use crate::model::text::{duration, filename, hostlist};
-use crate::model::{Job, MailEvent};
+use crate::model::{Attempt, Job, JobId, MailEvent};
 use crate::protocol::views::job_label;
+use crate::scheduler::Changes;
 
 /// A large array must not start thousands of programs at once on the controller's host.
-static HOOKS: Semaphore = Semaphore::const_new(64);
+static PROLOGS: Semaphore = Semaphore::const_new(64);
+static EPILOGS: Semaphore = Semaphore::const_new(64);
 static MAILERS: Semaphore = Semaphore::const_new(16);
 const MAIL_TIMEOUT: Duration = Duration::from_secs(120);
+/// A prolog that takes longer goes on, and no longer counts among those that others wait behind.
+const LONGEST_TURN: Duration = Duration::from_secs(5);
 
-pub async fn prolog(shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>) {
-    let result = run_all(&config, &config.controller.prolog, &job, "prolog_slurmctld").await;
+/// The prologs that run or wait for their turn. Each is killed once its job no longer waits for it.
+#[derive(Default)]
+pub struct Prologs(HashMap<JobId, (Attempt, AbortHandle)>);
+
+impl Prologs {
+    pub fn start(&mut self, runtime: &Handle, shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>) {
+        let attempt = job.attempt();
+        let task = runtime.spawn(prolog(shared, config, job)).abort_handle();
+        if let Some((_, earlier)) = self.0.insert(attempt.job, (attempt, task)) {
+            earlier.abort();
+        }
+    }
+
+    pub fn follow(&mut self, changes: &Changes) {
+        if self.0.is_empty() {
+            return;
+        }
+        for (id, job) in &changes.jobs {
+            let waits = |job: &&Arc<Job>| job.active().is_some_and(|run| run.configuring && run.stop.is_none());
+            let awaited = job.as_ref().filter(waits).map(|job| job.attempt());
+            if let Entry::Occupied(running) = self.0.entry(*id)
+                && Some(running.get().0) != awaited
+            {
+                running.remove().1.abort();
+            }
+        }
+    }
+}
+
+async fn prolog(shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>) {
+    let turn = PROLOGS.acquire().await;
+    let mut running = std::pin::pin!(run_all(&config, &config.controller.prolog, &job, "prolog_slurmctld"));
+    let prompt = tokio::time::timeout(LONGEST_TURN, &mut running).await;
+    drop(turn);
+    let result = match prompt {
+        Ok(result) => result,
+        Err(_) => running.await,
+    };
     let result = result.map_err(|cause| format!("PrologSlurmctld failed: {cause}"));
     shared.post(Event::PrologDone { attempt: job.attempt(), result });
 }
 
 pub async fn epilog(config: Arc<Config>, job: Arc<Job>) {
+    let _turn = EPILOGS.acquire().await;
     if let Err(cause) = run_all(&config, &config.controller.epilog, &job, "epilog_slurmctld").await {
         warn!("job {}: EpilogSlurmctld failed: {cause}", job.id);
     }
 }
 
 async fn run_all(config: &Config, patterns: &[PathBuf], job: &Job, context: &str) -> Result<(), String> {
-    let _turn = HOOKS.acquire().await;
     let timeout = config.agent.hook_timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds as u64));
     for program in patterns.iter().flat_map(|pattern| crate::node::hooks_matching(pattern).into_iter().rev()) {
         run(command(&program, config, job).env("SLURM_SCRIPT_CONTEXT", context), timeout).await?;
@@ -134,13 +180,26 @@ fn command(program: &Path, config: &Config, job: &Job) -> Command {
         ["SLURM_JOB_STDIN", "SLURM_JOB_STDOUT", "SLURM_JOB_STDERR"].into_iter().zip(filename::batch_streams(job));
     let paths = paths.chain([("SLURM_JOB_WORK_DIR", OsStr::from_bytes(&spec.files.work_dir).into())]);
     command.envs(paths.filter(|(_, path)| !path.as_os_str().as_bytes().contains(&0)));
-    command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
     command
+}
+
+/// If it is dropped before the program has ended, that is killed with its children.
+struct Hook(Child);
+
+impl Drop for Hook {
+    fn drop(&mut self) {
+        // It has an id only until it is reaped, so the group cannot be another's.
+        if let Some(leader) = self.0.id() {
+            killpg(Pid::from_raw(leader as i32), Signal::SIGKILL).ok();
+        }
+    }
 }
 
 async fn run(command: &mut Command, timeout: Duration) -> Result<(), String> {
     let program = command.as_std().get_program().display().to_string();
-    match tokio::time::timeout(timeout, command.status()).await {
+    let ended = async { Hook(command.spawn()?).0.wait().await };
+    match tokio::time::timeout(timeout, ended).await {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(Ok(status)) => Err(format!("{program} ended with {status}")),
         Ok(Err(error)) => Err(format!("cannot run {program}: {error}")),

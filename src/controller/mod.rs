@@ -2,6 +2,7 @@
 
 mod access;
 mod accounts;
+mod actions;
 mod agents;
 mod callers;
 mod changes;
@@ -31,7 +32,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use self::driver::Driver;
 use self::shared::{Input, Shared, now};
@@ -48,7 +49,7 @@ const PORT_FILE: &str = "controller.port";
 /// Serves until SIGTERM, SIGINT or `scontrol shutdown`.
 pub fn run(config_path: PathBuf, run_dir: &Path) -> anyhow::Result<()> {
     // A request that panics fails alone: see `Engine::guard`.
-    drop(std::panic::take_hook());
+    std::panic::set_hook(Box::new(|panic| error!("{panic}")));
     let loaded = config::load(&config_path)?;
     loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
     let trust = Trust::load(&config::key_path(&config_path))?;

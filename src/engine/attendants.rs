@@ -1,14 +1,22 @@
 //! The `srun` and `salloc` commands that attend allocations. An allocation ends when it has none left.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::model::JobId;
+use crate::model::{Caller, Exit, JobId};
 
 /// How long an allocation waits for an attendant, as when a daemon between the two restarts.
 pub const LONGEST_ABSENCE: Duration = Duration::from_secs(120);
+
+/// An attendant's word that its job is over.
+pub struct Farewell {
+    pub caller: Arc<Caller>,
+    pub token: u64,
+    pub exit: Exit,
+}
 
 /// Times are on the monotonic clock.
 #[derive(Default)]

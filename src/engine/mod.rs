@@ -12,11 +12,12 @@ mod serve;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::attendants::Attendants;
+use self::attendants::{Attendants, Farewell};
 pub use self::command::{Command, Operation, Reply, Script, bug};
 pub use self::event::{CommandId, Event, LinkId, Output};
 use self::history::RecentEnds;
@@ -25,7 +26,7 @@ use self::links::Links;
 pub use self::links::{heartbeat, welcome};
 use crate::config::Config;
 use crate::model::link::{NodeEnd, Report};
-use crate::model::{BlobId, Failure, FailureKind, JobKind, Outcome, Timestamp};
+use crate::model::{BlobId, Failure, FailureKind, Job, JobId, JobKind, Outcome, Timestamp};
 use crate::scheduler::{Changes, Counters, Effect, Saved, Scheduler, State, Statistics};
 use crate::store::Blob;
 
@@ -132,6 +133,8 @@ pub struct Engine {
     next_pass: Option<Timestamp>,
     links: Links,
     attendants: Attendants,
+    /// Those that are not known to be stored.
+    farewells: BTreeMap<JobId, Farewell>,
     recent_ends: RecentEnds,
     batch: Batch,
     last_commit: u64,
@@ -151,6 +154,7 @@ impl Engine {
             next_pass: None,
             links: Links::default(),
             attendants: Attendants::default(),
+            farewells: BTreeMap::new(),
             recent_ends: RecentEnds::default(),
             batch: Batch::default(),
             last_commit: 0,
@@ -272,6 +276,8 @@ impl Engine {
     pub fn stored(&mut self, number: u64) -> Option<Snapshot> {
         let mut released = self.in_flight.take_if(|in_flight| in_flight.number == number)?;
         self.recent_ends.stored(number);
+        let is_going_on = |job: &Arc<Job>| job.spec.kind != JobKind::Batch && job.verdict().is_none();
+        self.farewells.retain(|&id, _| released.snapshot.state.job(id).is_some_and(is_going_on));
         self.outputs.append(&mut released.outputs);
         Some(released.snapshot)
     }
@@ -308,6 +314,7 @@ impl Engine {
             // The commit that failed may have been stored all the same, so what was loaded gets a number of its own.
             engine.last_commit += 1;
             engine.recent_ends = RecentEnds::after(engine.last_commit);
+            engine.repeat_farewells();
             engine.resume();
         });
     }

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use super::attendants::Farewell;
 use super::{Command, CommandId, Engine, Operation, Output, Reply, Script, bug};
 use crate::config::Config;
-use crate::model::edits::NewJob;
+use crate::model::edits::{JobAction, JobFilter, NewJob};
 use crate::model::{Caller, Failure, Job, JobKind, Payload};
 use crate::protocol::requests::Submitted;
 use crate::scheduler::Submission;
 
 impl Engine {
     pub(super) fn serve(&mut self, id: CommandId, mut command: Box<Command>) {
+        self.note_farewell(&command);
         self.answer_with(id, |engine| {
             let wanted = command.operation.history_wanted(engine.scheduler.state());
             match engine.recent_ends.complete(command.history.take(), &wanted) {
@@ -18,6 +20,26 @@ impl Engine {
                 None => Ok(Reply::FetchAgain(command)),
             }
         });
+    }
+
+    /// An `srun` or `salloc` says once how its job has ended, and exits. That must outlive a failed commit.
+    fn note_farewell(&mut self, command: &Command) {
+        if let Operation::Act(asked) = &command.operation
+            && let (JobAction::Complete(exit), [job]) = (&asked.action, &asked.filter.jobs[..])
+            && let Some(job) = self.scheduler.state().job(job.id)
+            && job.owner.uid == command.caller.user.uid
+        {
+            let farewell = Farewell { caller: command.caller.clone(), token: asked.token, exit: *exit };
+            self.farewells.insert(job.id, farewell);
+        }
+    }
+
+    /// After a recovery.
+    pub(super) fn repeat_farewells(&mut self) {
+        for (&id, Farewell { caller, token, exit }) in &self.farewells {
+            let filter = JobFilter { jobs: vec![id.into()], ..JobFilter::default() };
+            self.scheduler.act(caller, *token, &filter, &JobAction::Complete(*exit), &[]);
+        }
     }
 
     /// Even a refusal waits for the commit, since it may rest on an earlier event of the batch.
@@ -108,6 +130,7 @@ impl Engine {
             );
         }
         self.scheduler.reconfigure(caller, config.clone())?;
+        warnings.extend(self.scheduler.state().outgrown());
         self.file_config = config;
         self.outputs.push(Output::Info(format!("{} has had the configuration read again", caller.user.name)));
         self.outputs.extend(warnings.iter().cloned().map(Output::Warning));

@@ -226,3 +226,26 @@ fn an_allocation_ends_when_its_attendant_leaves_or_stays_away() {
     bench.wait(Duration::from_secs(1));
     assert_eq!(ended(&bench), [true, true, false, true]);
 }
+
+#[test]
+fn how_an_allocation_ended_outlives_a_full_disk() {
+    let mut bench = Bench::new();
+    bench.engine.apply(Event::Connected {
+        link: LinkId(0),
+        welcome: Box::new(welcome(bench.engine.scheduler().state(), "n1").unwrap()),
+        registration: Box::new(crate::model::link::Registration {
+            hardware: crate::model::Hardware { cpus: 1, memory_mb: 1, ..Default::default() },
+            ..Default::default()
+        }),
+    });
+    let id = bench.submit(attended());
+    bench.engine.apply(Event::AttendantArrived(id));
+    bench.engine.break_down(Breakdown::Store(Failure::other("full")));
+    let exit = crate::model::Exit { signal: 0, code: 3 };
+    let farewell = bench.action(id.0, None, JobAction::Complete(exit));
+    assert!(bench.perform(farewell).is_err());
+    bench.engine.apply(Event::AttendantLeft(id));
+    bench.wait(STORE_RETRY);
+    assert_eq!(bench.live(id.0).map(|job| (job.recorded_state(), job.exit())), Some((JobState::Failed, exit)));
+    assert!(bench.engine.farewells.is_empty());
+}

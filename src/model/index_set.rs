@@ -48,8 +48,26 @@ impl IndexSet {
         Self(cut.collect())
     }
 
+    pub fn union(&self, other: &Self) -> Self {
+        [self.ranges(), other.ranges()].concat().into()
+    }
+
     pub fn intersection(&self, other: &Self) -> Self {
-        self.without(&self.without(other))
+        Self(self.shared_ranges(other).collect())
+    }
+
+    pub fn intersects(&self, other: &Self) -> bool {
+        self.shared_ranges(other).next().is_some()
+    }
+
+    /// Walks the smaller set and searches the larger, so that asking about one task of a scattered array is cheap.
+    fn shared_ranges<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (u32, u32)> {
+        let (few, many) = if self.0.len() <= other.0.len() { (&self.0, &other.0) } else { (&other.0, &self.0) };
+        few.iter().flat_map(move |&(first, last)| {
+            let from = many.partition_point(|range| range.1 < first);
+            let met = many[from..].iter().take_while(move |range| range.0 <= last);
+            met.map(move |range| (range.0.max(first), range.1.min(last)))
+        })
     }
 
     pub fn without(&self, other: &Self) -> Self {
@@ -125,6 +143,8 @@ mod tests {
             let (left, right): (IndexSet, IndexSet) = (a.iter().map(high).collect(), b.iter().map(high).collect());
             prop_assert_eq!(left.without(&right), a.difference(&b).map(high).collect());
             prop_assert_eq!(left.intersection(&right), a.intersection(&b).map(high).collect());
+            prop_assert_eq!(left.intersects(&right), !a.is_disjoint(&b));
+            prop_assert_eq!(left.union(&right), a.union(&b).map(high).collect());
             prop_assert_eq!(left.first_n(b.len() as u64), left.iter().take(b.len()).collect());
             prop_assert_eq!(left.len(), a.len() as u64);
             for index in 0..=u8::MAX {

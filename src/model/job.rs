@@ -30,6 +30,33 @@ pub struct Job {
     pub pinned_priority: Option<u32>,
     pub dependency: Dependency,
     pub phase: Phase,
+    /// What an operator has tightened, and the owner may not loosen.
+    #[serde(default)]
+    pub imposed: Vec<Restriction>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Restriction {
+    TimeLimit,
+    Nice,
+    Begin,
+    Throttle,
+    Requeue,
+}
+
+impl Restriction {
+    pub const ALL: [Self; 5] = [Self::TimeLimit, Self::Nice, Self::Begin, Self::Throttle, Self::Requeue];
+
+    /// As `scontrol update job` spells it.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::TimeLimit => "TimeLimit",
+            Self::Nice => "Nice",
+            Self::Begin => "StartTime",
+            Self::Throttle => "ArrayTaskThrottle",
+            Self::Requeue => "Requeue",
+        }
+    }
 }
 
 /// The spec's blanks, filled from the partition, the accounts and the configuration. Until a job in several

@@ -20,7 +20,7 @@ impl JobRef {
             (None, _) => self.id == job.id || self.id == job.family(),
             (Some(wanted), Some(array)) if array.id == self.id => match &array.tasks {
                 Tasks::One(task) => wanted.contains(*task),
-                Tasks::Many(tasks) => !tasks.intersection(wanted).is_empty(),
+                Tasks::Many(tasks) => tasks.intersects(wanted),
             },
             (Some(_), _) => false,
         }

@@ -54,6 +54,9 @@ pub struct GresGrant {
     pub count: u64,
     /// Positions among the node's devices of this name; for shards, among its GPUs. Empty for a plain count.
     pub devices: IndexSet,
+    /// A checksum of the paths of those devices, which shows if the node's have been renumbered. Zero if there are none.
+    #[serde(default)]
+    pub files: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,24 +60,34 @@ pub fn audit_indexes(scheduler: &Scheduler) -> Result<(), String> {
     ensure!(scheduler.triggers.singletons().len() == state.jobs.len(), "the index of names has jobs that are gone");
     ensure!(state.jobs.members_are_right(), "the index of arrays is wrong");
     ensure!(scheduler.triggers.all_dependents().all(|id| state.job(id).is_some()), "a dependent is gone");
-    Ok(())
+    state.accounting.audit(state.jobs(), scheduler.now)
 }
 
-/// Also that nothing is given out twice, which holds unless a node was made smaller under its jobs.
+/// Also that nothing is given out twice. Jobs from before the last change of configuration may have more than is left.
 #[cfg(any(test, feature = "internals"))]
 pub fn audit_all(scheduler: &Scheduler) -> Result<(), String> {
-    use super::nodes::CPU;
+    use super::nodes::{CPU, licensed};
     use crate::model::{GPU, SHARD};
 
     audit_indexes(scheduler)?;
     let state = &scheduler.state;
-    ensure!(state.free_licenses().all(|(_, free)| free >= 0), "more licences are in use than there are");
+    let is_old = |job: &crate::model::Job| job.run().is_some_and(|run| run.serial <= scheduler.configured_at_serial);
+    for (name, _) in state.free_licenses().filter(|(_, free)| *free < 0) {
+        let mut holders = state.active_jobs().filter(|job| licensed(&job.spec.needs.licenses, name) > 0);
+        ensure!(holders.all(|job| is_old(job)), "more of the licence {name} are in use than there are");
+    }
     for (node, machine) in state.nodes.iter().zip(&state.topology.nodes) {
         let name = &machine.spec.name;
-        ensure!(node.free().iter().all(|&free| free >= 0), "{name} is over-allocated: {:?}", node.free());
+        let has_lost_cpus = |tenant: &super::nodes::Tenant| !tenant.grant().cpus.without(&machine.cpus).is_empty();
+        for (resource, _) in node.free().iter().enumerate().filter(|(_, free)| **free < 0) {
+            let mut holders = node.tenants.iter().filter(|tenant| tenant.amounts[resource] > 0);
+            // A suspended job resumes on its own CPUs, even if the node's line no longer has them.
+            let is_excused = resource == CPU && node.tenants.iter().any(has_lost_cpus);
+            ensure!(is_excused || holders.all(|each| is_old(&each.job)), "{name} is over-allocated: {:?}", node.free());
+        }
         for (position, one) in node.tenants.iter().enumerate() {
             let (id, grant) = (one.job.id, one.grant());
-            ensure!(grant.cpus.without(&machine.cpus).is_empty(), "job {id} has CPUs that {name} lacks");
+            ensure!(is_old(&one.job) || !has_lost_cpus(one), "job {id} has CPUs that {name} lacks");
             ensure!(grant.devices(GPU).len() == grant.gres_count(GPU), "job {id} has too few devices for its GPUs");
             ensure!(grant.devices(SHARD).len() == grant.gres_count(SHARD).min(1), "job {id} has shards of no GPU");
             for other in &node.tenants[..position] {

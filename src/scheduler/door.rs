@@ -17,6 +17,8 @@ pub struct Scheduler {
     pub(super) now: Timestamp,
     pub(super) configuration: Configuration,
     pub(super) counters: Counters,
+    /// `Counters::serial` when the configuration was last built. Runs up to it were granted under another.
+    pub(super) configured_at_serial: u64,
     pub(super) planner: Planner,
     pub(super) triggers: Triggers,
     pub(super) receipts: Receipts,
@@ -32,6 +34,7 @@ impl Scheduler {
             state,
             now,
             counters: Counters::default(),
+            configured_at_serial: 0,
             planner: Planner::default(),
             triggers: Triggers::default(),
             receipts: Receipts::default(),

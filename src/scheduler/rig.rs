@@ -40,6 +40,7 @@ pub fn job(words: &str) -> NewJob {
             "gpus" => needs.gres.push(gres(GPU, Per::Node)),
             "all_gpus" => needs.gres.push(gres(GPU, Per::Job)),
             "shards" => needs.gres.push(gres("shard", Per::Node)),
+            "gres" => needs.gres.push(GresNeed { name: value.into(), kind: None, count: 1, per: Per::Node }),
             "license" => needs.licenses.push(("lic".into(), number())),
             "on" => needs.required_nodes = value.split(',').map(Name::from).collect(),
             "exclusive" => needs.sharing = crate::model::Sharing::Exclusive,

@@ -1,6 +1,7 @@
 //! The controller's state on disk: one redb file, changed only by whole, durable commits.
 
 mod history;
+mod medium;
 mod migration;
 mod overlay;
 mod tables;
@@ -20,6 +21,8 @@ use std::time::{Duration, Instant};
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, ReadableTableMetadata, WriteTransaction};
 
 pub use self::history::HistoryKey;
+pub use self::medium::Medium;
+use self::medium::OnFile;
 use self::overlay::Overlay;
 pub use self::tables::FORMAT;
 use self::tables::{BLOBS, FORMAT_KEY, JOBS, META, RECORDS, TABLES};
@@ -112,8 +115,7 @@ enum Access {
 
 pub struct Store {
     database: RwLock<Access>,
-    open: Box<dyn Fn() -> Result<Database> + Send + Sync>,
-    is_large: Box<dyn Fn() -> bool + Send + Sync>,
+    medium: Box<dyn Medium>,
     is_sealed: AtomicBool,
     /// `None` if it is on no file.
     path: Option<PathBuf>,
@@ -135,31 +137,25 @@ impl Store {
         } else {
             create(&path, |_| Ok(()))?;
         }
-        let (name, file) = (path.clone(), File::open(&path)?);
-        let open = Box::new(move || Ok(builder().open(&name)?));
-        let is_large = Box::new(move || file.metadata().is_ok_and(|found| found.len() > LARGEST_CHECKED));
-        let database = RwLock::new(Access::Writable(open()?));
-        Ok(Self { database, open, is_large, is_sealed: true.into(), path: Some(path), _lock: Some(lock) })
+        let medium = Box::new(OnFile::new(&path)?);
+        let database = RwLock::new(Access::Writable(medium::open(&*medium)?));
+        Ok(Self { database, medium, is_sealed: true.into(), path: Some(path), _lock: Some(lock) })
     }
 
-    /// A new store on something other than a file, for which the caller says when it counts as large.
+    /// A new store on something other than a file.
     #[cfg(any(test, feature = "internals"))]
-    pub fn on_backend(
-        backend: impl redb::StorageBackend + Clone,
-        is_large: Box<dyn Fn() -> bool + Send + Sync>,
-    ) -> Result<Self> {
-        let open = Box::new(move || Ok(builder().create_with_backend(backend.clone())?));
-        let database = open()?;
+    pub fn on_medium(medium: Box<dyn Medium>) -> Result<Self> {
+        let database = medium::open(&*medium)?;
         write(&database, false, lay_out)?;
         let database = RwLock::new(Access::Writable(database));
-        Ok(Self { database, open, is_large, is_sealed: true.into(), path: None, _lock: None })
+        Ok(Self { database, medium, is_sealed: true.into(), path: None, _lock: None })
     }
 
     /// After a failed commit redb refuses all writes until it has been opened again.
     pub fn reopen(&self) -> Result<()> {
         let mut database = self.database.write().unwrap_or_else(PoisonError::into_inner);
         *database = Access::Closed;
-        let opened = (self.open)().inspect_err(|_| {
+        let opened = medium::open(&*self.medium).inspect_err(|_| {
             let view = self.path.as_ref().and_then(|path| examine(path, 0).ok());
             *database = view.map_or(Access::Closed, Access::Readable);
         });
@@ -224,7 +220,7 @@ impl Store {
     }
 
     fn write<T>(&self, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
-        self.write_as((self.is_large)(), change)
+        self.write_as(self.medium.is_large(), change)
     }
 
     fn write_as<T>(&self, sealed: bool, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {

@@ -22,6 +22,7 @@ fn job(id: u32) -> Job {
         begin: None,
         hold: None,
         pinned_priority: None,
+        imposed: Vec::new(),
         dependency: Dependency::default(),
         phase: Phase::Pending,
     }

@@ -17,7 +17,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let path = matches.get_one::<PathBuf>("config").cloned().map_or_else(config::locate, Ok)?;
     let run_dir = std::env::var_os(RUN_DIR_VARIABLE).map_or_else(|| SYSTEM_RUN_DIR.into(), PathBuf::from);
-    crate::commands::run::log_to_stderr();
+    crate::commands::log::to_stderr();
     controller::run(std::path::absolute(path)?, &run_dir)?;
     Ok(ExitCode::SUCCESS)
 }

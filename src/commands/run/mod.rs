@@ -36,14 +36,9 @@ fn run_agent(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         table::print(&(setup::own_node_line() + "\n"))?;
         return Ok(ExitCode::SUCCESS);
     }
-    log_to_stderr();
+    super::log::to_stderr();
     crate::node::run(matches.get_one::<String>("name").map(Into::into))?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// For the daemons.
-pub(super) fn log_to_stderr() {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
 }
 
 /// From now on these signals are read, not delivered. Under `nohup`, a hangup stays ignored.

@@ -46,9 +46,9 @@ fn documents(shared: Arc<Shared>) -> Arc<[Document]> {
         let snapshot = shared.snapshot();
         let (state, status) = (&snapshot.state, Status::of(&shared, &snapshot)?);
         let plan = queries::plan(state, &nobody(), status.now).unwrap_or_default();
-        // A sentence may name a reservation or an account's usage. Slurm's word for the wait is open to anyone.
+        // A sentence may name an account's usage. Slurm's word for the wait is open to anyone.
         if state.config.accounting.private == PrivateData::default() {
-            page::render(&status, &plan, |job| state.headline(job, status.now))
+            page::render(&status, &plan, |job| state.headline(&nobody(), job, status.now))
         } else {
             page::render(&status, &plan, |job| state.reason(job, status.now).into())
         }

@@ -1,7 +1,7 @@
 //! Nodes, partitions, reservations and licences.
 
 use crate::controller::shared::{Shared, lock, now};
-use crate::model::{Caller, Failure, FailureKind, GresGrant, Name, Partition, Reservation, ReservationFlag, Tres};
+use crate::model::{Caller, Failure, FailureKind, Name, Partition, Reservation, ReservationFlag, Tres};
 use crate::protocol::requests::Endpoint;
 use crate::protocol::views::{ClusterView, LicenseView, NodeView, PartitionView, ReservationView};
 use crate::scheduler::{Link, State, tres_of};
@@ -14,9 +14,8 @@ pub fn is_visible(state: &State, caller: &Caller, partition: &Partition) -> bool
 
 pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<ClusterView, Failure> {
     let config = &state.config;
-    let private = config.accounting.private;
-    let keeps = |is_private: bool| is_private && !state.is_operator(caller);
-    if keeps(private.nodes) && keeps(private.partitions) {
+    let (shows_nodes, shows_partitions) = (state.may_see_nodes(caller), state.may_see_partitions(caller));
+    if !shows_nodes && !shows_partitions {
         return Err(FailureKind::Denied.because("PrivateData keeps nodes and partitions to operators"));
     }
     let partition = |(partition, nodes): (&Partition, &Vec<usize>)| {
@@ -33,16 +32,16 @@ pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<Cluste
             visible: is_visible(state, caller, partition),
         }
     };
-    let partitions = config.partitions.iter().zip(&state.topology.partitions).filter(|_| !keeps(private.partitions));
-    let nodes = (0..state.nodes.len()).filter(|_| !keeps(private.nodes));
+    let partitions = config.partitions.iter().zip(&state.topology.partitions).filter(|_| shows_partitions);
+    let nodes = (0..state.nodes.len()).filter(|_| shows_nodes);
     Ok(ClusterView {
         cluster: config.cluster_name.clone(),
-        nodes: nodes.map(|index| node(shared, state, index, keeps(private.reservations))).collect(),
+        nodes: nodes.map(|index| node(shared, state, caller, index)).collect(),
         partitions: partitions.map(partition).collect(),
     })
 }
 
-fn node(shared: &Shared, state: &State, index: usize, hides_reservations: bool) -> NodeView {
+fn node(shared: &Shared, state: &State, caller: &Caller, index: usize) -> NodeView {
     let (machine, node, config) = (&state.topology.nodes[index], &state.nodes[index], &state.config);
     let members = config.partitions.iter().zip(&state.topology.partitions);
     let partitions: Vec<_> =
@@ -56,14 +55,6 @@ fn node(shared: &Shared, state: &State, index: usize, hides_reservations: bool) 
     let running = node.tenants.iter().filter(|tenant| !tenant.is_suspended());
     let busy: crate::model::IndexSet =
         running.flat_map(|tenant| tenant.grant().cpus.ranges()).copied().collect::<Vec<_>>().into();
-    let used = |pool: &crate::model::GresSpec| {
-        let held = || {
-            grants().flat_map(|grant| &grant.gres).filter(|held| (&held.name, &held.kind) == (&pool.name, &pool.kind))
-        };
-        let (count, devices) =
-            (held().map(|held| held.count).sum(), held().flat_map(|held| held.devices.iter()).collect());
-        GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices }
-    };
     let covers = |each: &&Reservation| {
         each.is_active(now()) && each.nodes.iter().any(|each| each.node == machine.spec.name && each.cpus.is_none())
     };
@@ -75,13 +66,13 @@ fn node(shared: &Shared, state: &State, index: usize, hides_reservations: bool) 
         partitions: partitions.iter().map(|partition| partition.name.clone()).collect(),
         configured,
         allocated: Tres { cpus: busy.len(), nodes: 0, ..tres_of(grants(), config) },
-        gres_used: machine.spec.gres.iter().map(used).collect(),
+        gres_used: machine.in_use(grants()),
         jobs: node.tenants.len() as u32,
         completing: !node.strays.is_empty() || node.tenants.iter().any(|tenant| tenant.run().stop.is_some()),
         planned: busy.len() < machine.cpu_count().into()
             && state.plan.bookings.iter().any(|booking| booking.nodes.iter().any(|&(each, _)| each == index)),
         reservation: reservation.map(|each| {
-            let name = if hides_reservations { "private".into() } else { each.name.clone() };
+            let name = state.name_for(caller, &each.into()).cloned().unwrap_or("private".into());
             (name, each.has(ReservationFlag::Maint))
         }),
         load: lock(&shared.agents)
@@ -101,13 +92,6 @@ pub fn locate(shared: &Shared, node: &Name) -> Result<Endpoint, Failure> {
     Ok(Endpoint { node: node.clone(), address: spec.address.clone(), port })
 }
 
-pub fn may_see_reservation(state: &State, caller: &Caller, reservation: &Reservation) -> bool {
-    !state.config.accounting.private.reservations
-        || state.is_operator(caller)
-        || reservation.users.contains(&caller.user.name)
-        || reservation.groups.iter().any(|group| caller.groups.contains(group))
-}
-
 pub fn reservations(state: &State, caller: &Caller) -> Vec<ReservationView> {
     let view = |reservation: &Reservation| {
         let sizes = reservation.nodes.iter().filter_map(|reserved| {
@@ -118,7 +102,7 @@ pub fn reservations(state: &State, caller: &Caller) -> Vec<ReservationView> {
         let (cores, cpus) = sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
         ReservationView { reservation: reservation.clone(), cores, cpus, active: reservation.is_active(now()) }
     };
-    state.reservations.iter().filter(|each| may_see_reservation(state, caller, each)).map(view).collect()
+    state.reservations.iter().filter(|each| state.may_see_reservation(caller, each)).map(view).collect()
 }
 
 pub fn licenses(state: &State) -> Vec<LicenseView> {

@@ -5,12 +5,11 @@ use crate::protocol::views::{Gap, Holder, NodePlan, PlanView, Room, Slot, SlotKi
 use crate::scheduler::{Claim, Claimant, Extent, State};
 
 pub fn plan(state: &State, caller: &Caller, now: Timestamp) -> Result<PlanView, Failure> {
-    let private = state.config.accounting.private;
-    if private.nodes && !state.is_operator(caller) {
+    if !state.may_see_nodes(caller) {
         return Err(FailureKind::Denied.because("PrivateData keeps nodes to operators"));
     }
     let partitions = state.config.partitions.iter().zip(&state.topology.partitions);
-    let partitions = partitions.filter(|_| !private.partitions || state.is_operator(caller));
+    let partitions = partitions.filter(|_| state.may_see_partitions(caller));
     let nodes = state.picture(now).into_iter().enumerate().map(|(node, picture)| NodePlan {
         name: state.topology.nodes[node].spec.name.clone(),
         partitions: partitions
@@ -36,7 +35,7 @@ fn slot(state: &State, caller: &Caller, claim: &Claim) -> Slot {
         Claimant::Booked(job) => (SlotKind::Booked, of_job(job)),
         Claimant::Reservation(reservation) => {
             let holder = Holder { label: reservation.name.clone(), user: Name::default(), job_name: Name::default() };
-            (SlotKind::Reserved, super::nodes::may_see_reservation(state, caller, reservation).then_some(holder))
+            (SlotKind::Reserved, state.may_see_reservation(caller, reservation).then_some(holder))
         }
     };
     Slot { kind, holder, start: claim.start, end: claim.end, room: room(claim.extent) }

@@ -177,6 +177,7 @@ fn running_job(dialect: Dialect) -> Job {
         begin: None,
         hold: None,
         pinned_priority: None,
+        imposed: Vec::new(),
         dependency: Dependency::default(),
         phase: Phase::Active(Box::new(Run {
             partition: "q".into(),

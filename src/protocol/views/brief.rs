@@ -139,6 +139,7 @@ fn blank() -> JobView {
         begin: None,
         hold: None,
         pinned_priority: None,
+        imposed: Vec::new(),
         dependency: Dependency::default(),
         phase: Phase::Pending,
     };

@@ -48,7 +48,7 @@ impl Accounting {
         }
     }
 
-    fn holding_of(&self, job: &Job) -> Option<Holding> {
+    pub(super) fn holding_of(&self, job: &Job) -> Option<Holding> {
         let run = job.active().filter(|run| run.stop.is_none())?;
         let limit = job.terms.time_limit;
         let clock = match (run.suspension, limit.seconds()) {

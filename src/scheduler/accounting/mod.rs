@@ -3,6 +3,7 @@
 mod access;
 mod accrual;
 mod aging;
+mod audit;
 mod billing;
 mod books;
 mod calendar;

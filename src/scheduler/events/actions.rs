@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::arrays::{check_room, leave_rest, single_out};
 use super::decisions::resume_when_free;
 use super::dependents::recall;
@@ -16,6 +18,10 @@ use crate::model::{
 };
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::{Catalog, array_part, receipt};
+use crate::scheduler::state::State;
+
+/// How many ranges of tasks an action may walk by taking references one by one: some milliseconds of work.
+const MOST_RANGES_WALKED: usize = 1 << 20;
 
 pub fn act(
     scheduler: &mut Scheduler,
@@ -31,14 +37,44 @@ pub fn act(
     }
 
     let parents = action.dependencies().flat_map(Dependency::parents).map(|parent| parent.job);
-    let were_live: Vec<_> = filter.jobs.iter().map(|each| scheduler.state.named(each).next().is_some()).collect();
-    let gone = filter.jobs.iter().zip(&were_live).filter(|(_, was_live)| !**was_live).map(|(each, _)| each.id);
+    let live = |reference| scheduler.state.named(reference).map(|job| job.id).collect();
+    let were_live: Vec<Vec<_>> = filter.jobs.iter().map(live).collect();
+    let gone = filter.jobs.iter().zip(&were_live).filter(|(_, records)| records.is_empty()).map(|(each, _)| each.id);
     let past = &recall(scheduler, parents.chain(gone), past);
-    let failures = Action { scheduler, caller, action, past }.act_on_all(filter, were_live);
+    let together = tasks_to_take_together(&scheduler.state, &filter.jobs, &were_live);
+    let failures = Action { scheduler, caller, action, past, together }.act_on_all(filter, were_live);
     if failures.is_empty() {
         scheduler.receipts.keep(receipt, JobId::default(), scheduler.now);
     }
     failures
+}
+
+/// Each reference to an array's waiting tasks rewrites the list of the rest. Where that would add up, each waiting record
+/// gets the action once, for all of its tasks that are named.
+fn tasks_to_take_together(state: &State, references: &[JobRef], records: &[Vec<JobId>]) -> HashMap<JobId, Joint> {
+    let mut naming: HashMap<JobId, Vec<&JobRef>> = HashMap::default();
+    for (reference, records) in references.iter().zip(records) {
+        for &id in records.iter().filter(|&&id| state.job(id).is_some_and(|job| job.waiting_tasks().is_some())) {
+            naming.entry(id).or_default().push(reference);
+        }
+    }
+    let ranges = |id| state.job(id).and_then(|job| job.waiting_tasks()).map_or(0, |tasks| tasks.ranges().len());
+    let walked: usize = naming.iter().map(|(&id, named)| named.len() * (named.len() + ranges(id))).sum();
+    if walked <= MOST_RANGES_WALKED {
+        return HashMap::default();
+    }
+    let all_tasks = |named: Vec<&JobRef>| {
+        let each: Option<Vec<_>> = named.iter().map(|each| Some(each.tasks.as_ref()?.ranges())).collect();
+        each.map(|ranges| IndexSet::from(ranges.concat()))
+    };
+    naming.into_iter().map(|(id, named)| (id, Joint::Due(all_tasks(named)))).collect()
+}
+
+/// An action on a waiting record that several references share.
+enum Joint {
+    /// For these tasks, or all.
+    Due(Option<IndexSet>),
+    Done(Result<(), Failure>),
 }
 
 /// One caller's action, on its way through the jobs that it is for.
@@ -47,11 +83,12 @@ struct Action<'a> {
     caller: &'a Caller,
     action: &'a JobAction,
     past: &'a Catalog,
+    together: HashMap<JobId, Joint>,
 }
 
 impl Action<'_> {
-    /// `were_live` says for each job that the filter names whether it was in the queue before the action began.
-    fn act_on_all(&mut self, filter: &JobFilter, were_live: Vec<bool>) -> Vec<(JobRef, Failure)> {
+    /// `were_live` has the records that each of the filter's references named before the action began.
+    fn act_on_all(&mut self, filter: &JobFilter, were_live: Vec<Vec<JobId>>) -> Vec<(JobRef, Failure)> {
         let rest = Sieve::new(JobFilter { jobs: Vec::new(), ..filter.clone() });
         let mut failures = Vec::new();
         if filter.jobs.is_empty() {
@@ -70,10 +107,15 @@ impl Action<'_> {
                 failures.extend(failure.filter(matters).map(|failure| (id.into(), failure)));
             }
         }
-        for (reference, was_live) in filter.jobs.iter().zip(were_live) {
-            let is_live = self.scheduler.state.named(reference).next().is_some();
-            let result = if is_live {
-                self.act_on_named(reference, &rest)
+        for (reference, before) in filter.jobs.iter().zip(were_live) {
+            let was_live = !before.is_empty();
+            let records = if self.together.is_empty() {
+                self.scheduler.state.named(reference).map(|job| job.id).collect()
+            } else {
+                before
+            };
+            let result = if !records.is_empty() {
+                self.act_on_named(&records, reference.tasks.as_ref(), &rest)
             } else if was_live {
                 Err(FailureKind::AlreadyDone.into())
             } else {
@@ -85,11 +127,13 @@ impl Action<'_> {
     }
 
     /// An array's action succeeds if it fits the state of any of its tasks.
-    fn act_on_named(&mut self, reference: &JobRef, rest: &Sieve) -> Result<(), Failure> {
-        let live: Vec<_> = self.scheduler.state.named(reference).cloned().collect();
+    fn act_on_named(&mut self, records: &[JobId], tasks: Option<&IndexSet>, rest: &Sieve) -> Result<(), Failure> {
         let (mut wrong_state, mut any_done) = (None, false);
-        for job in live.iter().filter(|job| rest.accepts(job)) {
-            match self.act_on(job.id, reference.tasks.as_ref()) {
+        for &id in records {
+            if self.scheduler.state.job(id).is_some_and(|job| !rest.accepts(job)) {
+                continue;
+            }
+            match self.act_once_on(id, tasks) {
                 Ok(()) => any_done = true,
                 Err(failure) if is_about_state(&failure) => wrong_state = wrong_state.or(Some(failure)),
                 Err(failure) => return Err(failure),
@@ -99,6 +143,16 @@ impl Action<'_> {
             Some(failure) if !any_done => Err(failure),
             _ => Ok(()),
         }
+    }
+
+    fn act_once_on(&mut self, id: JobId, tasks: Option<&IndexSet>) -> Result<(), Failure> {
+        let result = match self.together.remove(&id) {
+            None => return self.act_on(id, tasks),
+            Some(Joint::Due(all_tasks)) => self.act_on(id, all_tasks.as_ref()),
+            Some(Joint::Done(result)) => result,
+        };
+        self.together.insert(id, Joint::Done(result.clone()));
+        result
     }
 
     fn act_on_ended(&mut self, reference: &JobRef) -> Result<(), Failure> {
@@ -125,12 +179,12 @@ impl Action<'_> {
             }
             JobAction::Cancel | JobAction::Signal(libc::SIGKILL, _) => self.cancel(&job, tasks),
             JobAction::Signal(signal, target) => signal_running(self.scheduler, &job, *signal, *target)?,
-            JobAction::Hold { releasable } => {
-                let hold =
-                    if self.scheduler.state.is_operator(self.caller) && !releasable { Hold::Admin } else { Hold::User };
-                self.set_hold(&job, tasks, Some(hold))?;
-            }
-            JobAction::Release => self.set_hold(&job, tasks, None)?,
+            JobAction::Hold { releasable } => self.change_hold(&job, tasks, |state, caller, job| {
+                state.hold(caller, job, *releasable);
+                Ok(())
+            })?,
+            JobAction::Release if job.hold.is_none() => {}
+            JobAction::Release => self.change_hold(&job, tasks, State::release)?,
             JobAction::Requeue(hold) => self.requeue_running(&job, *hold)?,
             JobAction::Suspend => suspend_until_resumed(self.scheduler, &job)?,
             JobAction::Resume => match running(&job)?.suspension.ok_or(FailureKind::NotSuspended)?.preemptor {
@@ -183,22 +237,19 @@ impl Action<'_> {
     }
 
     /// A running job's hold takes effect if it is requeued.
-    fn set_hold(&mut self, job: &Arc<Job>, tasks: Option<&IndexSet>, hold: Option<Hold>) -> Result<(), Failure> {
-        let is_operator = self.scheduler.state.oversees(self.caller, job);
-        match (job.hold, hold) {
-            (Some(Hold::Admin), None) if !is_operator => {
-                return Err(FailureKind::Denied.because("an administrator holds the job, and only one can release it"));
-            }
-            (Some(Hold::Admin), Some(_)) if !is_operator => return Ok(()),
-            (None, None) => return Ok(()),
-            _ => {}
+    fn change_hold(
+        &mut self,
+        job: &Arc<Job>,
+        tasks: Option<&IndexSet>,
+        change: impl FnOnce(&State, &Caller, &mut Job) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let mut changed = Job::clone(job);
+        change(&self.scheduler.state, self.caller, &mut changed)?;
+        let may_part_array = tasks.is_some() && job.waiting_tasks().is_some();
+        if changed.hold != job.hold || may_part_array {
+            let part = single_out(self.scheduler, self.caller, job, tasks)?;
+            self.scheduler.put(Job { hold: changed.hold, pinned_priority: changed.pinned_priority, ..part });
         }
-        let mut job = single_out(self.scheduler, self.caller, job, tasks)?;
-        if hold.is_none() {
-            job.pinned_priority = None;
-        }
-        job.hold = hold;
-        self.scheduler.put(job);
         Ok(())
     }
 
@@ -215,8 +266,7 @@ impl Action<'_> {
     fn requeue_running(&mut self, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
         running(job)?;
         self.check_requeue(job)?;
-        // An administrator's hold stays, since the owner could lift any other.
-        let hold = if job.hold == Some(Hold::Admin) { job.hold } else { hold.or(job.hold) };
+        let hold = self.scheduler.state.hold_on_requeue(self.caller, job, hold.or(job.hold));
         stop_job(self.scheduler, &Job { hold, ..job.clone() }, Outcome::Requeued, true);
         Ok(())
     }
@@ -232,7 +282,8 @@ impl Action<'_> {
         let mut again = Job { phase: Phase::Pending, dependency: Default::default(), ..job.clone() };
         check_room(self.scheduler, job.owner.uid)?;
         self.scheduler.state.admit(self.caller, &mut again, None, self.scheduler.now)?;
-        queue_again(self.scheduler, &again, hold);
+        let hold = self.scheduler.state.hold_on_requeue(self.caller, job, hold);
+        queue_again(self.scheduler, &Job { phase: job.phase.clone(), ..again }, hold);
         Ok(())
     }
 }

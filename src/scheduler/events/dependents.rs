@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::arrays::carve;
 use super::lifecycle::stop_job;
-use crate::model::{Clause, Condition, Job, JobId, JobRef, MailEvent, Outcome, Progress};
+use super::pairing::part_paired_tasks;
+use crate::model::{Condition, Job, JobId, MailEvent, Outcome, Progress};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::Catalog;
 use crate::scheduler::rules::advance_clause;
@@ -66,7 +66,7 @@ fn tell_next_singleton(scheduler: &mut Scheduler, job: &Job) {
 fn tell_dependent(scheduler: &mut Scheduler, child: JobId, events: &Catalog) {
     let mut untold = vec![child];
     while let Some(id) = untold.pop() {
-        untold.extend(carve_paired_tasks(scheduler, id, events));
+        untold.extend(part_paired_tasks(scheduler, id, events));
         let Some(before) = scheduler.state.job(id).filter(|job| job.is_pending() && !job.dependency.is_met()) else {
             continue;
         };
@@ -78,30 +78,6 @@ fn tell_dependent(scheduler: &mut Scheduler, child: JobId, events: &Catalog) {
             put_dependent(scheduler, Job { dependency, ..Job::clone(before) });
         }
     }
-}
-
-/// Gives records of their own to the waiting tasks whose counterparts have ended, and returns the new ids.
-fn carve_paired_tasks(scheduler: &mut Scheduler, id: JobId, events: &Catalog) -> Vec<JobId> {
-    let Some(child) = scheduler.state.job(id).filter(|job| job.waiting_tasks().is_some()).cloned() else {
-        return Vec::new();
-    };
-    let paired = child.dependency.clauses.iter().filter(|it| matches!(it.condition, Condition::AfterCorresponding(_)));
-    let mut parts = Vec::new();
-    for array in paired.filter_map(Clause::awaited).map(|parent| parent.job).collect::<BTreeSet<_>>() {
-        let counterparts = JobRef { id: array, tasks: child.tasks() };
-        for ended in events.named(&counterparts).filter(|job| job.ending().is_some()).filter_map(|job| job.tasks()) {
-            let Some(rest) = scheduler.state.job(id).cloned() else { break };
-            let shared = rest.waiting_tasks().map(|waiting| ended.intersection(waiting));
-            if let Some(shared) = shared.filter(|tasks| !tasks.is_empty()) {
-                let part = carve(scheduler, &rest, &shared);
-                let part = scheduler.put(part);
-                if part.id != id {
-                    parts.push(part.id);
-                }
-            }
-        }
-    }
-    parts
 }
 
 /// The latest attempt of each ended job with one of these ids, or in an array with one, stored yet or not.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::arrays::carve;
 use crate::model::edits::SignalTarget;
 use crate::model::link::{NodeEnd, Order};
-use crate::model::{Attempt, Ending, Hold, Job, JobId, JobKind, Name, Outcome, Phase, Stop, Suspension, Usage};
+use crate::model::{
+    Attempt, Ending, Hold, Job, JobId, JobKind, Name, Outcome, Phase, Restriction, Stop, Suspension, Usage,
+};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::planner::Start;
-use crate::scheduler::rules::end_on_node;
+use crate::scheduler::rules::{back_off, end_on_node};
 
 /// Starts the job, or the first waiting task of an array.
 pub fn start_job(scheduler: &mut Scheduler, Start { job: waiting, mut run, limit, memory }: Start) -> Arc<Job> {
@@ -78,8 +80,9 @@ pub fn queue_again(scheduler: &mut Scheduler, ended: &Job, hold: Option<Hold>) {
     let (restarts, submitted) = (ended.restarts + 1, scheduler.now);
     let is_orphan = ended.spec.reservation.as_ref().is_some_and(|name| scheduler.state.reservation(name).is_none());
     let hold = hold.or(is_orphan.then_some(Hold::ReservationDeleted));
-    let mut job =
-        Job { restarts, submitted, hold, eligible: None, begin: None, phase: Phase::Pending, ..ended.clone() };
+    let imposed_begin = ended.begin.filter(|_| ended.imposed.contains(&Restriction::Begin));
+    let begin = imposed_begin.max(back_off(ended, scheduler.now).filter(|_| hold.is_none()));
+    let mut job = Job { restarts, submitted, hold, eligible: None, begin, phase: Phase::Pending, ..ended.clone() };
     scheduler.state.fill_terms(&mut job);
     scheduler.put(job);
 }

@@ -7,6 +7,7 @@ mod decisions;
 mod dependents;
 mod lifecycle;
 mod node;
+mod pairing;
 mod pass;
 mod rebuild;
 mod reservations;

@@ -36,6 +36,7 @@ pub fn apply_configuration(scheduler: &mut Scheduler, mut saved: HashMap<Name, N
     (scheduler.state.config, scheduler.state.topology) = (Arc::new(config), Arc::new(inventory));
     scheduler.state.licenses = Arc::new(scheduler.state.all_licenses());
     scheduler.state.plan = Arc::default();
+    scheduler.configured_at_serial = scheduler.counters.serial;
     scheduler.state.accounting.reconfigure(scheduler.state.config.clone(), scheduler.now);
     scheduler.state.accounting.refresh(scheduler.now);
     for index in newly_described {

@@ -8,6 +8,7 @@ use crate::model::{Caller, Failure, FailureKind, Hold, Job, Name, Outcome, Reser
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::records::{Record, RecordKey};
 use crate::scheduler::reservations::next_occurrence;
+use crate::scheduler::rules::prevailing_hold;
 
 pub fn edit_reservation(scheduler: &mut Scheduler, caller: &Caller, edit: ReservationEdit) -> Result<Name, Failure> {
     if !scheduler.state.is_operator(caller) {
@@ -72,7 +73,7 @@ fn close_reservation(scheduler: &mut Scheduler, reservation: &Reservation, next:
             if reservation.has(ReservationFlag::NoHoldJobsAfterEnd) {
                 Arc::make_mut(&mut job.spec).reservation = None;
             } else {
-                job.hold = Some(Hold::ReservationDeleted);
+                job.hold = prevailing_hold(&job, Some(Hold::ReservationDeleted));
             }
             scheduler.put(job);
         }

@@ -56,6 +56,7 @@ pub fn submit(
         pinned_priority: new.priority.filter(|&priority| priority > 0),
         dependency: new.dependency,
         phase: Phase::Pending,
+        imposed: Vec::new(),
     };
     let past = recall(scheduler, job.dependency.parents().map(|parent| parent.job), past);
     check_dependency(&scheduler.state, &job, &past)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::arrays::single_out;
 use super::dependents::{put_dependent, put_with_dependency};
 use crate::model::edits::JobEdit;
-use crate::model::{Caller, Failure, FailureKind, Hold, IndexSet, Job};
+use crate::model::{Caller, Failure, FailureKind, IndexSet, Job};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::Catalog;
 use crate::scheduler::rules::{EditKind, apply_edit, authorize_edit, check_dependency};
@@ -34,8 +34,8 @@ pub fn update_job(
         }
     }
     job.spec.check_bounds()?;
-    if job.hold.is_some() && before.hold.is_none() && scheduler.state.is_operator(caller) {
-        job.hold = Some(Hold::Admin);
+    if job.hold.is_some() && edits.contains(&JobEdit::Priority(0)) {
+        scheduler.state.hold(caller, &mut job, false);
     }
     if job.active().is_some() && job.terms.time_limit > before.terms.time_limit && !scheduler.state.is_operator(caller)
     {
@@ -44,6 +44,7 @@ pub fn update_job(
     if needs_admission {
         scheduler.state.admit(caller, &mut job, Some(before), scheduler.now)?;
     }
+    scheduler.state.guard_restrictions(caller, before, &mut job)?;
     let has_new_dependency = edits.iter().any(|edit| matches!(edit, JobEdit::Dependency(_)));
     if has_new_dependency {
         check_dependency(&scheduler.state, &job, past)?;

@@ -1,13 +1,15 @@
 //! A wait in a sentence, and what to do about it.
 
 use crate::model::text::{duration, hostlist, size};
-use crate::model::{Clause, Condition, Hold, Job, JobId, JobRef, Parent, Progress, TimeLimit, Timestamp};
+use crate::model::{
+    Caller, Clause, Condition, Hold, Job, JobId, JobRef, Parent, Progress, Restriction, TimeLimit, Timestamp,
+};
 use crate::scheduler::jobs::Wait;
 use crate::scheduler::state::State;
 
 impl State {
     /// What a pending job waits for. It names no other user, and is cheap enough for every row of a list.
-    pub fn headline(&self, job: &Job, now: Timestamp) -> String {
+    pub fn headline(&self, caller: &Caller, job: &Job, now: Timestamp) -> String {
         let partition = job.partitions().join(" or ");
         match self.wait(job, now) {
             Wait::Held(Hold::User) => "it is held by its owner".into(),
@@ -25,6 +27,13 @@ impl State {
                     "it waits for {}, which can no longer happen",
                     clauses(job, |each| each.progress == Progress::Failed, now)
                 )
+            }
+            Wait::Begin(begin) if job.imposed.contains(&Restriction::Begin) => {
+                format!("an administrator has put it off for another {}", duration::short(begin - now))
+            }
+            Wait::Begin(begin) if job.restarts > 1 => {
+                let pause = duration::short(begin - now);
+                format!("it has been requeued {} times, and pauses for another {pause}", job.restarts)
             }
             Wait::Begin(begin) => {
                 format!("it was asked to begin no sooner than {} from now", duration::short(begin - now))
@@ -61,9 +70,12 @@ impl State {
             }
             Wait::NodesReserved { reservation, maintenance } => {
                 let purpose = if maintenance { " for maintenance" } else { "" };
-                format!("it would run into the reservation {reservation}, which takes its nodes{purpose}")
+                let name = self.name_for(caller, &reservation);
+                let which = name.map_or("a reservation".into(), |name| format!("the reservation {name}"));
+                format!("it would run into {which}, which takes its nodes{purpose}")
             }
             Wait::License(name) => format!("running jobs and reservations leave too few of the licence {name}"),
+            Wait::LicenseGone(name) => format!("it asks for more of the licence {name} than the cluster now has"),
             Wait::Resources => format!("it is next in partition {partition}, and waits for room"),
             Wait::Priority => {
                 format!("jobs ahead of it in partition {partition} wait too, and it cannot start without delaying them")
@@ -71,16 +83,21 @@ impl State {
         }
     }
 
-    pub fn advice(&self, job: &Job, wait: &Wait) -> Vec<String> {
+    pub fn advice(&self, caller: &Caller, job: &Job, wait: &Wait) -> Vec<String> {
         let id = job.id;
+        let only_an_administrator = || vec!["An administrator has set that, and only one can change it.".to_owned()];
         match wait {
             Wait::Held(Hold::Admin) => vec![format!("An administrator can let it go with `scontrol release {id}`.")],
             Wait::Held(_) => vec![format!("`scontrol release {id}` lets it go.")],
+            Wait::Begin(_) if job.imposed.contains(&Restriction::Begin) => only_an_administrator(),
+            Wait::Throttle if job.imposed.contains(&Restriction::Throttle) => only_an_administrator(),
+            Wait::LicenseGone(_) => vec![format!("`scontrol update job {id} Licenses=...` has it ask for others.")],
             Wait::Begin(_) => vec![format!("`scontrol update job {id} StartTime=now` lets it go sooner.")],
             Wait::Throttle => vec![format!("`scontrol update job {} ArrayTaskThrottle=N` changes that.", job.family())],
             Wait::PartitionGone => vec![format!("`scontrol update job {id} Partition=NAME` moves it.")],
             Wait::Dependency => self
                 .doomed_ancestor(job)
+                .filter(|root| self.may_see(caller, root))
                 .map(|root| format!("That will not happen either: `rota why {}` says why.", root.id))
                 .into_iter()
                 .collect(),

@@ -9,6 +9,7 @@ mod suggestions;
 use std::sync::Arc;
 
 pub use self::rehearsal::Rehearsal;
+use crate::model::edits::JobEdit;
 use crate::model::explanation::{Explanation, NodeGroup};
 use crate::model::{Caller, Job, Timestamp};
 use crate::scheduler::jobs::Wait;
@@ -22,8 +23,8 @@ impl State {
         let wait = self.wait(job, now);
         let mut explanation = Explanation {
             reason: wait.reason(),
-            headline: self.headline(job, now),
-            notes: self.advice(job, &wait),
+            headline: self.headline(caller, job, now),
+            notes: self.advice(caller, job, &wait),
             ..Explanation::default()
         };
         if job.eligible.is_none() || matches!(wait, Wait::Throttle) {
@@ -53,6 +54,9 @@ impl State {
             explanation.place = Some(place::in_queue(self, caller, job, partition));
         }
         explanation.suggestions = suggestions::find(self, &owner, job, &demand, prospect.as_ref(), counters, now);
+        if !self.may_see_partitions(caller) {
+            explanation.suggestions.retain(|each| !matches!(each.edit, JobEdit::Partitions(_)));
+        }
         Explanation { prospect, ..explanation }
     }
 }

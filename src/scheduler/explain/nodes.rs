@@ -13,7 +13,7 @@ use crate::scheduler::state::State;
 const NAMED_BLOCKERS: usize = 8;
 
 pub fn groups(state: &State, caller: &Caller, job: &Job, demand: &Demand, now: Timestamp) -> Vec<NodeGroup> {
-    if state.config.accounting.private.nodes && !state.is_operator(caller) {
+    if !state.may_see_nodes(caller) {
         return Vec::new();
     }
     let board = Board::new(state, 0, now);
@@ -49,6 +49,9 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
         _ => {}
     }
     if let Some(lack) = lack_in(node.free()) {
+        if matches!(lack, Lack::Gres(_)) && node.tenants.iter().any(|each| machine.has_lost_track_of(each.grant())) {
+            return ("gres", "its devices were changed under running jobs, and stay theirs until those end".into());
+        }
         return describe(&lack, demand, machine, "busy:");
     }
     let window = search.window(search.now);
@@ -62,7 +65,9 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
     }
     if let Some(reservation) = lack_in(&beside_reservations).and_then(|_| state.reservations.iter().find(is_reserving))
     {
-        return ("reserved", format!("reserved for {} before the job would end", reservation.name));
+        let name = state.name_for(caller, &reservation.into());
+        let purpose = name.map_or(String::new(), |name| format!(" for {name}"));
+        return ("reserved", format!("reserved{purpose} before the job would end"));
     }
     let mut profile = search.profile(index).clone();
     for booking in state.plan.bookings.iter().take_while(|booking| booking.job != search.job.id) {
@@ -141,13 +146,14 @@ pub fn blockers(
     };
     jobs.sort_unstable_by_key(|job| (ends(job).unwrap_or(Timestamp::NEVER), job.id));
     jobs.dedup_by_key(|job| job.id);
+    let shows_nodes = |job: &Job| state.may_see_nodes(caller) || state.may_see(caller, job);
     let blocker = |job: &&std::sync::Arc<Job>| {
         let grants = job.run().map_or(&[][..], |run| &run.nodes);
         Blocker {
             who: state.may_see(caller, job).then(|| (label(job), job.owner.name.clone())),
             cpus: grants.iter().map(|grant| grant.cpus.len()).sum(),
             gpus: grants.iter().map(|grant| grant.gres_count(GPU)).sum(),
-            nodes: grants.iter().map(|grant| grant.node.clone()).collect(),
+            nodes: grants.iter().filter(|_| shows_nodes(job)).map(|grant| grant.node.clone()).collect(),
             ends: ends(job),
         }
     };

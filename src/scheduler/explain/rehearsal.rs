@@ -47,7 +47,7 @@ impl Rehearsal {
             self.0.put(Job { dependency: Default::default(), ..Job::clone(job) });
         }
         let prospect = self.prospect(id).ok_or_else(|| {
-            let headline = self.0.state.job(id).map(|job| self.0.state.headline(job, self.0.now));
+            let headline = self.0.state.job(id).map(|job| self.0.state.headline(caller, job, self.0.now));
             FailureKind::Busy.because(format!("no start can be planned: {}", headline.unwrap_or_default()))
         })?;
         Ok(Prospect { start: prospect.start.map(|start| start.max(begin.unwrap_or(start))), ..prospect })

@@ -3,6 +3,7 @@
 use crate::model::text::hostlist;
 use crate::model::{Hold, Job, Name, TimeLimit, Timestamp};
 use crate::scheduler::accounting::LimitHit;
+use crate::scheduler::state::OthersReservation;
 
 #[derive(Clone, Debug)]
 pub enum Wait {
@@ -32,10 +33,12 @@ pub enum Wait {
     /// It cannot run without some of these, which are down or drained.
     NodesUnavailable(Vec<Name>),
     NodesReserved {
-        reservation: Name,
+        reservation: OthersReservation,
         maintenance: bool,
     },
     License(Name),
+    /// The configuration has lost the licence, or has too few left.
+    LicenseGone(Name),
     /// It is next, and there is no room.
     Resources,
     /// A job ahead of it waits too.
@@ -69,7 +72,7 @@ impl Wait {
             }
             Self::NodesReserved { maintenance: true, .. } => "ReqNodeNotAvail, Reserved for maintenance",
             Self::NodesReserved { .. } => "ReqNodeNotAvail, May be reserved for other job",
-            Self::License(_) => "Licenses",
+            Self::License(_) | Self::LicenseGone(_) => "Licenses",
             Self::Resources => "Resources",
             Self::Priority => "Priority",
         })

@@ -119,10 +119,7 @@ impl Machine {
         amounts[CPU] = grant.cpus.len() as i64 * (WHOLE_CPU / i64::from(sharers));
         amounts[MEMORY] = if count_memory { amount(grant.memory_mb) } else { 0 };
         for held in &grant.gres {
-            let pool = self.pools(&held.name).find(|(_, gres)| gres.kind == held.kind);
-            if let Some((position, _)) = pool.filter(|(_, gres)| !gres.inexhaustible) {
-                amounts[position] += amount(held.count);
-            }
+            self.charge(held, &mut amounts);
         }
         self.add_shards_of_gpus(&mut amounts);
         amounts

@@ -1,6 +1,7 @@
 //! What the cluster has, in what health it is, and which jobs are on it.
 
 mod detected_gpus;
+mod devices;
 mod footprint;
 mod inventory;
 mod node;

@@ -4,6 +4,7 @@ use super::demand::Demand;
 use crate::model::accounts::QosFlag;
 use crate::model::{Job, Memory, Name, Partition, PartitionState, TimeLimit, Timestamp};
 use crate::scheduler::jobs::Wait;
+use crate::scheduler::nodes::licensed;
 use crate::scheduler::state::State;
 
 impl State {
@@ -26,6 +27,11 @@ impl State {
             && !reservation.is_some_and(|reservation| reservation.is_active(now))
         {
             return Some(Wait::Reservation { begins: reservation.map(|reservation| reservation.start) });
+        }
+        let needs = &job.spec.needs.licenses;
+        let is_beyond = |name: &Name| licensed(needs, name) > licensed(&self.config.licenses, name);
+        if let Some((name, _)) = needs.iter().find(|(name, _)| is_beyond(name)) {
+            return Some(Wait::LicenseGone(name.clone()));
         }
         self.accounting.check_start(job, partition, &job.terms.requested, limit, now).err().map(Wait::Limit)
     }

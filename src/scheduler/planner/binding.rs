@@ -1,7 +1,7 @@
 //! Which CPUs and which devices of a node a job gets.
 
 use super::demand::{Demand, serves};
-use crate::model::{Device, GPU, Grant, GresGrant, GresSpec, IndexSet, SHARD};
+use crate::model::{GPU, Grant, GresGrant, GresSpec, IndexSet, SHARD};
 use crate::scheduler::nodes::{FIRST_GRES, Machine, Node, Tenant};
 use crate::scheduler::plan::Portion;
 
@@ -26,8 +26,9 @@ pub fn bind(demand: &Demand, machine: &Machine, node: &Node, portion: &Portion) 
             SHARD => gpu_for_shards(machine, node, count as i64).into_iter().collect(),
             _ => pick_devices(machine, node, position, pool, count as usize),
         };
-        near.extend(devices.iter().filter_map(|index| device(machine, &pool.name, index)).flat_map(|d| d.cores.iter()));
-        gres.push(GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices });
+        near.extend(devices.iter().filter_map(|index| machine.device(&pool.name, index)).flat_map(|d| d.cores.iter()));
+        let files = machine.files_checksum(&pool.name, &devices);
+        gres.push(GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, files });
     }
     let near = near.into_iter().map(|core| (core * machine.threads, (core + 1) * machine.threads - 1));
     Grant {
@@ -85,11 +86,6 @@ fn pick_cpus(machine: &Machine, node: &Node, sharers: u32, count: u64, near: &In
     picked
 }
 
-fn device<'a>(machine: &'a Machine, name: &str, index: u32) -> Option<&'a Device> {
-    let name = if name == SHARD { GPU } else { name };
-    machine.spec.gres.iter().filter(|pool| pool.name == name).flat_map(|pool| &pool.devices).nth(index as usize)
-}
-
 /// How many shards of each GPU are in use.
 pub fn shards_in_use<'a>(machine: &Machine, tenants: impl Iterator<Item = &'a Tenant>) -> Vec<i64> {
     let mut used = vec![0; machine.count(GPU, &machine.capacity).min(4096) as usize];
@@ -111,19 +107,11 @@ fn gpu_for_shards(machine: &Machine, node: &Node, count: i64) -> Option<u32> {
     roomy.min_by_key(|&(gpu, used)| (-used, gpu)).map(|(gpu, _)| gpu)
 }
 
-/// The positions of a pool's devices among the node's devices of that name. GPUs are numbered even without files.
-pub fn device_range(machine: &Machine, position: usize, pool: &GresSpec) -> std::ops::Range<u32> {
-    let count =
-        |pool: &GresSpec| if pool.name == GPU { pool.count.min(4096) as u32 } else { pool.devices.len() as u32 };
-    let first = machine.pools(&pool.name).take_while(|&(each, _)| each < position).map(|(_, pool)| count(pool)).sum();
-    first..first + count(pool)
-}
-
 fn pick_devices(machine: &Machine, node: &Node, position: usize, pool: &GresSpec, count: usize) -> IndexSet {
     let rivals = |held: &&GresGrant| held.name == pool.name || (pool.name == GPU && held.name == SHARD);
     let held = node.tenants.iter().flat_map(|tenant| &tenant.grant().gres).filter(rivals);
     let taken: IndexSet = held.flat_map(|held| held.devices.iter()).collect();
-    let range = device_range(machine, position, pool);
+    let range = machine.device_range(position);
     let free: Vec<u32> = range.clone().filter(|&index| !taken.contains(index)).collect();
     if pool.devices.iter().all(|device| device.links.is_empty()) {
         return free.into_iter().take(count).collect();

@@ -1,9 +1,13 @@
 //! The timeline that a pass works on: what running jobs, advance reservations and bookings leave free.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::queue::QueueKey;
-use crate::model::{Job, JobId, Timestamp};
+use super::reach::Reach;
+use crate::model::{Job, JobId, Name, Timestamp};
 use crate::scheduler::accounting::Accounting;
 use crate::scheduler::nodes::{CPU, Footprint, Tenant};
 use crate::scheduler::plan::{Booking, Earmark, Plan};
@@ -35,6 +39,8 @@ pub struct Board {
     pub last_claim: Option<QueueKey>,
     /// The accounts as if the booked jobs ran, so that no job books that a limit would then keep from starting.
     pub booked_accounts: Option<Accounting>,
+    /// By partition and QOS, once a job has asked.
+    reaches: RefCell<HashMap<(usize, Name), Arc<Reach>>>,
 }
 
 impl Board {
@@ -53,6 +59,7 @@ impl Board {
             has_guessed: false,
             last_claim: None,
             booked_accounts: None,
+            reaches: RefCell::default(),
         };
         for reservation in state.reservations.iter() {
             let licenses = state.set_aside_licenses(reservation);
@@ -68,6 +75,13 @@ impl Board {
             }
         }
         board
+    }
+
+    /// A start never adds to it, so it holds as a bound until a job is preempted.
+    pub fn reach(&self, state: &State, partition: usize, qos: &Name) -> Arc<Reach> {
+        let mut reaches = self.reaches.borrow_mut();
+        let known = reaches.entry((partition, qos.clone()));
+        known.or_insert_with(|| Arc::new(Reach::of(state, partition, qos))).clone()
     }
 
     pub fn take(&mut self, earmark: &Earmark) {
@@ -121,6 +135,7 @@ impl Board {
 
     /// Takes a job that holds resources off the board, before its record changes.
     pub fn lift(&mut self, state: &State, job: JobId) {
+        self.reaches.get_mut().clear();
         for (node, tenant) in state.tenancies(job) {
             Arc::make_mut(&mut self.nodes[node]).give(Span::until(tenant.end.at), &tenant.amounts);
         }

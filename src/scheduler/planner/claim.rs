@@ -151,7 +151,7 @@ fn obstacle(search: &Search) -> Option<Wait> {
     let is_open =
         |node: usize| state.nodes[node].is_in_service() && !in_the_way.iter().any(|(_, taken)| taken.contains(&node));
     let maintenance = first.has(ReservationFlag::Maint);
-    nodes.on_empty(is_open).is_none().then(|| Wait::NodesReserved { reservation: first.name.clone(), maintenance })
+    nodes.on_empty(is_open).is_none().then(|| Wait::NodesReserved { reservation: (*first).into(), maintenance })
 }
 
 fn as_if_running(state: &State, job: &Job, demand: &Demand, nodes: &[(usize, u64)], now: Timestamp) -> Job {

@@ -18,6 +18,7 @@ mod policy;
 mod prediction;
 mod preemption;
 mod queue;
+mod reach;
 mod round;
 mod search;
 mod start;
@@ -333,7 +334,9 @@ impl Planner {
         let nodes = &state.topology.partitions[shape.partition];
         let is_untried = shape.refusal(plan).is_none();
         let may_fit = is_untried && nodes.iter().any(|&node| board.free[node].covers(shape.floor));
-        let may_preempt = is_untried && policy.preempts();
+        let may_preempt = is_untried
+            && policy.is_within_reach(shape, board)
+            && board.reach(state, shape.partition, &shape.qos).could_suffice(state, &shape.demand);
         let may_claim = policy.may_claim(&key);
         self.tried += 1;
         if (may_fit || may_preempt || may_claim) && state.bar(job, &shape.demand, now).is_some() {

@@ -52,8 +52,10 @@ impl Policy<'_> {
         Some(gap_needed(limit, key.predicted?.into())).filter(|&gap| gap < limit)
     }
 
-    pub fn preempts(&self) -> bool {
+    /// Whether preempting might make room for the smallest share of the shape.
+    pub fn is_within_reach(&self, shape: &Shape, board: &Board) -> bool {
         self.state.config.scheduling.preempt_type != PreemptType::None
+            && board.reach(self.state, shape.partition, &shape.qos).ceiling.covers(shape.floor)
     }
 
     /// Whether any job of the shape may be worth a look.
@@ -82,7 +84,7 @@ impl Policy<'_> {
         match shape.refusal(board.number) {
             Some(Refusal::Barred) => false,
             Some(Refusal::NoRoom) => may_claim(),
-            None => board.ceiling.covers(shape.floor) || self.preempts() || may_claim(),
+            None => board.ceiling.covers(shape.floor) || self.is_within_reach(shape, board) || may_claim(),
         }
     }
 

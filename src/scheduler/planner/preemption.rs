@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::placement::{Offer, Score, place};
 use super::search::{Displacement, Search};
 use crate::config::PreemptType;
-use crate::model::{Job, JobId, Partition, PreemptMode, Seconds, Timestamp};
+use crate::model::{Job, JobId, Name, Partition, PreemptMode, Seconds, Timestamp};
 use crate::scheduler::nodes::{CPU, Tenant};
 use crate::scheduler::plan::{Booking, Placement};
 use crate::scheduler::state::State;
@@ -23,14 +23,14 @@ impl State {
         Some(own.unwrap_or(self.config.scheduling.preempt_mode)).filter(|&mode| mode != PreemptMode::Off)
     }
 
-    /// Whether `job`, in `partition`, stands above `other` in the order of preemption.
-    pub fn outranks(&self, job: &Job, partition: &Partition, other: &Job) -> bool {
+    /// Whether a job of this QOS and partition stands above `other` in the order of preemption.
+    pub fn outranks(&self, qos: &Name, partition: &Partition, other: &Job) -> bool {
         match self.config.scheduling.preempt_type {
             PreemptType::None => false,
             PreemptType::PartitionTier => {
                 self.partitions_of(other).all(|its| its.priority_tier < partition.priority_tier)
             }
-            PreemptType::Qos => self.accounting.may_preempt(&job.terms.qos, &other.terms.qos),
+            PreemptType::Qos => self.accounting.may_preempt(qos, &other.terms.qos),
         }
     }
 
@@ -144,7 +144,7 @@ impl Search<'_> {
         let state = self.nodes.state;
         let mode = state.preempt_mode(other, state.partitions_of(other).next()?)?;
         let displacement = if mode == PreemptMode::Suspend { Displacement::IsSuspended } else { Displacement::Leaves };
-        state.outranks(self.job, self.partition(), other).then_some(displacement)
+        state.outranks(&self.job.terms.qos, self.partition(), other).then_some(displacement)
     }
 
     /// The tenants of a node that could give way, the dearest first.

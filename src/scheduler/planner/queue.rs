@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::demand::Demand;
 use super::prediction::Predictor;
-use crate::model::{Job, JobId, Seconds};
+use crate::model::{Job, JobId, Name, Seconds};
 use crate::scheduler::nodes::Footprint;
 use crate::scheduler::plan::ShapeHash;
 use crate::scheduler::state::State;
@@ -48,6 +48,7 @@ pub struct Shape {
     /// `Demand::floor` and the rest are kept here so that most shapes are refused without a look at the demand.
     pub floor: Footprint,
     pub partition: usize,
+    pub qos: Name,
     /// How long its jobs are expected to run, for `backfill_order`.
     pub expected: Seconds,
     /// The plan in which it was last refused, and how.
@@ -249,7 +250,16 @@ impl Queue {
             let demand = Arc::new(Demand::new(state, job, partition));
             let limit = demand.time_limit.seconds().or(state.config.scheduling.default_duration.seconds());
             let (floor, expected) = (demand.floor(), limit.unwrap_or(Seconds::MAX));
-            let shape = Shape { demand, hash, floor, partition, expected, refused: None, leader: None };
+            let shape = Shape {
+                demand,
+                hash,
+                floor,
+                partition,
+                qos: job.terms.qos.clone(),
+                expected,
+                refused: None,
+                leader: None,
+            };
             match self.vacant_shapes.pop() {
                 Some(index) => {
                     self.shapes[index as usize] = shape;

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::binding::{cpus_of, cpus_with_room, device_range, shards_in_use};
+use super::binding::{cpus_of, cpus_with_room, shards_in_use};
 use super::board::Board;
 use super::candidates::Candidates;
 use super::placement::{Score, place};
@@ -206,8 +206,8 @@ impl<'a> Search<'a> {
             free[CPU].min(self.partition_cpus(node, self.now, |tenant| displacement(tenant) == Displacement::Stays));
         if let Some((shards, _)) = machine.pools(SHARD).next() {
             let used = shards_in_use(machine, tenants);
-            for (position, pool) in machine.pools(GPU) {
-                let whole = device_range(machine, position, pool).filter(|&gpu| used.get(gpu as usize) == Some(&0));
+            for (position, _) in machine.pools(GPU) {
+                let whole = machine.device_range(position).filter(|&gpu| used.get(gpu as usize) == Some(&0));
                 free[position] = free[position].min(whole.count() as i64);
             }
             if demand.gres.iter().any(|need| need.name == SHARD) {
@@ -268,7 +268,7 @@ impl<'a> Search<'a> {
         let state = self.nodes.state;
         tenant.run().suspension.is_some_and(|suspension| suspension.preemptor.is_some())
             && state.preempt_mode(self.job, self.partition()).is_none()
-            && !state.outranks(self.job, self.partition(), &tenant.job)
+            && !state.outranks(&self.job.terms.qos, self.partition(), &tenant.job)
     }
 
     pub fn within_reservation(&self, node: usize, mut free: Resources) -> Resources {

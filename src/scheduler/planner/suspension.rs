@@ -11,7 +11,8 @@ pub fn borrowers(state: &State, job: &Job) -> Option<BTreeSet<JobId>> {
     let suspension = job.active()?.suspension?;
     let sharers = state.partitions_of(job).next().map_or(1, |partition| sharers(partition, job.spec.needs.sharing));
     let has_borrowed = |tenant: &Tenant| {
-        let gives_way = |its| state.preempt_mode(&tenant.job, its).is_some() && !state.outranks(&tenant.job, its, job);
+        let gives_way =
+            |its| state.preempt_mode(&tenant.job, its).is_some() && !state.outranks(&tenant.job.terms.qos, its, job);
         tenant.run().serial > suspension.serial && state.partitions_of(&tenant.job).any(gives_way)
     };
     let mut borrowers = BTreeSet::new();

@@ -1,10 +1,14 @@
 //! A job's end on one node, and whether the job is then requeued or held.
 
+use super::precedence::prevailing_hold;
 use crate::config::Config;
 use crate::model::link::NodeEnd;
-use crate::model::{Exit, Hold, IndexSet, Job, JobKind, Name, Outcome, Preemption, Stop, Timestamp, Usage};
+use crate::model::{Exit, Hold, IndexSet, Job, JobKind, Name, Outcome, Preemption, Seconds, Stop, Timestamp, Usage};
 use crate::scheduler::outbox::Outbox;
 use crate::scheduler::steps::end_step_on;
+
+/// As long as Slurm has every requeued job wait.
+const LONGEST_BACK_OFF: Seconds = 120;
 
 /// Notes in the record that the job is over on one node. Says whether it was running there.
 pub fn end_on_node(
@@ -60,11 +64,21 @@ pub fn end_on_node(
         }
         None if !carries_on => {
             run.stop = Some(stop);
-            job.hold = cause.hold(hold, config);
+            job.hold = prevailing_hold(job, cause.hold(hold, config));
         }
         _ => {}
     }
     true
+}
+
+/// When the next attempt may start, if not at once. A job's first restart is prompt. After that the least time from one
+/// start to the next doubles from a second, so that a job which requeues itself cannot spin.
+pub fn back_off(ended: &Job, now: Timestamp) -> Option<Timestamp> {
+    if matches!(ended.verdict()?.1, Outcome::Preempted { .. } | Outcome::NodeFailed(_)) {
+        return None;
+    }
+    let spacing = 2_i64.saturating_pow(ended.restarts.checked_sub(1)?).min(LONGEST_BACK_OFF);
+    Some(ended.run()?.started.min(now) + spacing).filter(|&begin| begin > now)
 }
 
 /// All that decides what becomes of a job whose attempt ends.

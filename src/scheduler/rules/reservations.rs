@@ -26,7 +26,11 @@ impl State {
             !list.iter().filter_map(|name| name.strip_prefix('-')).any(matches)
                 && (let_in.peek().is_none() || let_in.any(|name| matches(name)))
         };
-        passes(&reservation.users, &is_user)
+        // Someone whom the directory could not name might be anyone whom the reservation bars.
+        let bars_any = |list: &[Name]| list.iter().any(|name| name.starts_with('-'));
+        let is_nameless = job.owner.name.parse() == Ok(job.owner.uid);
+        !(is_nameless && (bars_any(&reservation.users) || bars_any(&reservation.groups)))
+            && passes(&reservation.users, &is_user)
             && passes(&reservation.accounts, &in_account)
             && passes(&reservation.groups, &in_group)
     }

@@ -2,10 +2,12 @@
 
 mod defaults;
 mod occupancy;
+mod privacy;
 mod set_aside;
 
 use std::sync::Arc;
 
+pub use self::privacy::OthersReservation;
 use super::accounting::Accounting;
 use super::jobs::Jobs;
 use super::nodes::{Inventory, Nodes};
@@ -54,6 +56,11 @@ impl State {
 
     pub fn jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
         self.jobs.all()
+    }
+
+    /// How many records the queue has.
+    pub fn job_count(&self) -> usize {
+        self.jobs.len()
     }
 
     /// The jobs that hold resources.
@@ -141,10 +148,6 @@ impl State {
 
     pub fn may_manage(&self, caller: &Caller, job: &Job) -> bool {
         caller.user.uid == job.owner.uid || self.oversees(caller, job)
-    }
-
-    pub fn may_see(&self, caller: &Caller, job: &Job) -> bool {
-        !self.config.accounting.private.jobs || self.may_manage(caller, job)
     }
 
     /// A notice that the scheduler itself puts on a node.

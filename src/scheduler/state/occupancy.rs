@@ -1,11 +1,13 @@
 //! Entering running jobs on their nodes and licences. All of it follows from the jobs, and none is stored.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::State;
+use crate::model::text::hostlist;
 use crate::model::{Job, JobId, Name, Sharing, Timestamp};
 use crate::scheduler::jobs::ExpectedEnd;
-use crate::scheduler::nodes::{CPU, Tenant, licensed, sharers};
+use crate::scheduler::nodes::{CPU, Machine, Node, Tenant, licensed, sharers};
 use crate::scheduler::timeline::{Profile, Resources, Span};
 
 impl State {
@@ -56,6 +58,27 @@ impl State {
             let licenses = self.license_amounts(&job.spec.needs.licenses);
             Arc::make_mut(&mut self.licenses).give(Span::until(end.at), &licenses);
         }
+    }
+
+    /// What running jobs hold that the configuration no longer has as it was, and what follows from that.
+    pub fn outgrown(&self) -> Vec<String> {
+        let named = |is_meant: &dyn Fn(&Machine, &Node) -> bool| {
+            let nodes = self.topology.nodes.iter().zip(self.nodes.iter());
+            hostlist::fold(nodes.filter(|(machine, node)| is_meant(machine, node)).map(|(each, _)| &each.spec.name))
+        };
+        let mut warnings = Vec::new();
+        let nodes = named(&|machine, node| node.tenants.iter().any(|each| machine.has_lost_track_of(each.grant())));
+        if !nodes.is_empty() {
+            warnings.push(format!(
+                "running jobs hold generic resources of {nodes} that have changed; none is given out until they end"
+            ));
+        }
+        let held: BTreeSet<_> =
+            self.active_jobs().flat_map(|job| &job.spec.needs.licenses).map(|(name, _)| name).collect();
+        for name in held.into_iter().filter(|name| licensed(&self.config.licenses, name) == 0) {
+            warnings.push(format!("running jobs hold the licence {name}, which is gone; they count against no other"));
+        }
+        warnings
     }
 
     /// The nodes that a job holds, and what it has on each.

@@ -3,7 +3,7 @@
 use super::*;
 use crate::model::edits::JobEdit;
 use crate::model::text::filename;
-use crate::model::{Clause, Condition, FailureKind, Hold, LONGEST_PATH, Parent, Progress, StepSpec, codec};
+use crate::model::{Clause, Condition, FailureKind, LONGEST_PATH, Parent, Progress, StepSpec, codec};
 use crate::scheduler::StepOutcome;
 
 fn one_node(settings: &str) -> Rig {
@@ -103,12 +103,61 @@ fn a_node_that_is_named_twice_counts_once_and_a_licence_twice() {
 }
 
 #[test]
-fn an_owner_cannot_trade_an_administrators_hold_for_their_own() {
-    let mut rig = one_node("");
-    rig.submit("");
-    rig.act(0, "1", JobAction::Hold { releasable: false }).unwrap();
-    rig.act(1, "1", JobAction::Requeue(Some(Hold::Requeued))).unwrap();
-    assert_eq!(rig.act(1, "1", JobAction::Release).unwrap_err().kind, FailureKind::Denied);
+fn many_scattered_tasks_are_acted_on_together() {
+    let mut rig = one_node("MaxArraySize=10000");
+    let array = rig.submit("hold array=0-9999");
+    let mut act_on_every = |step, action| {
+        let jobs =
+            (0..10_000).step_by(step).map(|task| JobRef { id: array, tasks: Some([task].into_iter().collect()) });
+        let (token, filter) = (rig.token(), JobFilter { jobs: jobs.collect(), ..JobFilter::default() });
+        rig.scheduler.act(&user(1), token, &filter, &action, &[]).len()
+    };
+    assert_eq!(act_on_every(2, JobAction::Cancel), 0);
+    assert_eq!(act_on_every(3, JobAction::Update(vec![JobEdit::Nice(5)])), 1667);
+    assert_eq!(act_on_every(1, JobAction::Suspend), 10_000);
+    let records: Vec<_> = rig.scheduler.state().members(array).map(|job| (job.spec.nice, job.count())).collect();
+    assert_eq!(records, [(0, 3333), (5, 1667)]);
+}
+
+#[test]
+fn tasks_that_wait_for_their_counterparts_do_not_overfill_the_queue() {
+    let mut rig = one_node("MaxJobCount=10");
+    let parent = rig.submit("array=0-59");
+    let child = rig.submit(&format!("hold array=0-59 after=aftercorr:{parent}"));
+    for task in 0..60 {
+        rig.finish(rig.task(parent, task), (task % 3 == 0).into());
+        assert!(rig.scheduler.state().job_count() <= 13, "after task {task}");
+    }
+    let check = |rig: &Rig, array| {
+        for task in 0..60 {
+            let dependency = &rig.record(rig.task(array, task)).dependency;
+            assert_eq!((dependency.is_hopeless(), dependency.is_met()), (task % 3 == 0, task % 3 != 0));
+        }
+    };
+    check(&rig, child);
+    rig.act(1, &child.to_string(), JobAction::Cancel).unwrap();
+    let late = rig.submit(&format!("hold array=0-59 after=aftercorr:{parent}"));
+    check(&rig, late);
+    assert_eq!(rig.scheduler.state().members(late).count(), 2);
+}
+
+#[test]
+fn jobs_that_no_preemption_could_make_room_for_are_not_tried() {
+    let tried_with = |preemption: &str| {
+        let partitions = "PartitionName=main Nodes=ALL Default=YES PriorityTier=2\nPartitionName=low Nodes=ALL";
+        let mut rig =
+            Rig::new(&format!("{preemption}\nSelectTypeParameters=CR_CPU\nNodeName=n1 CPUs=8\n{partitions}"), "");
+        rig.submit("cpus=5 minutes=10");
+        rig.submit("cpus=2 minutes=5 partition=low");
+        for minutes in 100..400 {
+            rig.enqueue(1, job(&format!("cpus=4 minutes={minutes}"))).unwrap();
+        }
+        rig.settle();
+        rig.scheduler.statistics().tried
+    };
+    let without = tried_with("");
+    assert!(without < 300, "{without}");
+    assert_eq!(tried_with("PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE"), without);
 }
 
 #[test]

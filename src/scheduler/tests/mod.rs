@@ -3,7 +3,9 @@
 mod bounds;
 mod lifecycle;
 mod planning;
+mod precedence;
 mod properties;
+mod reconfiguring;
 mod recovery;
 
 use super::rig::{Rig, START, job, user};

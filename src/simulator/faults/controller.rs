@@ -56,7 +56,7 @@ impl World {
         }
         let is_power_cut = self.dice.one_in(2);
         self.note(format_args!("the controller starts; power was cut: {is_power_cut}"));
-        self.storage.reopen(is_power_cut.then_some(&mut self.dice)).context("the store is lost")?;
+        self.storage.reopen(&mut self.dice, is_power_cut).context("the store is lost")?;
         let saved = self.load()?;
         self.controller = Some(Controller::new(Engine::new(self.config.clone(), Arc::default(), saved, self.time())));
         self.run_controller(Fate::Fine, 2)
@@ -94,11 +94,17 @@ impl World {
             self.note(format_args!("the controller recovers"));
             engine.recover(self.load()?);
         }
+        let mut known = self.witness.see_grants(engine.scheduler().state(), None, self.options.bug)?;
         for event in events {
             self.note(format_args!("{event:?}"));
+            if matches!(&event, Event::Command(_, command) if matches!(command.operation, Operation::Reconfigure { .. }))
+            {
+                known = self.witness.see_grants(engine.scheduler().state(), Some(known), self.options.bug)?;
+            }
             engine.apply(event);
         }
         let commit = engine.pass();
+        self.witness.see_grants(engine.scheduler().state(), Some(known), self.options.bug)?;
         ensure!(engine.breakdown() != Some(&Breakdown::Panic), "a panic");
 
         let mut outputs = Vec::new();
@@ -111,7 +117,7 @@ impl World {
             }
         }
         if fate == Fate::CommitFails {
-            self.storage.reopen(None).context("the store is lost")?;
+            self.storage.reopen(&mut self.dice, false).context("the store is lost")?;
             engine.break_down(Breakdown::Store(disk_failure()));
         }
         outputs.extend(engine.take_outputs());
@@ -202,7 +208,9 @@ impl World {
             let command = match prepared.remove(&asked.token) {
                 Some(command) => command,
                 None => {
-                    let command = engine::Command::new(Arc::new(asked.caller()), self.operation(&asked));
+                    let is_mistaken = self.options.bug == Some(Bug::OwnerPassesForRoot);
+                    let caller = Command { uid: if is_mistaken { 0 } else { asked.uid }, ..asked.clone() }.caller();
+                    let command = engine::Command::new(Arc::new(caller), self.operation(&asked));
                     let wanted = command.operation.history_wanted(&self.published);
                     self.with_history(command, wanted, &controller.engine)?
                 }

@@ -5,7 +5,10 @@
 
 mod controller;
 mod dice;
+mod disk;
+mod impositions;
 mod node;
+mod site;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -18,7 +21,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::{Result, anyhow, bail};
 
 use self::controller::Fate;
-use self::workload::Users;
+use self::workload::{Request, Users};
 use self::world::World;
 
 const STORM_STEPS: usize = 240;
@@ -33,6 +36,9 @@ enum Bug {
     AnswersBeforeCommit,
     ActsBeforeCommit,
     DiskIgnoresSyncs,
+    CacheIsTrusted,
+    OwnerPassesForRoot,
+    CardsAreMistaken,
     UsageIsNotStored,
     RetryTakesNewToken,
     RebootGoesUnnoticed,
@@ -118,7 +124,7 @@ impl World {
 
     fn strike(&mut self, node: usize, delay_odds: usize) -> Result<()> {
         let (name, absence) = (self.nodes[node].name().clone(), self.dice.pick(&[0, 0, 10, 200]));
-        match self.dice.below(11) {
+        match self.dice.below(13) {
             0 => return self.run_controller(Fate::DiesBeforeCommit, delay_odds),
             1 => return self.run_controller(Fate::CommitFails, delay_odds),
             2 => return self.run_controller(Fate::DiesAfterCommit, delay_odds),
@@ -147,6 +153,15 @@ impl World {
                 self.cut(node);
                 self.nodes[node].is_incompatible ^= true;
             }
+            10 | 11 => {
+                self.site.edit(&mut self.dice);
+                self.config = self.site.config()?;
+                self.note(format_args!("the configuration is edited: {:?}", self.site.clone()));
+                // Otherwise the next restart reads it.
+                if !self.dice.one_in(4) {
+                    self.ask_as_root(Request::Reconfigure);
+                }
+            }
             _ => {
                 let step = self.dice.pick(&[-3600, -30, 30, 200, 3600, 86_400]);
                 self.note(format_args!("the clock steps by {step} s"));
@@ -160,6 +175,8 @@ impl World {
     fn calm(&mut self) -> Result<()> {
         self.note(format_args!("the faults stop"));
         self.revive_controller()?;
+        self.site.undo_edits();
+        self.config = self.site.config()?;
         self.away_until.fill(0);
         // Long enough for the controller to try its disk again.
         self.pass_time(2);
@@ -174,6 +191,13 @@ impl World {
         }
         let (began, mut pause) = (self.elapsed, 1);
         while self.elapsed - began < LONGEST_CALM {
+            let (in_force, file) = (&self.published.config, &self.config);
+            if (&in_force.nodes, &in_force.licenses, in_force.partitions.len())
+                != (&file.nodes, &file.licenses, file.partitions.len())
+            {
+                self.ask_as_root(Request::Reconfigure);
+                self.settle(0)?;
+            }
             workload::amnesty(&self.published, self.now()).into_iter().for_each(|request| self.ask_as_root(request));
             self.settle(pause)?;
             if self.unfinished().is_none() {

@@ -53,7 +53,7 @@ pub enum Life {
 pub fn script_exit(job: &Job) -> Exit {
     let code = match job.receipt.wrapping_add(job.task().unwrap_or(0).into()) % 8 {
         0 => 1,
-        1 if job.restarts == 0 => super::workload::REQUEUE_EXIT,
+        1 if job.restarts == 0 => super::site::REQUEUE_EXIT,
         _ => 0,
     };
     Exit { signal: 0, code }

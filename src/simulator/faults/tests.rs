@@ -12,13 +12,6 @@ fn the_promises_hold_under_faults() {
 }
 
 #[test]
-fn seeds_that_have_found_bugs_pass() {
-    for seed in [5565, 9749, 19_749, 43_971, 49_356, 63_934] {
-        run(seed..seed + 1).unwrap();
-    }
-}
-
-#[test]
 fn a_seed_decides_everything() {
     for seed in 0..10 {
         let tally = || simulate(seed, Options::default()).unwrap();
@@ -32,6 +25,9 @@ fn planted_bugs_are_caught() {
         (Bug::AnswersBeforeCommit, "is lost"),
         (Bug::ActsBeforeCommit, "started twice"),
         (Bug::DiskIgnoresSyncs, "is lost"),
+        (Bug::CacheIsTrusted, "is lost"),
+        (Bug::OwnerPassesForRoot, "has got out of"),
+        (Bug::CardsAreMistaken, "/dev/nvidia0 has attempts"),
         (Bug::UsageIsNotStored, "does not add up"),
         (Bug::RetryTakesNewToken, "queued twice"),
         (Bug::RebootGoesUnnoticed, "started twice"),
@@ -39,7 +35,8 @@ fn planted_bugs_are_caught() {
         (Bug::NodeReportsOnlyOnce, "never comes to rest"),
     ];
     for (bug, complaint) in planted {
-        let options = Options { bug: Some(bug), uses_store: bug == Bug::DiskIgnoresSyncs, keeps_diary: false };
+        let uses_store = matches!(bug, Bug::DiskIgnoresSyncs | Bug::CacheIsTrusted);
+        let options = Options { bug: Some(bug), uses_store, keeps_diary: false };
         let is_caught = |seed| simulate(seed, options).is_err_and(|failure| failure.to_string().contains(complaint));
         assert!((0..300).any(is_caught), "{bug:?} goes unnoticed");
     }

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
+use super::Bug;
+use super::impositions::Impositions;
 use super::node::{Life, Node, script_exit};
-use super::workload::{Command, LICENSES, Request};
+use super::site::LICENSES;
+use super::workload::{Command, Request};
 use crate::model::edits::JobAction;
 use crate::model::{Attempt, GPU, IndexSet, Job, JobId, JobKind, Name, NoticeCause, Outcome, Seconds, Timestamp};
 use crate::scheduler::State;
 
 /// A job, or one task of an array, as its submitter knows it.
-type Task = (JobId, Option<u32>);
+pub type Task = (JobId, Option<u32>);
 
 #[derive(Default)]
 pub struct Witness {
@@ -22,13 +25,16 @@ pub struct Witness {
     families: BTreeMap<Name, JobId>,
     starts: BTreeSet<(Attempt, Name)>,
     scripts: BTreeSet<(Task, u32)>,
+    /// The files of the GPUs that each attempt has on each node, by the configuration under which it got them.
+    cards: BTreeMap<(Attempt, Name), Vec<Name>>,
+    impositions: Impositions,
     /// CPU-seconds of the attempts in history.
     used: Seconds,
     /// A clock that has gone back leaves no one right length for a run.
     pub clock_went_back: bool,
 }
 
-fn tasks(job: &Job) -> Vec<Task> {
+pub fn tasks(job: &Job) -> Vec<Task> {
     match job.waiting_tasks() {
         Some(tasks) => tasks.iter().map(|task| (job.family(), Some(task))).collect(),
         None => vec![(job.family(), job.task())],
@@ -48,7 +54,29 @@ impl Witness {
         self.starts.len()
     }
 
+    /// Checks the attempts that have begun since those that were `known`, and returns all.
+    pub fn see_grants(&mut self, state: &State, known: Option<Vec<Attempt>>, bug: Option<Bug>) -> Result<Vec<Attempt>> {
+        for job in state.active_jobs().filter(|job| known.as_ref().is_some_and(|all| !all.contains(&job.attempt()))) {
+            let (needs, grants) = (&job.spec.needs, job.run().map_or(&[][..], |run| &run.nodes));
+            let has_licenses = needs.licenses.is_empty() || !state.config.licenses.is_empty();
+            ensure!(has_licenses, "job {} has started without its licence", job.id);
+            for need in &needs.gres {
+                let held = grants.iter().flat_map(|grant| &grant.gres);
+                let count: u64 = held.filter(|it| need.kind.is_none() || it.kind == need.kind).map(|it| it.count).sum();
+                ensure!(count >= need.count, "job {} has started without its GPUs", job.id);
+            }
+            for (grant, spec) in grants.iter().filter_map(|it| Some((it, state.topology.find(&it.node)?))) {
+                let devices: Vec<_> = state.config.nodes[spec].gres.iter().flat_map(|pool| &pool.devices).collect();
+                let is_mistaken = bug == Some(Bug::CardsAreMistaken);
+                let file = |number: u32| devices[if is_mistaken { 0 } else { number as usize }].files[0].clone();
+                self.cards.insert((job.attempt(), grant.node.clone()), grant.devices(GPU).iter().map(file).collect());
+            }
+        }
+        Ok(state.active_jobs().map(|job| job.attempt()).collect())
+    }
+
     pub fn see_command(&mut self, command: &Command) {
+        self.impositions.see_command(command);
         if let Request::Act(filter, JobAction::Cancel) = &command.request {
             for job in &filter.jobs {
                 self.cancelled.extend(job.tasks.iter().flat_map(IndexSet::iter).map(|task| (job.id, Some(task))));
@@ -74,9 +102,11 @@ impl Witness {
         let alive = || node.held.iter().filter(|(_, held)| held.has_processes());
         let memory: u64 = alive().map(|(_, held)| held.grant.memory_mb).sum();
         ensure!(memory <= node.spec.memory_mb, "{name} is over-allocated: {memory} MB with attempt {attempt}");
-        for (other, held) in alive().filter(|(other, _)| **other != attempt) {
-            let shared = held.grant.devices(GPU).intersection(&new.grant.devices(GPU));
-            ensure!(shared.is_empty(), "{name} is over-allocated: GPU {shared} has attempts {other} and {attempt}");
+        let cards = |attempt| self.cards.get(&(attempt, name.clone())).map_or(&[][..], Vec::as_slice);
+        for (&other, _) in alive().filter(|(other, _)| **other != attempt) {
+            if let Some(card) = cards(other).iter().find(|card| cards(attempt).contains(card)) {
+                bail!("{name} is over-allocated: {card} has attempts {other} and {attempt}");
+            }
         }
         Ok(())
     }
@@ -101,6 +131,7 @@ impl Witness {
     /// What has to hold after every commit.
     pub fn check_state(&mut self, state: &State, now: Timestamp) -> Result<()> {
         state.jobs().try_for_each(|job| self.see_record(job))?;
+        self.impositions.check(state)?;
         let licenses: u32 = state.active_jobs().flat_map(|job| &job.spec.needs.licenses).map(|(_, count)| count).sum();
         ensure!(licenses <= LICENSES, "licences are over-allocated: {licenses}");
         for (spec, node) in state.config.nodes.iter().zip(state.nodes.iter()) {

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use super::dice::Dice;
-use crate::config::{self, Config};
 use crate::model::accounts::{AccountsEdit, Action, Change, Entity, Limit, Selection, SetEdit, Setting};
 use crate::model::edits::*;
 use crate::model::*;
 use crate::scheduler::State;
 
-pub const REQUEUE_EXIT: u8 = 7;
-pub const LICENSES: u32 = 3;
+pub const NICE: i32 = 100;
 pub const PARTITIONS: [&str; 2] = ["low", "high"];
 const USERS: [&str; 4] = ["root", "u1", "u2", "u3"];
 
@@ -38,32 +36,6 @@ impl Command {
         let name = Name::new_static(USERS[self.uid as usize]);
         Caller { user: User { uid: self.uid, gid: self.uid, name: name.clone(), group: name }, groups: Vec::new() }
     }
-}
-
-pub fn configuration(dice: &mut Dice) -> Result<Arc<Config>, config::ConfigError> {
-    let preemption = match dice.pick(&["", "REQUEUE", "CANCEL", "SUSPEND,GANG"]) {
-        "" => String::new(),
-        mode => format!("PreemptType=preempt/{}\nPreemptMode={mode}", dice.pick(&["partition_prio", "qos"])),
-    };
-    let priorities = "PriorityType=priority/multifactor\nPriorityWeightAge=100\nPriorityWeightFairshare=1000";
-    let optional = [
-        priorities,
-        "AccountingStorageEnforce=limits",
-        "PrologSlurmctld=/bin/true",
-        "DependencyParameters=kill_invalid_depend",
-        "SchedulerParameters=max_reservation=1,backfill_order=shortest",
-    ];
-    let optional: Vec<_> = optional.into_iter().filter(|_| dice.one_in(2)).collect();
-    let (last, unit, grace) = (dice.between(2, 4), dice.pick(&["Core", "CPU"]), dice.pick(&[0, 20]));
-    let text = format!(
-        "ClusterName=faults\nSlurmdTimeout=60\nMinJobAge=300\nRequeueExit={REQUEUE_EXIT}\nLicenses=tool:{LICENSES}\n\
-         SelectType=select/cons_tres\nSelectTypeParameters=CR_{unit}_Memory\nDefMemPerCPU=100\nGresTypes=gpu\n\
-         AccountingStorageTRES=gres/gpu\n{preemption}\n{}\n\
-         NodeName=n1 CPUs=4 RealMemory=1000\nNodeName=n[2-{last}] CPUs=4 ThreadsPerCore=2 RealMemory=1000 Gres=gpu:2\n\
-         PartitionName=low Nodes=ALL Default=YES GraceTime={grace}\nPartitionName=high Nodes=ALL PriorityTier=2\n",
-        optional.join("\n")
-    );
-    Ok(Arc::new(config::from_text(&text, &format!("NodeName=n[2-{last}] Name=gpu File=/dev/nvidia[0-1]"))?.config))
 }
 
 fn change(action: Action, entity: Entity, selection: Selection, settings: Vec<Setting>) -> Change {
@@ -127,7 +99,11 @@ impl Users<'_> {
             (0..3, _) => (0, self.administer()),
             (3..7, Some(job)) => (self.dice.pick(&[0, job.owner.uid]), self.meddle(&job)),
             (7..10, Some(job)) if job.active().is_some() => (job.owner.uid, self.step(&job)),
-            (10, Some(job)) => (0, act(JobId(self.dice.between(1, job.id.0)).into(), JobAction::Requeue(None))),
+            (10, Some(job)) => {
+                let earlier = JobId(self.dice.between(1, job.id.0));
+                (self.dice.between(0, 3), act(earlier.into(), JobAction::Requeue(None)))
+            }
+            (11 | 12, Some(job)) => self.tug_of_war(&job),
             _ => (self.dice.between(1, 3), Request::Submit(Box::new(self.new_job()))),
         };
         Command { uid, token: self.dice.roll(), request }
@@ -177,7 +153,8 @@ impl Users<'_> {
 
     fn needs(&mut self) -> Needs {
         let dice = &mut *self.dice;
-        let gpus = |count, per| GresNeed { name: GPU.into(), kind: None, count, per };
+        let kind = dice.rarely(4, &[Name::from("a"), Name::from("b")]);
+        let gpus = |count, per| GresNeed { name: GPU.into(), kind: kind.clone(), count, per };
         Needs {
             nodes: dice.rarely(3, &[NodeCount { min: 2, max: 2 }, NodeCount { min: 1, max: 3 }]),
             tasks: dice.rarely(3, &[2, 3, 6]),
@@ -236,6 +213,34 @@ impl Users<'_> {
         act(JobRef { id: if tasks.is_some() { job.family() } else { job.id }, tasks }, action)
     }
 
+    /// The administrator restrains a job, and its owner tries every way out.
+    fn tug_of_war(&mut self, some_job: &Job) -> (u32, Request) {
+        let update = |edit| JobAction::Update(vec![edit]);
+        let is_restrained = |job: &&Arc<Job>| {
+            let is_suspended = job.state() == JobState::Suspended;
+            job.hold == Some(Hold::Admin) || job.pinned_priority.is_some() || !job.imposed.is_empty() || is_suspended
+        };
+        let restrained: Vec<_> = self.state.jobs().filter(is_restrained).collect();
+        let Some(job) = restrained.get(self.dice.below(restrained.len() + 1)) else {
+            let restraints = [
+                JobAction::Hold { releasable: false },
+                JobAction::Suspend,
+                update(JobEdit::Priority(0)),
+                update(JobEdit::Nice(NICE)),
+            ];
+            return (0, act(some_job.id.into(), self.dice.pick(&restraints)));
+        };
+        let ways_out = [
+            JobAction::Cancel,
+            JobAction::Release,
+            JobAction::Hold { releasable: true },
+            JobAction::Requeue(None),
+            JobAction::Requeue(Some(Hold::Requeued)),
+            update(JobEdit::Nice(0)),
+        ];
+        (job.owner.uid, act(job.id.into(), self.dice.pick(&ways_out)))
+    }
+
     fn administer(&mut self) -> Request {
         let node = self.some_node();
         match self.dice.below(12) {
@@ -279,7 +284,7 @@ pub fn amnesty(state: &State, now: Timestamp) -> Vec<Request> {
             Some(run) if run.suspension.is_some_and(|each| each.preemptor.is_none()) => JobAction::Resume,
             None if job.dependency.is_hopeless() => JobAction::Cancel,
             None if job.hold.is_some() => JobAction::Release,
-            // A job that is submitted held is taken even if it can never fit.
+            // It was submitted held, or asks for a type of GPU that is gone.
             None if state.reason(job, now) == "BadConstraints" => JobAction::Cancel,
             _ => continue,
         };

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 
+use super::Options;
 use super::controller::Controller;
 use super::dice::Dice;
 use super::node::{FromNode, Node};
+use super::site::Site;
 use super::storage::{Maps, Storage, StoreOnDisk};
 use super::witness::{Witness, check_agreement, check_left_alone};
-use super::workload::{self, Command, Request};
-use super::{Bug, Options};
+use super::workload::{Command, Request};
 use crate::config::Config;
 use crate::engine::{self, Engine, Event, Time};
 use crate::model::link::Order;
@@ -60,6 +61,8 @@ pub struct World {
     pub diary: Vec<String>,
     /// What each commit that has failed since `published` would have stored.
     pub in_doubt: Vec<State>,
+    pub site: Site,
+    /// As the files have it.
     pub config: Arc<Config>,
     pub storage: Box<dyn Storage>,
 }
@@ -67,9 +70,10 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, options: Options) -> Result<Self> {
         let mut dice = Dice(seed);
-        let config = workload::configuration(&mut dice)?;
+        let site = Site::new(&mut dice);
+        let config = site.config()?;
         let storage: Box<dyn Storage> = match options.uses_store {
-            true => Box::new(StoreOnDisk::new(options.bug == Some(Bug::DiskIgnoresSyncs), dice.pick(&[1, 3, 50]))?),
+            true => Box::new(StoreOnDisk::new(&mut dice, options.bug)?),
             false => Box::new(Maps::default()),
         };
         let time = Time { wall: Duration::from_secs(BEGINNING.0 as u64), monotonic: Duration::ZERO };
@@ -89,6 +93,7 @@ impl World {
             diary: Vec::new(),
             in_doubt: Vec::new(),
             attendance: Vec::new(),
+            site,
             config,
             storage,
         })

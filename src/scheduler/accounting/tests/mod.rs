@@ -123,6 +123,7 @@ impl World {
             begin: None,
             hold: None,
             pinned_priority: None,
+            imposed: Vec::new(),
             dependency: Dependency::default(),
             phase: Phase::Pending,
         }

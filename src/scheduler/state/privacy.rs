@@ -1,0 +1,40 @@
+//! What `PrivateData` keeps from whom. Whatever builds an answer about jobs, nodes or reservations asks here.
+
+use super::State;
+use crate::model::{Caller, Job, Name, Reservation};
+
+/// A reservation that is in some job's way. It cannot be printed: `State::name_for` gives its name to those who may know.
+#[derive(Clone, Debug)]
+pub struct OthersReservation(Name);
+
+impl From<&Reservation> for OthersReservation {
+    fn from(reservation: &Reservation) -> Self {
+        Self(reservation.name.clone())
+    }
+}
+
+impl State {
+    pub fn may_see(&self, caller: &Caller, job: &Job) -> bool {
+        !self.config.accounting.private.jobs || self.may_manage(caller, job)
+    }
+
+    pub fn may_see_nodes(&self, caller: &Caller) -> bool {
+        !self.config.accounting.private.nodes || self.is_operator(caller)
+    }
+
+    pub fn may_see_partitions(&self, caller: &Caller) -> bool {
+        !self.config.accounting.private.partitions || self.is_operator(caller)
+    }
+
+    pub fn may_see_reservation(&self, caller: &Caller, reservation: &Reservation) -> bool {
+        !self.config.accounting.private.reservations
+            || self.is_operator(caller)
+            || reservation.users.contains(&caller.user.name)
+            || reservation.groups.iter().any(|group| caller.groups.contains(group))
+    }
+
+    pub fn name_for(&self, caller: &Caller, reservation: &OthersReservation) -> Option<&Name> {
+        let reservation = self.reservation(&reservation.0)?;
+        self.may_see_reservation(caller, reservation).then_some(&reservation.name)
+    }
+}
