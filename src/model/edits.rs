@@ -23,6 +23,26 @@ pub struct JobFilter {
     pub states: Vec<JobState>,
 }
 
+impl JobFilter {
+    /// The list of jobs may be long, and is not copied.
+    pub fn without_jobs(&self) -> Self {
+        Self {
+            jobs: Vec::new(),
+            users: self.users.clone(),
+            groups: self.groups.clone(),
+            names: self.names.clone(),
+            partitions: self.partitions.clone(),
+            accounts: self.accounts.clone(),
+            qos: self.qos.clone(),
+            reservations: self.reservations.clone(),
+            wckeys: self.wckeys.clone(),
+            licenses: self.licenses.clone(),
+            nodes: self.nodes.clone(),
+            states: self.states.clone(),
+        }
+    }
+}
+
 /// A job to be queued.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewJob {

@@ -102,6 +102,12 @@ impl From<FailureKind> for Failure {
 }
 
 impl Failure {
+    /// Whether an action failed only because the job is in another state than it applies to.
+    pub fn is_about_state(&self) -> bool {
+        use FailureKind::{AlreadyDone, NotPending, NotRunning, NotSuspended, StillPending};
+        matches!(self.kind, AlreadyDone | NotPending | NotRunning | NotSuspended | StillPending)
+    }
+
     /// Slurm's words for a caller who lacks a rank, and for a user whom it does not know.
     pub fn invalid_user(detail: impl Into<String>) -> Self {
         FailureKind::Other("Invalid user id".into()).because(detail)

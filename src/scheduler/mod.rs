@@ -40,6 +40,7 @@ pub use self::nodes::{Link, tres_of};
 pub use self::planner::{Claim, Claimant, Extent};
 pub use self::records::{Amendments, Changes, Counters, Effect, Record, RecordKey, Saved, Statistics};
 use self::reservations::Reservations;
+pub use self::rules::MOST_DEMOTED;
 pub use self::state::State;
 pub use self::steps::StepOutcome;
 use crate::config::Config;

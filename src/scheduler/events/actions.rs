@@ -18,6 +18,7 @@ use crate::model::{
 };
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::{Catalog, array_part, receipt};
+use crate::scheduler::rules::MOST_DEMOTED;
 use crate::scheduler::state::State;
 
 /// How many ranges of tasks an action may walk by taking references one by one: some milliseconds of work.
@@ -89,7 +90,7 @@ struct Action<'a> {
 impl Action<'_> {
     /// `were_live` has the records that each of the filter's references named before the action began.
     fn act_on_all(&mut self, filter: &JobFilter, were_live: Vec<Vec<JobId>>) -> Vec<(JobRef, Failure)> {
-        let rest = Sieve::new(JobFilter { jobs: Vec::new(), ..filter.clone() });
+        let rest = Sieve::new(filter.without_jobs());
         let mut failures = Vec::new();
         if filter.jobs.is_empty() {
             let found = self
@@ -102,7 +103,7 @@ impl Action<'_> {
                 // Without a user in the filter, other people's jobs are not what was meant.
                 let matters = |failure: &Failure| match failure.kind {
                     FailureKind::Denied => !rest.users.is_empty(),
-                    _ => !is_about_state(failure),
+                    _ => !failure.is_about_state(),
                 };
                 failures.extend(failure.filter(matters).map(|failure| (id.into(), failure)));
             }
@@ -135,7 +136,7 @@ impl Action<'_> {
             }
             match self.act_once_on(id, tasks) {
                 Ok(()) => any_done = true,
-                Err(failure) if is_about_state(&failure) => wrong_state = wrong_state.or(Some(failure)),
+                Err(failure) if failure.is_about_state() => wrong_state = wrong_state.or(Some(failure)),
                 Err(failure) => return Err(failure),
             }
         }
@@ -324,22 +325,11 @@ fn move_to_top(scheduler: &mut Scheduler, job: &Job) -> Result<(), Failure> {
     if !job.is_pending() {
         return Err(FailureKind::NotPending.into());
     }
-    let is_sibling = |other: &&Arc<Job>| {
-        (other.owner.uid, &other.spec.partitions, &other.terms.account, &other.terms.qos)
-            == (job.owner.uid, &job.spec.partitions, &job.terms.account, &job.terms.qos)
-            && other.id != job.id
-            && other.is_pending()
-            && other.pinned_priority.is_none()
-    };
-    let own = scheduler.state.priority(job);
-    for mut other in scheduler.state.jobs().filter(is_sibling).map(|other| Job::clone(other)).collect::<Vec<_>>() {
-        if other.hold.is_none()
-            && let Some(lead) = scheduler.state.priority(&other).checked_sub(own)
-        {
-            let spec = Arc::make_mut(&mut other.spec);
-            spec.nice = spec.nice.saturating_add_unsigned(lead.saturating_add(1));
-            scheduler.put(other);
-        }
+    let ahead = scheduler.state.siblings_ahead(job).take(MOST_DEMOTED);
+    for (mut other, lead) in ahead.map(|(other, lead)| (Job::clone(other), lead)).collect::<Vec<_>>() {
+        let spec = Arc::make_mut(&mut other.spec);
+        spec.nice = spec.nice.saturating_add_unsigned(lead.saturating_add(1));
+        scheduler.put(other);
     }
     Ok(())
 }
@@ -350,9 +340,4 @@ fn running(job: &Job) -> Result<&Run, FailureKind> {
         Some(run) if run.stop.is_some() => Err(FailureKind::AlreadyDone),
         Some(run) => Ok(run),
     }
-}
-
-fn is_about_state(failure: &Failure) -> bool {
-    use FailureKind::{AlreadyDone, NotPending, NotRunning, NotSuspended, StillPending};
-    matches!(failure.kind, AlreadyDone | NotPending | NotRunning | NotSuspended | StillPending)
 }

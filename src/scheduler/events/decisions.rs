@@ -9,7 +9,6 @@ use crate::model::edits::SignalTarget;
 use crate::model::{Job, JobId, Outcome, PreemptMode, Preemption};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::planner::{Book, Decision, Round, Work, borrowers};
-use crate::scheduler::rules::prevailing_hold;
 
 /// A start can call for a new plan, and that plan for another. Past this many, the rest waits for the next second.
 const MOST_ROUNDS: usize = 8;
@@ -86,7 +85,6 @@ fn evict(scheduler: &mut Scheduler, victim: JobId, by: JobId) {
     }
     let (grace, requeue) = (scheduler.state.grace_time(&job), mode == PreemptMode::Requeue && job.terms.requeue);
     let preemption = Preemption { by, at: scheduler.now, ends: scheduler.now + grace, requeue };
-    let job = Job { hold: prevailing_hold(&job, job.hold), ..Job::clone(&job) };
     let job = scheduler.amend(&job, |run| run.preemption = Some(preemption));
     if grace == 0 || job.active().is_some_and(|run| run.suspension.is_some()) {
         return stop_job(scheduler, &job, Outcome::Preempted { by }, requeue);

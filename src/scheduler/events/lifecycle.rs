@@ -10,7 +10,7 @@ use crate::model::{
 };
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::planner::Start;
-use crate::scheduler::rules::{back_off, end_on_node};
+use crate::scheduler::rules::{back_off, end_on_node, prevailing_hold};
 
 /// Starts the job, or the first waiting task of an array.
 pub fn start_job(scheduler: &mut Scheduler, Start { job: waiting, mut run, limit, memory }: Start) -> Arc<Job> {
@@ -45,6 +45,10 @@ pub fn signal_job(scheduler: &mut Scheduler, job: &Job, signal: i32, target: Sig
 /// Ends a pending job at once, and an active one when its nodes are clear. The first reason given stands.
 pub fn stop_job(scheduler: &mut Scheduler, job: &Job, outcome: Outcome, requeue: bool) {
     let mut job = job.clone();
+    // Whoever asks for a requeue has settled the hold already.
+    if requeue && outcome != Outcome::Requeued {
+        job.hold = prevailing_hold(&job, job.hold);
+    }
     match job.active_mut() {
         Some(run) => {
             run.stop.get_or_insert(Stop { at: scheduler.now.max(run.started), outcome, requeue });

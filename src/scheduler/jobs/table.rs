@@ -69,6 +69,23 @@ impl Jobs {
         self.array_members.range(from..=to).filter_map(|member| self.by_id.get(&member.record))
     }
 
+    /// The records of single tasks within these ranges, in order. It leaps over the ranges that have none.
+    pub fn single_tasks<'a>(
+        &'a self,
+        array: JobId,
+        mut ranges: &'a [(u32, u32)],
+    ) -> impl Iterator<Item = &'a Arc<Job>> {
+        let next_stretch = move || {
+            if let [(from, _), _, ..] = ranges {
+                let next = self.members(array, Some(*from), Some(u32::MAX)).next()?.task()?;
+                ranges = &ranges[ranges.partition_point(|range| range.1 < next)..];
+            }
+            let &(first, last) = ranges.split_off_first()?;
+            Some(self.members(array, Some(first), Some(last)))
+        };
+        std::iter::from_fn(next_stretch).flatten()
+    }
+
     /// Makes `job` the record of its id, or drops that if the job has ended. Returns the record before.
     pub fn put(&mut self, job: &Arc<Job>) -> Option<Arc<Job>> {
         let is_live = job.ending().is_none();

@@ -17,4 +17,5 @@ pub use self::dependencies::{advance_clause, check_dependency};
 pub use self::edits::{EditKind, apply_edit, authorize_edit};
 pub use self::ending::{back_off, end_on_node};
 pub use self::precedence::prevailing_hold;
+pub use self::reach::MOST_DEMOTED;
 pub use self::triggers::Triggers;

@@ -76,7 +76,9 @@ impl State {
     /// The live records that a reference touches.
     pub fn named<'a>(&'a self, reference: &'a JobRef) -> impl Iterator<Item = &'a Arc<Job>> {
         let alone = self.job(reference.id).filter(|job| job.array.is_none() || job.family() != job.id);
-        let members = reference.stretches().flat_map(|(first, last)| self.jobs.members(reference.id, first, last));
+        let all_tasks = reference.tasks.as_ref().map_or(&[(0, u32::MAX)][..], |tasks| tasks.ranges());
+        let members =
+            self.jobs.members(reference.id, None, None).chain(self.jobs.single_tasks(reference.id, all_tasks));
         alone.into_iter().chain(members).filter(|job| reference.touches(job))
     }
 
