@@ -45,7 +45,7 @@ static SHARED: LazyLock<Arc<Shared>> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let _ = frame::read::<Hello>(&mut &input[..]);
+    let _ = frame::read_body(&mut &input[..]).and_then(|body| frame::unpack::<Hello>(&body));
     let _ = (frame::unpack::<FromAgent>(input), frame::unpack::<ToAgent>(input));
     let _ = (frame::unpack::<FromStep>(input), frame::unpack::<ToStep>(input));
     let _ = frame::unpack::<Request>(input);

@@ -111,8 +111,8 @@ fn formats(text: &str) {
 }
 
 fn sreport_words(text: &str) {
-    let matches = sreport::describe().try_get_matches_from(words::<String>(text));
-    let _ = matches.map(|matches| sreport::request::Request::parse(&matches, NOW));
+    let unit = sreport::request::Unit::parse("hours").unwrap();
+    let _ = sreport::request::Request::parse(&words::<String>(text), unit, text.lines().nth(1), NOW);
 }
 
 fn srun_settings(text: &str) {

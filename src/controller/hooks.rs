@@ -18,6 +18,7 @@ use tokio::task::AbortHandle;
 use tracing::warn;
 
 use super::shared::{Shared, now};
+use super::turns::Turns;
 use crate::config::Config;
 use crate::engine::Event;
 use crate::model::text::{duration, filename, hostlist};
@@ -25,13 +26,10 @@ use crate::model::{Attempt, Job, JobId, MailEvent};
 use crate::protocol::views::job_label;
 use crate::scheduler::Changes;
 
-/// A large array must not start thousands of programs at once on the controller's host.
-static PROLOGS: Semaphore = Semaphore::const_new(64);
-static EPILOGS: Semaphore = Semaphore::const_new(64);
+static PROLOGS: Turns = Turns::new();
+static EPILOGS: Turns = Turns::new();
 static MAILERS: Semaphore = Semaphore::const_new(16);
 const MAIL_TIMEOUT: Duration = Duration::from_secs(120);
-/// A prolog that takes longer goes on, and no longer counts among those that others wait behind.
-const LONGEST_TURN: Duration = Duration::from_secs(5);
 
 /// The prologs that run or wait for their turn. Each is killed once its job no longer waits for it.
 #[derive(Default)]
@@ -63,21 +61,15 @@ impl Prologs {
 }
 
 async fn prolog(shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>) {
-    let turn = PROLOGS.acquire().await;
-    let mut running = std::pin::pin!(run_all(&config, &config.controller.prolog, &job, "prolog_slurmctld"));
-    let prompt = tokio::time::timeout(LONGEST_TURN, &mut running).await;
-    drop(turn);
-    let result = match prompt {
-        Ok(result) => result,
-        Err(_) => running.await,
-    };
+    let result =
+        PROLOGS.take(job.owner.uid, run_all(&config, &config.controller.prolog, &job, "prolog_slurmctld")).await;
     let result = result.map_err(|cause| format!("PrologSlurmctld failed: {cause}"));
     shared.post(Event::PrologDone { attempt: job.attempt(), result });
 }
 
 pub async fn epilog(config: Arc<Config>, job: Arc<Job>) {
-    let _turn = EPILOGS.acquire().await;
-    if let Err(cause) = run_all(&config, &config.controller.epilog, &job, "epilog_slurmctld").await {
+    let all = run_all(&config, &config.controller.epilog, &job, "epilog_slurmctld");
+    if let Err(cause) = EPILOGS.take(job.owner.uid, all).await {
         warn!("job {}: EpilogSlurmctld failed: {cause}", job.id);
     }
 }

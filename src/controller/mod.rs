@@ -20,6 +20,7 @@ mod reply;
 mod shared;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod users;
 mod watch;
 
@@ -59,6 +60,7 @@ pub fn run(config_path: PathBuf, run_dir: &Path) -> anyhow::Result<()> {
     let store = Store::open(state_dir).with_context(unusable)?;
     let saved = store.load(now()).with_context(unusable)?;
     let engine = Engine::new(config.clone(), Arc::new(loaded.shown), saved, driver::time());
+    engine.scheduler().state().outgrown().iter().for_each(|warning| warn!("{warning}"));
     // Each agent, waiting command and srun holds a connection.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;

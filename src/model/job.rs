@@ -30,31 +30,46 @@ pub struct Job {
     pub pinned_priority: Option<u32>,
     pub dependency: Dependency,
     pub phase: Phase,
-    /// What an operator has tightened, and the owner may not loosen.
+    /// What an operator has set, and the owner may not undo. At most one of each kind.
     #[serde(default)]
     pub imposed: Vec<Restriction>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Restriction {
-    TimeLimit,
-    Nice,
-    Begin,
-    Throttle,
-    Requeue,
+    /// Its hold is an operator's, though not `Hold::Admin`.
+    Hold,
+    /// The most.
+    TimeLimit(TimeLimit),
+    /// The least.
+    Nice(i32),
+    /// The soonest.
+    Begin(Timestamp),
+    /// The most.
+    Throttle(u32),
+    NoRequeue,
+    Partition,
+    Account,
+    Qos,
+    Dependency,
+    ExcludedNodes,
 }
 
 impl Restriction {
-    pub const ALL: [Self; 5] = [Self::TimeLimit, Self::Nice, Self::Begin, Self::Throttle, Self::Requeue];
-
     /// As `scontrol update job` spells it.
     pub fn key(self) -> &'static str {
         match self {
-            Self::TimeLimit => "TimeLimit",
-            Self::Nice => "Nice",
-            Self::Begin => "StartTime",
-            Self::Throttle => "ArrayTaskThrottle",
-            Self::Requeue => "Requeue",
+            Self::Hold => "Priority",
+            Self::TimeLimit(_) => "TimeLimit",
+            Self::Nice(_) => "Nice",
+            Self::Begin(_) => "StartTime",
+            Self::Throttle(_) => "ArrayTaskThrottle",
+            Self::NoRequeue => "Requeue",
+            Self::Partition => "Partition",
+            Self::Account => "Account",
+            Self::Qos => "QOS",
+            Self::Dependency => "Dependency",
+            Self::ExcludedNodes => "ExcNodeList",
         }
     }
 }
@@ -203,6 +218,11 @@ impl Job {
     /// How many jobs the record stands for.
     pub fn count(&self) -> u64 {
         self.waiting_tasks().map_or(1, IndexSet::len)
+    }
+
+    /// The soonest start that an operator has allowed.
+    pub fn put_off_until(&self) -> Option<Timestamp> {
+        self.imposed.iter().find_map(|each| if let Restriction::Begin(at) = each { Some(*at) } else { None })
     }
 
     pub fn is_pending(&self) -> bool {

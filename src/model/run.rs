@@ -54,9 +54,10 @@ pub struct GresGrant {
     pub count: u64,
     /// Positions among the node's devices of this name; for shards, among its GPUs. Empty for a plain count.
     pub devices: IndexSet,
-    /// A checksum of the paths of those devices, which shows if the node's have been renumbered. Zero if there are none.
+    /// Shows whether the node's line has changed since: of the paths of those devices, or for a plain count of the types
+    /// that the node had of it. Zero if nothing is known.
     #[serde(default)]
-    pub files: u32,
+    pub checksum: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use super::planner::Planner;
 use super::records::{Amendments, Counters, Record, RecordKey, Statistics};
 use super::rules::Triggers;
 use super::state::State;
-use crate::model::{Job, JobId, Name, NodeStatus, Run, Timestamp};
+use crate::model::{Job, JobId, Name, NodeStatus, Restriction, Run, Timestamp};
 
 pub struct Scheduler {
     pub(super) state: State,
@@ -45,6 +45,9 @@ impl Scheduler {
 
     /// Makes `job` the record of its id. An ended job leaves the queue for history.
     pub(super) fn put(&mut self, mut job: Job) -> Arc<Job> {
+        if job.hold.is_none() {
+            job.imposed.retain(|each| *each != Restriction::Hold);
+        }
         if job.is_pending() {
             // A job that is released after its reservation has gone runs without one.
             let is_gone = |name: &Name| self.state.reservation(name).is_none();

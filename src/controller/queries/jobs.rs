@@ -140,8 +140,7 @@ fn list<T: 'static>(
 
     let shows_all =
         with_hidden || !filter.jobs.is_empty() || !filter.partitions.is_empty() || state.is_operator(&caller);
-    let hidden =
-        state.config.partitions.iter().filter(|each| !shows_all && !super::nodes::is_visible(state, &caller, each));
+    let hidden = state.config.partitions.iter().filter(|each| !shows_all && !state.lists_partition(&caller, each));
     let hidden: Vec<_> = hidden.map(|partition| partition.name.clone()).collect();
     let (shared, snapshot) = (shared.clone(), snapshot.clone());
     Ok(in_parts(sources, move |sources| {

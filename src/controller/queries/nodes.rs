@@ -6,12 +6,6 @@ use crate::protocol::requests::Endpoint;
 use crate::protocol::views::{ClusterView, LicenseView, NodeView, PartitionView, ReservationView};
 use crate::scheduler::{Link, State, tres_of};
 
-pub fn is_visible(state: &State, caller: &Caller, partition: &Partition) -> bool {
-    let mut groups = caller.groups.iter().chain([&caller.user.group]);
-    let is_open = partition.allow_groups.is_empty() || groups.any(|group| partition.allow_groups.contains(group));
-    state.is_operator(caller) || (!partition.hidden && is_open)
-}
-
 pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<ClusterView, Failure> {
     let config = &state.config;
     let (shows_nodes, shows_partitions) = (state.may_see_nodes(caller), state.may_see_partitions(caller));
@@ -29,7 +23,7 @@ pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<Cluste
             preempt_mode: partition.preempt_mode.unwrap_or(config.scheduling.preempt_mode),
             gang: config.scheduling.gang && partition.preempt_mode.is_none(),
             total,
-            visible: is_visible(state, caller, partition),
+            visible: state.lists_partition(caller, partition),
         }
     };
     let partitions = config.partitions.iter().zip(&state.topology.partitions).filter(|_| shows_partitions);

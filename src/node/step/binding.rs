@@ -75,7 +75,7 @@ mod tests {
         let node = NodeSpec { cpus: 8, sockets: 2, cores_per_socket: 4, threads_per_core: 1, ..NodeSpec::default() };
         let mut host = Host { node, cpus: (10..18).map(|cpu| vec![cpu]).collect(), ..Host::default() };
         host.settings.bind_tasks = true;
-        let gres = vec![GresGrant { name: GPU.into(), kind: None, count: 4, devices: (4..8).collect(), files: 0 }];
+        let gres = vec![GresGrant { name: GPU.into(), kind: None, count: 4, devices: (4..8).collect(), checksum: 0 }];
         let grant = Grant { cpus: (2..6).collect(), gres, ..Grant::default() };
         (0..launch.ranks.len()).map(|index| of(&host, &grant, &launch, index).to_string()).collect()
     }

@@ -17,6 +17,13 @@ impl Accounting {
         self.directory().coordinates(&user.name, account)
     }
 
+    /// Whether the user has an association in the account, or beneath it.
+    pub fn is_member(&self, user: &User, account: &str) -> bool {
+        let mut own =
+            self.tree.members.get(&user.name).into_iter().flatten().map(|&index| &self.tree.branches[index].key);
+        own.any(|key| key.account == account || self.is_within(&key.account, account))
+    }
+
     pub fn is_within(&self, account: &str, ancestor: &str) -> bool {
         self.directory().is_within(account, ancestor)
     }

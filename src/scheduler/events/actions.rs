@@ -129,7 +129,7 @@ impl Action<'_> {
 
     /// An array's action succeeds if it fits the state of any of its tasks.
     fn act_on_named(&mut self, records: &[JobId], tasks: Option<&IndexSet>, rest: &Sieve) -> Result<(), Failure> {
-        let (mut wrong_state, mut any_done) = (None, false);
+        let (mut refusal, mut wrong_state, mut any_done) = (None, None, false);
         for &id in records {
             if self.scheduler.state.job(id).is_some_and(|job| !rest.accepts(job)) {
                 continue;
@@ -137,13 +137,10 @@ impl Action<'_> {
             match self.act_once_on(id, tasks) {
                 Ok(()) => any_done = true,
                 Err(failure) if failure.is_about_state() => wrong_state = wrong_state.or(Some(failure)),
-                Err(failure) => return Err(failure),
+                Err(failure) => refusal = refusal.or(Some(failure)),
             }
         }
-        match wrong_state {
-            Some(failure) if !any_done => Err(failure),
-            _ => Ok(()),
-        }
+        refusal.or(wrong_state.filter(|_| !any_done)).map_or(Ok(()), Err)
     }
 
     fn act_once_on(&mut self, id: JobId, tasks: Option<&IndexSet>) -> Result<(), Failure> {
@@ -247,9 +244,9 @@ impl Action<'_> {
         let mut changed = Job::clone(job);
         change(&self.scheduler.state, self.caller, &mut changed)?;
         let may_part_array = tasks.is_some() && job.waiting_tasks().is_some();
-        if changed.hold != job.hold || may_part_array {
+        if (changed.hold, &changed.imposed) != (job.hold, &job.imposed) || may_part_array {
             let part = single_out(self.scheduler, self.caller, job, tasks)?;
-            self.scheduler.put(Job { hold: changed.hold, pinned_priority: changed.pinned_priority, ..part });
+            self.scheduler.put(Job { id: part.id, array: part.array, ..changed });
         }
         Ok(())
     }
@@ -267,8 +264,9 @@ impl Action<'_> {
     fn requeue_running(&mut self, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
         running(job)?;
         self.check_requeue(job)?;
-        let hold = self.scheduler.state.hold_on_requeue(self.caller, job, hold.or(job.hold));
-        stop_job(self.scheduler, &Job { hold, ..job.clone() }, Outcome::Requeued, true);
+        let mut job = job.clone();
+        self.scheduler.state.settle_requeue(self.caller, &mut job, hold)?;
+        stop_job(self.scheduler, &job, Outcome::Requeued, true);
         Ok(())
     }
 
@@ -280,10 +278,12 @@ impl Action<'_> {
             return Err(FailureKind::NoSuchJob
                 .because(format!("it ended more than MinJobAge={age} seconds ago; submit it again")));
         }
-        let mut again = Job { phase: Phase::Pending, dependency: Default::default(), ..job.clone() };
+        let mut ended = job.clone();
+        self.scheduler.state.settle_requeue(self.caller, &mut ended, hold)?;
+        let mut again = Job { phase: Phase::Pending, dependency: Default::default(), ..ended };
         check_room(self.scheduler, job.owner.uid)?;
         self.scheduler.state.admit(self.caller, &mut again, None, self.scheduler.now)?;
-        let hold = self.scheduler.state.hold_on_requeue(self.caller, job, hold);
+        let hold = again.hold;
         queue_again(self.scheduler, &Job { phase: job.phase.clone(), ..again }, hold);
         Ok(())
     }
@@ -295,6 +295,9 @@ fn signal_running(scheduler: &mut Scheduler, job: &Job, signal: i32, target: Sig
         && run.steps.iter().all(|step| step.number != number)
     {
         return Err(FailureKind::NoSuchJob.because("the job has no such step running"));
+    }
+    if signal == libc::SIGCONT && run.suspension.is_some() {
+        return Err(FailureKind::Disabled.because("the job is suspended, and goes on only when it is resumed"));
     }
     signal_job(scheduler, job, signal, target);
     Ok(())

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use super::arrays::carve;
 use crate::model::edits::SignalTarget;
 use crate::model::link::{NodeEnd, Order};
-use crate::model::{
-    Attempt, Ending, Hold, Job, JobId, JobKind, Name, Outcome, Phase, Restriction, Stop, Suspension, Usage,
-};
+use crate::model::{Attempt, Ending, Hold, Job, JobId, JobKind, Name, Outcome, Phase, Stop, Suspension, Usage};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::planner::Start;
 use crate::scheduler::rules::{back_off, end_on_node, prevailing_hold};
@@ -84,7 +82,7 @@ pub fn queue_again(scheduler: &mut Scheduler, ended: &Job, hold: Option<Hold>) {
     let (restarts, submitted) = (ended.restarts + 1, scheduler.now);
     let is_orphan = ended.spec.reservation.as_ref().is_some_and(|name| scheduler.state.reservation(name).is_none());
     let hold = hold.or(is_orphan.then_some(Hold::ReservationDeleted));
-    let imposed_begin = ended.begin.filter(|_| ended.imposed.contains(&Restriction::Begin));
+    let imposed_begin = ended.put_off_until().filter(|&at| at > scheduler.now);
     let begin = imposed_begin.max(back_off(ended, scheduler.now).filter(|_| hold.is_none()));
     let mut job = Job { restarts, submitted, hold, eligible: None, begin, phase: Phase::Pending, ..ended.clone() };
     scheduler.state.fill_terms(&mut job);

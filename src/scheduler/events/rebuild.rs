@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::{InitialState, Name, NodeStatus, NoticeCause};
+use crate::model::{InitialState, Name, NodeStatus, NoticeCause, Run};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::nodes::{Inventory, Node, adopt_gpus};
 
@@ -43,6 +43,25 @@ pub fn apply_configuration(scheduler: &mut Scheduler, mut saved: HashMap<Name, N
         apply_initial_state(scheduler, index);
     }
     reindex(scheduler);
+    add_checksums(scheduler);
+}
+
+/// A grant from a release without checksums, or of GPUs that had no files, is taken to match the node as it is now.
+fn add_checksums(scheduler: &mut Scheduler) {
+    let (inventory, jobs) = (scheduler.state.topology.clone(), scheduler.state.jobs.clone());
+    let lacks_any = |run: &&Run| run.nodes.iter().flat_map(|grant| &grant.gres).any(|held| held.checksum == 0);
+    for (job, run) in jobs.active().filter_map(|job| Some((job, job.active().filter(lacks_any)?))) {
+        let mut grants = run.nodes.clone();
+        for grant in &mut grants {
+            let Some(machine) = inventory.find(&grant.node).map(|index| &inventory.nodes[index]) else { continue };
+            for held in grant.gres.iter_mut().filter(|held| held.checksum == 0) {
+                held.checksum = machine.checksum(&held.name, &held.devices);
+            }
+        }
+        if grants != run.nodes {
+            scheduler.amend(job, |run| run.nodes = grants);
+        }
+    }
 }
 
 /// Enters every job anew on nodes that have no tenants yet.

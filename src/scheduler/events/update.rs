@@ -44,7 +44,7 @@ pub fn update_job(
     if needs_admission {
         scheduler.state.admit(caller, &mut job, Some(before), scheduler.now)?;
     }
-    scheduler.state.guard_restrictions(caller, before, &mut job)?;
+    scheduler.state.settle_update(caller, edits, (before, &mut job), scheduler.now)?;
     let has_new_dependency = edits.iter().any(|edit| matches!(edit, JobEdit::Dependency(_)));
     if has_new_dependency {
         check_dependency(&scheduler.state, &job, past)?;

@@ -5,6 +5,7 @@ use crate::model::{
     Caller, Clause, Condition, Hold, Job, JobId, JobRef, Parent, Progress, Restriction, TimeLimit, Timestamp,
 };
 use crate::scheduler::jobs::Wait;
+use crate::scheduler::rules::LONGEST_BACK_OFF;
 use crate::scheduler::state::State;
 
 impl State {
@@ -28,10 +29,10 @@ impl State {
                     clauses(job, |each| each.progress == Progress::Failed, now)
                 )
             }
-            Wait::Begin(begin) if job.imposed.contains(&Restriction::Begin) => {
+            Wait::Begin(begin) if job.put_off_until() == Some(begin) => {
                 format!("an administrator has put it off for another {}", duration::short(begin - now))
             }
-            Wait::Begin(begin) if job.restarts > 1 => {
+            Wait::Begin(begin) if job.restarts > 1 && begin - job.submitted <= LONGEST_BACK_OFF => {
                 let pause = duration::short(begin - now);
                 format!("it has been requeued {} times, and pauses for another {pause}", job.restarts)
             }
@@ -65,6 +66,9 @@ impl State {
             Wait::NodesUnavailable(nodes) if nodes.is_empty() => {
                 self.never_fits(job).unwrap_or_else(|| format!("no nodes of partition {partition} can run it"))
             }
+            Wait::NodesUnavailable(_) if !self.may_see_nodes(caller) => {
+                "it needs nodes that are down or drained".into()
+            }
             Wait::NodesUnavailable(nodes) => {
                 format!("it needs some of {}, which are down or drained", hostlist::fold(nodes))
             }
@@ -87,10 +91,14 @@ impl State {
         let id = job.id;
         let only_an_administrator = || vec!["An administrator has set that, and only one can change it.".to_owned()];
         match wait {
-            Wait::Held(Hold::Admin) => vec![format!("An administrator can let it go with `scontrol release {id}`.")],
+            Wait::Held(hold) if *hold == Hold::Admin || job.imposed.contains(&Restriction::Hold) => {
+                vec![format!("An administrator can let it go with `scontrol release {id}`.")]
+            }
             Wait::Held(_) => vec![format!("`scontrol release {id}` lets it go.")],
-            Wait::Begin(_) if job.imposed.contains(&Restriction::Begin) => only_an_administrator(),
-            Wait::Throttle if job.imposed.contains(&Restriction::Throttle) => only_an_administrator(),
+            Wait::Begin(begin) if job.put_off_until() == Some(*begin) => only_an_administrator(),
+            Wait::Throttle if job.imposed.iter().any(|each| matches!(each, Restriction::Throttle(_))) => {
+                only_an_administrator()
+            }
             Wait::LicenseGone(_) => vec![format!("`scontrol update job {id} Licenses=...` has it ask for others.")],
             Wait::Begin(_) => vec![format!("`scontrol update job {id} StartTime=now` lets it go sooner.")],
             Wait::Throttle => vec![format!("`scontrol update job {} ArrayTaskThrottle=N` changes that.", job.family())],

@@ -31,9 +31,12 @@ impl Machine {
         pools.flat_map(|pool| &pool.devices).nth(number as usize)
     }
 
-    /// For `GresGrant::files`.
-    pub fn files_checksum(&self, name: &str, numbers: &IndexSet) -> u32 {
+    /// For `GresGrant::checksum`.
+    pub fn checksum(&self, name: &str, numbers: &IndexSet) -> u32 {
         let mut checksum = flate2::Crc::new();
+        for (_, pool) in self.pools(name).filter(|_| numbers.is_empty()) {
+            checksum.update(format!("{};", pool.kind.as_deref().unwrap_or("")).as_bytes());
+        }
         for file in numbers.iter().filter_map(|number| self.device(name, number)).flat_map(|device| &device.files) {
             checksum.update(file.as_bytes());
         }
@@ -48,13 +51,11 @@ impl Machine {
     fn can_locate(&self, held: &GresGrant) -> bool {
         let devices: u32 = self.pools(numbered_as(&held.name)).map(|(_, pool)| device_count(pool)).sum();
         let mut pools = self.pools(&held.name).map(|(_, pool)| pool);
+        let is_as_granted = held.checksum == 0 || held.checksum == self.checksum(&held.name, &held.devices);
         match held.devices.last() {
             None if held.name != SHARD && devices > 0 => pools.all(|pool| pool.inexhaustible),
-            None => pools.clone().next().is_none() || pools.any(|pool| pool.kind == held.kind),
-            Some(last) => {
-                let has_same_files = held.files == 0 || held.files == self.files_checksum(&held.name, &held.devices);
-                pools.next().is_some() && last < devices && has_same_files
-            }
+            None => is_as_granted && pools.any(|pool| pool.kind == held.kind),
+            Some(last) => is_as_granted && last < devices && pools.next().is_some(),
         }
     }
 
@@ -70,7 +71,7 @@ impl Machine {
                 devices = devices.iter().filter(|number| range.contains(number)).collect();
                 devices.len()
             };
-            GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, files: 0 }
+            GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, checksum: 0 }
         };
         (FIRST_GRES..).zip(&self.spec.gres).map(of_pool).collect()
     }
@@ -95,12 +96,12 @@ impl Machine {
         }
     }
 
-    /// The pools of its name; or, if the node has none left, all that have devices.
+    /// The pools of its name; or, if the node has none left, all that it may have been renamed to.
     fn charge_all_that_may_be(&self, held: &GresGrant, amounts: &mut [i64]) {
         let is_renamed = self.pools(&held.name).next().is_none();
         for (position, pool) in (FIRST_GRES..).zip(&self.spec.gres).filter(|(_, pool)| !pool.inexhaustible) {
             let is_alike = pool.name == held.name || pool.name == numbered_as(&held.name);
-            if is_alike || (is_renamed && device_count(pool) > 0) {
+            if is_alike || (is_renamed && (device_count(pool) == 0) == held.devices.is_empty()) {
                 amounts[position] = self.capacity[position];
             }
         }

@@ -12,5 +12,5 @@ pub use self::footprint::Footprint;
 pub use self::inventory::{
     CPU, FIRST_GRES, Inventory, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount, licensed, tres_of,
 };
-pub use self::node::{Link, Node, Tenant, sharers, shortfall};
+pub use self::node::{Link, Node, Tenant, is_exclusive, sharers, shortfall};
 pub use self::table::Nodes;

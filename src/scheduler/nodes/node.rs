@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::inventory::Machine;
+use crate::config::{AllocationUnit, Config};
 use crate::model::{
     Attempt, GPU, Grant, GresSpec, Hardware, Job, NodeSpec, NodeStatus, Oversubscribe, Partition, Run, Seconds,
     Sharing, Timestamp,
@@ -94,6 +95,13 @@ impl Tenant {
     pub fn is_suspended(&self) -> bool {
         self.run().suspension.is_some()
     }
+}
+
+/// Whether a job gets its nodes whole.
+pub fn is_exclusive(config: &Config, partition: &Partition, sharing: Sharing) -> bool {
+    sharing == Sharing::Exclusive
+        || partition.oversubscribe == Oversubscribe::Exclusive
+        || config.scheduling.unit == AllocationUnit::Node
 }
 
 /// How many jobs may use each of a job's CPUs.

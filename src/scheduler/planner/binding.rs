@@ -27,8 +27,8 @@ pub fn bind(demand: &Demand, machine: &Machine, node: &Node, portion: &Portion) 
             _ => pick_devices(machine, node, position, pool, count as usize),
         };
         near.extend(devices.iter().filter_map(|index| machine.device(&pool.name, index)).flat_map(|d| d.cores.iter()));
-        let files = machine.files_checksum(&pool.name, &devices);
-        gres.push(GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, files });
+        let checksum = machine.checksum(&pool.name, &devices);
+        gres.push(GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, checksum });
     }
     let near = near.into_iter().map(|core| (core * machine.threads, (core + 1) * machine.threads - 1));
     Grant {

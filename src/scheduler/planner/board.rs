@@ -77,11 +77,12 @@ impl Board {
         board
     }
 
-    /// A start never adds to it, so it holds as a bound until a job is preempted.
+    /// A start never adds to it, so it holds as a bound until a job is preempted. The end of an exemption calls for
+    /// a new board.
     pub fn reach(&self, state: &State, partition: usize, qos: &Name) -> Arc<Reach> {
         let mut reaches = self.reaches.borrow_mut();
         let known = reaches.entry((partition, qos.clone()));
-        known.or_insert_with(|| Arc::new(Reach::of(state, partition, qos))).clone()
+        known.or_insert_with(|| Arc::new(Reach::of(state, partition, qos, self.laid))).clone()
     }
 
     pub fn take(&mut self, earmark: &Earmark) {

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::config::AllocationUnit;
-use crate::model::{
-    GPU, GresNeed, GresSpec, Job, JobSpec, Memory, Name, Needs, Oversubscribe, Per, Sharing, TimeLimit, Tres,
+use crate::model::{GPU, GresNeed, GresSpec, Job, JobSpec, Memory, Name, Needs, Per, Sharing, TimeLimit, Tres};
+use crate::scheduler::nodes::{
+    CPU, Footprint, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount, is_exclusive, sharers,
 };
-use crate::scheduler::nodes::{CPU, Footprint, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount, sharers};
 use crate::scheduler::plan::Share;
 use crate::scheduler::state::State;
 use crate::scheduler::timeline::{Resources, covers};
@@ -119,9 +119,7 @@ impl Demand {
             total: Share { tasks: tasks.unwrap_or(0), gres: divided },
             least: Share { tasks: least_tasks, gres: divided.min(1) },
             most: Share { tasks: most_tasks, gres: divided },
-            exclusive: needs.sharing == Sharing::Exclusive
-                || partition.oversubscribe == Oversubscribe::Exclusive
-                || config.scheduling.unit == AllocationUnit::Node,
+            exclusive: is_exclusive(config, partition, needs.sharing),
             excludes_users: needs.sharing == Sharing::ExclusiveUser || partition.exclusive_user,
             sharers: sharers(partition, needs.sharing),
             gres,

@@ -36,7 +36,7 @@ pub use self::board::Board;
 pub use self::candidates::Candidates;
 use self::decision::Preempt;
 pub use self::decision::{Book, Decision, Start};
-pub use self::demand::{Demand, Lack, MOST_OVERCOMMITTED, greatest, serves};
+pub use self::demand::{Demand, Lack, MOST_OVERCOMMITTED, greatest};
 pub use self::misfit::misfit;
 pub use self::picture::{Claim, Claimant, Extent};
 pub use self::placement::deal;

@@ -2,7 +2,7 @@
 
 use super::demand::Demand;
 use super::placement::could_suffice;
-use crate::model::Name;
+use crate::model::{Job, Name, PreemptMode, Timestamp};
 use crate::scheduler::nodes::Footprint;
 use crate::scheduler::state::State;
 use crate::scheduler::timeline::Resources;
@@ -15,7 +15,7 @@ pub struct Reach {
     pub ceiling: Footprint,
 }
 
-/// What would be free on a node if every tenant were gone that is leaving or is outranked.
+/// What would be free on a node if every tenant were gone that is leaving or could be preempted.
 #[derive(Clone)]
 struct NodeReach {
     node: usize,
@@ -24,13 +24,18 @@ struct NodeReach {
 }
 
 impl Reach {
-    pub fn of(state: &State, partition: usize, qos: &Name) -> Self {
+    pub fn of(state: &State, partition: usize, qos: &Name, now: Timestamp) -> Self {
         let own = &state.config.partitions[partition];
+        let gives_way = |other: &Job| {
+            let mode = state.partitions_of(other).next().and_then(|its| state.preempt_mode(other, its));
+            let is_open = |mode| mode == PreemptMode::Suspend || state.exempt_until(other) <= Some(now);
+            mode.is_some_and(is_open) && state.outranks(qos, own, other)
+        };
         let on_node = |node: usize| {
             let mut free = Resources::from(state.nodes[node].free());
             for tenant in &state.nodes[node].tenants {
                 let run = tenant.run();
-                if run.stop.is_some() || run.preemption.is_some() || state.outranks(qos, own, &tenant.job) {
+                if run.stop.is_some() || run.preemption.is_some() || gives_way(&tenant.job) {
                     for (free, held) in free.iter_mut().zip(&tenant.amounts) {
                         *free += held;
                     }

@@ -17,7 +17,7 @@ impl State {
     pub fn admit(&self, caller: &Caller, job: &mut Job, old: Option<&Job>, now: Timestamp) -> Result<(), Failure> {
         drop_repeated_nodes(job);
         self.check_names(&job.spec.needs)?;
-        let partitions = self.resolve_partitions(job, old.is_none())?;
+        let partitions = self.resolve_partitions(caller, job, old.is_none())?;
         let enrol = |&index: &usize| {
             let partition = &self.config.partitions[index];
             self.accounting.enrol(&job.owner, job.spec.account.as_ref(), job.spec.qos.as_ref(), partition)
@@ -54,9 +54,13 @@ impl State {
     }
 
     /// Puts the default or an alternate in place where that is called for, and drops repeats.
-    fn resolve_partitions(&self, job: &mut Job, is_new: bool) -> Result<Vec<usize>, Failure> {
+    fn resolve_partitions(&self, caller: &Caller, job: &mut Job, is_new: bool) -> Result<Vec<usize>, Failure> {
         let all = &self.config.partitions;
-        let known = || all.iter().map(|each| each.name.as_str()).collect::<Vec<_>>().join(", ");
+        let known = || {
+            let shown = all.iter().filter(|each| self.may_see_partitions(caller) && self.lists_partition(caller, each));
+            let names = shown.map(|each| each.name.as_str()).collect::<Vec<_>>().join(", ");
+            if names.is_empty() { "none that you may see".into() } else { names }
+        };
         let mut names = job.spec.partitions.clone();
         if names.is_empty() {
             let reserved = job.spec.reservation.as_ref().and_then(|name| self.reservation(name)?.partition.clone());
@@ -143,8 +147,12 @@ impl State {
             caller.user.uid != job.owner.uid || groups.into_iter().any(|group| partition.allow_groups.contains(group))
         };
         if !partition.allow_groups.is_empty() && !self.is_admin(caller) && !is_member() {
-            Err(FailureKind::GroupNotAllowed
-                .because(format!("{name} is for the groups {}", partition.allow_groups.join(", "))))
+            let groups = if self.may_see_partitions(caller) {
+                format!("the groups {}", partition.allow_groups.join(", "))
+            } else {
+                "other groups".into()
+            };
+            Err(FailureKind::GroupNotAllowed.because(format!("{name} is for {groups}")))
         } else if partition.root_only && caller.user.uid != 0 {
             Err(FailureKind::Denied.because(format!("{name} has RootOnly=YES")))
         } else if partition.disable_root_jobs && is_root {

@@ -3,12 +3,14 @@
 use super::precedence::prevailing_hold;
 use crate::config::Config;
 use crate::model::link::NodeEnd;
-use crate::model::{Exit, Hold, IndexSet, Job, JobKind, Name, Outcome, Preemption, Seconds, Stop, Timestamp, Usage};
+use crate::model::{
+    Exit, Hold, IndexSet, Job, JobKind, Name, Outcome, Preemption, Restriction, Seconds, Stop, Timestamp, Usage,
+};
 use crate::scheduler::outbox::Outbox;
 use crate::scheduler::steps::end_step_on;
 
 /// As long as Slurm has every requeued job wait.
-const LONGEST_BACK_OFF: Seconds = 120;
+pub const LONGEST_BACK_OFF: Seconds = 120;
 
 /// Notes in the record that the job is over on one node. Says whether it was running there.
 pub fn end_on_node(
@@ -21,6 +23,7 @@ pub fn end_on_node(
 ) -> bool {
     let (attempt, is_batch, no_kill) = (job.attempt(), job.spec.kind == JobKind::Batch, job.spec.no_kill);
     let (may_requeue, has_restarted, hold) = (job.terms.requeue, job.restarts > 0, job.hold);
+    let runs_once = job.imposed.contains(&Restriction::NoRequeue);
     let Some(run) = job.active_mut() else { return false };
     let Some(position) = run.nodes.iter().position(|grant| grant.node == *node && !grant.finished) else {
         return false;
@@ -52,6 +55,7 @@ pub fn end_on_node(
         node_is_at_fault: could_not_start && end.node_fault.is_some(),
         may_requeue,
         has_restarted,
+        runs_once,
     };
     // The report may be older than a suspension, up to which the job has been charged.
     let earliest = run.suspension.map_or(run.started + run.suspended_for, |suspension| suspension.since);
@@ -91,6 +95,8 @@ struct Cause {
     node_is_at_fault: bool,
     may_requeue: bool,
     has_restarted: bool,
+    /// An operator has said so, which outweighs `RequeueExit`.
+    runs_once: bool,
 }
 
 impl Cause {
@@ -101,7 +107,8 @@ impl Cause {
             && !self.script_succeeded
         {
             Stop { at, outcome: Outcome::Preempted { by: preemption.by }, requeue: preemption.requeue }
-        } else if self.exited_with(&config.jobs.requeue_exit_hold) || self.exited_with(&config.jobs.requeue_exit) {
+        } else if self.is_requeued_by(&config.jobs.requeue_exit_hold) || self.is_requeued_by(&config.jobs.requeue_exit)
+        {
             Stop { at, outcome: Outcome::Requeued, requeue: true }
         } else if self.node_is_at_fault || matches!(self.outcome, Outcome::NodeFailed(_)) {
             Stop { at, outcome: self.outcome.clone(), requeue: self.may_requeue }
@@ -112,7 +119,7 @@ impl Cause {
 
     /// The hold that the next attempt starts with, if the job had the hold `before`.
     fn hold(&self, before: Option<Hold>, config: &Config) -> Option<Hold> {
-        if self.exited_with(&config.jobs.requeue_exit_hold) {
+        if self.is_requeued_by(&config.jobs.requeue_exit_hold) {
             Some(Hold::SpecialExit)
         } else if before.is_some() {
             before
@@ -124,8 +131,9 @@ impl Cause {
         }
     }
 
-    fn exited_with(&self, codes: &IndexSet) -> bool {
+    fn is_requeued_by(&self, codes: &IndexSet) -> bool {
         self.outcome == Outcome::Exited
+            && !self.runs_once
             && self.exit.is_some_and(|exit| exit.signal == 0 && codes.contains(exit.code.into()))
     }
 }

@@ -15,7 +15,7 @@ mod triggers;
 pub use self::alarms::mail_moments;
 pub use self::dependencies::{advance_clause, check_dependency};
 pub use self::edits::{EditKind, apply_edit, authorize_edit};
-pub use self::ending::{back_off, end_on_node};
+pub use self::ending::{LONGEST_BACK_OFF, back_off, end_on_node};
 pub use self::precedence::prevailing_hold;
 pub use self::reach::MOST_DEMOTED;
 pub use self::triggers::Triggers;

@@ -22,7 +22,11 @@ impl State {
                     == (job.owner.uid, &job.spec.partitions, &job.terms.account, &job.terms.qos)
         };
         let (own, mut priority) = (self.priority(job), self.priorities());
-        self.jobs().filter(is_sibling).filter_map(move |other| Some((other, priority(other).checked_sub(own)?)))
+        self.jobs().filter(is_sibling).filter_map(move |other| match priority(other) {
+            // No priority goes below 1, so making this one nicer again would change nothing.
+            ..=1 if other.spec.nice > job.spec.nice => None,
+            theirs => Some((other, theirs.checked_sub(own)?)),
+        })
     }
 
     pub fn check_reach(&self, caller: &Caller, filter: &JobFilter, action: &JobAction) -> Result<(), Failure> {

@@ -142,10 +142,11 @@ impl State {
         self.accounting.level(&caller.user) >= AdminLevel::Admin
     }
 
-    /// An operator, or a coordinator of the job's account.
+    /// An operator, or a coordinator of the job's account who is not its owner.
     pub fn oversees(&self, caller: &Caller, job: &Job) -> bool {
         let coordinates = |account: &Name| self.accounting.coordinates(&caller.user, account);
-        self.is_operator(caller) || job.terms.account.as_ref().is_some_and(coordinates)
+        self.is_operator(caller)
+            || (caller.user.uid != job.owner.uid && job.terms.account.as_ref().is_some_and(coordinates))
     }
 
     pub fn may_manage(&self, caller: &Caller, job: &Job) -> bool {

@@ -7,7 +7,7 @@ use super::State;
 use crate::model::text::hostlist;
 use crate::model::{Job, JobId, Name, Sharing, Timestamp};
 use crate::scheduler::jobs::ExpectedEnd;
-use crate::scheduler::nodes::{CPU, Machine, Node, Tenant, licensed, sharers};
+use crate::scheduler::nodes::{CPU, Machine, Node, Tenant, is_exclusive, licensed, sharers};
 use crate::scheduler::timeline::{Profile, Resources, Span};
 
 impl State {
@@ -28,11 +28,16 @@ impl State {
         let (partition, sharing) = (config.partition(&run.partition), job.spec.needs.sharing);
         let sharers = partition.map_or(1, |partition| sharers(partition, sharing));
         let excludes_users = sharing == Sharing::ExclusiveUser || partition.is_some_and(|each| each.exclusive_user);
+        let has_whole_nodes = sharers == 1
+            && partition.is_some_and(|each| each.max_cpus_per_node.is_none() && is_exclusive(&config, each, sharing));
         for (position, grant) in run.nodes.iter().enumerate().filter(|(_, grant)| !grant.finished) {
             let Some(index) = inventory.find(&grant.node) else { continue };
             let mut amounts = inventory.nodes[index].amounts_of(grant, sharers, config.scheduling.memory_is_consumable);
             if run.suspension.is_some() {
                 amounts[CPU] = 0;
+            } else if has_whole_nodes {
+                // The node's line may have gained CPUs since.
+                amounts[CPU] = amounts[CPU].max(inventory.nodes[index].capacity[CPU]);
             }
 
             let shares_cpus = sharers > 1;

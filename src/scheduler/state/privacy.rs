@@ -1,7 +1,7 @@
 //! What `PrivateData` keeps from whom. Whatever builds an answer about jobs, nodes or reservations asks here.
 
 use super::State;
-use crate::model::{Caller, Job, Name, Reservation};
+use crate::model::{Caller, Job, Name, Partition, Reservation};
 
 /// A reservation that is in some job's way. It cannot be printed: `State::name_for` gives its name to those who may know.
 #[derive(Clone, Debug)]
@@ -26,11 +26,19 @@ impl State {
         !self.config.accounting.private.partitions || self.is_operator(caller)
     }
 
+    /// Whether it is shown to the caller without `--all`.
+    pub fn lists_partition(&self, caller: &Caller, partition: &Partition) -> bool {
+        let mut groups = caller.groups.iter().chain([&caller.user.group]);
+        let is_open = partition.allow_groups.is_empty() || groups.any(|group| partition.allow_groups.contains(group));
+        self.is_operator(caller) || (!partition.hidden && is_open)
+    }
+
     pub fn may_see_reservation(&self, caller: &Caller, reservation: &Reservation) -> bool {
         !self.config.accounting.private.reservations
             || self.is_operator(caller)
             || reservation.users.contains(&caller.user.name)
             || reservation.groups.iter().any(|group| caller.groups.contains(group))
+            || reservation.accounts.iter().any(|account| self.accounting.is_member(&caller.user, account))
     }
 
     pub fn name_for(&self, caller: &Caller, reservation: &OthersReservation) -> Option<&Name> {

@@ -4,7 +4,7 @@ use crate::model::{
     Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Per, Run, SHARD, Sharing, Step, StepSpec,
 };
 use crate::scheduler::nodes::Machine;
-use crate::scheduler::planner::{MOST_OVERCOMMITTED, deal, serves};
+use crate::scheduler::planner::{MOST_OVERCOMMITTED, deal};
 use crate::scheduler::state::State;
 
 /// A step's needs, with the job's where it gave none.
@@ -36,9 +36,9 @@ impl State {
         let (mut vacancies, mut lack) = (Vec::new(), FailureKind::TooManyCpus.because(all_it_has));
         for (grant, machine) in usable {
             let free = left_by(grant, holders);
-            let gres = request.divided().map_or(0, |need| serving(&free, machine, need));
+            let gres = request.divided().map_or(0, |need| serving(&free, need));
             let is_required = spec.needs.required_nodes.contains(&grant.node);
-            match request.room(grant, &free, machine) {
+            match request.room(grant, &free) {
                 Ok(tasks) => vacancies.push(Vacancy { grant, machine, free, tasks, gres, is_required }),
                 Err(failure) => lack = failure,
             }
@@ -172,7 +172,7 @@ impl<'a> Request<'a> {
     }
 
     /// How many tasks fit in what is `free` of the job's `grant`.
-    fn room(&self, grant: &Grant, free: &Grant, machine: &Machine) -> Result<u64, Failure> {
+    fn room(&self, grant: &Grant, free: &Grant) -> Result<u64, Failure> {
         let needs = &self.spec.needs;
         let no_cpus =
             || FailureKind::TooManyCpus.because(format!("the job has {} CPUs on {}", grant.cpus.len(), grant.node));
@@ -189,7 +189,7 @@ impl<'a> Request<'a> {
             room = 0;
         }
         for need in &self.gres {
-            let there = serving(free, machine, need);
+            let there = serving(free, need);
             match need.per {
                 Per::Task if there >= need.count => room = room.min(there / need.count),
                 Per::Job if there > 0 => {}
@@ -212,7 +212,7 @@ impl<'a> Request<'a> {
                 Per::Task => need.count * tasks,
                 Per::Node | Per::Socket => need.count,
             };
-            for held in free.gres.iter().filter(|held| is_served(held, machine, need)) {
+            for held in free.gres.iter().filter(|held| is_served(held, need)) {
                 let count = left.min(held.count);
                 left -= count;
                 gres.extend((count > 0).then(|| GresGrant {
@@ -242,12 +242,14 @@ fn too_few(need: &GresNeed) -> Failure {
     FailureKind::BadGres.because(format!("the step asks for more {} than the job has", need.name))
 }
 
-fn is_served(held: &GresGrant, machine: &Machine, need: &GresNeed) -> bool {
-    held.name == need.name && machine.pools(&held.name).any(|(_, pool)| pool.kind == held.kind && serves(pool, need))
+/// By the type that the job was given, which the node's line may no longer have.
+fn is_served(held: &GresGrant, need: &GresNeed) -> bool {
+    let is_of_type = |kind: &str| held.kind.as_ref().is_some_and(|has| has.eq_ignore_ascii_case(kind));
+    held.name == need.name && need.kind.as_deref().is_none_or(is_of_type)
 }
 
-fn serving(grant: &Grant, machine: &Machine, need: &GresNeed) -> u64 {
-    grant.gres.iter().filter(|held| is_served(held, machine, need)).map(|held| held.count).sum()
+fn serving(grant: &Grant, need: &GresNeed) -> u64 {
+    grant.gres.iter().filter(|held| is_served(held, need)).map(|held| held.count).sum()
 }
 
 /// What other steps leave of the job's part of a node. Steps share memory, so none waits for it.

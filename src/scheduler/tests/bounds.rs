@@ -144,10 +144,11 @@ fn tasks_that_wait_for_their_counterparts_do_not_overfill_the_queue() {
 #[test]
 fn jobs_that_no_preemption_could_make_room_for_are_not_tried() {
     let tried_with = |preemption: &str| {
-        let partitions = "PartitionName=main Nodes=ALL Default=YES PriorityTier=2\nPartitionName=low Nodes=ALL";
+        let partitions = "PartitionName=main Nodes=ALL Default=YES PriorityTier=2\nPartitionName=low Nodes=ALL\n\
+            PartitionName=safe Nodes=ALL PreemptMode=OFF";
         let mut rig =
             Rig::new(&format!("{preemption}\nSelectTypeParameters=CR_CPU\nNodeName=n1 CPUs=8\n{partitions}"), "");
-        rig.submit("cpus=5 minutes=10");
+        rig.submit("cpus=5 minutes=10 partition=safe");
         rig.submit("cpus=2 minutes=5 partition=low");
         for minutes in 100..400 {
             rig.enqueue(1, job(&format!("cpus=4 minutes={minutes}"))).unwrap();

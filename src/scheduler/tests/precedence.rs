@@ -1,7 +1,9 @@
 //! What an operator has set, against the owner and against the job's fate.
 
 use super::*;
-use crate::model::edits::{JobEdit, ListEdit, NodeChange, NodeEdit, ReservationEdit, ReservationSettings};
+use crate::model::edits::{
+    JobEdit, ListEdit, NodeChange, NodeEdit, ReservationEdit, ReservationSettings, SignalTarget,
+};
 use crate::model::{FailureKind, Hold, TimeLimit};
 
 const HOLD: JobAction = JobAction::Hold { releasable: false };
@@ -73,6 +75,72 @@ fn an_administrator_who_requeues_a_suspended_job_lets_it_run() {
 }
 
 #[test]
+fn a_job_that_is_suspended_in_its_grace_time_comes_back_held() {
+    let partitions =
+        "PartitionName=low Nodes=ALL Default=YES GraceTime=30\nPartitionName=high Nodes=ALL PriorityTier=2";
+    let mut rig =
+        Rig::new(&format!("PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\nNodeName=n1\n{partitions}"), "");
+    rig.submit("");
+    rig.submit("partition=high");
+    rig.act(0, "1", JobAction::Suspend).unwrap();
+    rig.wait(30);
+    assert_eq!(rig.status(JOB), "JobHeldAdmin");
+}
+
+#[test]
+fn an_owner_undoes_no_cancel_requeuehold_or_suspension() {
+    let wake = JobAction::Signal(libc::SIGCONT, SignalTarget::Everything);
+    for (done, undone) in [
+        (JobAction::Cancel, JobAction::Requeue(None)),
+        (JobAction::Requeue(Some(Hold::Requeued)), JobAction::Release),
+        (JobAction::Requeue(Some(Hold::SpecialExit)), JobAction::Release),
+        (JobAction::Suspend, wake),
+    ] {
+        let mut rig = with_job("minutes=1");
+        rig.act(0, "1", done.clone()).unwrap();
+        rig.act(1, "1", HOLD).ok();
+        assert!(rig.act(1, "1", undone.clone()).is_err(), "{done:?}");
+        if done != JobAction::Suspend {
+            rig.act(0, "1", undone.clone()).unwrap();
+            rig.wait(1);
+            rig.act(1, "1", done).unwrap();
+            rig.act(1, "1", undone).unwrap();
+        }
+    }
+}
+
+#[test]
+fn an_ended_task_comes_back_under_what_was_imposed_on_its_array() {
+    let mut rig = with_job("minutes=1 array=0-9 cpus=4");
+    let first = rig.task(JOB, 0);
+    rig.finish(first, 0);
+    rig.act(0, "1", HOLD).unwrap();
+    rig.act(0, "1", update(JobEdit::Throttle(Some(1)))).unwrap();
+    rig.act(1, "1_0", JobAction::Requeue(None)).unwrap();
+    assert_eq!(
+        (rig.status(first).as_str(), rig.record(first).array.as_ref().unwrap().throttle),
+        ("JobHeldAdmin", Some(1))
+    );
+}
+
+#[test]
+fn one_tasks_refusal_does_not_stop_an_action_on_the_rest() {
+    let mut rig = with_job("hold array=0-5 minutes=5000");
+    rig.act(0, "1_2", HOLD).unwrap();
+    rig.act(1, "1_3", HOLD).unwrap();
+    assert!(rig.act(1, "1", JobAction::Release).is_err());
+    assert_eq!(rig.record(rig.task(JOB, 3)).hold, None);
+}
+
+#[test]
+fn requeue_exit_gives_way_to_an_administrators_no_requeue() {
+    let mut rig = with_job("minutes=1");
+    rig.act(0, "1", update(JobEdit::Requeue(false))).unwrap();
+    rig.finish(JOB, 9);
+    assert_eq!(rig.status(JOB), "FAILED");
+}
+
+#[test]
 fn the_end_of_a_reservation_leaves_an_administrators_hold() {
     let mut rig = with_job("minutes=1 reservation=kept");
     rig.act(0, "1", HOLD).unwrap();
@@ -94,16 +162,21 @@ fn an_owners_release_leaves_the_priority_that_an_administrator_set() {
 #[test]
 fn what_an_administrator_has_tightened_only_one_can_loosen() {
     let minutes = |count: u32| JobEdit::TimeLimit(TimeLimit::Seconds(count * 60));
+    let excluded = |names: &[&str]| JobEdit::ExcludedNodes(names.iter().map(|&name| name.into()).collect());
+    let waits = |text| JobEdit::Dependency(crate::model::text::dependency::parse(text).unwrap());
     let edits = [
         (minutes(10), minutes(5), minutes(20)),
         (JobEdit::Nice(100), JobEdit::Nice(200), JobEdit::Nice(0)),
         (JobEdit::Begin(START + 100), JobEdit::Begin(START + 200), JobEdit::Begin(START)),
         (JobEdit::Throttle(Some(2)), JobEdit::Throttle(Some(1)), JobEdit::Throttle(None)),
         (JobEdit::Requeue(false), JobEdit::Requeue(false), JobEdit::Requeue(true)),
+        (excluded(&["n1"]), excluded(&["n1"]), excluded(&[])),
+        (waits("afterany:2"), waits("afterany:2"), JobEdit::Dependency(Default::default())),
     ];
     for (tight, tighter, loose) in edits {
         let mut rig = with_job("hold array=0-3 minutes=60");
-        for (uid, edit) in [(1, &tight), (1, &loose), (0, &tight), (1, &tighter)] {
+        rig.submit("hold");
+        for (uid, edit) in [(1, &tight), (1, &loose), (0, &tighter), (0, &tight), (1, &tighter), (1, &tight)] {
             rig.act(uid, "1", update(edit.clone())).unwrap();
         }
         assert_eq!(rig.act(1, "1", update(loose.clone())).unwrap_err().kind, FailureKind::Denied, "{loose:?}");

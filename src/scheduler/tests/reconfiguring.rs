@@ -59,6 +59,8 @@ fn devices_that_cannot_be_told_apart_any_more_wait_for_the_jobs_that_may_hold_th
         (FOUR, "gpus=2", as_cards, "card"),
         (shards, "shards=1", FOUR, GPU),
         (("fpga:x:2", ""), "gres=fpga", ("fpga:y:2", ""), "fpga"),
+        (("fpga:x:2", ""), "gres=fpga", ("fpga:x:1,fpga:y:1", ""), "fpga"),
+        (("fpga:2", ""), "gres=fpga", ("card:2", ""), "card"),
     ];
     for (before, held, after, name) in changes {
         let mut rig = node(before);
@@ -70,6 +72,25 @@ fn devices_that_cannot_be_told_apart_any_more_wait_for_the_jobs_that_may_hold_th
         rig.finish(holder, 0);
         assert_eq!(rig.status(waits), "RUNNING");
     }
+}
+
+#[test]
+fn a_grant_without_a_checksum_gets_one_before_the_next_change() {
+    let mut rig = node(FOUR);
+    let id = rig.submit("gpus=2");
+    let job = rig.record(id).clone();
+    rig.scheduler.amend(&job, |run| run.nodes[0].gres[0].checksum = 0);
+    change(&mut rig, FOUR);
+    assert_eq!(*rig.record(id), job);
+}
+
+#[test]
+fn an_exclusive_job_keeps_a_node_that_gains_cpus() {
+    let mut rig = node(FOUR);
+    rig.submit("exclusive");
+    reconfigure(&mut rig, "NodeName=n1 CPUs=16", "");
+    let neighbour = rig.submit("");
+    assert_eq!(rig.status(neighbour), "Resources");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::witness::{Task, tasks};
-use super::workload::{Command, Request};
+use super::workload::{Command, NICE, Request};
 use crate::model::edits::{JobAction, JobEdit};
 use crate::model::{Hold, JobId, Restriction};
 use crate::scheduler::State;
@@ -33,7 +33,7 @@ impl Impositions {
             JobAction::Update(edits) => {
                 edits.iter().any(|edit| matches!(edit, JobEdit::Priority(1..) | JobEdit::Nice(0)))
             }
-            _ => matches!(action, JobAction::Release | JobAction::Resume | JobAction::Requeue(_)),
+            _ => matches!(action, JobAction::Release | JobAction::Resume | JobAction::Requeue(None)),
         };
         if command.uid == 0 && may_lift {
             self.pardoned.extend(filter.jobs.iter().map(|job| job.id));
@@ -45,10 +45,10 @@ impl Impositions {
         for job in state.jobs() {
             let is_suspended = job.run().and_then(|run| run.suspension).is_some_and(|each| each.preemptor.is_none());
             let now = Imposed {
-                is_held: job.hold == Some(Hold::Admin),
+                is_held: job.hold == Some(Hold::Admin) || job.imposed.contains(&Restriction::Hold),
                 pinned_priority: job.pinned_priority,
                 suspended_in: is_suspended.then_some(job.restarts),
-                least_nice: job.imposed.contains(&Restriction::Nice).then_some(job.spec.nice),
+                least_nice: job.imposed.contains(&Restriction::Nice(NICE)).then_some(NICE),
             };
             if self.pardoned.contains(&job.id) {
                 // The id of an array's record may pass to another of its tasks.
@@ -59,7 +59,7 @@ impl Impositions {
                 let stands = (now.is_held || !before.is_held)
                     && (now.pinned_priority.is_some() || before.pinned_priority.is_none())
                     && before.suspended_in.is_none_or(|attempt| now.is_held || now.suspended_in == Some(attempt))
-                    && before.least_nice.is_none_or(|least| job.spec.nice >= least.min(super::workload::NICE));
+                    && before.least_nice.is_none_or(|least| job.spec.nice >= least);
                 ensure!(
                     stands || self.pardoned.contains(&job.family()),
                     "{task:?} has got out of what was imposed on it"

@@ -225,6 +225,7 @@ impl Users<'_> {
             let restraints = [
                 JobAction::Hold { releasable: false },
                 JobAction::Suspend,
+                JobAction::Requeue(Some(Hold::Requeued)),
                 update(JobEdit::Priority(0)),
                 update(JobEdit::Nice(NICE)),
             ];

@@ -15,3 +15,9 @@ expect "root is told" "secret-job secret-later secret-now" "everything 2>&1 | gr
 told=$(become user1 bash -c "$(declare -f everything); jobs='$jobs'; everything" 2>&1)
 expect "user1 is told why" 1 "grep -c -m1 'run into a reservation' <<<\"\$told\""
 expect "and no names" "" "grep -o 'secret-[a-z]*' <<<\"\$told\""
+
+sed -i 's/^PrivateData=/&nodes,partitions,/' "$SLURM_CONF"
+echo 'PartitionName=secret-part Nodes=g1' >>"$SLURM_CONF"
+scontrol reconfigure 2>/dev/null
+expect "a refusal lists partitions to root" 1 "sbatch -p none --wrap true 2>&1 | grep -c secret-part"
+expect "and not to user1" 0 "become user1 sbatch -p none --wrap true 2>&1 | grep -c secret-part"

@@ -4,7 +4,7 @@ restart new c1
 expect "an old controller, a new agent and a new command run a job" "hi hi" "via c1 new srun -N2 echo hi | xargs"
 expect "and a script" ran "as new sbatch -Q -W -w c1 -o ran --wrap 'srun echo ran' && cat ran"
 expect "a job that uses the new field is refused, and not run without it" 1 \
-    "COLOUR=red as new sbatch --wrap true 2>&1 | grep -c 'controller is too old.*field of Needs'"
+    "COLOUR=red as new sbatch --wrap true 2>&1 | paste -s | grep -c 'controller is too old.*field of Needs'"
 expect "so is the new request" 1 "COUNT=1 as new scontrol ping | grep -c 'controller is too old.*CountColoured'"
 
 restart new controller

@@ -29,10 +29,10 @@ expect "the old srun ends well" "0 done done" "echo $? \$(cat through.out)"
 expect "a new srun starts a step under old shepherds" "done step step" "xargs <inside.out"
 expect "nothing started twice" "3 COMPLETED" "echo \$(wc -l <starts) \$(state $inside)"
 
-daemon stop controller
-mv /srv/state/rota.redb.format-1 /srv/state/rota.redb
+expect "all that the new release started has ended" "$held" "squeue -h -o %i"
+for name in controller c1 c2 g1 g2; do daemon stop $name; done
 use old
-daemon start controller
-restart old c1 c2 g1 g2
+rota restore /srv/state/rota.redb.format-1
+for name in controller c1 c2 g1 g2; do daemon start $name; done
 scontrol release "$held"
 expect "the release runs from the file that was kept" kept "cat held.out"
