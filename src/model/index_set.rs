@@ -63,7 +63,9 @@ impl IndexSet {
     /// Walks the smaller set and searches the larger, so that asking about one task of a scattered array is cheap.
     fn shared_ranges<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (u32, u32)> {
         let (few, many) = if self.0.len() <= other.0.len() { (&self.0, &other.0) } else { (&other.0, &self.0) };
-        few.iter().flat_map(move |&(first, last)| {
+        let (lowest, highest) = (many.first().map_or(0, |range| range.0), many.last().map_or(0, |range| range.1));
+        let within = few[few.partition_point(|range| range.1 < lowest)..].iter().take_while(move |it| it.0 <= highest);
+        within.flat_map(move |&(first, last)| {
             let from = many.partition_point(|range| range.1 < first);
             let met = many[from..].iter().take_while(move |range| range.0 <= last);
             met.map(move |range| (range.0.max(first), range.1.min(last)))

@@ -15,11 +15,12 @@ pub fn borrowers(state: &State, job: &Job) -> Option<BTreeSet<JobId>> {
             |its| state.preempt_mode(&tenant.job, its).is_some() && !state.outranks(&tenant.job.terms.qos, its, job);
         tenant.run().serial > suspension.serial && state.partitions_of(&tenant.job).any(gives_way)
     };
+    let has_whole_nodes = state.has_whole_nodes(job);
     let mut borrowers = BTreeSet::new();
     for (node, own) in state.tenancies(job.id) {
         let running = state.nodes[node].tenants.iter().filter(|tenant| !tenant.is_suspended());
         let mut free = state.nodes[node].free()[CPU];
-        for tenant in running.filter(|tenant| !tenant.grant().cpus.intersection(&own.grant().cpus).is_empty()) {
+        for tenant in running.filter(|tenant| has_whole_nodes || tenant.grant().cpus.intersects(&own.grant().cpus)) {
             if has_borrowed(tenant) {
                 borrowers.insert(tenant.job.id);
                 free += tenant.amounts[CPU];
@@ -27,7 +28,9 @@ pub fn borrowers(state: &State, job: &Job) -> Option<BTreeSet<JobId>> {
                 return None;
             }
         }
-        if free < state.topology.nodes[node].amounts_of(own.grant(), sharers, false)[CPU] {
+        // A job that has more CPUs than the node's line has now resumes once it has all that there are.
+        let machine = &state.topology.nodes[node];
+        if free < machine.amounts_of(own.grant(), sharers, false)[CPU].min(machine.capacity[CPU]) {
             return None;
         }
     }

@@ -28,8 +28,7 @@ impl State {
         let (partition, sharing) = (config.partition(&run.partition), job.spec.needs.sharing);
         let sharers = partition.map_or(1, |partition| sharers(partition, sharing));
         let excludes_users = sharing == Sharing::ExclusiveUser || partition.is_some_and(|each| each.exclusive_user);
-        let has_whole_nodes = sharers == 1
-            && partition.is_some_and(|each| each.max_cpus_per_node.is_none() && is_exclusive(&config, each, sharing));
+        let has_whole_nodes = self.has_whole_nodes(job);
         for (position, grant) in run.nodes.iter().enumerate().filter(|(_, grant)| !grant.finished) {
             let Some(index) = inventory.find(&grant.node) else { continue };
             let mut amounts = inventory.nodes[index].amounts_of(grant, sharers, config.scheduling.memory_is_consumable);
@@ -49,6 +48,16 @@ impl State {
             Arc::make_mut(&mut self.licenses).take(Span::until(end.at), &licenses);
         }
         self.jobs.set_active(job, end);
+    }
+
+    /// Whether a job that has started keeps all others off the CPUs of its nodes.
+    pub fn has_whole_nodes(&self, job: &Job) -> bool {
+        let sharing = job.spec.needs.sharing;
+        self.partitions_of(job).next().map_or(sharing == Sharing::Exclusive, |partition| {
+            is_exclusive(&self.config, partition, sharing)
+                && partition.max_cpus_per_node.is_none()
+                && sharers(partition, sharing) == 1
+        })
     }
 
     /// Undoes `move_in`.

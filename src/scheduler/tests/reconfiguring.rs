@@ -91,6 +91,19 @@ fn an_exclusive_job_keeps_a_node_that_gains_cpus() {
     reconfigure(&mut rig, "NodeName=n1 CPUs=16", "");
     let neighbour = rig.submit("");
     assert_eq!(rig.status(neighbour), "Resources");
+    rig.act(0, "1", JobAction::Suspend).unwrap();
+    rig.act(0, "1", JobAction::Resume).unwrap();
+    assert_eq!([rig.status(JobId(1)), rig.status(neighbour)], ["SUSPENDED", "RUNNING"]);
+}
+
+#[test]
+fn a_suspended_job_resumes_on_a_node_that_has_lost_cpus() {
+    let mut rig = node(FOUR);
+    let id = rig.submit("cpus=8");
+    rig.act(0, "1", JobAction::Suspend).unwrap();
+    reconfigure(&mut rig, "NodeName=n1 CPUs=4", "");
+    rig.act(0, "1", JobAction::Resume).unwrap();
+    assert_eq!(rig.status(id), "RUNNING");
 }
 
 #[test]

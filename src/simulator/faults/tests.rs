@@ -12,6 +12,13 @@ fn the_promises_hold_under_faults() {
 }
 
 #[test]
+fn seeds_that_have_found_bugs_pass() {
+    for seed in [782, 3895, 19_128] {
+        run(seed..seed + 1).unwrap();
+    }
+}
+
+#[test]
 fn a_seed_decides_everything() {
     for seed in 0..10 {
         let tally = || simulate(seed, Options::default()).unwrap();
