@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::model::{Reservation, Timestamp};
+use crate::model::{Name, Reservation, Timestamp};
 use crate::scheduler::timeline::Span;
 
 /// A clone is a snapshot.
@@ -18,7 +18,21 @@ impl Deref for Reservations {
     }
 }
 
+/// A reservation that is in some job's way. It cannot be printed: `State::name_for` gives its name to those who may know.
+#[derive(Clone, Debug)]
+pub struct OthersReservation(Name);
+
+impl From<&Reservation> for OthersReservation {
+    fn from(reservation: &Reservation) -> Self {
+        Self(reservation.name.clone())
+    }
+}
+
 impl Reservations {
+    pub fn find(&self, reservation: &OthersReservation) -> Option<&Reservation> {
+        self.named(&reservation.0)
+    }
+
     pub fn named(&self, name: &str) -> Option<&Reservation> {
         self.iter().find(|reservation| reservation.name == name)
     }

@@ -74,7 +74,11 @@ impl Reading {
 }
 
 /// Any of serde's roles. It hands the `Reading` on to whatever the role hands on.
-struct Watched<'a, T>(T, &'a Reading, Sequence);
+struct Watched<'a, T>(T, &'a Reading);
+
+/// The visitor of a sequence, or its elements. It takes nothing else, so the code with which every struct could be read
+/// from a map is never built.
+struct Elements<'a, T>(T, &'a Reading, Sequence);
 
 /// What serde visits as a sequence.
 #[derive(Clone, Copy)]
@@ -85,11 +89,15 @@ enum Sequence {
 }
 
 fn watched<T>(role: T, reading: &Reading) -> Watched<'_, T> {
-    Watched(role, reading, Sequence::Tuple)
+    Watched(role, reading)
 }
 
-fn list<T>(role: T, reading: &Reading) -> Watched<'_, T> {
-    Watched(role, reading, Sequence::List)
+fn tuple<T>(role: T, reading: &Reading) -> Elements<'_, T> {
+    Elements(role, reading, Sequence::Tuple)
+}
+
+fn list<T>(role: T, reading: &Reading) -> Elements<'_, T> {
+    Elements(role, reading, Sequence::List)
 }
 
 impl<'de, T: DeserializeSeed<'de>> DeserializeSeed<'de> for Watched<'_, T> {
@@ -123,10 +131,8 @@ impl<'de, T: Deserializer<'de>> Deserializer<'de> for Watched<'_, T> {
         deserialize_bytes() deserialize_byte_buf() deserialize_unit()
     }
 
-    forward! { watched;
-        deserialize_option() deserialize_map() deserialize_tuple(length: usize)
-        deserialize_newtype_struct(name: &'static str) deserialize_tuple_struct(name: &'static str, length: usize)
-    }
+    forward! { watched; deserialize_option() deserialize_map() deserialize_newtype_struct(name: &'static str) }
+    forward! { tuple; deserialize_tuple(length: usize) deserialize_tuple_struct(name: &'static str, length: usize) }
 
     forward! { list; deserialize_seq() }
 
@@ -136,7 +142,7 @@ impl<'de, T: Deserializer<'de>> Deserializer<'de> for Watched<'_, T> {
         fields: Names,
         visitor: V,
     ) -> Result<V::Value, T::Error> {
-        let visitor = Watched(visitor, self.1, Sequence::FieldsOf(name));
+        let visitor = Elements(visitor, self.1, Sequence::FieldsOf(name));
         self.0.deserialize_struct(name, (self.1.fields_sent)(name, fields), visitor)
     }
 
@@ -180,16 +186,6 @@ impl<'de, T: Visitor<'de>> Visitor<'de> for Watched<'_, T> {
         self.0.visit_newtype_struct(watched(deserializer, self.1))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<T::Value, A::Error> {
-        let value = self.0.visit_seq(Watched(&mut access, self.1, self.2))?;
-        if let Sequence::FieldsOf(name) = self.2
-            && access.size_hint() != Some(0)
-        {
-            self.1.pass_new_fields(name, access)?;
-        }
-        Ok(value)
-    }
-
     fn visit_map<A: MapAccess<'de>>(self, access: A) -> Result<T::Value, A::Error> {
         self.0.visit_map(watched(access, self.1))
     }
@@ -199,7 +195,25 @@ impl<'de, T: Visitor<'de>> Visitor<'de> for Watched<'_, T> {
     }
 }
 
-impl<'de, T: SeqAccess<'de>> SeqAccess<'de> for Watched<'_, T> {
+impl<'de, T: Visitor<'de>> Visitor<'de> for Elements<'_, T> {
+    type Value = T::Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.expecting(f)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<T::Value, A::Error> {
+        let value = self.0.visit_seq(Elements(&mut access, self.1, self.2))?;
+        if let Sequence::FieldsOf(name) = self.2
+            && access.size_hint() != Some(0)
+        {
+            self.1.pass_new_fields(name, access)?;
+        }
+        Ok(value)
+    }
+}
+
+impl<'de, T: SeqAccess<'de>> SeqAccess<'de> for Elements<'_, T> {
     type Error = T::Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, T::Error> {
@@ -248,11 +262,11 @@ impl<'de, T: VariantAccess<'de>> VariantAccess<'de> for Watched<'_, T> {
         self.0.newtype_variant_seed(watched(seed, self.1))
     }
 
-    forward! { watched; tuple_variant(length: usize) }
+    forward! { tuple; tuple_variant(length: usize) }
 
     fn struct_variant<V: Visitor<'de>>(self, fields: Names, visitor: V) -> Result<V::Value, T::Error> {
         let name = self.1.current_enum.get();
-        self.0.struct_variant((self.1.fields_sent)(name, fields), Watched(visitor, self.1, Sequence::FieldsOf(name)))
+        self.0.struct_variant((self.1.fields_sent)(name, fields), Elements(visitor, self.1, Sequence::FieldsOf(name)))
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::lifecycle::stop_job;
+use super::lifecycle::put_dependent;
 use super::pairing::part_paired_tasks;
-use crate::model::{Condition, Job, JobId, MailEvent, Outcome, Progress};
+use crate::model::{Condition, Job, JobId, Progress};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::Catalog;
 use crate::scheduler::rules::advance_clause;
@@ -18,25 +18,6 @@ pub fn put_with_dependency(scheduler: &mut Scheduler, mut job: Job, past: &Catal
     let id = job.id;
     put_dependent(scheduler, job);
     tell_dependent(scheduler, id, past);
-}
-
-/// Stores a pending job, without the time and `singleton` clauses that are met. If its dependency can no longer be
-/// met, ends it where that is asked for.
-pub fn put_dependent(scheduler: &mut Scheduler, mut job: Job) {
-    let is_first = scheduler.triggers.singletons().is_led_by(&job);
-    job.dependency.settle(|clause| match (clause.condition, clause.progress) {
-        (Condition::Singleton, _) => is_first,
-        (_, Progress::Due(time)) => time <= scheduler.now,
-        _ => false,
-    });
-    let had_hope = scheduler.state.job(job.id).is_none_or(|before| !before.dependency.is_hopeless());
-    let job = scheduler.put(job);
-    if job.dependency.is_hopeless() && had_hope {
-        scheduler.outbox.mail(&scheduler.state, &job, MailEvent::InvalidDependency);
-        if job.spec.kill_on_invalid_dependency.unwrap_or(scheduler.state.config.jobs.kill_invalid_dependency) {
-            stop_job(scheduler, &job, Outcome::DependencyNeverSatisfied, false);
-        }
-    }
 }
 
 /// Passes on every start and end, and those that they cause in turn. A child hears of all its parents at once.

@@ -5,10 +5,32 @@ use std::sync::Arc;
 use super::arrays::carve;
 use crate::model::edits::SignalTarget;
 use crate::model::link::{NodeEnd, Order};
-use crate::model::{Attempt, Ending, Hold, Job, JobId, JobKind, Name, Outcome, Phase, Stop, Suspension, Usage};
+use crate::model::{
+    Attempt, Condition, Ending, Hold, Job, JobId, JobKind, MailEvent, Name, Outcome, Phase, Progress, Stop, Suspension,
+    Usage,
+};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::planner::Start;
 use crate::scheduler::rules::{back_off, end_on_node, prevailing_hold};
+
+/// Stores a pending job, without the time and `singleton` clauses that are met. If its dependency can no longer be
+/// met, ends it where that is asked for.
+pub fn put_dependent(scheduler: &mut Scheduler, mut job: Job) {
+    let is_first = scheduler.triggers.singletons().is_led_by(&job);
+    job.dependency.settle(|clause| match (clause.condition, clause.progress) {
+        (Condition::Singleton, _) => is_first,
+        (_, Progress::Due(time)) => time <= scheduler.now,
+        _ => false,
+    });
+    let had_hope = scheduler.state.job(job.id).is_none_or(|before| !before.dependency.is_hopeless());
+    let job = scheduler.put(job);
+    if job.dependency.is_hopeless() && had_hope {
+        scheduler.outbox.mail(&scheduler.state, &job, MailEvent::InvalidDependency);
+        if job.spec.kill_on_invalid_dependency.unwrap_or(scheduler.state.config.jobs.kill_invalid_dependency) {
+            stop_job(scheduler, &job, Outcome::DependencyNeverSatisfied, false);
+        }
+    }
+}
 
 /// Starts the job, or the first waiting task of an array.
 pub fn start_job(scheduler: &mut Scheduler, Start { job: waiting, mut run, limit, memory }: Start) -> Arc<Job> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::arrays::{carve, leave_rest};
-use super::dependents::put_dependent;
+use super::lifecycle::put_dependent;
 use crate::model::{Clause, Condition, IndexSet, Job, JobId, JobRef, JobState, Parent, Progress, Tasks};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::{Catalog, with_tasks};

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::dependents::put_dependent;
-use super::lifecycle::stop_job;
+use super::lifecycle::{put_dependent, stop_job};
 use crate::model::{Job, JobId, Outcome, Timestamp};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::last_start;

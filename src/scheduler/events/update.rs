@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::arrays::single_out;
-use super::dependents::{put_dependent, put_with_dependency};
+use super::dependents::put_with_dependency;
+use super::lifecycle::put_dependent;
 use crate::model::edits::JobEdit;
 use crate::model::{Caller, Failure, FailureKind, IndexSet, Job};
 use crate::scheduler::door::Scheduler;

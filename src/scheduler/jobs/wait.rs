@@ -3,7 +3,7 @@
 use crate::model::text::hostlist;
 use crate::model::{Hold, Job, Name, TimeLimit, Timestamp};
 use crate::scheduler::accounting::LimitHit;
-use crate::scheduler::state::OthersReservation;
+use crate::scheduler::reservations::OthersReservation;
 
 #[derive(Clone, Debug)]
 pub enum Wait {

@@ -7,7 +7,6 @@ mod set_aside;
 
 use std::sync::Arc;
 
-pub use self::privacy::OthersReservation;
 use super::accounting::Accounting;
 use super::jobs::Jobs;
 use super::nodes::{Inventory, Nodes};

@@ -2,16 +2,7 @@
 
 use super::State;
 use crate::model::{Caller, Job, Name, Partition, Reservation};
-
-/// A reservation that is in some job's way. It cannot be printed: `State::name_for` gives its name to those who may know.
-#[derive(Clone, Debug)]
-pub struct OthersReservation(Name);
-
-impl From<&Reservation> for OthersReservation {
-    fn from(reservation: &Reservation) -> Self {
-        Self(reservation.name.clone())
-    }
-}
+use crate::scheduler::reservations::OthersReservation;
 
 impl State {
     pub fn may_see(&self, caller: &Caller, job: &Job) -> bool {
@@ -42,7 +33,7 @@ impl State {
     }
 
     pub fn name_for(&self, caller: &Caller, reservation: &OthersReservation) -> Option<&Name> {
-        let reservation = self.reservation(&reservation.0)?;
+        let reservation = self.reservations.find(reservation)?;
         self.may_see_reservation(caller, reservation).then_some(&reservation.name)
     }
 }
