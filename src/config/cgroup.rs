@@ -11,6 +11,7 @@ use crate::model::text::size;
 pub struct Draft {
     limits: CgroupSettings,
     disabled: bool,
+    signals_children: bool,
 }
 
 const OWN_TREE: &str = "jobs go beneath the agent's own cgroup";
@@ -41,7 +42,8 @@ pub static KEYS: &[Key<Draft>] = &[
     unneeded("IgnoreSystemdOnFailure", "", OWN_TREE),
     unneeded("SystemdTimeout", "", OWN_TREE),
     missing("MemorySwappiness", "cgroup v2 has no such setting"),
-    missing("SignalChildrenProcesses", "scancel --full signals every process"),
+    works("SignalChildrenProcesses", "no", "A signal to a step reaches its tasks' children too",
+        |d, v| put(&mut d.signals_children, yes_no(v))),
     retired("AllowedDevicesFile"),
     retired("AllowedKmemSpace"),
     retired("CgroupAutomount"),
@@ -53,14 +55,10 @@ pub static KEYS: &[Key<Draft>] = &[
 ];
 
 /// `None` if jobs are not to be put in cgroups.
-pub fn read(
-    lines: &[Line],
-    cluster: &cluster::Draft,
-    warnings: &mut Warnings,
-) -> Result<Option<CgroupSettings>, ConfigError> {
+pub fn read(lines: &[Line], cluster: &mut cluster::Draft, warnings: &mut Warnings) -> Result<(), ConfigError> {
     let mut draft = KEYS.defaults();
     lines.iter().try_for_each(|line| KEYS.apply(&mut draft, line, &line.pairs, warnings))?;
-    let Draft { limits, disabled } = draft;
+    let Draft { limits, disabled, signals_children } = draft;
     let is_used = !disabled && (cluster.tracks_by_cgroup || cluster.confines_by_cgroup);
     let constrains =
         limits.constrain_cores || limits.constrain_ram || limits.constrain_swap || limits.constrain_devices;
@@ -68,5 +66,7 @@ pub fn read(
         let outcome = if is_used { "apply, though Slurm would want" } else { "do not apply without" };
         warnings.add_general(format!("cgroup.conf: its Constrain keys {outcome} TaskPlugin=task/cgroup"));
     }
-    Ok(is_used.then_some(limits))
+    cluster.config.agent.cgroups = is_used.then_some(limits);
+    cluster.config.agent.signals_spare_children = cluster.tracks_by_cgroup && !signals_children;
+    Ok(())
 }

@@ -15,6 +15,8 @@ pub struct Draft {
     pub agent_port: u16,
     pub disable_root_jobs: bool,
     pub tracks_by_cgroup: bool,
+    pub kills_over_memory: bool,
+    pub sample_interval: i64,
     pub confines_by_cgroup: bool,
     pub whole_nodes: bool,
     /// From `SelectTypeParameters`: the unit, and whether memory is consumable.

@@ -97,10 +97,10 @@ pub fn from_text(slurm_conf: &str, gres_conf: &str) -> Result<Loaded, ConfigErro
 
 fn build(main: &[Line], gres: &[Line], cgroup: &[Line]) -> Result<Loaded, ConfigError> {
     let mut warnings = Warnings::default();
-    let (draft, mut shown) = cluster::read(main, &mut warnings)?;
-    let cgroups = cgroup::read(cgroup, &draft, &mut warnings)?;
+    let (mut draft, mut shown) = cluster::read(main, &mut warnings)?;
+    cgroup::read(cgroup, &mut draft, &mut warnings)?;
     let mut config = draft.config;
-    config.agent.cgroups = cgroups;
+    config.agent.memory_check = draft.kills_over_memory.then_some(draft.sample_interval).filter(|&seconds| seconds > 0);
     config.nodes = nodes::read(main, draft.agent_port, &mut warnings)?;
     gres::merge(gres, &mut config, &mut warnings)?;
     partitions::read(main, &mut config, draft.disable_root_jobs, &mut warnings)?;

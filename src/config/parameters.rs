@@ -147,6 +147,25 @@ pub fn task_plugins(draft: &mut Draft, text: &str) -> Outcome {
     })
 }
 
+pub fn gathering(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| (word == "overmemorykill").then(|| on(&mut draft.kills_over_memory)))
+}
+
+/// A bare number is that for tasks.
+pub fn sample_intervals(draft: &mut Draft, text: &str) -> Outcome {
+    draft.sample_interval = 30;
+    each_word(draft, text, |draft, word, value| {
+        draft.sample_interval = (if word == "task" { value } else { word }).parse::<u16>().ok()?.into();
+        Some(Ok(()))
+    })
+}
+
+pub fn preemption(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| {
+        (word == "send_user_signal").then(|| on(&mut draft.config.scheduling.send_user_signal))
+    })
+}
+
 pub fn enforcement(draft: &mut Draft, text: &str) -> Outcome {
     let known = ["none", "0", "associations", "1", "limits", "2", "qos", "safe", "all", "wckeys", "nojobs", "nosteps"];
     items(text).try_for_each(|word| choice(word, &known.map(|word| (word, ()))))?;

@@ -86,6 +86,12 @@ pub struct AgentSettings {
     pub bind_tasks: bool,
     /// `None` where `ProctrackType` and `TaskPlugin` ask for no cgroups, or `CgroupPlugin=disabled`.
     pub cgroups: Option<CgroupSettings>,
+    /// `proctrack/cgroup` without `SignalChildrenProcesses`: a user's signal to a step reaches only its tasks.
+    #[serde(default)]
+    pub signals_spare_children: bool,
+    /// With `OverMemoryKill`, the longest time between two checks of a job's memory.
+    #[serde(default)]
+    pub memory_check: Option<Seconds>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -152,6 +158,8 @@ pub struct SchedulingSettings {
     /// `PreemptMode` names `GANG`, which is only shown.
     pub gang: bool,
     pub preempt_exempt_time: Seconds,
+    /// A victim without grace time gets its own `--signal` too.
+    pub send_user_signal: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use tracing::{error, info, warn};
 
 use super::courier::Delivery;
 use super::hooks::{self, Prologs};
+use super::mail;
 use super::monitor::Monitor;
 use super::shared::{Input, Responder, Shared, Snapshot, lock, now, record};
 use crate::engine::{Breakdown, CommandId, Commit, Engine, Event, Output, Time};
@@ -178,7 +179,9 @@ impl Driver {
                 }
                 Output::Prolog(job) => self.prologs.start(&self.runtime, self.shared.clone(), config(), job),
                 Output::Epilog(job) => drop(self.runtime.spawn(hooks::epilog(config(), job))),
-                Output::Mail(job, event) => drop(self.runtime.spawn(hooks::mail(config(), job, event))),
+                Output::Mail(job, event) => {
+                    drop(self.runtime.spawn(mail::send(self.shared.clone(), config(), job, event)))
+                }
                 Output::Info(message) => info!("{message}"),
                 Output::Warning(message) => warn!("{message}"),
             }

@@ -1,4 +1,4 @@
-//! The programs that the controller runs for a job: `PrologSlurmctld`, `EpilogSlurmctld` and `MailProg`.
+//! The programs that the controller runs for a job: `PrologSlurmctld` and `EpilogSlurmctld`, and how any of them is run.
 
 use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
@@ -13,23 +13,19 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tracing::warn;
 
-use super::shared::{Shared, now};
+use super::shared::Shared;
 use super::turns::Turns;
 use crate::config::Config;
 use crate::engine::Event;
-use crate::model::text::{duration, filename, hostlist};
-use crate::model::{Attempt, Job, JobId, MailEvent};
-use crate::protocol::views::job_label;
+use crate::model::text::{filename, hostlist};
+use crate::model::{Attempt, Job, JobId};
 use crate::scheduler::Changes;
 
 static PROLOGS: Turns = Turns::new();
 static EPILOGS: Turns = Turns::new();
-static MAILERS: Semaphore = Semaphore::const_new(16);
-const MAIL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The prologs that run or wait for their turn. Each is killed once its job no longer waits for it.
 #[derive(Default)]
@@ -82,55 +78,8 @@ async fn run_all(config: &Config, patterns: &[PathBuf], job: &Job, context: &str
     Ok(())
 }
 
-pub async fn mail(config: Arc<Config>, job: Arc<Job>, event: MailEvent) {
-    let Some(program) = &config.controller.mail_program else { return };
-    let given = job.spec.mail.as_ref().and_then(|mail| mail.recipient.as_ref()).unwrap_or(&job.owner.name);
-    let domain = config.controller.mail_domain.as_ref().filter(|_| !given.contains('@'));
-    let recipient = domain.map_or_else(|| given.to_string(), |domain| format!("{given}@{domain}"));
-    // To a mailer, other words are options, pipes or files.
-    let is_address = |text: &str| text.starts_with(|first: char| first.is_alphanumeric() || first == '<');
-    let is_plain = |character: char| character.is_alphanumeric() || "@.,_+-=<>".contains(character);
-    if !recipient.split(',').all(is_address) || !recipient.chars().all(is_plain) {
-        return warn!("job {}: no mail is sent to {recipient:?}, which is not an address", job.id);
-    }
-    let (kind, subject) = subject(&job, event);
-    let _turn = MAILERS.acquire().await;
-    let mut mailer = command(program, &config, &job);
-    if let Err(cause) =
-        run(mailer.env("SLURM_JOB_MAIL_TYPE", kind).args(["-s", &subject, &recipient]), MAIL_TIMEOUT).await
-    {
-        warn!("job {}: MailProg failed: {cause}", job.id);
-    }
-}
-
-/// The kind of mail and its subject, in the words that sites' mail programs take apart.
-fn subject(job: &Job, event: MailEvent) -> (String, String) {
-    let run_time = format!("Run time {}", duration::long(job.elapsed(now())));
-    let result = format!("{run_time}, {}, ExitCode {}", job.recorded_state().name(), job.exit().code);
-    let queued = job.run().map_or(0, |run| run.started - job.submitted);
-    let (kind, detail) = match event {
-        MailEvent::Begin => ("Began".into(), format!(", Queued time {}", duration::long(queued))),
-        MailEvent::Fail => ("Failed".into(), format!(", {result}")),
-        MailEvent::End | MailEvent::ArrayTasks => ("Ended".into(), format!(", {result}")),
-        MailEvent::Requeue => ("Requeued".into(), format!(", {run_time}")),
-        MailEvent::InvalidDependency => ("Invalid dependency".into(), String::new()),
-        MailEvent::TimeUsed(100) => ("Reached time limit".into(), format!(", {run_time}")),
-        MailEvent::TimeUsed(percent) => (format!("Reached {percent}% of time limit"), format!(", {run_time}")),
-    };
-    let of_each_task = job.spec.mail.as_ref().is_some_and(|mail| mail.events.contains(&MailEvent::ArrayTasks));
-    let id = match &job.array {
-        None => format!("Job_id={}", job.id),
-        Some(_) if of_each_task || event == MailEvent::Fail => {
-            format!("Array Task Job_id={} ({})", job_label(job), job.id)
-        }
-        Some(array) => format!("Array Summary Job_id={0}_* ({0})", array.id),
-    };
-    let subject = format!("Slurm {id} Name={} {kind}{detail}", job.spec.name.replace(char::is_control, "?"));
-    (kind, subject)
-}
-
 /// Gets nothing of the controller's environment or the job's, only facts about the job.
-fn command(program: &Path, config: &Config, job: &Job) -> Command {
+pub fn command(program: &Path, config: &Config, job: &Job) -> Command {
     let (spec, exit) = (&job.spec, job.exit());
     let nodes = hostlist::fold(job.run().iter().flat_map(|run| &run.nodes).map(|grant| &grant.node));
     let wait_status = u32::from(exit.code) << 8 | u32::from(exit.signal);
@@ -188,7 +137,7 @@ impl Drop for Hook {
     }
 }
 
-async fn run(command: &mut Command, timeout: Duration) -> Result<(), String> {
+pub async fn run(command: &mut Command, timeout: Duration) -> Result<(), String> {
     let program = command.as_std().get_program().display().to_string();
     let ended = async { Hook(command.spawn()?).0.wait().await };
     match tokio::time::timeout(timeout, ended).await {

@@ -14,6 +14,7 @@ mod exchange;
 mod hooks;
 mod housekeeping;
 mod http;
+mod mail;
 mod monitor;
 mod queries;
 mod reply;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, BlobId, Dependency, Exit, IndexSet, JobId, JobSpec, JobState, Memory, Name, Run, Seconds, TimeLimit,
-    Timestamp, Tres, User,
+    Attempt, BlobId, Dependency, Exit, IndexSet, JobId, JobSpec, JobState, MailEvent, Memory, Name, Run, Seconds,
+    TimeLimit, Timestamp, Tres, User,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,6 +223,15 @@ impl Job {
     /// The soonest start that an operator has allowed.
     pub fn put_off_until(&self) -> Option<Timestamp> {
         self.imposed.iter().find_map(|each| if let Restriction::Begin(at) = each { Some(*at) } else { None })
+    }
+
+    pub fn wants_mail(&self, event: MailEvent) -> bool {
+        self.spec.mail.as_ref().is_some_and(|mail| mail.events.contains(&event))
+    }
+
+    /// Whether its array gets one mail of each kind, and not one for each task.
+    pub fn is_mailed_as_array(&self) -> bool {
+        self.array.is_some() && !self.wants_mail(MailEvent::ArrayTasks)
     }
 
     pub fn is_pending(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The vocabulary that every layer shares, and how it is read and written as text.
 
 mod bounds;
+mod counts;
 mod dependency;
 mod failure;
 mod ids;
@@ -27,6 +28,7 @@ pub mod link;
 pub mod text;
 
 pub use bounds::*;
+pub use counts::*;
 pub use dependency::*;
 pub use failure::*;
 pub use ids::*;

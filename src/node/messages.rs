@@ -68,6 +68,8 @@ pub enum ToRunner {
     /// With so long between TERM and KILL, or with KILL alone.
     Stop(Outcome, Duration),
     Committed,
+    /// Not their children.
+    SignalTasks(i32),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -77,7 +77,7 @@ impl Outbox {
         let old = before.and_then(Job::active);
         let directed = |job: &Job, run: &Run| (job.terms.time_limit, run.suspension.is_some(), run.stop.is_some());
         if old.is_none() {
-            self.mail(state, job, MailEvent::Begin);
+            self.mail(job, MailEvent::Begin);
         }
         if run.configuring && run.stop.is_none() {
             if old.is_none() {
@@ -94,8 +94,18 @@ impl Outbox {
         if ending.run.is_some() && !state.config.controller.epilog.is_empty() {
             self.effects.push(Effect::Epilog(job.clone()));
         }
+        let wants = |event| job.wants_mail(event);
+        if job.is_mailed_as_array() && !is_requeued(job) {
+            if ending.outcome == Outcome::TimedOut {
+                self.mail(job, MailEvent::TimeUsed(100));
+            }
+            // Whoever sends it looks up how the other tasks have ended, and whether that makes it a failure.
+            if (wants(MailEvent::End) || wants(MailEvent::Fail)) && state.members(job.family()).next().is_none() {
+                self.effects.push(Effect::Mail(job.clone(), MailEvent::End));
+            }
+            return;
+        }
         // One mail is sent: the most specific that the owner has asked for.
-        let wants = |event| job.spec.mail.as_ref().is_some_and(|mail| mail.events.contains(&event));
         let event = if is_requeued(job) {
             MailEvent::Requeue
         } else if ending.outcome == Outcome::TimedOut && wants(MailEvent::TimeUsed(100)) {
@@ -105,18 +115,13 @@ impl Outbox {
         } else {
             MailEvent::End
         };
-        self.mail(state, job, event);
+        self.mail(job, event);
     }
 
-    /// An array is mailed about as a whole, at its first start, each failure and its last end, unless it asks otherwise.
-    pub fn mail(&mut self, state: &State, job: &Arc<Job>, event: MailEvent) {
-        let Some(mail) = job.spec.mail.as_ref().filter(|mail| mail.events.contains(&event)) else { return };
-        let speaks_for_array = match (job.array.as_ref(), event) {
-            (Some(array), MailEvent::Begin) => job.task() == Some(array.extent.min),
-            (Some(array), MailEvent::End) => state.members(array.id).next().is_none(),
-            _ => true,
-        };
-        if speaks_for_array || mail.events.contains(&MailEvent::ArrayTasks) {
+    /// Of an array's starts only the first is mailed about, unless it asks otherwise.
+    pub fn mail(&mut self, job: &Arc<Job>, event: MailEvent) {
+        let is_first = job.array.as_ref().is_none_or(|array| job.task() == Some(array.extent.min));
+        if job.wants_mail(event) && (event != MailEvent::Begin || is_first || !job.is_mailed_as_array()) {
             self.effects.push(Effect::Mail(job.clone(), event));
         }
     }

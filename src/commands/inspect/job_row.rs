@@ -154,10 +154,11 @@ impl<'a> JobRow<'a> {
     }
 
     pub fn tasks(&self) -> u64 {
-        let needs = self.needs();
-        let each = || self.view.tres().nodes.saturating_mul(needs.tasks_per_node.unwrap_or(1).into());
+        let asked = |counts: Counts| {
+            counts.tasks.unwrap_or_else(|| self.view.tres().nodes.saturating_mul(counts.tasks_per_node.unwrap_or(1)))
+        };
         match self.grants().iter().map(|grant| u64::from(grant.tasks)).sum() {
-            0 => needs.tasks.map_or_else(each, u64::from),
+            0 => asked(Counts::of(self.needs())),
             placed => placed,
         }
     }

@@ -45,8 +45,6 @@ pub static UNNEEDED: &[Key<Draft>] = &[
     unneeded("MaxDBDMsgs", "0", HISTORY),
     unneeded("TrackWCKey", "no", HISTORY).shown(YesNo),
     unneeded("JobAcctGatherType", "jobacct_gather/linux", USAGE),
-    unneeded("JobAcctGatherFrequency", "30", USAGE),
-    unneeded("JobAcctGatherParams", "", USAGE),
     unneeded("SlurmctldLogFile", "", LOGS),
     unneeded("SlurmdLogFile", "", LOGS),
     unneeded("SlurmSchedLogFile", "", LOGS),
@@ -91,7 +89,6 @@ pub static UNNEEDED: &[Key<Draft>] = &[
     unneeded("MaxNodeCount", "", BUILT_IN),
     unneeded("MaxTasksPerNode", "512", BUILT_IN),
     unneeded("HealthCheckNodeState", "ANY", BUILT_IN),
-    unneeded("PreemptParameters", "", BUILT_IN),
 ];
 
 pub static MISSING: &[Key<Draft>] = &[

@@ -3,6 +3,7 @@
 pub mod confinement;
 pub mod limits;
 pub mod owner;
+pub mod scratch;
 pub mod variables;
 
 use std::convert::Infallible;
@@ -131,6 +132,7 @@ fn start(host: &Host, program: &impl Program) -> Result<Infallible, LaunchFailur
     for prolog in [site_prolog, program.own_prolog()].into_iter().flatten() {
         owner::run_task_prolog(prolog, &mut environment)?;
     }
+    scratch::ensure(&mut environment);
     limits::propagate(program.submitted(), &host.settings.propagated_limits);
     Err(program.exec(&environment))
 }

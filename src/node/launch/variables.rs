@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::model::text::hostlist;
-use crate::model::{GPU, Grant, Job, Memory, NodeSpec, SHARD, Step};
+use crate::model::text::{hostlist, licenses};
+use crate::model::{GPU, Grant, Job, Memory, NodeSpec, SHARD, Seconds, Step};
 pub use crate::node::environment::Environment;
 use crate::node::gpus;
 use crate::node::host::{Host, cpus_per_core};
@@ -39,6 +39,9 @@ const OF_A_JOB: &[&str] = &[
     "PMI_SIZE",
     "PMI_JOBID",
 ];
+
+/// Slurm has a job without a time limit end in a year.
+const ENDLESS: Seconds = 365 * 24 * 3600;
 
 /// These make each MPI's `mpirun` tell `srun` that what it starts is a daemon, which needs all of its node's share.
 const FOR_MPIRUN: [(&str, &str); 6] = [
@@ -78,7 +81,9 @@ impl Environment {
         self.set_some("SLURM_JOB_RESERVATION", job.spec.reservation.as_ref());
         self.set("SLURM_JOB_CPUS_PER_NODE", repeats(run.nodes.iter().map(|grant| usable_cpus(job, grant, node))));
         self.set("SLURM_JOB_START_TIME", run.started.0);
-        self.set_some("SLURM_JOB_END_TIME", job.terms.time_limit.seconds().map(|limit| (run.started + limit).0));
+        self.set("SLURM_JOB_END_TIME", (run.started + job.terms.time_limit.seconds().unwrap_or(ENDLESS)).0);
+        let held = &job.spec.needs.licenses;
+        self.set_some("SLURM_JOB_LICENSES", (!held.is_empty()).then(|| licenses::format(held)));
         self.set_some("SLURM_RESTART_COUNT", Some(job.restarts).filter(|restarts| *restarts > 0));
         if let Some((array, task)) = job.array.as_ref().zip(job.task()) {
             self.set("SLURM_ARRAY_JOB_ID", array.id);
@@ -104,6 +109,13 @@ impl Environment {
         self.set("SLURM_TASKS_PER_NODE", repeats(grants.iter().map(|grant| grant.tasks.max(room(grant)))));
         self.set_some("SLURM_NTASKS_PER_NODE", needs.tasks_per_node);
         self.set_some("SLURM_CPUS_PER_TASK", needs.cpus_per_task);
+        // The scheduler, or an update, may have changed the count since the submitting command wrote this.
+        if let Some((cpus, per_task)) = needs.cpus_per_task.zip(self.get("SLURM_TRES_PER_TASK").and_then(OsStr::to_str))
+        {
+            let current = |item: &str| if item.starts_with("cpu=") { format!("cpu={cpus}") } else { item.into() };
+            let items: Vec<_> = per_task.split(',').map(current).collect();
+            self.set_list("SLURM_TRES_PER_TASK", items);
+        }
         match job.terms.memory {
             Some(Memory::PerNode(0)) | None => {}
             Some(Memory::PerNode(megabytes)) => self.set("SLURM_MEM_PER_NODE", megabytes),

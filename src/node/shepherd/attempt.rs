@@ -11,7 +11,7 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::unistd::Pid;
 
 use super::agent_channel::AgentChannel;
-use super::batch::{self, Script};
+use super::batch::{self, Closing, Script};
 use super::clock::Clock;
 use super::context::JobContext;
 use super::hooks::Hooks;
@@ -22,7 +22,7 @@ use crate::model::edits::SignalTarget;
 use crate::model::link::{Directions, NodeEnd};
 use crate::model::{Bytes, Context, Exit, Outcome, StepId, Usage};
 use crate::node::host::{Host, duration};
-use crate::node::launch::{LaunchFailure, confinement};
+use crate::node::launch::{LaunchFailure, confinement, scratch};
 use crate::node::messages::{Assignment, FromShepherd, ToRunner, ToShepherd};
 use crate::node::notices;
 use crate::node::os::{self, Forker, Reaped};
@@ -85,7 +85,7 @@ impl<'a> RunningAttempt<'a> {
             payload,
             phase: Phase::Prolog(Hooks::prolog(host, &job)),
             clock: Clock::new(job.spec.warning),
-            meter: Meter::new(),
+            meter: Meter::new(host.settings.memory_check.map(duration)),
             script: None,
             log_writer: None,
             steps: Steps::default(),
@@ -296,10 +296,27 @@ impl<'a> RunningAttempt<'a> {
         self.steps.enforce(&self.context, &self.clock, now);
         if self.next_sample().is_some() && self.meter.take_if_due(now) {
             let table = ProcessTable::own();
+            let mut total_kb = 0;
             for (step, rank, processes) in self.tasks(&table) {
-                self.meter.note(step, rank, processes::resident_kb(&processes));
+                let resident_kb = processes::resident_kb(&processes);
+                self.meter.note(step, rank, resident_kb);
+                total_kb += resident_kb;
             }
+            self.enforce_memory(total_kb >> 10);
         }
+    }
+
+    /// `OverMemoryKill`. As in Slurm, the job dies of KILL and has failed.
+    fn enforce_memory(&mut self, used_mb: u64) {
+        let limit_mb = self.context.grant.memory_mb;
+        if self.context.host.settings.memory_check.is_none() || limit_mb == 0 || used_mb <= limit_mb {
+            return;
+        }
+        let text = format!("Exceeded job memory limit: {used_mb} MB of {limit_mb} MB; ask for more with --mem");
+        self.steps.tell(None, &ToRunner::Notify(text.clone()));
+        self.signal(libc::SIGKILL, SignalTarget::Everything);
+        // After the KILL, which would take the writer too.
+        self.write_to_log(&notices::error(text));
     }
 
     fn direct(&mut self, directions: Directions) {
@@ -385,8 +402,9 @@ impl<'a> RunningAttempt<'a> {
         }
         if let Some((_, submitted)) = &self.payload {
             let epilog = if self.end.exit.is_some() { self.context.host.settings.task_epilog.as_deref() } else { None };
-            if epilog.is_some() || !last_lines.is_empty() {
-                let _ = batch::write_to_log(&self.context, submitted, &last_lines, epilog);
+            let closing = Closing { epilog, scratch: scratch::private_path(self.context.host, &self.context.job) };
+            if closing != Closing::default() || !last_lines.is_empty() {
+                let _ = batch::write_to_log(&self.context, submitted, &last_lines, closing);
             }
             batch::clean_up(&self.context);
         }
@@ -406,21 +424,24 @@ impl<'a> RunningAttempt<'a> {
     }
 
     fn signal(&mut self, signal: i32, target: SignalTarget) {
+        let spares_children = self.context.host.settings.signals_spare_children
+            && ![libc::SIGKILL, libc::SIGSTOP, libc::SIGCONT].contains(&signal);
+        let for_tasks = if spares_children { ToRunner::SignalTasks(signal) } else { ToRunner::Signal(signal) };
         match target {
             SignalTarget::BatchShell | SignalTarget::Step(StepId::Batch) => {
                 if let Some(script) = &self.script {
                     os::kill(script.pid, signal);
                 }
             }
-            SignalTarget::Step(StepId::Numbered(number)) => self.steps.tell(Some(number), &ToRunner::Signal(signal)),
-            SignalTarget::Steps => self.steps.tell(None, &ToRunner::Signal(signal)),
+            SignalTarget::Step(StepId::Numbered(number)) => self.steps.tell(Some(number), &for_tasks),
+            SignalTarget::Steps => self.steps.tell(None, &for_tasks),
             SignalTarget::Everything if self.script.is_some() => {
                 self.steps.tell(None, &ToRunner::Signal(signal));
                 for process in self.steps.processes_outside_steps(&ProcessTable::own()) {
                     process.signal(signal);
                 }
             }
-            SignalTarget::Everything => self.signal(signal, SignalTarget::Steps),
+            SignalTarget::Everything => self.steps.tell(None, &ToRunner::Signal(signal)),
         }
     }
 
@@ -430,7 +451,7 @@ impl<'a> RunningAttempt<'a> {
     }
 
     fn write_to_log(&self, text: &str) -> Option<Pid> {
-        batch::write_to_log(&self.context, &self.payload.as_ref()?.1, text, None).ok()
+        batch::write_to_log(&self.context, &self.payload.as_ref()?.1, text, Closing::default()).ok()
     }
 
     fn record(&mut self, entry: Entry, agent: &mut AgentChannel) {

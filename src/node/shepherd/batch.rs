@@ -5,16 +5,16 @@ use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::context::JobContext;
 use crate::model::text::{dialect, filename};
-use crate::model::{Context, IndexSet};
+use crate::model::{Context, Dialect, IndexSet};
 use crate::node::cgroup::Cgroup;
 use crate::node::environment::Environment;
-use crate::node::launch::{self, Identity, LaunchFailure, Program, owner};
+use crate::node::launch::{self, Identity, LaunchFailure, Program, owner, scratch};
 use crate::node::spool::JobFile;
 use crate::node::{notices, os};
 
@@ -60,13 +60,21 @@ impl Script {
 pub fn clean_up(context: &JobContext) {
     let (spool, attempt) = (&context.host.spool, context.job.attempt());
     spool.remove_job_file(attempt, JobFile::Script);
-    if context.job.spec.origin.dialect != crate::model::Dialect::Slurm {
+    if context.job.spec.origin.dialect != Dialect::Slurm {
         spool.remove_job_file(attempt, JobFile::HostFile);
     }
 }
 
-/// Forks a process of the owner's that appends `text` to the log, and then runs the `TaskEpilog` if there is one.
-pub fn write_to_log(context: &JobContext, submitted: &Context, text: &str, epilog: Option<&str>) -> io::Result<Pid> {
+/// What the owner's last process does once the script and all that it started are gone.
+#[derive(Default, PartialEq)]
+pub struct Closing<'a> {
+    pub epilog: Option<&'a str>,
+    pub scratch: Option<PathBuf>,
+}
+
+/// Forks a process of the owner's that appends `text` to the log, and then does what `Closing` says.
+pub fn write_to_log(context: &JobContext, submitted: &Context, text: &str, closing: Closing) -> io::Result<Pid> {
+    let Closing { epilog, scratch } = closing;
     context.forker.fork(|| {
         os::unblock_signals();
         // The job's variables can make a `TaskEpilog` run anything, so it is held to the job's limits.
@@ -83,6 +91,9 @@ pub fn write_to_log(context: &JobContext, submitted: &Context, text: &str, epilo
         if let Some(epilog) = epilog {
             let _ = std::env::set_current_dir(work_dir(context));
             owner::run_task_epilog(epilog.as_ref(), &environment(context, submitted));
+        }
+        if let Some(path) = &scratch {
+            let _ = std::fs::remove_dir_all(path);
         }
         0
     })
@@ -117,6 +128,9 @@ impl Program for BatchProgram<'_> {
     }
 
     fn environment(&self) -> io::Result<Environment> {
+        if let Some(path) = scratch::private_path(self.context.host, &self.context.job) {
+            scratch::make_private(&path)?;
+        }
         Ok(environment(self.context, self.submitted))
     }
 
@@ -175,6 +189,12 @@ fn environment(context: &JobContext, submitted: &Context) -> Environment {
     let host_file = context.host.spool.job_file(context.job.attempt(), JobFile::HostFile);
     for (name, value) in &dialect::variables(&context.job, &host_file) {
         environment.set(name, value);
+    }
+    if let Some(path) = scratch::private_path(context.host, &context.job) {
+        environment.set_os("TMPDIR", path);
+    }
+    if context.job.spec.origin.dialect == Dialect::Pbs {
+        environment.set_default("OMP_NUM_THREADS", &context.grant.cpu_count().to_string());
     }
     environment
 }

@@ -14,12 +14,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub struct Meter {
     pub next: Instant,
     pause: Duration,
+    longest_pause: Duration,
     peaks_kb: HashMap<StepId, HashMap<u32, u64>>,
 }
 
 impl Meter {
-    pub fn new() -> Self {
-        Self { next: Instant::now() + FIRST_PAUSE, pause: FIRST_PAUSE, peaks_kb: HashMap::new() }
+    pub fn new(longest_pause: Option<Duration>) -> Self {
+        let longest_pause = longest_pause.unwrap_or(LONGEST_PAUSE).max(FIRST_PAUSE);
+        Self { next: Instant::now() + FIRST_PAUSE, pause: FIRST_PAUSE, longest_pause, peaks_kb: HashMap::new() }
     }
 
     /// Samples often again, as something new has started.
@@ -32,7 +34,7 @@ impl Meter {
         let is_due = now >= self.next;
         if is_due {
             self.next = now + self.pause;
-            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+            self.pause = (self.pause * 2).min(self.longest_pause);
         }
         is_due
     }

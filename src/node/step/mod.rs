@@ -150,6 +150,7 @@ impl Runner<'_> {
                 }
                 ToRunner::Abandoned => self.lose_client(),
                 ToRunner::Signal(signal) => self.signal(signal),
+                ToRunner::SignalTasks(signal) => self.tasks.keys().for_each(|&task| os::kill(task, signal)),
                 ToRunner::Notify(text) => self.say(notices::error(text)),
                 ToRunner::Stop(outcome, grace) => self.stop_from_outside(outcome, grace),
                 ToRunner::Committed if matches!(self.phase, Phase::Reported(_)) => {

@@ -86,14 +86,19 @@ fn evict(scheduler: &mut Scheduler, victim: JobId, by: JobId) {
     let (grace, requeue) = (scheduler.state.grace_time(&job), mode == PreemptMode::Requeue && job.terms.requeue);
     let preemption = Preemption { by, at: scheduler.now, ends: scheduler.now + grace, requeue };
     let job = scheduler.amend(&job, |run| run.preemption = Some(preemption));
-    if grace == 0 || job.active().is_some_and(|run| run.suspension.is_some()) {
-        return stop_job(scheduler, &job, Outcome::Preempted { by }, requeue);
+    let is_at_once = grace == 0 || job.active().is_some_and(|run| run.suspension.is_some());
+    if !is_at_once {
+        // As in Slurm, TERM warns the steps and spares the script.
+        signal_job(scheduler, &job, libc::SIGTERM, SignalTarget::Steps);
     }
-    // As in Slurm, TERM warns the steps and spares the script. A job that named its own signal gets that too.
-    signal_job(scheduler, &job, libc::SIGTERM, SignalTarget::Steps);
-    if let Some(warning) = job.spec.warning {
+    if let Some(warning) =
+        job.spec.warning.filter(|_| !is_at_once || scheduler.state.config.scheduling.send_user_signal)
+    {
         let target = if warning.batch_only { SignalTarget::BatchShell } else { SignalTarget::Steps };
         signal_job(scheduler, &job, warning.signal, target);
+    }
+    if is_at_once {
+        stop_job(scheduler, &job, Outcome::Preempted { by }, requeue);
     }
 }
 

@@ -25,7 +25,7 @@ pub fn put_dependent(scheduler: &mut Scheduler, mut job: Job) {
     let had_hope = scheduler.state.job(job.id).is_none_or(|before| !before.dependency.is_hopeless());
     let job = scheduler.put(job);
     if job.dependency.is_hopeless() && had_hope {
-        scheduler.outbox.mail(&scheduler.state, &job, MailEvent::InvalidDependency);
+        scheduler.outbox.mail(&job, MailEvent::InvalidDependency);
         if job.spec.kill_on_invalid_dependency.unwrap_or(scheduler.state.config.jobs.kill_invalid_dependency) {
             stop_job(scheduler, &job, Outcome::DependencyNeverSatisfied, false);
         }
@@ -33,7 +33,10 @@ pub fn put_dependent(scheduler: &mut Scheduler, mut job: Job) {
 }
 
 /// Starts the job, or the first waiting task of an array.
-pub fn start_job(scheduler: &mut Scheduler, Start { job: waiting, mut run, limit, memory }: Start) -> Arc<Job> {
+pub fn start_job(
+    scheduler: &mut Scheduler,
+    Start { job: waiting, mut run, limit, memory, cpus_per_task }: Start,
+) -> Arc<Job> {
     let mut job = match waiting.waiting_tasks() {
         Some(tasks) => carve(scheduler, &waiting, &tasks.first_n(1)),
         None => Job::clone(&waiting),
@@ -42,6 +45,9 @@ pub fn start_job(scheduler: &mut Scheduler, Start { job: waiting, mut run, limit
     scheduler.statistics.backfilled += u64::from(run.backfilled);
     run.serial = scheduler.count(|counters| counters.serial += 1).serial;
     (job.terms.time_limit, job.terms.memory) = (limit, memory);
+    if cpus_per_task.is_some() {
+        Arc::make_mut(&mut job.spec).needs.cpus_per_task = cpus_per_task;
+    }
     job.phase = Phase::Active(run);
     scheduler.put(job)
 }

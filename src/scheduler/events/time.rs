@@ -20,7 +20,7 @@ pub fn revisit(scheduler: &mut Scheduler, id: JobId, due: Timestamp) {
     };
     let now = scheduler.now;
     for (_, event) in mail_moments(&job).filter(|(moment, _)| (due..=now).contains(moment)) {
-        scheduler.outbox.mail(&scheduler.state, &job, event);
+        scheduler.outbox.mail(&job, event);
     }
     match run.preemption.filter(|preemption| preemption.ends <= now && run.stop.is_none()) {
         Some(preemption) => stop_job(scheduler, &job, Outcome::Preempted { by: preemption.by }, preemption.requeue),

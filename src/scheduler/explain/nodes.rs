@@ -101,7 +101,7 @@ fn describe(lack: &Lack, demand: &Demand, machine: &Machine, state: &str) -> (&'
         Lack::Cpus => ("cpus", format!("{state} it needs {} free CPUs", size.cpus)),
         Lack::Memory => ("memory", format!("{state} it needs {} of free memory", size::format_mb(size.memory_mb))),
         Lack::Gres(name) => {
-            let count = demand.gres_on(name, machine.spec.sockets, demand.least).max(1);
+            let count = demand.gres_on(name, demand.least).max(1);
             ("gres", format!("{state} it needs {count} free {}", if name == GPU { "GPUs" } else { name }))
         }
     }

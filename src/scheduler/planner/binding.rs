@@ -12,7 +12,7 @@ pub fn bind(demand: &Demand, machine: &Machine, node: &Node, portion: &Portion) 
     for (position, pool) in (FIRST_GRES..).zip(&machine.spec.gres) {
         let asked = || demand.gres.iter().any(|need| need.name == pool.name && serves(pool, need));
         let count = match pool.name.as_str() {
-            _ if pool.inexhaustible && asked() => demand.gres_on(&pool.name, machine.spec.sockets, portion.share),
+            _ if pool.inexhaustible && asked() => demand.gres_on(&pool.name, portion.share),
             SHARD => {
                 (portion.amounts[position] - machine.count(GPU, &portion.amounts) * machine.shards_per_gpu()) as u64
             }

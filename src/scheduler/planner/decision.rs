@@ -25,6 +25,8 @@ pub struct Start {
     pub run: Box<Run>,
     pub limit: TimeLimit,
     pub memory: Option<Memory>,
+    /// If it is more than the job asked for.
+    pub cpus_per_task: Option<u32>,
 }
 
 /// Evict the victims for the job. Then call `Planner::preempted`.

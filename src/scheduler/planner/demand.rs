@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::config::AllocationUnit;
-use crate::model::{GPU, GresNeed, GresSpec, Job, JobSpec, Memory, Name, Needs, Per, Sharing, TimeLimit, Tres};
+use crate::model::{
+    Counts, GPU, Grant, GresNeed, GresSpec, Job, JobSpec, Memory, Name, Needs, Per, Sharing, TimeLimit, Tres,
+};
 use crate::scheduler::nodes::{
     CPU, Footprint, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount, is_exclusive, sharers,
 };
@@ -38,6 +40,8 @@ pub struct Demand {
     pub excludes_users: bool,
     pub sharers: u32,
     pub gres: Vec<GresNeed>,
+    /// So many tasks stay together, since they share a GPU.
+    pub tasks_per_gpu: u64,
     cpus_per_task: u64,
     cpus_per_gpu: Option<u32>,
     unit: AllocationUnit,
@@ -69,27 +73,28 @@ impl Demand {
     pub fn new(state: &State, job: &Job, index: usize) -> Self {
         let (config, needs) = (&state.config, &job.spec.needs);
         let partition = &config.partitions[index];
-        let (gres, tasks) = tie_tasks_to_gpus(needs);
+        let Counts { nodes, tasks, tasks_per_node: per_node, gres, tasks_per_gpu, .. } = Counts::of(needs);
         let divided = gres.iter().find(|need| need.per == Per::Job).map_or(0, |need| need.count);
-        let per_node = needs.tasks_per_node.map(u64::from).or_else(|| tasks_from_node_gpus(needs));
 
         // With more names than nodes, the job may take any of the named nodes, and requires none.
-        let is_pool = needs.nodes.is_some_and(|count| needs.required_nodes.len() > count.max as usize);
+        let is_pool = nodes.is_some_and(|count| needs.required_nodes.len() > count.max as usize);
         let required = if is_pool { 0 } else { needs.required_nodes.len() };
         let least_for_tasks = tasks.zip(per_node).map_or(1, |(tasks, per_node)| tasks.div_ceil(per_node.max(1)));
-        let min_nodes = (needs.nodes.map_or(1, |count| count.min).max(required as u32))
+        let min_nodes = (nodes.map_or(1, |count| count.min).max(required as u32))
             .max(least_for_tasks.min(u32::MAX.into()) as u32)
             .max(1);
-        let min_nodes =
-            if needs.nodes.is_none() && tasks.is_some() { min_nodes.max(partition.min_nodes) } else { min_nodes };
-        let is_elastic = (tasks.is_some() && per_node.is_none()) || divided > 0;
-        let asked_max = needs.nodes.map_or(if is_elastic { u32::MAX } else { min_nodes }, |count| count.max);
-        let spread_limit = [tasks.unwrap_or(u64::MAX), if divided > 0 { divided } else { u64::MAX }];
+        let min_nodes = if nodes.is_none() && tasks.is_some() { min_nodes.max(partition.min_nodes) } else { min_nodes };
+        let is_elastic = (tasks.is_some() && needs.tasks_per_node.is_none()) || divided > 0;
+        let asked_max = nodes.map_or(if is_elastic { u32::MAX } else { min_nodes }, |count| count.max);
+        let spread_limit = [
+            tasks.map_or(u64::MAX, |tasks| tasks.div_ceil(tasks_per_gpu)),
+            if divided > 0 { divided } else { u64::MAX },
+        ];
         let max_nodes = spread_limit.into_iter().fold(u64::from(asked_max), u64::min) as u32;
         let max_nodes = max_nodes.min(partition.max_nodes.unwrap_or(u32::MAX).max(min_nodes));
 
         let (least_tasks, most_tasks) = match tasks {
-            Some(tasks) => (1, per_node.unwrap_or(tasks).min(tasks)),
+            Some(tasks) => (tasks_per_gpu.min(tasks), per_node.unwrap_or(tasks).min(tasks)),
             None => (per_node.unwrap_or(1), per_node.unwrap_or(1)),
         };
         let wants_gpus = gres.iter().any(|need| need.name == GPU);
@@ -115,7 +120,7 @@ impl Demand {
             required,
             min_nodes,
             max_nodes,
-            wants_most_nodes: needs.spread || (needs.nodes.is_some() && !needs.use_min_nodes),
+            wants_most_nodes: needs.spread || (nodes.is_some() && !needs.use_min_nodes && divided == 0),
             total: Share { tasks: tasks.unwrap_or(0), gres: divided },
             least: Share { tasks: least_tasks, gres: divided.min(1) },
             most: Share { tasks: most_tasks, gres: divided },
@@ -123,6 +128,7 @@ impl Demand {
             excludes_users: needs.sharing == Sharing::ExclusiveUser || partition.exclusive_user,
             sharers: sharers(partition, needs.sharing),
             gres,
+            tasks_per_gpu,
             cpus_per_gpu: needs.cpus_per_gpu.or(default_cpus_per_gpu.filter(|_| needs.cpus_per_task.is_none())),
             unit: config.scheduling.unit,
             one_task_per_core: config.scheduling.one_task_per_core || needs.tasks_per_core == Some(1),
@@ -170,7 +176,7 @@ impl Demand {
     }
 
     fn footprint(&self, share: Share) -> Footprint {
-        let gpus = self.gres_on(GPU, 1, share);
+        let gpus = self.gres_on(GPU, share);
         let cpus = self.cpus_asked(share.tasks, gpus, 1);
         let memory = match self.memory.filter(|_| self.count_memory) {
             Some(Memory::PerNode(mb)) => mb,
@@ -188,7 +194,7 @@ impl Demand {
         let in_all = |need: &GresNeed| match need.per {
             Per::Job => need.count,
             Per::Node | Per::Socket => need.count.saturating_mul(nodes),
-            Per::Task => need.count.saturating_mul(tasks),
+            Per::Task => self.count_on(need, Share { tasks, gres: 0 }),
         };
         let gpus = self.gres.iter().filter(|need| need.name == GPU).map(in_all).fold(0, u64::saturating_add);
         let for_nodes = nodes.saturating_mul(self.needs().min_cpus_per_node.unwrap_or(1).into());
@@ -230,7 +236,7 @@ impl Demand {
     }
 
     pub fn size(&self, machine: &Machine, share: Share) -> Size {
-        let gpus = self.gres_on(GPU, machine.spec.sockets, share);
+        let gpus = self.gres_on(GPU, share);
         let threads = u64::from(machine.threads);
         let used_threads = self.needs().threads_per_core.map_or(threads, |most| threads.min(most.max(1).into()));
         let task_step = if self.one_task_per_core { used_threads } else { 1 };
@@ -262,8 +268,10 @@ impl Demand {
         amounts[CPU] = self.cpu_parts(size.cpus);
         amounts[MEMORY] = if self.count_memory { amount(size.memory_mb) } else { 0 };
         let per_socket = self.needs().tasks_per_socket.map_or(u64::MAX, u64::from);
+        if share.tasks > per_socket.saturating_mul(machine.spec.sockets.into()) {
+            return Err(Lack::Layout);
+        }
         if size.cpus > self.max_cpus_per_node.min(machine.cpu_count().into())
-            || share.tasks > per_socket.saturating_mul(machine.spec.sockets.into())
             || share.tasks > MOST_OVERCOMMITTED.max(size.cpus)
             || amounts[CPU] > free[CPU]
         {
@@ -273,7 +281,7 @@ impl Demand {
             return Err(Lack::Memory);
         }
         for need in &self.gres {
-            let mut left = amount(count_on(need, machine.spec.sockets, share));
+            let mut left = amount(self.count_on(need, share));
             for (position, pool) in machine.pools(&need.name).filter(|(_, pool)| serves(pool, need)) {
                 let there = if pool.inexhaustible { machine.capacity[position] } else { free[position] };
                 let taken = left.min(there - amounts[position]).max(0);
@@ -296,8 +304,12 @@ impl Demand {
     /// The largest share that fits in `free`.
     pub fn room(&self, machine: &Machine, free: &[i64]) -> Option<Share> {
         let fits = |share: Share| self.amounts(machine, share, free).is_ok();
+        let in_whole_gpus =
+            |tasks: u64| if tasks == self.total.tasks { tasks } else { tasks - tasks % self.tasks_per_gpu };
         fits(self.least).then(|| Share {
-            tasks: greatest(self.least.tasks, self.most.tasks, |tasks| fits(Share { tasks, ..self.least })),
+            tasks: in_whole_gpus(greatest(self.least.tasks, self.most.tasks, |tasks| {
+                fits(Share { tasks, ..self.least })
+            })),
             gres: greatest(self.least.gres, self.most.gres, |gres| fits(Share { gres, ..self.least })),
         })
     }
@@ -320,9 +332,45 @@ impl Demand {
         Some(amounts)
     }
 
-    pub fn gres_on(&self, name: &str, sockets: u32, share: Share) -> u64 {
+    pub fn gres_on(&self, name: &str, share: Share) -> u64 {
         let needs = self.gres.iter().filter(|need| need.name == name);
-        needs.map(|need| count_on(need, sockets, share)).fold(0, u64::saturating_add)
+        needs.map(|need| self.count_on(need, share)).fold(0, u64::saturating_add)
+    }
+
+    fn count_on(&self, need: &GresNeed, share: Share) -> u64 {
+        match need.per {
+            Per::Job => share.gres,
+            Per::Node | Per::Socket => need.count,
+            Per::Task if need.name == GPU => need.count.saturating_mul(share.tasks).div_ceil(self.tasks_per_gpu),
+            Per::Task => need.count.saturating_mul(share.tasks),
+        }
+    }
+
+    /// How many tasks the CPUs of the smallest share have room for, once the node has rounded them up.
+    pub fn tasks_in_least(&self, machine: &Machine) -> u64 {
+        let cpus = self.size(machine, self.least).cpus;
+        greatest(self.least.tasks, self.most.tasks, |tasks| {
+            self.size(machine, Share { tasks, ..self.least }).cpus == cpus
+        })
+    }
+
+    /// `--cpus-per-task`, if `MaxMemPerCPU` has raised it. The added CPUs are the tasks' own, and no room for more tasks.
+    pub fn raised_cpus_per_task(&self, grants: &[Grant]) -> Option<u32> {
+        let (asked, most) = self.needs().cpus_per_task.zip(self.max_memory_per_cpu)?;
+        let for_memory =
+            |grant: &Grant| grant.memory_mb.div_ceil(most).min(grant.cpus.len()) / u64::from(grant.tasks.max(1));
+        let is_per_node = matches!(self.memory, Some(Memory::PerNode(_))) && self.needs().threads_per_core.is_none();
+        let raised = grants.iter().map(for_memory).min().filter(|_| is_per_node)? as u32;
+        (raised > asked && !self.exclusive).then_some(raised)
+    }
+
+    /// The same job, with those of its GPUs that may be of any kind all of this one.
+    pub fn with_gpus_of(&self, kind: &Name) -> Self {
+        let mut typed = self.clone();
+        for need in typed.gres.iter_mut().filter(|need| need.name == GPU) {
+            need.kind.get_or_insert_with(|| kind.clone());
+        }
+        typed
     }
 
     pub fn cpu_parts(&self, cpus: u64) -> i64 {
@@ -351,51 +399,6 @@ impl Demand {
 
 pub fn serves(pool: &GresSpec, need: &GresNeed) -> bool {
     need.kind.as_ref().is_none_or(|kind| pool.kind.as_ref().is_some_and(|has| has.eq_ignore_ascii_case(kind)))
-}
-
-fn count_on(need: &GresNeed, sockets: u32, share: Share) -> u64 {
-    match need.per {
-        Per::Job => share.gres,
-        Per::Node => need.count,
-        Per::Socket => need.count.saturating_mul(sockets.into()),
-        Per::Task => need.count.saturating_mul(share.tasks),
-    }
-}
-
-/// The generic resources, those of a named kind first, and the number of tasks. Either may follow from the other.
-fn tie_tasks_to_gpus(needs: &Needs) -> (Vec<GresNeed>, Option<u64>) {
-    let mut gres: Vec<_> = needs.gres.iter().filter(|need| need.count > 0).cloned().collect();
-    gres.sort_by_key(|need| need.kind.is_none());
-    let gpus = |gres: &[GresNeed], per| gres.iter().find(|need| need.name == GPU && need.per == per).map(|n| n.count);
-    let mut tasks = needs.tasks.map(u64::from);
-    match (gpus(&gres, Per::Job), gpus(&gres, Per::Task), needs.tasks_per_gpu.map(u64::from), tasks) {
-        (Some(total), Some(each), ..) => {
-            tasks.get_or_insert(total.div_ceil(each));
-            gres.retain(|need| !(need.name == GPU && need.per == Per::Job));
-        }
-        (Some(total), _, Some(each), None) => tasks = Some(total.saturating_mul(each)),
-        (None, None, Some(each), Some(tasks)) if gres.iter().all(|need| need.name != GPU) => {
-            gres.push(GresNeed { name: GPU.into(), kind: None, count: tasks.div_ceil(each.max(1)), per: Per::Job });
-        }
-        _ => {}
-    }
-    // With a count for each node too, the count for the job only says how many nodes.
-    if let (Some(total), Some(each)) = (gpus(&gres, Per::Job), gpus(&gres, Per::Node)) {
-        gres.retain(|need| !(need.name == GPU && need.per == Per::Job));
-        if needs.nodes.is_none() && tasks.is_none() {
-            tasks = Some(total.div_ceil(each).saturating_mul(needs.tasks_per_node.unwrap_or(1).into()));
-        }
-    }
-    (gres, tasks)
-}
-
-fn tasks_from_node_gpus(needs: &Needs) -> Option<u64> {
-    let gpus = |per| needs.gres.iter().find(|need| need.name == GPU && need.per == per && need.count > 0);
-    let on_node = gpus(Per::Node)?.count;
-    match needs.tasks_per_gpu {
-        Some(each) => Some(on_node.saturating_mul(each.into())),
-        None => (gpus(Per::Job).is_some() && needs.tasks.is_none()).then_some(1),
-    }
 }
 
 /// The greatest value from `low` to `high` that `fits`, given that `low` does and that smaller values do.

@@ -37,6 +37,9 @@ pub fn misfit(candidates: &Candidates) -> String {
     let alike = || machines().filter(|machine| demand.mismatch(machine).is_none());
     let (wanted, most) = match &lack {
         Lack::Feature => return format!("no node that the job may use in {place} has the features that it asks for"),
+        Lack::Layout if demand.mismatch(machine).is_none() => {
+            return format!("--ntasks-per-socket leaves no node in {place} room for {} tasks", share.tasks);
+        }
         Lack::Layout => return format!("no node in {place} has that many sockets, cores or threads"),
         Lack::TmpDisk => return format!("no node in {place} has that much temporary disk (--tmp)"),
         Lack::Cpus => {
@@ -54,10 +57,7 @@ pub fn misfit(candidates: &Candidates) -> String {
                 .map(|each| each.pools(name).filter(|(_, pool)| serving(pool)).map(|(_, pool)| pool.count).sum::<u64>())
                 .max();
             let kind = need.and_then(|need| need.kind.as_ref()).map_or(String::new(), |kind| format!(":{kind}"));
-            (
-                format!("{} {name}{kind}", demand.gres_on(name, machine.spec.sockets, share)),
-                most.unwrap_or(0).to_string(),
-            )
+            (format!("{} {name}{kind}", demand.gres_on(name, share)), most.unwrap_or(0).to_string())
         }
     };
     format!("the job needs {wanted} on one node, and the most that a node it may use in {place} has is {most}")

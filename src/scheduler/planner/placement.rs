@@ -154,11 +154,15 @@ fn gather(demand: &Demand, mut rest: Vec<&Ranked>) -> Option<Placement> {
 
 fn divide(demand: &Demand, mut chosen: Vec<&Ranked>) -> Option<Placement> {
     chosen.sort_unstable_by_key(|each| (!each.required, each.offer.node));
-    let rooms = |part: fn(Share) -> u64| chosen.iter().map(|each| part(each.offer.room)).collect::<Vec<_>>();
     // As Slurm does: nodes fill one by one, unless the job has them whole or gave a number of tasks for each.
     let evenly = demand.exclusive || demand.needs().tasks_per_node.is_some() || demand.needs().overcommit;
-    let tasks = deal(demand.total.tasks, demand.least.tasks, &rooms(|room| room.tasks), evenly);
-    let gres = deal(demand.total.gres, demand.least.gres, &rooms(|room| room.gres), false);
+    let tasks = deal_tasks(demand, &chosen, evenly);
+    let gres = deal(
+        demand.total.gres,
+        demand.least.gres,
+        &Vec::from_iter(chosen.iter().map(|each| each.offer.room.gres)),
+        false,
+    );
     let portions = (chosen.iter().zip(tasks).zip(gres)).map(|((each, tasks), gres)| {
         let share = Share { tasks, gres };
         let amounts = demand.amounts(each.machine, share, &each.offer.free).ok()?;
@@ -169,10 +173,35 @@ fn divide(demand: &Demand, mut chosen: Vec<&Ranked>) -> Option<Placement> {
     Some(placement)
 }
 
+fn deal_tasks(demand: &Demand, chosen: &[&Ranked], evenly: bool) -> Vec<u64> {
+    let (total, group) = (demand.total.tasks, demand.tasks_per_gpu);
+    let rooms: Vec<_> = chosen.iter().map(|each| each.offer.room.tasks).collect();
+    if group > 1 {
+        let groups =
+            deal(total.div_ceil(group), 1, &Vec::from_iter(rooms.iter().map(|room| room.div_ceil(group))), evenly);
+        let mut left = total;
+        let take = |groups: u64| {
+            let tasks = left.min(groups * group);
+            left -= tasks;
+            tasks
+        };
+        return groups.into_iter().map(take).collect();
+    }
+    if evenly || chosen.len() == 1 {
+        return deal(total, demand.least.tasks, &rooms, evenly);
+    }
+    // Each node's first core is filled before any node gets a second, or the job would pay for threads that stay idle.
+    let paid_for = chosen.iter().zip(&rooms).map(|(each, &room)| demand.tasks_in_least(each.machine).min(room));
+    deal_more(total, deal(total, demand.least.tasks, &Vec::from_iter(paid_for), true), &rooms, false)
+}
+
 /// Gives each place `least`, and then the rest of `total` as far as `rooms` allow.
 pub fn deal(total: u64, least: u64, rooms: &[u64], evenly: bool) -> Vec<u64> {
-    let mut dealt = vec![least; rooms.len()];
-    let mut left = total.saturating_sub(least * rooms.len() as u64);
+    deal_more(total, vec![least; rooms.len()], rooms, evenly)
+}
+
+fn deal_more(total: u64, mut dealt: Vec<u64>, rooms: &[u64], evenly: bool) -> Vec<u64> {
+    let mut left = total.saturating_sub(dealt.iter().sum());
     while left > 0 {
         let open = dealt.iter().zip(rooms).filter(|(has, room)| has < room).count() as u64;
         if open == 0 {

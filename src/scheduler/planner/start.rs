@@ -1,6 +1,7 @@
 //! Starting a job that fits, with as much of a range as it can have.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use super::binding::bind;
 use super::candidates::Candidates;
@@ -8,7 +9,7 @@ use super::decision::{Decision, Start};
 use super::demand::{Demand, greatest};
 use super::search::{Fit, Search};
 use super::trial::Trial;
-use crate::model::{Run, TimeLimit};
+use crate::model::{GPU, Run, TimeLimit};
 use crate::scheduler::jobs::Wait;
 use crate::scheduler::plan::Placement;
 
@@ -45,7 +46,26 @@ impl Trial<'_> {
             let Some(fewer) = self.find_start(&narrower) else { break };
             (fit, demand) = (fewer, Cow::Owned(narrower));
         }
+        if let Some((typed, fit)) = self.on_allowed_gpus(&demand, &fit) {
+            return Some(self.start_on(&typed, &fit.placement, fit.limit));
+        }
         Some(self.start_on(&demand, &fit.placement, fit.limit))
+    }
+
+    /// A job that takes any GPU may have been given a kind that its limits bar. This tries each of the others.
+    fn on_allowed_gpus(&self, demand: &Demand, fit: &Fit) -> Option<(Demand, Fit)> {
+        let is_allowed =
+            |demand: &Demand, fit: &Fit| self.check_placement(&self.state.accounting, demand, &fit.placement).is_ok();
+        if !demand.gres.iter().any(|need| need.name == GPU && need.kind.is_none()) || is_allowed(demand, fit) {
+            return None;
+        }
+        let inventory = &self.state.topology;
+        let pools = inventory.classes.iter().flat_map(|&node| inventory.nodes[node].pools(GPU));
+        let kinds: BTreeSet<_> = pools.filter_map(|(_, pool)| pool.kind.as_ref()).collect();
+        kinds.into_iter().map(|kind| demand.with_gpus_of(kind)).find_map(|typed| {
+            let fit = self.find_start(&typed).filter(|fit| is_allowed(&typed, fit))?;
+            Some((typed, fit))
+        })
     }
 
     fn find_start(&self, demand: &Demand) -> Option<Fit> {
@@ -71,6 +91,7 @@ impl Trial<'_> {
             return self.refuse(Wait::Limit(hit));
         }
 
+        let cpus_per_task = demand.raised_cpus_per_task(&nodes);
         let run = Run {
             partition: partition.name.clone(),
             started: self.now,
@@ -82,6 +103,6 @@ impl Trial<'_> {
             ..Run::default()
         };
         self.board.has_guessed |= self.policy().guess(&self.key, job, demand).is_some();
-        Decision::Start(Start { job: job.clone(), run: Box::new(run), limit, memory: demand.memory })
+        Decision::Start(Start { job: job.clone(), run: Box::new(run), limit, memory: demand.memory, cpus_per_task })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::config::EnforcePartitionLimits;
 use crate::model::text::{duration, hostlist, size};
 use crate::model::{
-    Caller, Failure, FailureKind, Job, Name, Needs, Partition, PartitionState, Per, TimeLimit, Timestamp,
+    Caller, Counts, Failure, FailureKind, Job, Name, Needs, Partition, PartitionState, Per, TimeLimit, Timestamp,
 };
 use crate::scheduler::jobs::{Wait, last_start};
 use crate::scheduler::nodes::licensed;
@@ -17,6 +17,9 @@ impl State {
     pub fn admit(&self, caller: &Caller, job: &mut Job, old: Option<&Job>, now: Timestamp) -> Result<(), Failure> {
         drop_repeated_nodes(job);
         self.check_names(&job.spec.needs)?;
+        if let Some(fix) = Counts::of(&job.spec.needs).contradiction {
+            return Err(FailureKind::BadGres.because(fix));
+        }
         let partitions = self.resolve_partitions(caller, job, old.is_none())?;
         let enrol = |&index: &usize| {
             let partition = &self.config.partitions[index];

@@ -36,7 +36,7 @@ pub fn apply_edit(job: &mut Job, edit: &JobEdit, now: Timestamp) -> Result<EditK
             TimeLimit::of(job.terms.time_limit.seconds().ok_or_else(unlimited)?.saturating_add(*seconds).max(60))
         }
         JobEdit::EndTime(_) if job.is_pending() => return Err(FailureKind::StillPending.into()),
-        JobEdit::EndTime(end) => TimeLimit::of((job.elapsed(now).saturating_add(*end - now) / 60).max(1) * 60),
+        JobEdit::EndTime(end) => TimeLimit::of(job.elapsed(now).saturating_add(*end - now).max(1)),
         _ => return Ok(apply_plain(job, edit)),
     };
     Arc::make_mut(&mut job.spec).time_limit = Some(limit);

@@ -1,7 +1,7 @@
 //! Which of its job's nodes, CPUs and devices a step gets.
 
 use crate::model::{
-    Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Per, Run, SHARD, Sharing, Step, StepSpec,
+    Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Needs, Per, Run, SHARD, Sharing, Step, StepSpec,
 };
 use crate::scheduler::nodes::Machine;
 use crate::scheduler::planner::{MOST_OVERCOMMITTED, deal};
@@ -10,6 +10,7 @@ use crate::scheduler::state::State;
 /// A step's needs, with the job's where it gave none.
 struct Request<'a> {
     spec: &'a StepSpec,
+    jobs: &'a Needs,
     cpus_per_task: u64,
     exact: bool,
     gres: Vec<&'a GresNeed>,
@@ -80,6 +81,7 @@ impl<'a> Request<'a> {
         let for_each_task = jobs.gres.iter().filter(|need| need.per == Per::Task && own.gres.is_empty());
         Self {
             spec,
+            jobs,
             cpus_per_task: own.cpus_per_task.or(jobs.cpus_per_task).unwrap_or(1).max(1).into(),
             exact: spec.exact
                 || own.cpus_per_task.is_some()
@@ -151,24 +153,34 @@ impl<'a> Request<'a> {
             (Some(tasks), _) => Some(deal(tasks, 1, &rooms, !self.spec.pack)),
             (None, Some(each)) => rooms.iter().all(|&room| room == u64::from(each)).then_some(rooms),
             (None, None) if own_fits && needs.tasks_per_gpu.is_some() => Some(own),
-            (None, None) if own_fits && job_has_tasks && needs.nodes.is_none() => Some(own),
             // As in Slurm, CPUs for each task and no number of tasks means as many as fit.
-            (None, None)
-                if needs.cpus_per_task.is_some()
-                    && !job_has_tasks
-                    && !needs.overcommit
-                    && needs.threads_per_core.is_none() =>
-            {
-                Some(rooms)
+            (None, None) if needs.cpus_per_task.is_some() && !job_has_tasks && !needs.overcommit => {
+                let fitting = |(vacancy, room): (&Vacancy, u64)| {
+                    let (used, threads) = self.threads_on(vacancy.machine);
+                    (vacancy.free.cpus.len() * used / threads / self.cpus_per_task).clamp(1, room)
+                };
+                Some(chosen.iter().zip(rooms).map(fitting).collect())
             }
             (None, None) => Some(vec![1; chosen.len()]),
         }
     }
 
-    /// Whether the step has the job's generic resources of this name whole, because it asked for no number of them.
+    /// How many threads of each core the step uses, and how many there are.
+    fn threads_on(&self, machine: &Machine) -> (u64, u64) {
+        let threads = u64::from(machine.threads);
+        (self.spec.needs.threads_per_core.map_or(threads, |most| threads.min(most.max(1).into())), threads)
+    }
+
+    /// Whether the step has the job's generic resources of this name whole, because it asked for no number of them. What
+    /// came to the job only with `--exclusive` is kept from a plain `--exact` step, so that several can run at once.
     fn takes_all_of(&self, name: &str) -> bool {
         let asked = self.spec.needs.gres.iter().chain(self.gres.iter().copied());
-        !self.spec.no_gres && asked.into_iter().all(|need| need.name != name)
+        let was_asked_for = self.jobs.gres.iter().any(|need| need.name == name) || self.jobs.tasks_per_gpu.is_some();
+        (was_asked_for
+            || !self.spec.exact
+            || self.spec.needs.cpus_per_task.or(self.spec.needs.threads_per_core).is_some())
+            && !self.spec.no_gres
+            && asked.into_iter().all(|need| need.name != name)
     }
 
     /// How many tasks fit in what is `free` of the job's `grant`.
@@ -224,8 +236,7 @@ impl<'a> Request<'a> {
         }
         let gpus: u64 = gres.iter().filter(|held| held.name == GPU).map(|held| held.count).sum();
         let for_gpus = gpus * u64::from(self.spec.needs.cpus_per_gpu.unwrap_or(0));
-        let threads = u64::from(machine.threads);
-        let used_threads = self.spec.needs.threads_per_core.map_or(threads, |most| threads.min(most.max(1).into()));
+        let (used_threads, threads) = self.threads_on(machine);
         let wanted = (tasks * self.cpus_per_task).max(for_gpus).div_ceil(used_threads) * threads;
         let cpus = if self.exact { free.cpus.first_n(wanted) } else { free.cpus.clone() };
         let memory_mb = match self.spec.needs.memory {

@@ -7,6 +7,7 @@ mod precedence;
 mod properties;
 mod reconfiguring;
 mod recovery;
+mod requests;
 
 use super::rig::{Rig, START, job, user};
 use crate::model::edits::{JobAction, JobFilter};

@@ -8,7 +8,7 @@ use super::values::{Bad, Value};
 use super::{Distribution, Effect, Environment, Mistake, Options, Setting, Source, Tool, all};
 use crate::commands::host;
 use crate::model::text::{digits, excerpt, gres};
-use crate::model::{FailureKind, GPU, Memory, Needs, NodeCount, Per, Sharing};
+use crate::model::{Counts, FailureKind, GPU, Memory, Needs, NodeCount, Per, Sharing};
 
 /// Options of which only one may be typed, with Slurm's words for it.
 const RIVALS: [(&[&str], &str); 3] = [
@@ -57,6 +57,7 @@ impl Options {
         }
         check_rivals(directives.iter().chain(&typed))?;
         let variables = from_variables(tool, &environment, &typed);
+        let given = || directives.iter().chain(&variables).chain(&typed);
         let mut options = Self { tool, command, environment, now: host::now(), ..Self::default() };
         directives.iter().chain(&variables).try_for_each(|setting| options.apply(setting))?;
         if tool == Tool::Srun && GPU_COUNTS.iter().any(|long| names(&typed, long)) {
@@ -69,6 +70,12 @@ impl Options {
         if options.for_launcher && options.launch.job.is_some() {
             options.make_room_for_launcher();
         }
+        if options.job.spec.needs.tasks_per_core.is_some()
+            && !given().any(|each| each.option.long == "threads-per-core" || each.option.long == "extra-node-info")
+        {
+            // As in Slurm, --ntasks-per-core overrides --hint.
+            options.job.spec.needs.threads_per_core = None;
+        }
         options.settle_counts();
         if let Some(fix) = options.gpu_contradiction() {
             return Err(Mistake::error(FailureKind::BadGres).hint(fix));
@@ -77,7 +84,7 @@ impl Options {
         options.settle_announcements();
         options.settle_directory()?;
         options.check_dates()?;
-        options.note_defined(directives.iter().chain(&variables).chain(&typed));
+        options.note_defined(given());
         Ok(options)
     }
 
@@ -183,22 +190,25 @@ impl Options {
         }
     }
 
-    /// With GPUs for each task and no number of tasks, the job's GPUs or nodes give one.
+    /// With GPUs for each task, or one thread of each core, and no number of tasks, the job's GPUs or nodes give one.
     fn infer_tasks(&mut self) {
         let needs = &mut self.job.spec.needs;
-        let Some(each) = gpus(needs, Per::Task).filter(|_| needs.tasks.or(needs.tasks_per_node).is_none()) else {
+        if needs.tasks.or(needs.tasks_per_node).is_some() {
             return;
-        };
-        let by_gpus =
-            gpus(needs, Per::Job).and_then(|total| u32::try_from(total / each).ok()).filter(|&tasks| tasks > 0);
-        needs.tasks = by_gpus.or(needs.nodes.filter(|nodes| nodes.min == nodes.max).map(|nodes| nodes.min));
+        }
+        let nodes = needs.nodes.filter(|nodes| nodes.min == nodes.max).map(|nodes| nodes.min);
+        if let Some(each) = gpus(needs, Per::Task) {
+            let by_gpus = gpus(needs, Per::Job).and_then(|total| u32::try_from(total / each).ok());
+            needs.tasks = by_gpus.filter(|&tasks| tasks > 0).or(nodes);
+        } else if needs.threads_per_core == Some(1) && needs.tasks_per_gpu.is_none() && self.launch.job.is_none() {
+            needs.tasks = nodes;
+        }
     }
 
     /// The fix, if the counts of GPUs contradict each other. A step is left to its job's counts.
-    fn gpu_contradiction(&self) -> Option<&'static str> {
+    fn gpu_contradiction(&self) -> Option<String> {
         let needs = &self.job.spec.needs;
-        let (total, per_node, per_task) = (gpus(needs, Per::Job), gpus(needs, Per::Node), gpus(needs, Per::Task));
-        let is_uneven = |part: Option<u64>| total.zip(part).is_some_and(|(total, part)| total % part != 0);
+        let (total, per_task) = (gpus(needs, Per::Job), gpus(needs, Per::Task));
         let has_gpus = needs.gres.iter().any(|need| need.name == GPU) || needs.tasks_per_gpu.is_some();
         let counts_by_gpu = needs.cpus_per_gpu.is_some() || matches!(needs.memory, Some(Memory::PerGpu(_)));
         let knows_tasks = needs.tasks.or(needs.tasks_per_node).is_some() || needs.nodes.is_some() || total.is_some();
@@ -207,8 +217,6 @@ impl Options {
                 total.zip(needs.nodes).is_some_and(|(total, nodes)| total < nodes.min.into()),
                 "--gpus is for the whole job, and must be at least --nodes",
             ),
-            (is_uneven(per_node), "make --gpus a multiple of the GPUs on each node"),
-            (is_uneven(per_task), "make --gpus a multiple of --gpus-per-task"),
             (counts_by_gpu && !has_gpus, "--cpus-per-gpu and --mem-per-gpu need GPUs: add --gpus"),
             (
                 gpus(needs, Per::Socket).is_some() && needs.min_sockets.is_none(),
@@ -216,7 +224,8 @@ impl Options {
             ),
             (per_task.is_some() && !knows_tasks && self.tool != Tool::Srun, "--gpus-per-task needs --ntasks or --gpus"),
         ];
-        contradictions.into_iter().find(|(applies, _)| *applies && self.launch.job.is_none()).map(|(_, fix)| fix)
+        let fix = contradictions.into_iter().find(|(applies, _)| *applies).map(|(_, fix)| fix.into());
+        fix.or_else(|| Counts::of(needs).contradiction).filter(|_| self.launch.job.is_none())
     }
 
     /// What an `srun` inside the job must know to run as was asked.
