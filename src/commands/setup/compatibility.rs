@@ -19,6 +19,7 @@ and `rota doctor FILE` says which parts of it bear on your `slurm.conf`.
 
 There are no heterogeneous jobs, PMIx, federations, burst buffers, plugins or power saving. An option that would
 change what a job gets is refused, or accepted with a hint that it has no effect; it is never dropped in silence.
+[Asking for resources](requests.md#where-slurm-differs) lists the requests that the two read differently.
 ";
 
 pub fn describe() -> clap::Command {

@@ -10,8 +10,8 @@ use crate::model::text::{digits, excerpt, items};
 #[rustfmt::skip]
 pub static RESOURCES: &[Row] = &[
     works("h_rt", "The time limit, as seconds or H:M:S", |j, v| j.set("time", time_limit(v)?)),
-    works("s_rt", "The time limit, if h_rt is not given",
-        |j, v| if j.has("time") { Ok(()) } else { j.set("time", time_limit(v)?) }),
+    works("s_rt", "When the script gets USR1, ahead of h_rt. Without h_rt it is the time limit, and sends nothing",
+        |j, v| put(&mut j.soft_limit, time_limit(v)?)),
     works("h_vmem s_vmem h_rss h_data mem_free mf m_mem_free virtual_free vf tmem mem",
         "Memory for each slot; the largest of them counts", memory),
     works("gpu gpus ngpus cuda", "GPUs on each node", |j, v| j.add_gres(GPU, count(v).or(yes(v).map(u32::from))?)),

@@ -8,7 +8,7 @@ use super::values::{moment, yes};
 use crate::commands::submit::options::{Export, Mistake, Setting, Source};
 use crate::commands::submit::script::Directive;
 use crate::model::Dialect;
-use crate::model::text::{array, excerpt};
+use crate::model::text::{array, duration, excerpt};
 
 /// What is not a plain option of `sbatch` waits here until all the words have been read.
 #[derive(Default)]
@@ -32,6 +32,8 @@ pub struct Translation {
     /// Torque puts a dash between an array's id and a task's in the names of logs, and the others a dot.
     pub dashed_logs: bool,
     pub chunks: Chunks,
+    /// `s_rt`, as `--time` takes it.
+    pub soft_limit: Option<String>,
     pub max_slots: Option<u32>,
     pub megabytes_per_slot: Option<u64>,
     pub memory_was_typed: bool,
@@ -97,6 +99,22 @@ impl Translation {
 
     pub fn has(&self, long: &str) -> bool {
         self.settings.iter().any(|setting| setting.option.long == long)
+    }
+
+    fn settle_soft_limit(&mut self) -> Outcome {
+        let Some(soft) = self.soft_limit.take() else { return Ok(()) };
+        let Some(hard) = self.settings.iter().find(|setting| setting.option.long == "time") else {
+            return self.set("time", soft);
+        };
+        let seconds = |text: &str| duration::parse_seconds(text).ok().filter(|&seconds| seconds > 0);
+        match seconds(&String::from_utf8_lossy(&hard.value)).zip(seconds(&soft)) {
+            // A time limit is rounded up to a minute, and --signal comes at most 65,535 s before it.
+            Some((hard, soft)) if soft < hard => {
+                let lead = ((hard + 59) / 60 * 60 - soft).min(u16::MAX.into());
+                self.set("signal", format!("B:USR1@{lead}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn add_gres(&mut self, name: &str, count: u32) -> Outcome {
@@ -170,6 +188,7 @@ impl Translation {
         if let Some(megabytes) = self.megabytes_per_slot {
             self.set("mem-per-cpu", megabytes)?;
         }
+        self.settle_soft_limit()?;
         if !self.features.is_empty() {
             self.set("constraint", self.features.join("&"))?;
         }
