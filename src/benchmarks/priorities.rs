@@ -34,7 +34,7 @@ pub fn run() -> anyhow::Result<String> {
     let config = Arc::new(crate::config::from_text(CLUSTER, "")?.config);
     let partition = config.partitions.first().context("no partition")?;
     let mut accounting = Accounting::restore(config.clone(), Vec::new(), Timestamp(0));
-    accounting.edit(&Caller::default(), tree(), Timestamp(0))?;
+    accounting.edit(&Caller::default(), tree(), &[], Timestamp(0))?;
     let running = (0..ASSOCIATIONS).map(|number| {
         let job = job(JOBS + number);
         let run = Run { partition: partition.name.clone(), tres: job.terms.requested.clone(), ..Run::default() };

@@ -1,7 +1,7 @@
 //! Keys whose value is a list of words, each with a meaning of its own.
 
 use super::cluster::Draft;
-use super::settings::{AllocationUnit, BackfillOrder, SchedulingSettings};
+use super::settings::{AllocationUnit, BackfillOrder, McsSelection, McsSource, SchedulingSettings};
 use super::table::{Support, put};
 use super::values::{self, choice, count, tres_name};
 use crate::model::text::{TextError, duration, items};
@@ -175,7 +175,46 @@ pub fn enforcement(draft: &mut Draft, text: &str) -> Outcome {
         accounting.enforce_limits |= matches!(word, "limits" | "2" | "safe" | "all");
         accounting.enforce_qos |= matches!(word, "qos" | "all");
         accounting.enforce_safe |= matches!(word, "safe" | "all");
-        (!matches!(word, "wckeys" | "nojobs" | "nosteps")).then_some(Ok(()))
+        accounting.enforce_wckeys |= matches!(word, "wckeys" | "all");
+        (!matches!(word, "nojobs" | "nosteps")).then_some(Ok(()))
+    })
+}
+
+pub fn stored(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| match word {
+        "job_script" => Some(on(&mut draft.config.accounting.keep_scripts)),
+        "job_env" => Some(on(&mut draft.config.accounting.keep_environments)),
+        "job_comment" | "job_extra" => Some(Ok(())),
+        _ => None,
+    })
+}
+
+pub fn mcs_plugin(draft: &mut Draft, text: &str) -> Outcome {
+    use McsSource::*;
+    let sources = [
+        ("none", None),
+        ("user", Some(User)),
+        ("account", Some(Account)),
+        ("group", Some(Group)),
+        ("label", Some(Label)),
+    ];
+    put(&mut draft.config.mcs.source, values::plugin(text, &sources))
+}
+
+/// `WORD,...[:GROUP|...]`.
+pub fn mcs(draft: &mut Draft, text: &str) -> Outcome {
+    let (words, groups) = text.split_once(':').unwrap_or((text, ""));
+    draft.config.mcs.groups = groups.split('|').filter(|group| !group.is_empty()).map(Name::from).collect();
+    each_word(draft, words, |draft, word, _| {
+        let mcs = &mut draft.config.mcs;
+        match word {
+            "enforced" | "ondemand" => mcs.enforced = word == "enforced",
+            "noselect" => mcs.selection = McsSelection::Never,
+            "ondemandselect" => mcs.selection = McsSelection::OnDemand,
+            "select" => mcs.selection = McsSelection::Always,
+            _ => return None,
+        }
+        Some(Ok(()))
     })
 }
 

@@ -31,6 +31,35 @@ pub struct Config {
     pub partitions: Vec<Partition>,
     pub licenses: Vec<(Name, u32)>,
     pub gres_types: Vec<Name>,
+    pub mcs: McsSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct McsSettings {
+    /// `MCSPlugin`.
+    pub source: Option<McsSource>,
+    /// Every job gets a label, and not only one that asks.
+    pub enforced: bool,
+    pub selection: McsSelection,
+    /// The groups that may be labels, in the order of preference.
+    pub groups: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum McsSource {
+    User,
+    Account,
+    Group,
+    Label,
+}
+
+/// When a job with a label shares nodes only with jobs of that label.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum McsSelection {
+    Never,
+    #[default]
+    OnDemand,
+    Always,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -220,6 +249,11 @@ pub struct AccountingSettings {
     pub enforce_limits: bool,
     pub enforce_qos: bool,
     pub enforce_safe: bool,
+    pub enforce_wckeys: bool,
+    pub track_wckeys: bool,
+    /// `AccountingStoreFlags`: what is kept for as long as its job's history.
+    pub keep_scripts: bool,
+    pub keep_environments: bool,
     /// `AccountingStorageTRES`, by the names of `Tres::iter`.
     pub tracked: Vec<Name>,
     pub private: PrivateData,

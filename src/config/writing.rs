@@ -132,6 +132,7 @@ fn partition_line(partition: &Partition) -> Line {
     line.set_unless("MinNodes", partition.min_nodes, 0);
     line.set_some("MaxNodes", partition.max_nodes);
     line.set_some("MaxCPUsPerNode", partition.max_cpus_per_node);
+    line.set_some("MaxCPUsPerSocket", partition.max_cpus_per_socket);
     line.set_memory("DefMem", partition.default_memory);
     line.set_memory("MaxMem", partition.max_memory);
     line.set_some("DefCpuPerGPU", partition.default_cpus_per_gpu);

@@ -26,7 +26,9 @@ fn required(request: &Request) -> Access {
         ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListNodes(_) | ListReservations(_) => Access::Filtered,
         AccountsQuery(_) | ListPriorities(_) | Explain(_) | ShowPlan(_) | WatchJob(_) => Access::Filtered,
         Diagnose(diagnose) if !diagnose.reset => Access::Filtered,
-        ActOnJobs(_) | CreateStep(_) | Attach(_) | ReadScript(_) | AccountsEdit(_) => Access::ByOwnership,
+        ActOnJobs(_) | CreateStep(_) | Attach(_) | ReadScript(_) | ReadEnvironment(_) | AccountsEdit(_) => {
+            Access::ByOwnership
+        }
         ReservationEdit(_) | Diagnose(_) => Access::Operator,
         NodeEdit(_) | PartitionEdit(_) | Reconfigure(_) | Shutdown(_) => Access::Admin,
         Backup(_) => Access::Superuser,

@@ -14,6 +14,7 @@ pub fn answer(state: &State, caller: &Caller, query: AccountsQuery, now: Timesta
         AccountsQuery::Shares => AccountsAnswer::Shares(viewer.shares(now)),
         AccountsQuery::Usage => AccountsAnswer::Usage(viewer.usage(now)),
         AccountsQuery::Weights => AccountsAnswer::Weights(weights(state)),
+        AccountsQuery::Census => AccountsAnswer::Census(viewer.census(now)),
     })
 }
 
@@ -141,6 +142,24 @@ impl Viewer<'_> {
                 .map(row)
                 .collect(),
         }
+    }
+
+    fn census(&self, now: Timestamp) -> Census {
+        let State { config, accounting, .. } = self.state;
+        let mut census = accounting.census(self.state.jobs().map(|job| &**job), now);
+        let private = config.accounting.private;
+        if (private.usage || private.users || private.jobs || private.accounts) && !self.state.is_operator(self.caller)
+        {
+            let associations = accounting.directory().associations.iter();
+            let seen = associations.filter(|(key, _)| self.is_privy(&key.account, key.user.as_ref()));
+            let seen: foldhash::HashSet<_> = seen.map(|(_, association)| association.id).collect();
+            census.associations.retain(|id, _| seen.contains(id));
+            for qos in census.qos.values_mut() {
+                qos.accounts.retain(|account, _| self.is_privy(account, None));
+                qos.users.retain(|user, _| *user == self.caller.user.name);
+            }
+        }
+        census
     }
 
     fn usage(&self, now: Timestamp) -> UsageView {

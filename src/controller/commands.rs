@@ -74,9 +74,11 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
 }
 
 async fn serve(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
-    use Request::{ListBriefly, ListHistory, ListJobs, ListPriorities, ReadScript};
-    let is_listing =
-        matches!(request, ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListPriorities(_) | ReadScript(_));
+    use Request::{ListBriefly, ListHistory, ListJobs, ListPriorities, ReadEnvironment, ReadScript};
+    let is_listing = matches!(
+        request,
+        ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListPriorities(_) | ReadScript(_) | ReadEnvironment(_)
+    );
     let allowance = exchange.allowance;
     allowance.take_turn().await;
     let _turn = if is_listing { allowance.listings.acquire().await.ok() } else { None };

@@ -66,6 +66,13 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
                 })
                 .await
         }
+        Request::ReadEnvironment(asked) => {
+            exchange
+                .query::<ReadEnvironment>(move |shared, snapshot| {
+                    queries::environment(shared, &snapshot.state, &caller, &asked.0)
+                })
+                .await
+        }
         Request::AccountsQuery(query) => {
             exchange
                 .query::<AccountsQuery>(move |_, snapshot| accounts::answer(&snapshot.state, &caller, *query, now()))

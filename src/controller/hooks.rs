@@ -20,8 +20,8 @@ use super::shared::Shared;
 use super::turns::Turns;
 use crate::config::Config;
 use crate::engine::Event;
-use crate::model::text::{filename, hostlist};
-use crate::model::{Attempt, Job, JobId};
+use crate::model::text::{filename, hostlist, licenses};
+use crate::model::{Attempt, Exit, Job, JobId};
 use crate::scheduler::Changes;
 
 static PROLOGS: Turns = Turns::new();
@@ -82,7 +82,8 @@ async fn run_all(config: &Config, patterns: &[PathBuf], job: &Job, context: &str
 pub fn command(program: &Path, config: &Config, job: &Job) -> Command {
     let (spec, exit) = (&job.spec, job.exit());
     let nodes = hostlist::fold(job.run().iter().flat_map(|run| &run.nodes).map(|grant| &grant.node));
-    let wait_status = u32::from(exit.code) << 8 | u32::from(exit.signal);
+    let wait_status = |exit: Exit| (u32::from(exit.code) << 8 | u32::from(exit.signal)).to_string();
+    let extent = job.array.as_ref().map(|array| array.extent);
     let known = [
         ("SLURM_CLUSTER_NAME", Some(config.cluster_name.to_string())),
         ("SLURM_JOB_ID", Some(job.id.to_string())),
@@ -105,10 +106,17 @@ pub fn command(program: &Path, config: &Config, job: &Job) -> Command {
         ("SLURM_JOB_STATE", Some(job.recorded_state().name().to_owned())),
         ("SLURM_JOB_START_TIME", job.run().map(|run| run.started.0.to_string())),
         ("SLURM_JOB_END_TIME", job.ending().map(|ending| ending.at.0.to_string())),
-        ("SLURM_JOB_EXIT_CODE", job.ending().map(|_| wait_status.to_string())),
+        ("SLURM_JOB_EXIT_CODE", job.ending().map(|_| wait_status(exit))),
         ("SLURM_JOB_EXIT_CODE2", job.ending().map(|_| exit.to_string())),
         ("SLURM_ARRAY_JOB_ID", job.array.as_ref().map(|array| array.id.to_string())),
         ("SLURM_ARRAY_TASK_ID", job.task().map(|task| task.to_string())),
+        ("SLURM_ARRAY_TASK_COUNT", extent.map(|extent| extent.count.to_string())),
+        ("SLURM_ARRAY_TASK_MIN", extent.map(|extent| extent.min.to_string())),
+        ("SLURM_ARRAY_TASK_MAX", extent.map(|extent| extent.max.to_string())),
+        ("SLURM_ARRAY_TASK_STEP", extent.map(|extent| extent.step.to_string())),
+        ("SLURM_JOB_DERIVED_EC", job.ending().and(job.run()).map(|run| wait_status(run.derived_exit))),
+        ("SLURM_JOB_EXTRA", spec.annotations.as_ref().and_then(|it| it.extra.as_ref()).map(ToString::to_string)),
+        ("SLURM_JOB_LICENSES", Some(licenses::format(&spec.needs.licenses)).filter(|list| !list.is_empty())),
     ];
     let mut command = Command::new(program);
     command.env_clear().env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin").current_dir("/");

@@ -10,7 +10,7 @@ use super::hooks::{command, run};
 use super::shared::{Shared, now};
 use crate::config::Config;
 use crate::model::text::duration;
-use crate::model::{Job, JobId, JobState, MailEvent};
+use crate::model::{Exit, Job, JobId, JobState, MailEvent};
 use crate::protocol::views::job_label;
 use crate::store::{Store, StoreError};
 
@@ -31,18 +31,19 @@ pub async fn send(shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>, event
         return warn!("job {}: no mail is sent to {recipient:?}, which is not an address", job.id);
     }
     let _turn = MAILERS.acquire().await;
-    let (kind, detail) = if job.is_mailed_as_array() && event == MailEvent::End {
+    let (kind, detail, summary) = if job.is_mailed_as_array() && event == MailEvent::End {
         let array = job.family();
-        match tokio::task::spawn_blocking(move || Summary::of(&shared.store, array)).await {
-            Ok(Ok(summary)) if summary.failed > 0 && job.wants_mail(MailEvent::Fail) => {
-                ("Failed".into(), summary.text())
-            }
-            Ok(Ok(summary)) if job.wants_mail(MailEvent::End) => ("Ended".into(), summary.text()),
-            Ok(Ok(_)) => return,
-            _ => return warn!("job {array}: no mail is sent, since the history of its tasks cannot be read"),
+        let Ok(Ok(summary)) = tokio::task::spawn_blocking(move || Summary::of_array(&shared.store, array)).await else {
+            return warn!("job {array}: no mail is sent, since the history of its tasks cannot be read");
+        };
+        let is_failure = summary.failed > 0 && job.wants_mail(MailEvent::Fail);
+        if !is_failure && !job.wants_mail(MailEvent::End) {
+            return;
         }
+        (if is_failure { "Failed" } else { "Ended" }.into(), summary.text(), summary)
     } else {
-        describe(&job, event)
+        let (kind, detail) = describe(&job, event);
+        (kind, detail, Summary::of(&[(job.recorded_state(), job.exit())]))
     };
     let id = match &job.array {
         None => format!("Job_id={}", job.id),
@@ -54,6 +55,11 @@ pub async fn send(shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>, event
     let mut mailer = command(program, &config, &job);
     mailer.env("SLURM_JOB_MAIL_TYPE", kind).env("SLURM_JOB_RUN_TIME", duration::long(job.elapsed(now())));
     mailer.env("SLURM_JOB_QUEUED_TIME", duration::long(queued(&job)));
+    if matches!(event, MailEvent::End | MailEvent::Fail) {
+        mailer.env("SLURM_JOB_EXIT_CODE_MIN", summary.lowest_exit.to_string());
+        mailer.env("SLURM_JOB_EXIT_CODE_MAX", summary.highest_exit.to_string());
+        mailer.env("SLURM_JOB_TERM_SIGNAL_MAX", summary.highest_signal.to_string());
+    }
     if let Err(cause) = run(mailer.args(["-s", &subject, &recipient]), MAIL_TIMEOUT).await {
         warn!("job {}: MailProg failed: {cause}", job.id);
     }
@@ -85,24 +91,30 @@ struct Summary {
     failed: usize,
     lowest_exit: u8,
     highest_exit: u8,
+    highest_signal: u8,
 }
 
 impl Summary {
-    fn of(store: &Store, array: JobId) -> Result<Self, StoreError> {
+    fn of_array(store: &Store, array: JobId) -> Result<Self, StoreError> {
         let mut ends = foldhash::HashMap::default();
         for keys in store.ended_among(&[array.into()])?.chunks(BATCH) {
             for task in store.ended(keys)? {
-                let end = (task.restarts, task.state(), task.exit().code);
+                let end = (task.restarts, task.state(), task.exit());
                 ends.entry(task.id).and_modify(|last| *last = end.max(*last)).or_insert(end);
             }
         }
-        let (states, exits) = (ends.values().map(|&(_, state, _)| state), ends.values().map(|&(.., code)| code));
-        Ok(Self {
+        Ok(Self::of(&ends.into_values().map(|(_, state, exit)| (state, exit)).collect::<Vec<_>>()))
+    }
+
+    fn of(ends: &[(JobState, Exit)]) -> Self {
+        let (states, exits) = (ends.iter().map(|&(state, _)| state), ends.iter().map(|(_, exit)| exit.code));
+        Self {
             state: states.clone().min().filter(|&first| states.clone().all(|state| state == first)),
             failed: states.filter(|state| !matches!(state, JobState::Completed | JobState::Cancelled)).count(),
             lowest_exit: exits.clone().min().unwrap_or(0),
             highest_exit: exits.max().unwrap_or(0),
-        })
+            highest_signal: ends.iter().map(|(_, exit)| exit.signal).max().unwrap_or(0),
+        }
     }
 
     fn text(&self) -> String {

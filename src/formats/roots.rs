@@ -14,7 +14,7 @@ use crate::node::{Entry, FromShepherd, ToShepherd};
 use crate::protocol::accounts::*;
 use crate::protocol::agent::{FromAgent, Hello, Relayed, ToAgent, Welcome};
 use crate::protocol::requests::*;
-use crate::protocol::step::{FromStep, Purpose, TaskSample, ToStep};
+use crate::protocol::step::{FromStep, Purpose, StepProcess, TaskSample, ToStep};
 use crate::protocol::tunnel::Visit;
 use crate::protocol::versions::Offer;
 use crate::scheduler::{Record, RecordKey};
@@ -57,7 +57,7 @@ pub fn roots() -> Vec<Root> {
     }
     let mut roots = plain! {
         Job Step Record RecordKey Context Request Offer Hello Greeting Relayed FromAgent ToAgent Visit Purpose ToStep
-        FromStep TaskSample Entry ToShepherd FromShepherd Identity
+        FromStep TaskSample Entry ToShepherd FromShepherd Identity StepProcess
     };
     roots.extend(crate::protocol::requests::each_request!(answers));
     roots

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::accounts::{AccountsEdit, Setting};
 use super::edits::{JobAction, JobFilter, NewJob, NodeEdit, PartitionEdit, ReservationEdit};
 use super::text::hostlist;
-use super::{Constraint, Dependency, Failure, JobSpec, Needs, StepSpec, codec};
+use super::{Annotations, Constraint, Dependency, Failure, JobSpec, Needs, StepSpec, codec};
 
 /// A job's record is kept in memory and sent with every listing.
 const LARGEST_JOB: usize = 2 << 20;
@@ -62,6 +62,8 @@ impl JobSpec {
         for path in [&files.stdin, &files.stdout, &files.stderr].into_iter().flatten().chain([&files.work_dir]) {
             at_most(LONGEST_PATH, path.len(), "the bytes of a path")?;
         }
+        self.annotations.iter().try_for_each(|each| each.check_bounds())?;
+        self.batch_features.iter().try_for_each(|each| each.check_bounds())?;
         at_most(MOST_KINDS, mail.map_or(0, |mail| mail.events.len()), "events to mail about")?;
         self.needs.check_bounds()
     }
@@ -71,13 +73,23 @@ impl StepSpec {
     pub fn check_bounds(&self) -> Checked {
         at_most(LONGEST_NAME, self.name.len(), "the bytes of a name")?;
         self.needs.check_bounds()?;
+        self.annotations.iter().try_for_each(|each| each.check_bounds())?;
         check_size(self)
+    }
+}
+
+impl Annotations {
+    fn check_bounds(&self) -> Checked {
+        let Self { extra, network, profile, gpu_bind, gpu_frequency, switches: _ } = self;
+        let mut texts = [extra, network, profile, gpu_bind, gpu_frequency].into_iter().flatten();
+        texts.try_for_each(|text| at_most(LONGEST_TEXT, text.len(), "the bytes of an option's value"))
     }
 }
 
 impl Needs {
     fn check_bounds(&self) -> Checked {
         at_most(hostlist::MAX_NAMES, self.required_nodes.len().max(self.excluded_nodes.len()), "nodes in a list")?;
+        at_most(LONGEST_NAME, self.mcs_label().map_or(0, |label| label.len()), "the bytes of a name")?;
         at_most(MOST_KINDS, self.gres.len().max(self.licenses.len()), "kinds of generic resources or licences")?;
         self.constraint.iter().chain(&self.preference).try_for_each(|each| each.check_bounds())
     }

@@ -69,13 +69,17 @@ impl Counts {
         if !is_one_kind || [Per::Job, Per::Node, Per::Socket, Per::Task].into_iter().any(is_counted_twice) {
             return None;
         }
+        self.require(asked().all(|need| need.kind == kind), || "name the type of GPU in each count, or in none".into());
         let mut gpus = Gpus::default();
-        for need in self.gres.extract_if(.., |need| need.name == GPU) {
+        for need in Vec::from_iter(self.gres.extract_if(.., |need| need.name == GPU)) {
             let way = match need.per {
                 Per::Job => &mut gpus.total,
                 Per::Node | Per::Socket => &mut gpus.per_node,
                 Per::Task => &mut gpus.per_task,
             };
+            self.require(way.is_none_or(|count| count == need.count), || {
+                "--gpus-per-socket times --sockets-per-node is not the GPUs on each node".into()
+            });
             *way = (*way).max(Some(need.count));
         }
         Some((kind, gpus))
@@ -84,7 +88,13 @@ impl Counts {
     /// Leaves one way of counting the GPUs, and turns the others into counts of nodes and tasks.
     fn reconcile(&mut self, gpus: &mut Gpus, sharing: Option<u64>) {
         if let Some((each, sharing)) = gpus.per_task.zip(sharing) {
-            self.require(each == 1 && sharing == 1, || "keep one of --gpus-per-task and --ntasks-per-gpu".into());
+            let says_the_same = each == 1 && sharing == 1 && gpus.total.or(gpus.per_node).is_none();
+            self.require(says_the_same, || "keep one of --gpus-per-task and --ntasks-per-gpu".into());
+        }
+        if let Some((on_node, sharing)) = self.tasks_per_node.zip(sharing) {
+            let fills_gpus =
+                gpus.per_node.map_or(on_node % sharing == 0, |gpus| gpus.saturating_mul(sharing) == on_node);
+            self.require(fills_gpus, || "keep one of --ntasks-per-node and --ntasks-per-gpu".into());
         }
         if let Some((total, each)) = gpus.total.zip(gpus.per_task) {
             self.require(total % each == 0, || "make --gpus a multiple of --gpus-per-task".into());
@@ -109,7 +119,12 @@ impl Counts {
         }
         match (*gpus, sharing) {
             (Gpus { per_node: Some(on_node), per_task: Some(each), .. }, _) => {
-                self.require(on_node >= each, || "--gpus-per-task is more than the GPUs on each node".into());
+                self.require(on_node % each == 0, || "make the GPUs on each node a multiple of --gpus-per-task".into());
+                let (served, nodes) = (on_node / each, u64::from(self.nodes.map_or(1, |nodes| nodes.min)));
+                let on_each = self.tasks.map(|tasks| tasks.div_ceil(nodes.max(1))).or(self.tasks_per_node);
+                self.require(on_each.is_none_or(|tasks| tasks >= served), || {
+                    format!("the GPUs on each node are for {served} tasks; ask for that many with --ntasks-per-node")
+                });
                 // With no count of tasks, each node has one, as it would without GPUs.
                 if self.tasks.or(self.tasks_per_node).is_some() {
                     self.limit_tasks_per_node(Some((on_node / each).max(1)));
@@ -136,6 +151,7 @@ impl Counts {
         };
         self.tasks = Some(tasks);
         let needed = tasks.div_ceil(sharing);
+        self.require(total.is_some() || tasks % sharing == 0, || "make --ntasks a multiple of --ntasks-per-gpu".into());
         self.require(total.is_none_or(|total| total >= needed), || {
             format!("{tasks} tasks with --ntasks-per-gpu={sharing} need {needed} GPUs, which is more than --gpus")
         });

@@ -84,6 +84,25 @@ pub enum JobAction {
     Notify(String),
     /// From the `srun` or `salloc` that attends the job: it is done, with this exit.
     Complete(Exit),
+    /// For one running step, or for all.
+    LimitSteps(Option<u32>, LimitEdit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LimitEdit {
+    Set(TimeLimit),
+    Add(Seconds),
+}
+
+impl LimitEdit {
+    /// Taking time away leaves at least a minute.
+    pub fn applied_to(self, limit: TimeLimit) -> Result<TimeLimit, Failure> {
+        let unlimited = || FailureKind::BadTimeLimit.because("there is no limit to add to or take from");
+        Ok(match self {
+            Self::Set(new) => new,
+            Self::Add(seconds) => TimeLimit::of(limit.seconds().ok_or_else(unlimited)?.saturating_add(seconds).max(60)),
+        })
+    }
 }
 
 impl JobAction {
@@ -152,6 +171,8 @@ pub enum JobEdit {
     ExcludedNodes(Vec<Name>),
     Sharing(Sharing),
     Contiguous(bool),
+    SiteFactor(i32),
+    Extra(Option<Name>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +182,9 @@ pub struct NodeEdit {
     pub reason: Option<Name>,
     /// Keys of a `NodeName` line, with their values as text: `Weight`, `Features`, `Gres`, `Comment`.
     pub settings: Vec<(Name, String)>,
+    /// With `Down` or `Drain`: resume the nodes after so long.
+    #[serde(default)]
+    pub resume_after: Option<Seconds>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::edits::SignalTarget;
-use super::{Attempt, Exit, Hardware, Job, Outcome, Seconds, Step, Usage};
+use super::{Attempt, Exit, Hardware, Job, Outcome, Seconds, Step, TimeLimit, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
@@ -27,6 +27,8 @@ pub enum Order {
     ForgetStep(Attempt, u32),
     /// The attempt's end on this node is committed: its spool may go.
     Forget(Attempt),
+    /// A step's new time limit, counted from its start.
+    LimitStep(Attempt, u32, TimeLimit),
 }
 
 /// All that may change while an attempt runs.

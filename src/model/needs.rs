@@ -38,6 +38,26 @@ pub struct Needs {
     /// As many nodes as there are tasks, if they can be had.
     pub spread: bool,
     pub use_min_nodes: bool,
+    #[serde(default)]
+    pub mcs: Option<Box<Mcs>>,
+}
+
+/// Multi-category security: `--mcs-label` and `--exclusive=mcs`, and after admission what `MCSPlugin` makes of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mcs {
+    pub label: Option<Name>,
+    /// Shares nodes only with jobs of the same label.
+    pub exclusive: bool,
+}
+
+impl Needs {
+    pub fn mcs_label(&self) -> Option<&Name> {
+        self.mcs.as_ref()?.label.as_ref()
+    }
+
+    pub fn excludes_other_labels(&self) -> bool {
+        self.mcs.as_ref().is_some_and(|mcs| mcs.exclusive)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -71,6 +71,9 @@ pub struct NodeStatus {
     pub drain: Option<Notice>,
     /// What its agent last said of it.
     pub hardware: Option<Hardware>,
+    /// From `ResumeAfter`.
+    #[serde(default)]
+    pub resume_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -45,6 +45,19 @@ pub struct Partition {
     pub allow_groups: Vec<Name>,
     pub submit_hosts: Vec<Name>,
     pub billing: Option<TresWeights>,
+    #[serde(default)]
+    pub max_cpus_per_socket: Option<u32>,
+}
+
+impl Partition {
+    /// The most CPUs that its jobs may use together on a node with so many sockets.
+    pub fn most_cpus(&self, sockets: u32) -> Option<u32> {
+        self.max_cpus_per_socket
+            .map(|each| each.saturating_mul(sockets))
+            .into_iter()
+            .chain(self.max_cpus_per_node)
+            .min()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -32,6 +32,9 @@ pub struct Run {
     pub derived_exit: Exit,
     pub batch_usage: Usage,
     pub stop: Option<Stop>,
+    /// The last `scontrol notify` for the attending `salloc`, and how many there have been.
+    #[serde(default)]
+    pub message: Option<Box<(u32, String)>>,
 }
 
 /// A job's or a step's part of one node.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Name, Needs, Seconds, TimeLimit, Timestamp};
+use super::{Bytes, Constraint, Name, Needs, Seconds, TimeLimit, Timestamp};
 
 /// Changed only by `scontrol update`. The tasks of an array share one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,26 @@ pub struct JobSpec {
     pub mail: Option<Box<Mail>>,
     pub files: Files,
     pub origin: Origin,
+    #[serde(default)]
+    pub annotations: Option<Box<Annotations>>,
+    /// `--batch`: the script runs on one of the job's nodes that has these features, if there is one.
+    #[serde(default)]
+    pub batch_features: Option<Box<Constraint>>,
+    /// What an operator has added to the priority.
+    #[serde(default)]
+    pub site_factor: i32,
+}
+
+/// Options that are kept only to be shown again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Annotations {
+    pub extra: Option<Name>,
+    pub network: Option<Name>,
+    pub profile: Option<Name>,
+    pub gpu_bind: Option<Name>,
+    pub gpu_frequency: Option<Name>,
+    /// The most switches, and how long to wait for so few.
+    pub switches: Option<(u32, Seconds)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

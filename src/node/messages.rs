@@ -15,7 +15,7 @@ use super::record::Entry;
 use crate::model::codec::Version;
 use crate::model::edits::SignalTarget;
 use crate::model::link::Directions;
-use crate::model::{Bytes, Context, Exit, Job, Login, Outcome, Step, StepId, Usage};
+use crate::model::{Bytes, Context, Exit, Job, Login, Outcome, Step, StepId, TimeLimit, Usage};
 use crate::protocol::channel::Channel;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,6 +39,9 @@ pub enum ToShepherd {
         #[serde(default)]
         version: CommandVersion,
     },
+    LimitStep(u32, TimeLimit),
+    /// Comes with a connection to an `scontrol`.
+    ListProcesses(CommandVersion),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

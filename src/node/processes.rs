@@ -204,11 +204,11 @@ impl ProcessTable {
 
 /// A stopped process acts on TERM only once it continues.
 pub fn signal_all(processes: &[&Process], signal: i32) {
-    if signal == libc::SIGTERM {
-        signal_all(processes, libc::SIGCONT);
-    }
     for process in processes {
         process.signal(signal);
+    }
+    if signal == libc::SIGTERM {
+        signal_all(processes, libc::SIGCONT);
     }
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::accounts::{Amounts, AssociationKey, Directory, Member, Priority, Share, Standing};
 use crate::model::{Failure, JobId, Name, Seconds, Timestamp};
+pub use crate::scheduler::accounting::{Census, Occupancy, QosOccupancy};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum AccountsQuery {
@@ -11,6 +12,7 @@ pub enum AccountsQuery {
     Shares,
     Usage,
     Weights,
+    Census,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,6 +21,7 @@ pub enum AccountsAnswer {
     Shares(SharesView),
     Usage(UsageView),
     Weights(WeightsView),
+    Census(Census),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -120,4 +123,5 @@ views! {
     Shares SharesView,
     Usage UsageView,
     Weights WeightsView,
+    Census Census,
 }

@@ -88,6 +88,7 @@ macro_rules! each_request {
             ShowPlan -> PlanView,
             Explain -> Explained,
             ListBriefly -> Vec<Listed>,
+            ReadEnvironment -> Vec<Bytes>,
         }
     };
 }
@@ -233,6 +234,10 @@ pub struct ListHistory {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReadScript(pub JobRef);
+
+/// The variables that a batch job was submitted with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadEnvironment(pub JobRef);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListNodes;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::{Channel, Ready};
 use super::frame;
 use crate::model::codec::Version;
-use crate::model::{Bytes, Context, Exit};
+use crate::model::{Bytes, Context, Exit, Name, StepId};
 
 /// How long a step and its `srun` wait for each other when the way between them is cut.
 pub const RECONNECT_PATIENCE: Duration = Duration::from_secs(300);
@@ -24,6 +24,16 @@ pub enum Purpose {
     Run,
     /// Answered with a `Vec<TaskSample>`.
     Sample,
+    /// Answered with a `Vec<StepProcess>` for all of the attempt's steps on the node.
+    ListProcesses,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepProcess {
+    pub pid: i32,
+    pub step: StepId,
+    /// For a task itself: its position among the step's on this node, and its rank.
+    pub task: Option<(u32, u32)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,6 +99,19 @@ pub struct Launch {
     pub task_epilog: Option<Bytes>,
     /// Tasks see the job's counts of tasks and nodes, not the step's.
     pub keep_job_counts: bool,
+    #[serde(default)]
+    pub narration: Option<Narration>,
+}
+
+/// What is said of the tasks on standard error.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Narration {
+    pub cpu_binding: bool,
+    pub gpu_binding: bool,
+    /// `--slurmd-debug`, if it is verbose or more: each start and each end.
+    pub level: Option<Name>,
+    /// `--debugger-test`: each task's process, which stops before its program begins.
+    pub stopped_tasks: bool,
 }
 
 /// Where a stream of the tasks leads.

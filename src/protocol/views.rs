@@ -68,6 +68,11 @@ pub struct NodeView {
     pub reservation: Option<(Name, bool)>,
     pub load: Option<Load>,
     pub last_busy: Option<Timestamp>,
+    /// The only user, and the only label, whose jobs it takes for now.
+    #[serde(default)]
+    pub owner: Option<crate::model::User>,
+    #[serde(default)]
+    pub mcs_label: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +109,8 @@ pub struct LicenseView {
     pub total: u32,
     pub used: u32,
     pub reserved: u32,
+    #[serde(default)]
+    pub remote: Option<crate::model::accounts::Resource>,
 }
 
 /// Counters since `since`, for `sdiag` and the metrics.

@@ -127,8 +127,8 @@ impl Scheduler {
     /// The next moment at which time alone changes a job, a node or a reservation, priorities apart.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let timeout = self.state.config.controller.agent_timeout;
-        let silent_node = self.state.nodes.iter().filter_map(|node| node.gives_up_at(timeout)).min();
-        [self.triggers.next_alarm(), silent_node, self.state.reservations.next_change(self.now)]
+        let of_nodes = self.state.nodes.iter().flat_map(|node| [node.gives_up_at(timeout), node.status.resume_at]);
+        [self.triggers.next_alarm(), of_nodes.flatten().min(), self.state.reservations.next_change(self.now)]
             .into_iter()
             .flatten()
             .min()
@@ -142,7 +142,12 @@ impl Scheduler {
     }
 
     pub fn edit_accounts(&mut self, caller: &Caller, edit: AccountsEdit) -> Result<Vec<String>, Failure> {
-        let report = self.state.accounting.edit(caller, edit, self.now)?;
+        let held: Vec<_> = self.state.held_licenses().map(|(name, count)| (name.clone(), count)).collect();
+        let remote_before = self.state.remote_licenses();
+        let report = self.state.accounting.edit(caller, edit, &held, self.now)?;
+        if self.state.remote_licenses() != remote_before {
+            events::apply_configuration(self, HashMap::default());
+        }
         events::refresh_priorities(self);
         self.planner.accounts_changed(&self.state);
         Ok(report)

@@ -94,6 +94,13 @@ impl Outbox {
         if ending.run.is_some() && !state.config.controller.epilog.is_empty() {
             self.effects.push(Effect::Epilog(job.clone()));
         }
+        if let Some(payload) = &job.payload {
+            let settings = &state.config.accounting;
+            let blobs = [(settings.keep_scripts, payload.script), (settings.keep_environments, payload.context)];
+            self.changes
+                .archived
+                .extend(blobs.into_iter().filter(|(is_kept, _)| *is_kept).map(|(_, id)| (id, ending.at)));
+        }
         let wants = |event| job.wants_mail(event);
         if job.is_mailed_as_array() && !is_requeued(job) {
             if ending.outcome == Outcome::TimedOut {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::link::Order;
 use crate::model::{
-    Attempt, Job, JobId, JobState, MailEvent, Name, NodeSpec, NodeStatus, Partition, Reservation, Step, accounts,
+    Attempt, BlobId, Job, JobId, JobState, MailEvent, Name, NodeSpec, NodeStatus, Partition, Reservation, Step,
+    Timestamp, accounts,
 };
 
 /// All that is stored besides jobs and steps. New variants go at the end.
@@ -72,6 +73,8 @@ pub struct Changes {
     pub ended: Vec<Arc<Job>>,
     pub steps: Vec<(Attempt, Step)>,
     pub records: BTreeMap<RecordKey, Option<Record>>,
+    /// Scripts and environments of `ended` that are to last as long as its history, with the times of those ends.
+    pub archived: Vec<(BlobId, Timestamp)>,
 }
 
 impl Changes {

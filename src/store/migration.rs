@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::info;
 
-use super::tables::{BLOBS, ENDS, FORMAT, HISTORY, JOBS, RECORDS, STEPS, TABLES, TASKS, Table};
+use super::tables::{BLOBS, ENDS, FORMAT, HISTORY, JOBS, RECORDS, STEPS, TABLES, TASKS, Table, open_if_there};
 use super::{Result, draft, examine, sync_directory_of, write};
 use crate::model::codec::{self, format1};
 use crate::model::{BlobId, Context, Job, Step};
@@ -62,7 +62,7 @@ impl<'a> Copier<'a> {
     fn new(old: &'a ReadTransaction, new: &'a Database) -> Result<Self> {
         let mut rows = 0;
         for table in TABLES {
-            rows += old.open_table(table)?.len()?;
+            rows += open_if_there(old, table)?.map_or(Ok(0), |table| table.len())?;
         }
         Ok(Self { old, new, rows, copied: 0, last_told: Instant::now() })
     }

@@ -1,5 +1,6 @@
 //! The controller's state on disk: one redb file, changed only by whole, durable commits.
 
+mod archive;
 mod history;
 mod medium;
 mod migration;
@@ -194,6 +195,7 @@ impl Store {
             apply(writing, JOBS, jobs)?;
             let records = changes.records.iter().map(|(key, record)| (codec::encode_key(key), record.as_ref()));
             apply(writing, RECORDS, records)?;
+            archive::keep(writing, &changes.archived)?;
             history::append(writing, changes)
         })
     }

@@ -1,9 +1,9 @@
 //! The layout of the file. Keys and values are plain bytes, so that no change of redb's can alter their meaning.
 //! Numbers in keys are big-endian, which makes their order that of the numbers.
 
-use redb::{ReadOnlyTable, TableDefinition};
+use redb::{ReadOnlyTable, ReadTransaction, TableDefinition, TableError, TableHandle};
 
-/// Rises with a change to the tables, or to a stored type other than a new field or variant. `migration` has to follow.
+/// Rises with a change to a table, or to a stored type other than a new field or variant. `migration` has to follow.
 pub const FORMAT: u8 = 2;
 pub const FORMAT_KEY: &[u8] = b"format";
 
@@ -25,8 +25,18 @@ pub const ENDS: Table = Table::new("ends");
 pub const TASKS: Table = Table::new("tasks");
 /// Job id, attempt and step number: the ended `Step`.
 pub const STEPS: Table = Table::new("steps");
+/// `BlobId`: a copy of the blob. `BlobId` and a zero byte: the last end of a job that had it.
+pub const ARCHIVE: Table = Table::new("archive");
 
-pub const TABLES: [Table; 8] = [META, JOBS, RECORDS, BLOBS, HISTORY, ENDS, TASKS, STEPS];
+pub const TABLES: [Table; 9] = [META, JOBS, RECORDS, BLOBS, HISTORY, ENDS, TASKS, STEPS, ARCHIVE];
+
+/// `None` for a table that is newer than the store, and has not been written to yet.
+pub fn open_if_there(reading: &ReadTransaction, table: Table) -> Result<Option<ReadTable>, TableError> {
+    match reading.open_table(table) {
+        Err(TableError::TableDoesNotExist(_)) if table.name() == ARCHIVE.name() => Ok(None),
+        opened => opened.map(Some),
+    }
+}
 
 pub fn key(numbers: &[u32]) -> Vec<u8> {
     numbers.iter().flat_map(|number| number.to_be_bytes()).collect()

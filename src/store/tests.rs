@@ -31,7 +31,23 @@ fn job(id: u32) -> Job {
 fn step() -> Step {
     let (name, line, time_limit, nodes, tres, exit, usage) = Default::default();
     let (number, token, started, overlap, cut_short, ended) = Default::default();
-    Step { number, token, name, line, started, time_limit, overlap, nodes, tres, exit, usage, cut_short, ended }
+    Step {
+        number,
+        token,
+        name,
+        line,
+        started,
+        time_limit,
+        overlap,
+        nodes,
+        tres,
+        exit,
+        usage,
+        cut_short,
+        ended,
+        request: None,
+        has_new_limit: false,
+    }
 }
 
 /// Jobs 1 to 50 have ended, each with a step and a second after the one before. Jobs 51 to 100 wait.
@@ -196,4 +212,24 @@ fn a_long_queue_is_loaded_whole_and_in_order() {
     let jobs = ids.clone().map(|id| (JobId(id), Some(Arc::new(job(id))))).collect();
     store.commit(&Changes { jobs, ..Changes::default() }, &[]).unwrap();
     assert!(store.load(NOW).unwrap().jobs.iter().map(|job| job.id.0).eq(ids));
+}
+
+#[test]
+fn an_archived_script_stays_until_the_last_job_that_had_it_is_purged() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, script) = (Store::open(directory.path()).unwrap(), Blob::new(b"#!/bin/sh".into()));
+    let (id, mut changes) = (script.id, Changes::default());
+    for number in [2, 1] {
+        let ending = Ending { at: NOW + number.into(), outcome: Outcome::Exited, run: None };
+        changes.archived.push((id, ending.at));
+        let payload = Some(Arc::new(Payload { script: id, context: BlobId::default() }));
+        changes.ended.push(Arc::new(Job { phase: Phase::Ended(Box::new(ending)), payload, ..job(number) }));
+    }
+    store.commit(&changes, &[script]).unwrap();
+    store.remove_blobs(&[id]).unwrap();
+    let is_kept = [2, 3].map(|seconds| {
+        assert_eq!(store.purge(NOW + seconds, 10).unwrap(), 1);
+        store.kept_blob(id).unwrap().is_some()
+    });
+    assert_eq!(is_kept, [true, false]);
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use redb::{ReadableDatabase, ReadableTable, TableHandle};
 
 use super::history::{HistoryKey, time_key};
-use super::tables::{BLOBS, ENDS, HISTORY, RECORDS, STEPS, TABLES, TASKS};
-use super::{FILE_NAME, Result, Store, StoreError, create, examine, write};
+use super::tables::{BLOBS, ENDS, HISTORY, RECORDS, STEPS, TABLES, TASKS, open_if_there};
+use super::{FILE_NAME, Result, Store, StoreError, archive, create, examine, write};
 use crate::model::codec::{NewFields, Version};
 use crate::model::{BlobId, Bytes, Timestamp, codec};
 use crate::scheduler::Record;
@@ -29,7 +29,9 @@ impl Store {
             let old: Vec<_> = old.collect::<Result<_, _>>()?;
             for (end, place) in &old {
                 ends.remove(&end[..])?;
-                history.remove(&place.in_history()[..])?;
+                if let Some(job) = history.remove(&place.in_history()[..])? {
+                    archive::release(writing, job.value())?;
+                }
                 tasks.remove(&place.in_tasks()[..])?;
                 let (first, past) = (place.in_history(), [place.in_history(), vec![0xff; 5]].concat());
                 steps.retain_in(&first[..]..&past[..], |_, _| false)?;
@@ -120,7 +122,8 @@ fn doubt_node((table, key, value): Row) -> Row {
 fn export(reading: &redb::ReadTransaction, mut each: impl FnMut(Vec<Row>) -> bool) -> Result<()> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     for (position, table) in (0..).zip(TABLES) {
-        for row in reading.open_table(table)?.iter()? {
+        let Some(table) = open_if_there(reading, table)? else { continue };
+        for row in table.iter()? {
             let (key, value) = row?;
             bytes += key.value().len() + value.value().len() + 64;
             batch.push((position, Bytes::from(key.value()), Bytes::from(value.value())));

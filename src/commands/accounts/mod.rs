@@ -24,7 +24,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command { name: "usage", describe: usage::describe, run: usage::run },
 ];
 
-fn ask<View: TryFrom<AccountsAnswer, Error = Failure>>(
+pub(super) fn ask<View: TryFrom<AccountsAnswer, Error = Failure>>(
     client: &mut Client,
     query: AccountsQuery,
 ) -> Result<View, Failure> {
@@ -44,7 +44,7 @@ fn user_names(matches: &ArgMatches, option: &str) -> Vec<Name> {
 /// How Slurm's dumps and JSON spell `Fairshare=parent`.
 const PARENT_SHARE: u32 = 0x7fff_ffff;
 
-fn raw_share(share: Share) -> u32 {
+pub(super) fn raw_share(share: Share) -> u32 {
     if let Share::Count(count) = share { count } else { PARENT_SHARE }
 }
 

@@ -145,7 +145,7 @@ impl<'a> Row<'a> {
         Self::field('c', "CLUSTER", |row| (&row.settings.cluster).into()),
         Self::field('Y', "PRIORITY", |row| row.view.priority.value().into()),
         Self::field('y', "PRIORITY", |row| Cell::Real(f64::from(row.view.priority.value()) / f64::from(u32::MAX), 14)),
-        Self::field('S', "SITE", |_| 0.into()),
+        Self::field('S', "SITE", |row| row.factors().site.into()),
         Self::field('N', "NICE", |row| row.factors().nice.into()),
         Self::field('A', "AGE", |row| row.weighted('A')),
         Self::field('a', "AGE", |row| row.plain('A')),

@@ -73,3 +73,8 @@ pub fn exit_json(exit: Exit) -> Value {
         },
     })
 }
+
+/// A value that belongs to a resource, such as `gres/gpu:2`.
+pub fn prefixed(resource: &str, value: Option<impl std::fmt::Display>) -> Cell<'static> {
+    Cell::or(value.map(|value| format!("{resource}{value}")), NA)
+}

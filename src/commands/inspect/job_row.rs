@@ -207,13 +207,13 @@ impl<'a> JobRow<'a> {
         Cell::or(gres::format(&self.needs().gres, per), NA)
     }
 
+    pub fn annotation<T>(&self, of: fn(&Annotations) -> &Option<T>) -> Option<&'a T> {
+        of(self.job.spec.annotations.as_ref()?).as_ref()
+    }
+
     pub fn per_task(&self) -> Cell<'a> {
         let cpus = self.needs().cpus_per_task.map(|cpus| format!("cpu={cpus}"));
-        let is_per_task = |need: &&GresNeed| need.per == Per::Task;
-        let gres = self.needs().gres.iter().filter(is_per_task).map(|need| match &need.kind {
-            Some(kind) => format!("gres/{}:{kind}={}", need.name, need.count),
-            None => format!("gres/{}={}", need.name, need.count),
-        });
+        let gres = gres::format(&self.needs().gres, Per::Task);
         filled(cpus.into_iter().chain(gres).collect::<Vec<_>>().join(","), NA)
     }
 }

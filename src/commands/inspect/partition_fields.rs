@@ -30,6 +30,7 @@ pub const FIELDS: &[F] = &[
     F::new("MaxTime", |p| cells::limit(p.partition.max_time, Cell::Long)).json("maximums.time", Minutes),
     F::new("MinNodes", |p| p.partition.min_nodes.into()).json("minimums.nodes", Number),
     F::new("LLN", |p| yes_no(p.partition.least_loaded)),
+    F::new("MaxCPUsPerSocket", |p| bound(p.partition.max_cpus_per_socket)).json("maximums.cpus_per_socket", Optional),
     F::new("MaxCPUsPerNode", |p| bound(p.partition.max_cpus_per_node)).json("maximums.cpus_per_node", Optional),
     F::new("Nodes", |p| Cell::hosts(&p.partition.nodes, NULL)).json("nodes.configured", Text),
     F::new("PriorityJobFactor", |p| p.partition.priority_job_factor.into()).json("priority.job_factor", Number),

@@ -4,8 +4,8 @@ use super::cells::{self, NA, NULL, granted_hosts};
 use super::job_row::Listing;
 use crate::commands::table::json::Shape::*;
 use crate::commands::table::{Cell, Field};
-use crate::model::text::tres;
-use crate::model::{Job, JobRef, JobState, Step, StepId};
+use crate::model::text::{gres, tres};
+use crate::model::{Job, JobRef, JobState, Per, Step, StepId, StepRequest};
 use crate::protocol::views::{JobView, batch_step, job_label};
 
 pub struct StepRow<'a> {
@@ -25,7 +25,7 @@ impl<'a> StepRow<'a> {
         F::new("Cluster", |r| (&r.listing.cluster).into()).header("CLUSTER").json("cluster", Text),
         F::fixed("Container", NULL).header("CONTAINER"),
         F::new("JobId", |r| r.job.id.0.into()).header("JOB_ID"),
-        F::fixed("Network", NULL).header("NETWORK"),
+        F::new("Network", |r| Cell::or(r.request(|it| it.annotations.network.clone().map(String::from)), NULL)).header("NETWORK"),
         F::new("Nodes", |r| granted_hosts(&r.step.nodes, "")).letter('N').spills().header("NODELIST").json("nodes", Text),
         F::new("NumCPUs", |r| r.step.tres.cpus.into()).header("NUM_CPUS").json("number_cpus", Number),
         F::new("NumNodes", |r| r.step.nodes.len().into()).header("NODES"),
@@ -40,6 +40,14 @@ impl<'a> StepRow<'a> {
         F::new("TimeLimit", |r| cells::limit(r.step.time_limit, Cell::Short)).letter('l').header("TIME_LIMIT").json("time.limit", Minutes),
         F::new("TimeUsed", |r| Cell::Short((r.listing.now - r.step.started).max(0))).letter('M').spills().header("TIME").json("time.running", Optional),
         F::new("tres-alloc", |r| tres::format_sorted(&r.step.tres).into()).header("TRES_ALLOC").json("tres.allocation", Text),
+        F::new("cpus-per-tres", |r| cells::prefixed("gres/gpu:", r.request(|it| it.cpus_per_gpu))).header("CPUS_PER_TRES"),
+        F::new("mem-per-tres", |r| cells::prefixed("gres/gpu:", r.request(|it| it.memory_per_gpu))).header("MEM_PER_TRES"),
+        F::new("tres-bind", |r| cells::prefixed("gres/gpu:", r.request(|it| it.annotations.gpu_bind.clone()))).header("TRES_BIND"),
+        F::new("tres-freq", |r| cells::prefixed("gpu:", r.request(|it| it.annotations.gpu_frequency.clone()))).header("TRES_FREQ"),
+        F::new("tres-per-step", |r| cells::prefixed(&format!("cpu:{},", r.step.tres.cpus), r.gres(Per::Job))).header("TRES_PER_STEP"),
+        F::new("tres-per-node", |r| Cell::or(r.gres(Per::Node), NA)).header("TRES_PER_NODE"),
+        F::new("tres-per-socket", |r| Cell::or(r.gres(Per::Socket), NA)).header("TRES_PER_SOCKET"),
+        F::new("tres-per-task", |r| Cell::or(r.gres(Per::Task), NA)).header("TRES_PER_TASK"),
         F::new("UserId", |r| r.job.owner.uid.into()).letter('U').header("UID"),
         F::new("UserName", |r| (&r.job.owner.name).into()).letter('u').header("USER").json("user", Text),
     ];
@@ -65,6 +73,14 @@ impl<'a> StepRow<'a> {
         let number = if let StepId::Numbered(number) = self.id { number } else { u32::MAX };
         let rank = u64::from(self.job.id.0) << 31 | u64::from(number.min(u32::MAX >> 1));
         cells::measure(rank, format!("{}.{}", job_label(self.job), self.id))
+    }
+
+    fn request<T>(&self, part: impl FnOnce(&StepRequest) -> Option<T>) -> Option<T> {
+        part(self.step.request.as_ref()?)
+    }
+
+    fn gres(&self, per: Per) -> Option<String> {
+        self.request(|request| gres::format(&request.gres, per))
     }
 
     fn state(&self) -> JobState {

@@ -47,7 +47,7 @@ impl Allocation {
         let submitted = client.ask(Submit { token: client::token(), job, batch: None }).map_err(refused)?;
         submitted.hints.iter().filter(|_| !options.quiet).for_each(|hint| cli::hint(name, hint));
         let id = submitted.id;
-        let Watch { news, mut arrivals, revoked } = watch(WatchJob { id, attend })?;
+        let Watch { news, mut arrivals, revoked } = watch(WatchJob { id, attend }, options.tool)?;
 
         let patience = options.launch.immediate.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
         // Set once the job has had to wait.
@@ -175,13 +175,20 @@ struct Watch {
     revoked: PipeReader,
 }
 
-fn watch(request: WatchJob) -> io::Result<Watch> {
+fn watch(request: WatchJob, tool: Tool) -> io::Result<Watch> {
     let (arrivals, mut announce) = io::pipe()?;
     let (sender, news) = mpsc::channel();
     let (revoked, mut revoke) = io::pipe()?;
     let follow = move || {
-        let mut runs = false;
+        let (mut runs, mut messages_told) = (false, 0);
         let mut tell = |news: Result<Arc<Job>, Failure>| {
+            // An `srun` hears them from its tasks' nodes.
+            if let Some((count, text)) = news.as_ref().ok().and_then(|job| job.active()?.message.as_deref())
+                && tool == Tool::Salloc
+                && std::mem::replace(&mut messages_told, *count) != *count
+            {
+                cli::inform(tool.name(), cli::printable(text));
+            }
             let is_over = news.as_ref().ok().is_none_or(|job| job.verdict().is_some());
             let is_news = is_over || !runs;
             runs |= news.as_ref().is_ok_and(|job| job.active().is_some_and(|run| !run.configuring));

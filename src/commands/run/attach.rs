@@ -2,13 +2,18 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
 
 use crate::model::codec::Version;
 use crate::model::{Failure, FailureKind};
-use crate::protocol::channel::{Channel, Ready};
+use crate::protocol::channel::{self, Channel, Ready};
 use crate::protocol::requests::{Answer, Attach, Request};
 use crate::protocol::step::Purpose;
 use crate::protocol::{client, versions};
+
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A request to be attached, until it is answered.
 pub struct Knock {
@@ -61,4 +66,22 @@ impl Knock {
             }
         }
     }
+}
+
+/// Asks a job's shepherd something that it answers with one list.
+pub fn ask_node<T: DeserializeOwned>(attach: Attach, purpose: Purpose) -> anyhow::Result<Vec<T>> {
+    let (mut knock, until) = (Knock::new(attach)?, Instant::now() + PATIENCE);
+    let mut is_attached = false;
+    while Instant::now() < until && !knock.channel.is_closed() {
+        let ready = channel::wait(&mut [knock.channel.poll_fd()], Some(until))?;
+        if !is_attached {
+            is_attached = knock.hear(&ready, purpose).transpose()?.is_some();
+            continue;
+        }
+        knock.channel.exchange(&ready);
+        if let Some(answer) = knock.channel.take() {
+            return Ok(answer);
+        }
+    }
+    Err(Failure::from(if knock.channel.is_closed() { FailureKind::AlreadyDone } else { FailureKind::TimedOut }).into())
 }

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
+pub(super) use self::attach::ask_node;
 use super::submit::options::{self, Tool};
 use super::{Command, cli, setup, table};
 

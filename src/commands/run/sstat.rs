@@ -2,20 +2,16 @@
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
-use super::attach::Knock;
+use super::attach::ask_node;
 use crate::commands::cli;
 use crate::commands::table::{self, Cell, Field, Report, Style};
 use crate::model::edits::JobFilter;
 use crate::model::text::job_ref;
-use crate::model::{Failure, FailureKind, Job, JobKind, Name, StepId};
-use crate::protocol::channel;
+use crate::model::{FailureKind, Job, JobKind, Name, StepId};
 use crate::protocol::client::Client;
 use crate::protocol::requests::{Attach, ListJobs};
 use crate::protocol::step::{Purpose, TaskSample};
-
-const PATIENCE: Duration = Duration::from_secs(10);
 
 const DEFAULT_FORMAT: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,\
     MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq,ReqCPUFreqMin,\
@@ -189,28 +185,12 @@ fn choose_steps(job: &Job, wanted: Option<StepId>, all: bool) -> Vec<(StepId, Ve
 fn measure(job: &Job, step: StepId, nodes: Vec<Name>) -> anyhow::Result<Vec<(Name, TaskSample)>> {
     let mut tasks = Vec::new();
     for node in nodes {
-        let samples = ask(Attach { node: node.clone(), attempt: job.attempt(), step });
+        let samples =
+            ask_node::<TaskSample>(Attach { node: node.clone(), attempt: job.attempt(), step }, Purpose::Sample);
         let samples = samples.map_err(|error| error.context(format!("cannot ask {node} about {}.{step}", job.id)))?;
         tasks.extend(samples.into_iter().map(|sample| (node.clone(), sample)));
     }
     Ok(tasks)
-}
-
-fn ask(attach: Attach) -> anyhow::Result<Vec<TaskSample>> {
-    let (mut knock, until) = (Knock::new(attach)?, Instant::now() + PATIENCE);
-    let mut is_attached = false;
-    while Instant::now() < until && !knock.channel.is_closed() {
-        let ready = channel::wait(&mut [knock.channel.poll_fd()], Some(until))?;
-        if !is_attached {
-            is_attached = knock.hear(&ready, Purpose::Sample).transpose()?.is_some();
-            continue;
-        }
-        knock.channel.exchange(&ready);
-        if let Some(samples) = knock.channel.take() {
-            return Ok(samples);
-        }
-    }
-    Err(Failure::from(if knock.channel.is_closed() { FailureKind::AlreadyDone } else { FailureKind::TimedOut }).into())
 }
 
 impl Row {

@@ -37,6 +37,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if options.test_only {
         return Ok(estimate(NAME, &mut client, options.new_job()));
     }
+    options.debug("asking the controller for a job");
     let submitted = match submit(&mut client, &options, script) {
         Ok(submitted) => submitted,
         Err(failure) => return Ok(refusal(&options, failure).report(NAME).into()),
@@ -48,7 +49,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 fn prepare(arguments: &[OsString]) -> Result<(Options, Script), Mistake> {
     let (typed, command) = options::split(Tool::Sbatch, arguments, &Source::CommandLine)?;
     options::answer_questions(Tool::Sbatch, &typed);
-    let script = match (typed.iter().rfind(|setting| setting.option.long == "wrap"), command.first()) {
+    let mut script = match (typed.iter().rfind(|setting| setting.option.long == "wrap"), command.first()) {
         (_, Some(separator)) if separator == ":" => return Err(Mistake::heterogeneous(&Source::CommandLine)),
         (Some(_), Some(_)) => {
             let mistake = Mistake::error("Script arguments not permitted with --wrap option");
@@ -58,6 +59,10 @@ fn prepare(arguments: &[OsString]) -> Result<(Options, Script), Mistake> {
         (None, path) => Script::read(path.map(OsString::as_os_str))?,
     };
     let mut options = interpret(&script, typed, command, Environment::current())?;
+    if !options.batch.preamble.is_empty() {
+        script = script.with_preamble(&options.batch.preamble)?;
+        options.hints.push("there are no burst buffers, so the #BB and #DW lines of --bbf have no effect".into());
+    }
     options.record_line(NAME, arguments);
     Ok((options, script))
 }

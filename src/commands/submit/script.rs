@@ -75,6 +75,13 @@ impl Script {
         Ok(())
     }
 
+    /// The lines go after the `#!` line.
+    pub fn with_preamble(self, lines: &[u8]) -> Result<Self, Mistake> {
+        let first = self.text.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let rest = self.text.get(first.len()..).unwrap_or_default();
+        Self::new(self.name.clone(), [first, b"\n", without_returns(lines).trim_ascii_end(), rest].concat())
+    }
+
     pub fn has_interpreter(&self) -> bool {
         self.text.starts_with(b"#!")
     }

@@ -183,10 +183,17 @@ pub static SCHEDULING: &[Key<Draft>] = &[
         parameters::priority_flags).shown(Upper),
     key("FairShareDampeningFactor", "1", "Softens the classic fair-share formula",
         |d, v| put(&mut d.config.priority.dampening, count_within(v, 1, 65_535))),
-    key("AccountingStorageEnforce", "none", "associations, limits, qos, safe or all",
+    key("AccountingStorageEnforce", "none", "associations, limits, qos, safe, wckeys or all",
         parameters::enforcement).shown(Lower),
     key("AccountingStorageTRES", "gres/gpu", "The generic resources and licences that accounts count",
         parameters::tracked),
+    key("AccountingStoreFlags", "", "job_script and job_env keep these for as long as the job's history",
+        parameters::stored).shown(Lower),
+    key("TrackWCKey", "no", "Whether a job without --wckey gets its user's default",
+        |d, v| put(&mut d.config.accounting.track_wckeys, yes_no(v))).shown(YesNo),
+    key("MCSPlugin", "", "Where a job's security label comes from: mcs/user, mcs/account, mcs/group or mcs/label",
+        parameters::mcs_plugin),
+    key("MCSParameters", "", "ondemand or enforced; noselect, ondemandselect or select; then :GROUP|...", parameters::mcs),
     key("PrivateData", "none", "What users may not see of each other", parameters::private_data).shown(Lower),
 ];
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{PART, Parts, in_parts};
 use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::edits::JobFilter;
-use crate::model::{Bytes, Caller, Failure, FailureKind, Job, JobRef, Name, Sieve, Timestamp};
+use crate::model::{Bytes, Caller, Context, Failure, FailureKind, Job, JobRef, Name, Payload, Sieve, Timestamp, codec};
 use crate::protocol::requests::ListJobs;
 use crate::protocol::views::{JobView, Listed, PlannedStart, abridge};
 use crate::scheduler::State;
@@ -193,14 +193,26 @@ pub fn foremost_ended<R: Ord>(
 }
 
 pub fn script(shared: &Shared, state: &State, caller: &Caller, reference: &JobRef) -> Result<Bytes, Failure> {
+    let gone =
+        || FailureKind::NoSuchJob.because("after MinJobAge, only AccountingStoreFlags=job_script keeps a script");
+    Ok(shared.store.kept_blob(payload(shared, state, caller, reference)?.script)?.ok_or_else(gone)?.into())
+}
+
+pub fn environment(shared: &Shared, state: &State, caller: &Caller, reference: &JobRef) -> Result<Vec<Bytes>, Failure> {
+    let gone = || FailureKind::NoSuchJob.because("after MinJobAge, only AccountingStoreFlags=job_env keeps variables");
+    let encoded = shared.store.kept_blob(payload(shared, state, caller, reference)?.context)?.ok_or_else(gone)?;
+    Ok(codec::decode::<Context>(&encoded).map_err(|error| Failure::other(error.to_string()))?.variables)
+}
+
+fn payload(shared: &Shared, state: &State, caller: &Caller, reference: &JobRef) -> Result<Payload, Failure> {
     let job = match state.named(reference).next() {
         Some(job) => Job::clone(job),
         None => shared.store.recall(std::slice::from_ref(reference))?.pop().ok_or(FailureKind::NoSuchJob)?,
     };
     if caller.user.uid != job.owner.uid && !state.is_operator(caller) {
-        return Err(FailureKind::Denied.because("a script is shown only to its owner and to operators"));
+        return Err(
+            FailureKind::Denied.because("a job's script and variables are shown only to its owner and to operators")
+        );
     }
-    let payload = job.payload.ok_or_else(|| Failure::other("Job script not specified"))?;
-    let gone = || FailureKind::NoSuchJob.because("scripts are kept until MinJobAge after their jobs end");
-    Ok(shared.store.blob(payload.script)?.ok_or_else(gone)?.into())
+    job.payload.as_deref().copied().ok_or_else(|| Failure::other("Job script not specified"))
 }

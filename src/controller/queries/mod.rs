@@ -9,7 +9,7 @@ mod status;
 
 pub use explain::explain;
 pub use history::history;
-pub use jobs::{briefs, foremost_ended, jobs, one_live_job, script, view};
+pub use jobs::{briefs, environment, foremost_ended, jobs, one_live_job, script, view};
 pub use nodes::{cluster, licenses, locate, reservations};
 pub use plan::plan;
 pub use status::{diagnostics, pong, shown_config};

@@ -1,6 +1,7 @@
 //! Nodes, partitions, reservations and licences.
 
 use crate::controller::shared::{Shared, lock, now};
+use crate::model::accounts::Resource;
 use crate::model::{Caller, Failure, FailureKind, Name, Partition, Reservation, ReservationFlag, Tres};
 use crate::protocol::requests::Endpoint;
 use crate::protocol::views::{ClusterView, LicenseView, NodeView, PartitionView, ReservationView};
@@ -53,6 +54,7 @@ fn node(shared: &Shared, state: &State, caller: &Caller, index: usize) -> NodeVi
         each.is_active(now()) && each.nodes.iter().any(|each| each.node == machine.spec.name && each.cpus.is_none())
     };
     let reservation = state.reservations.iter().filter(covers).max_by_key(|each| each.has(ReservationFlag::Maint));
+    let seen = || node.tenants.iter().filter(|tenant| state.may_see(caller, &tenant.job));
     NodeView {
         spec: machine.spec.clone(),
         status: node.status.clone(),
@@ -74,6 +76,8 @@ fn node(shared: &Shared, state: &State, caller: &Caller, index: usize) -> NodeVi
             .and_then(|agent| agent.load)
             .filter(|_| node.link == Link::Connected),
         last_busy: node.last_busy,
+        owner: seen().find(|tenant| tenant.excludes_users).map(|tenant| tenant.job.owner.clone()),
+        mcs_label: seen().filter(|tenant| tenant.excludes_labels).find_map(|it| it.job.spec.needs.mcs_label()).cloned(),
     }
 }
 
@@ -100,10 +104,17 @@ pub fn reservations(state: &State, caller: &Caller) -> Vec<ReservationView> {
 }
 
 pub fn licenses(state: &State) -> Vec<LicenseView> {
-    let view = |((name, free), &(_, total)): ((&Name, i64), &(Name, u32))| {
+    let view = |((name, used), &(_, total)): ((&Name, u32), &(Name, u32))| {
         let reserved = state.reservations.iter().filter(|each| each.is_active(now())).flat_map(|each| &each.licenses);
         let reserved = reserved.filter(|(each, _)| each == name).map(|&(_, count)| count).fold(0, u32::saturating_add);
-        LicenseView { name: name.clone(), total, used: (i64::from(total) - free) as u32, reserved }
+        let remote = state.accounting.directory().resources.get(name).cloned();
+        LicenseView {
+            name: name.clone(),
+            total: remote.as_ref().and_then(Resource::share).unwrap_or(total),
+            used,
+            reserved,
+            remote,
+        }
     };
-    state.free_licenses().zip(&state.config.licenses).map(view).collect()
+    state.held_licenses().zip(&state.config.licenses).map(view).collect()
 }

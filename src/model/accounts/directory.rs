@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Limits, NORMAL, Qos};
+use super::{Limits, NORMAL, Qos, Resource};
 use crate::model::Name;
 
 /// The account at the top of the tree, and the user that it starts with.
@@ -17,6 +17,9 @@ pub struct Directory {
     /// One for each account, and one for each user in each of their accounts.
     pub associations: BTreeMap<AssociationKey, Association>,
     pub qos: BTreeMap<Name, Qos>,
+    /// By `NAME@SERVER`, which is how jobs ask for them.
+    #[serde(default)]
+    pub resources: BTreeMap<Name, Resource>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +36,15 @@ pub struct Person {
     pub default_account: Option<Name>,
     pub default_wckey: Option<Name>,
     pub level: AdminLevel,
+    #[serde(default)]
+    pub wckeys: BTreeSet<Name>,
+}
+
+impl Person {
+    /// The default is one of them, whether it was added or not.
+    pub fn all_wckeys(&self) -> impl Iterator<Item = &Name> {
+        self.wckeys.iter().chain(self.default_wckey.iter().filter(|key| !self.wckeys.contains(*key)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -170,7 +182,7 @@ impl Directory {
     pub fn initial() -> Self {
         let account =
             Account { description: "default root account".into(), organization: ROOT.into(), ..Account::default() };
-        let person = Person { default_account: Some(ROOT.into()), default_wckey: None, level: AdminLevel::Admin };
+        let person = Person { default_account: Some(ROOT.into()), level: AdminLevel::Admin, ..Person::default() };
         let top = Association { id: 1, qos: QosChoice::Only([NORMAL.into()].into()), ..Association::default() };
         let member = Association { id: 2, ..Association::default() };
         Self {
@@ -179,6 +191,7 @@ impl Directory {
             associations: [(AssociationKey::of_account(ROOT), top), (AssociationKey::of_user(ROOT, ROOT), member)]
                 .into(),
             qos: [(NORMAL.into(), Qos::new(1, "Normal QOS default".into()))].into(),
+            resources: BTreeMap::new(),
         }
     }
 
@@ -186,6 +199,14 @@ impl Directory {
     pub fn lineage<'a>(&'a self, account: &str) -> impl Iterator<Item = (&'a Name, &'a Account)> + use<'a> {
         let first = self.accounts.get_key_value(account);
         std::iter::successors(first, |(_, each)| self.accounts.get_key_value(each.parent.as_ref()?))
+    }
+
+    /// Slurm's `Lineage`, such as `/physics/0-ann/`.
+    pub fn path_of(&self, key: &AssociationKey) -> String {
+        let accounts = self.lineage(&key.account).filter(|(_, account)| account.parent.is_some());
+        let path = accounts.fold(String::new(), |path, (name, _)| format!("{name}/{path}"));
+        let user = key.user.iter().map(|user| format!("0-{user}/"));
+        ["/".into(), path].into_iter().chain(user).chain(key.partition.iter().map(|name| format!("{name}/"))).collect()
     }
 
     pub fn is_within(&self, account: &str, ancestor: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AdminLevel, AssociationKey, Limit, QosFlag, Share};
+use super::{AdminLevel, AssociationKey, Limit, QosFlag, ResourceSetting, Share};
 use crate::model::{Name, PreemptMode, Seconds};
 
 /// All of the changes are made, or none.
@@ -41,6 +41,7 @@ pub enum Entity {
     Coordinator,
     Qos,
     Cluster,
+    Resource,
 }
 
 /// The conditions of a `where`. An empty list accepts everything.
@@ -58,6 +59,12 @@ pub struct Selection {
     pub organizations: Vec<Name>,
     pub levels: Vec<AdminLevel>,
     pub ids: Vec<u32>,
+    #[serde(default)]
+    pub wckeys: Vec<Name>,
+    #[serde(default)]
+    pub resources: Vec<Name>,
+    #[serde(default)]
+    pub servers: Vec<Name>,
 }
 
 /// Whether a list of a [`Selection`] lets a value through.
@@ -80,10 +87,13 @@ impl Selection {
             organizations,
             levels,
             ids,
+            wckeys,
+            resources,
+            servers,
         } = self;
         let names =
             [clusters, accounts, users, partitions, qos, parents, default_accounts, descriptions, organizations];
-        names.into_iter().map(Vec::len).sum::<usize>() + levels.len() + ids.len()
+        names.into_iter().chain([wckeys, resources, servers]).map(Vec::len).sum::<usize>() + levels.len() + ids.len()
     }
 
     pub fn admits_key(&self, key: &AssociationKey) -> bool {
@@ -103,6 +113,13 @@ impl Selection {
         admits(&self.users, name)
             && admits(&self.default_accounts, &person.default_account.clone().unwrap_or_default())
             && admits(&self.levels, &person.level)
+            && (self.wckeys.is_empty() || person.all_wckeys().any(|key| self.wckeys.contains(key)))
+    }
+
+    /// `full_name` is `NAME@SERVER`.
+    pub fn admits_resource(&self, full_name: &str) -> bool {
+        let (name, server) = full_name.split_once('@').unwrap_or((full_name, ""));
+        admits(&self.resources, &name.into()) && admits(&self.servers, &server.into())
     }
 
     pub fn admits_qos(&self, name: &Name, qos: &super::Qos) -> bool {
@@ -140,6 +157,7 @@ pub enum Setting {
     UsageFactor(Option<f64>),
     UsageThreshold(Option<f64>),
     LimitFactor(Option<f64>),
+    Resource(ResourceSetting),
 }
 
 /// `=`, or `+=` and `-=`.

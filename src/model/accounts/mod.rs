@@ -6,6 +6,7 @@ mod limits;
 mod priority;
 mod qos;
 mod record;
+mod resource;
 mod usage;
 mod wording;
 
@@ -15,5 +16,6 @@ pub use limits::*;
 pub use priority::*;
 pub use qos::*;
 pub use record::*;
+pub use resource::*;
 pub use usage::*;
 pub use wording::*;

@@ -24,6 +24,8 @@ pub struct Factors {
     pub tres: f64,
     pub idle_user: f64,
     pub nice: i32,
+    #[serde(default)]
+    pub site: i32,
 }
 
 impl Priority {
@@ -39,8 +41,9 @@ impl Priority {
 
 impl Factors {
     pub fn sum(&self) -> f64 {
-        let Self { age, association, fair_share, job_size, partition, qos, tres, idle_user, nice } = *self;
-        age + association + fair_share + job_size + partition + qos + tres + idle_user - f64::from(nice)
+        let Self { age, association, fair_share, job_size, partition, qos, tres, idle_user, nice, site } = *self;
+        age + association + fair_share + job_size + partition + qos + tres + idle_user + f64::from(site)
+            - f64::from(nice)
     }
 }
 

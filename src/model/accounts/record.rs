@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Association, AssociationKey, Directory, Person, Qos, Reading, Spender};
+use super::{Account, Association, AssociationKey, Directory, Person, Qos, Reading, Resource, Spender};
 use crate::model::{JobId, Name, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -14,6 +14,7 @@ pub enum RecordKey {
     Usage(Spender),
     Accrual(JobId),
     LastReset,
+    Resource(Name),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +29,7 @@ pub enum Record {
     Accrual(JobId, Timestamp),
     /// The start of the current `PriorityUsageResetPeriod`.
     LastReset(Timestamp),
+    Resource(Name, Resource),
 }
 
 impl Directory {
@@ -35,6 +37,8 @@ impl Directory {
         let accounts = self.accounts.into_iter().map(|(name, account)| Record::Account(name, account));
         let users = self.users.into_iter().map(|(name, person)| Record::User(name, person));
         let associations = self.associations.into_iter().map(|(key, each)| Record::Association(key, each));
-        accounts.chain(users).chain(associations).chain(self.qos.into_iter().map(|(name, qos)| Record::Qos(name, qos)))
+        let qos = self.qos.into_iter().map(|(name, qos)| Record::Qos(name, qos));
+        let resources = self.resources.into_iter().map(|(name, each)| Record::Resource(name, each));
+        accounts.chain(users).chain(associations).chain(qos).chain(resources)
     }
 }

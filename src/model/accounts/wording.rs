@@ -1,6 +1,6 @@
 //! Limits and settings as `sacctmgr` prints them.
 
-use super::{Limit, Limits, Measure, Scope, SetEdit, Setting};
+use super::{Limit, Limits, Measure, ResourceSetting, Scope, SetEdit, Setting};
 use crate::model::PreemptMode;
 use crate::model::text::{duration, size};
 
@@ -99,6 +99,13 @@ impl Setting {
             Self::UsageFactor(value) => ("UsageFactor", factor(value)),
             Self::UsageThreshold(value) => ("UsageThreshold", factor(value)),
             Self::LimitFactor(value) => ("LimitFactor", factor(value)),
+            Self::Resource(ResourceSetting::ServerType(name)) => ("ServerType", name.to_string()),
+            Self::Resource(ResourceSetting::Count(count)) => ("Count", count.to_string()),
+            Self::Resource(ResourceSetting::Allowed(part)) => ("Allowed", part.to_string()),
+            Self::Resource(ResourceSetting::Absolute(is_set)) => {
+                ("Flags", if *is_set { "Absolute" } else { "" }.into())
+            }
+            Self::Resource(ResourceSetting::LastConsumed(count)) => ("LastConsumed", count.to_string()),
         };
         (name.into(), value)
     }

@@ -106,6 +106,7 @@ async fn admit(
     let version = CommandVersion(Some(agreed));
     match (timeout(TIMEOUT, frame::receive(&mut client.take(LONGEST_PURPOSE))).await??, attach.step) {
         (Purpose::Sample, step) => Ok(ToShepherd::Sample { step, version }),
+        (Purpose::ListProcesses, _) => Ok(ToShepherd::ListProcesses(version)),
         (Purpose::Run, StepId::Numbered(step)) if uid == owner => {
             Ok(ToShepherd::Attach(step, SrunOrigin { direct, from, version }))
         }

@@ -37,6 +37,7 @@ pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
             node.apply(attempt, Entry::StepForgotten(number));
             node.tell(attempt, ToShepherd::ForgetStep(number));
         }
+        Order::LimitStep(attempt, number, limit) => node.tell(attempt, ToShepherd::LimitStep(number, limit)),
         Order::Forget(attempt) => node.forget(attempt),
     }
 }

@@ -8,9 +8,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Pid, geteuid, setgid, setgroups, setuid};
 
@@ -117,8 +119,25 @@ pub fn run_task_prolog(program: &OsStr, environment: &mut Environment) -> io::Re
     Ok(())
 }
 
-pub fn run_task_epilog(program: &OsStr, environment: &Environment) {
-    let _ = capture(command(program, environment).env("SLURM_SCRIPT_CONTEXT", "epilog_task").stderr(Stdio::null()));
+/// False if it outlasted `patience`, and was killed with its children.
+pub fn run_task_epilog(program: &OsStr, environment: &Environment, patience: Option<Duration>) -> bool {
+    let mut command = command(program, environment);
+    command.env("SLURM_SCRIPT_CONTEXT", "epilog_task").process_group(0);
+    let Ok(mut epilog) = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() else {
+        return true;
+    };
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
+    while let Some(patience) = patience.filter(|_| matches!(epilog.try_wait(), Ok(None))) {
+        if began.elapsed() >= patience {
+            let _ = killpg(Pid::from_raw(epilog.id() as i32), Signal::SIGKILL);
+            let _ = epilog.wait();
+            return false;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+    let _ = epilog.wait();
+    true
 }
 
 /// Runs a program and returns its output. That goes to a file, as a pipe would be held open by whatever the program

@@ -30,6 +30,7 @@ use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
 use crate::node::record::{Entry, RecordedEnd, ShepherdId, plain_end};
 use crate::protocol::channel::Ready;
 use crate::protocol::frame;
+use crate::protocol::step::StepProcess;
 
 /// How long TERM waits for the reason to be written to the log, on a file system that hangs.
 const LOG_TIMEOUT: Duration = Duration::from_secs(1);
@@ -169,8 +170,23 @@ impl<'a> RunningAttempt<'a> {
                 let tasks = self.tasks(&table);
                 version.channel(client).send(&self.meter.sample(step, tasks));
             }
+            (ToShepherd::LimitStep(number, limit), _) => self.steps.limit(number, limit),
+            (ToShepherd::ListProcesses(version), Some(client)) => version.channel(client).send(&self.list_processes()),
             _ => {}
         }
+    }
+
+    fn list_processes(&self) -> Vec<StepProcess> {
+        let table = ProcessTable::own();
+        let mut listed = self.steps.list_processes(&table);
+        if let Some(script) = &self.script {
+            listed.extend(self.steps.processes_outside_steps(&table).into_iter().map(|process| StepProcess {
+                pid: process.pid.as_raw(),
+                step: StepId::Batch,
+                task: (process.pid == script.pid).then_some((0, 0)),
+            }));
+        }
+        listed
     }
 
     /// Does all that is due. True once the attempt is over and its end is recorded.

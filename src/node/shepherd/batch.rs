@@ -90,7 +90,7 @@ pub fn write_to_log(context: &JobContext, submitted: &Context, text: &str, closi
         }
         if let Some(epilog) = epilog {
             let _ = std::env::set_current_dir(work_dir(context));
-            owner::run_task_epilog(epilog.as_ref(), &environment(context, submitted));
+            owner::run_task_epilog(epilog.as_ref(), &environment(context, submitted), None);
         }
         if let Some(path) = &scratch {
             let _ = std::fs::remove_dir_all(path);
@@ -163,9 +163,16 @@ fn enter_and_open(context: &JobContext) -> Result<(), LaunchFailure> {
     };
     let append = context.job.spec.files.append.unwrap_or(context.host.settings.append_output);
     let open = |path: &Path| owner::open_log(path, append).map_err(|error| or_missing_mount(path, error));
+    let is_filled = |path: &Path| path.metadata().is_ok_and(|log| log.is_file() && log.len() > 0);
+    let replaces_log = context.job.restarts > 0 && !append && (is_filled(&output) || is_filled(&errors));
     let log = open(&output)?;
     dup2_stdout(&log).map_err(io::Error::from)?;
     dup2_stderr(if errors == output { log } else { open(&errors)? }).map_err(io::Error::from)?;
+    if replaces_log {
+        owner::complain(&notices::hint(
+            "the job was requeued, and this log has replaced the earlier one; --open-mode=append keeps both",
+        ));
+    }
     if let Some(failure) = lost {
         owner::complain(&notices::error(format_args!("{}: going to /tmp instead", failure.reason)));
         std::env::set_current_dir("/tmp")?;

@@ -109,7 +109,8 @@ impl Shepherd<'_> {
         }
         while let Some(agent) = &mut self.agent.0 {
             let Some(message) = agent.take() else { break };
-            let has_client = matches!(message, ToShepherd::Attach(..) | ToShepherd::Sample { .. });
+            let has_client =
+                matches!(message, ToShepherd::Attach(..) | ToShepherd::Sample { .. } | ToShepherd::ListProcesses(_));
             let client = if has_client { agent.take_fd() } else { None };
             match (message, &mut self.job) {
                 (ToShepherd::Run(assignment, directions), None) => {

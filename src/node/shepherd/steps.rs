@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use super::clock::Clock;
 use super::context::JobContext;
 use crate::model::link::NodeEnd;
-use crate::model::{Exit, Outcome, Step, StepId};
+use crate::model::{Exit, Outcome, Step, StepId, TimeLimit};
 use crate::node::cgroup::Cgroup;
 use crate::node::host::duration;
 use crate::node::launch::{confinement, limits};
@@ -23,6 +23,7 @@ use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
 use crate::node::record::plain_end;
 use crate::node::step::{self, StepContext};
 use crate::protocol::channel::{Channel, Ready};
+use crate::protocol::step::StepProcess;
 
 /// How long an admitted step waits for its `srun`.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -61,7 +62,8 @@ struct Runner {
     mark: Mark,
     /// Each task's, by its pid.
     ranks: HashMap<i32, u32>,
-    /// On the job's clock.
+    /// These two are on the job's clock.
+    started: Duration,
     time_limit: Option<Duration>,
     stop: Option<Outcome>,
     /// The runner belongs to the owner, and is not relied on to end when it is told to.
@@ -134,6 +136,15 @@ impl Steps {
             }
         }
         self.runners.len() > before
+    }
+
+    pub fn limit(&mut self, number: u32, limit: TimeLimit) {
+        if let Some(admitted) = self.admitted.get_mut(&number) {
+            admitted.step.time_limit = limit;
+        }
+        if let Some(runner) = self.runners.get_mut(&number).filter(|runner| runner.stop.is_none()) {
+            runner.time_limit = limit.seconds().map(|limit| runner.started + duration(limit));
+        }
     }
 
     /// To one step, or to all.
@@ -222,6 +233,20 @@ impl Steps {
         tasks
     }
 
+    /// With those that a task has left behind.
+    pub fn list_processes(&self, table: &ProcessTable) -> Vec<StepProcess> {
+        let mut listed = Vec::new();
+        for (&number, runner) in &self.runners {
+            let mut ranks: Vec<u32> = runner.ranks.values().copied().collect();
+            ranks.sort_unstable();
+            for pid in table.families(table.children(runner.pid)).iter().map(|process| process.pid.as_raw()) {
+                let task = runner.ranks.get(&pid).map(|rank| (ranks.partition_point(|it| it < rank) as u32, *rank));
+                listed.push(StepProcess { pid, step: StepId::Numbered(number), task });
+            }
+        }
+        listed
+    }
+
     fn chosen(&mut self, only: Option<u32>) -> impl Iterator<Item = &mut Runner> {
         self.runners.range_mut(only.unwrap_or(0)..=only.unwrap_or(u32::MAX)).map(|(_, runner)| runner)
     }
@@ -264,6 +289,7 @@ impl Runner {
             cgroup,
             mark,
             ranks: HashMap::new(),
+            started: now,
             time_limit,
             stop: None,
             kill_at: None,

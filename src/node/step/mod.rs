@@ -3,6 +3,7 @@
 
 mod binding;
 mod context;
+mod narration;
 mod pmi;
 mod streams;
 mod task;
@@ -16,7 +17,7 @@ use nix::unistd::Pid;
 pub use self::context::StepContext;
 use self::pmi::Pmi;
 use self::streams::Streams;
-use self::task::Starter;
+use self::task::{EPILOG_PATIENCE, Starter};
 use super::cgroup::Cgroup;
 use super::host::duration;
 use super::launch::Identity;
@@ -218,6 +219,13 @@ impl Runner<'_> {
         drop(spare);
         let tasks = self.tasks.iter().map(|(pid, index)| (starter.ranks()[*index], pid.as_raw())).collect();
         self.shepherd.send(&FromRunner::Started(tasks));
+        if let Some(narrator) = starter.narrator() {
+            let mut tasks: Vec<_> = self.tasks.iter().map(|(pid, index)| (*index, *pid)).collect();
+            tasks.sort_unstable();
+            self.say(
+                narrator.opening() + &String::from_iter(tasks.into_iter().map(|(at, pid)| narrator.start(at, pid))),
+            );
+        }
         if let Err(error) = started {
             let failed = Exit { signal: 0, code: 1 };
             self.say(notices::error(&error));
@@ -304,15 +312,20 @@ impl Runner<'_> {
 
     /// Returns the rank and the exit of a task.
     fn child_ended(&mut self, pid: Pid, exit: Exit, usage: Usage) -> Option<(u32, Exit)> {
-        self.epilogs.remove(&pid);
+        if self.epilogs.remove(&pid) && exit.code != 0 {
+            let hint = format!("--task-epilog is killed after {} seconds", EPILOG_PATIENCE.as_secs());
+            self.say(notices::error("TaskEpilog failed status=9") + &notices::hint(hint));
+        }
         let task = self.tasks.remove(&pid);
         self.usage.merge(&Usage { summed_rss_kb: task.map_or(0, |_| usage.summed_rss_kb), ..usage });
         let (index, starter) = task.zip(self.starter.as_ref())?;
         let rank = starter.ranks()[index];
         self.epilogs.extend(starter.start_epilogs(index));
         self.exit = self.exit.max(Some(exit));
+        let remark = starter.narrator().map(|narrator| narrator.end(rank, pid, exit));
         let last_output = self.streams.drain(Some(rank));
         self.send_all(last_output);
+        self.say(remark.unwrap_or_default());
         Some((rank, exit))
     }
 
@@ -328,7 +341,9 @@ impl Runner<'_> {
     }
 
     fn say(&mut self, lines: String) {
-        self.send_all([FromStep::Output(Stream::Err, lines.into_bytes().into())]);
+        if !lines.is_empty() {
+            self.send_all([FromStep::Output(Stream::Err, lines.into_bytes().into())]);
+        }
     }
 
     fn send_all(&mut self, messages: impl IntoIterator<Item = FromStep>) {

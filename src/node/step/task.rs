@@ -8,12 +8,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::fcntl::{F_SETFD, FdFlag, fcntl};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::binding;
 use super::context::StepContext;
+use super::narration::Narrator;
 use super::pmi::Pmi;
 use super::streams::{OutputStyle, Streams};
 use crate::model::text::filename::{self, Place};
@@ -22,6 +24,9 @@ use crate::node::environment::Environment;
 use crate::node::launch::{self, Identity, LaunchFailure, Program, owner};
 use crate::node::{gpus, notices, os};
 use crate::protocol::step::{Launch, Route, Stream};
+
+/// For the user's `--task-epilog`.
+pub const EPILOG_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Starter<'a> {
     context: &'a StepContext<'a>,
@@ -55,6 +60,11 @@ impl<'a> Starter<'a> {
         &self.launch.ranks
     }
 
+    pub fn narrator(&self) -> Option<Narrator<'_>> {
+        let (host, launch) = (self.context.host, &self.launch);
+        Some(Narrator { host, grant: self.grant(), launch, asked: launch.narration.as_ref()? })
+    }
+
     pub fn pmi(&self) -> Option<Pmi> {
         self.launch.pmi.as_ref().map(|mapping| Pmi::new(self.context.name(), self.context.step.tasks(), mapping))
     }
@@ -71,17 +81,18 @@ impl<'a> Starter<'a> {
         self.context.forker.fork(|| launch::run(self.context.host, &task).exit_code)
     }
 
-    /// The user's `--task-epilog` and then the site's, if there is either.
+    /// The user's `--task-epilog` and then the site's, if there is either. The process fails if one had to be killed.
     pub fn start_epilogs(&self, index: usize) -> Option<Pid> {
-        let own = self.launch.task_epilog.as_ref().map(|program| OsStr::from_bytes(program));
-        let epilogs: Vec<&OsStr> =
-            own.into_iter().chain(self.context.host.settings.task_epilog.as_ref().map(OsStr::new)).collect();
+        let own = self.launch.task_epilog.as_ref().map(|program| (OsStr::from_bytes(program), Some(EPILOG_PATIENCE)));
+        let of_site = self.context.host.settings.task_epilog.as_ref().map(|program| (OsStr::new(program), None));
+        let epilogs: Vec<_> = own.into_iter().chain(of_site).collect();
         let run = || {
             os::unblock_signals();
-            for epilog in &epilogs {
-                owner::run_task_epilog(epilog, &self.environment_of(index));
+            let mut was_killed = false;
+            for &(epilog, patience) in &epilogs {
+                was_killed |= !owner::run_task_epilog(epilog, &self.environment_of(index), patience);
             }
-            0
+            was_killed.into()
         };
         if epilogs.is_empty() { None } else { self.context.forker.fork(run).ok() }
     }
@@ -208,6 +219,9 @@ impl Program for Task<'_> {
     }
 
     fn exec(&self, environment: &Environment) -> LaunchFailure {
+        if self.starter.launch.narration.as_ref().is_some_and(|asked| asked.stopped_tasks) {
+            os::kill(Pid::this(), libc::SIGSTOP);
+        }
         let programs = &self.starter.launch.programs;
         match programs.get(self.index).or(programs.first()).and_then(|line| line.split_first()) {
             Some((program, arguments)) => execute(OsStr::from_bytes(program), arguments, environment),

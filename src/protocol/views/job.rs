@@ -88,6 +88,8 @@ pub fn batch_step(job: &Job) -> Option<Step> {
         usage: run.batch_usage,
         cut_short: verdict.map(|(_, outcome)| outcome).filter(overrules).cloned(),
         ended: verdict.map(|(at, _)| at),
+        request: None,
+        has_new_limit: false,
     })
 }
 

@@ -46,10 +46,14 @@ struct Consumption<'a> {
 }
 
 impl Accounting {
-    /// The longest time limit that `MaxWall` leaves the job.
+    /// The longest time limit that `MaxWall` and `MaxTRESMins` leave the job.
     pub fn max_wall(&self, job: &Job, partition: &Partition) -> TimeLimit {
         let rules = Rules::of_job(self, job, partition);
         let minutes = rules.all.iter().find(|rule| rule.bound.limit == Limit::MaxWall).map(|rule| rule.allowed);
+        let in_a_minute = rules.consumption(&job.terms.requested, TimeLimit::Seconds(60));
+        let of_each_job = rules.all.iter().filter(|rule| rule.bound.limit == Limit::MaxMinutes);
+        let minutes =
+            of_each_job.filter_map(|rule| rule.allowed.checked_div(in_a_minute.of(rule))).chain(minutes).min();
         let seconds = minutes.and_then(|minutes| u32::try_from(minutes.max(1).saturating_mul(60)).ok());
         seconds.map_or(TimeLimit::Unlimited, TimeLimit::Seconds)
     }

@@ -8,6 +8,7 @@ mod billing;
 mod books;
 mod calendar;
 mod capacity;
+mod census;
 mod charging;
 mod counting;
 mod edit;
@@ -32,6 +33,7 @@ use self::accrual::Accrual;
 pub use self::books::Accounting;
 use self::books::View;
 use self::capacity::Capacity;
+pub use self::census::{Census, Occupancy, QosOccupancy};
 use self::holding::Who;
 use self::ledger::Ledger;
 pub use self::limit_hit::LimitHit;
@@ -81,6 +83,9 @@ impl Accounting {
                 }
                 Record::Qos(name, qos) => {
                     directory.qos.insert(name, qos);
+                }
+                Record::Resource(name, resource) => {
+                    directory.resources.insert(name, resource);
                 }
                 Record::Usage(spender, reading) => this.ledger.restore(spender, reading),
                 Record::Accrual(job, since) => this.accrual.restore(job, since),
@@ -234,5 +239,6 @@ impl Accounting {
         compare(changes, (&old.users, &new.users), RecordKey::User, Record::User);
         compare(changes, (&old.associations, &new.associations), RecordKey::Association, Record::Association);
         compare(changes, (&old.qos, &new.qos), RecordKey::Qos, Record::Qos);
+        compare(changes, (&old.resources, &new.resources), RecordKey::Resource, Record::Resource);
     }
 }

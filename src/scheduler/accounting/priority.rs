@@ -75,6 +75,7 @@ impl Accounting {
             job_size: weigh(settings.weight_job_size, || self.size(job)),
             tres: self.tres_terms(job, whole).fold(0.0, |sum, (_, part)| sum + part),
             nice: job.spec.nice,
+            site: job.spec.site_factor,
             ..shared
         }
     }

@@ -8,7 +8,7 @@ use super::arrays::{check_room, leave_rest, single_out};
 use super::decisions::resume_when_free;
 use super::dependents::recall;
 use super::lifecycle::{queue_again, signal_job, stop_job, suspend_job};
-use super::steps::stop_step;
+use super::steps::{limit_steps, stop_step};
 use super::update::update_job;
 use crate::model::edits::{JobAction, JobFilter, SignalTarget};
 use crate::model::link::Order;
@@ -194,8 +194,10 @@ impl Action<'_> {
             },
             JobAction::Top => move_to_top(self.scheduler, &job)?,
             JobAction::Update(edits) => update_job(self.scheduler, self.caller, &job, tasks, edits, self.past)?,
-            JobAction::Notify(message) => {
-                self.scheduler.outbox.order_all(&running(&job)?.nodes, Order::Notify(job.attempt(), message.clone()))
+            JobAction::Notify(message) => notify(self.scheduler, &job, message)?,
+            JobAction::LimitSteps(step, edit) => {
+                running(&job)?;
+                limit_steps(self.scheduler, &job, *step, *edit)?;
             }
             JobAction::Complete(exit) => complete_job(self.scheduler, Job::clone(&job), *exit),
         }
@@ -300,6 +302,17 @@ fn signal_running(scheduler: &mut Scheduler, job: &Job, signal: i32, target: Sig
         return Err(FailureKind::Disabled.because("the job is suspended, and goes on only when it is resumed"));
     }
     signal_job(scheduler, job, signal, target);
+    Ok(())
+}
+
+/// The nodes tell the script and the steps. `salloc` is on none of them, and watches the record.
+fn notify(scheduler: &mut Scheduler, job: &Job, message: &str) -> Result<(), Failure> {
+    let run = running(job)?;
+    scheduler.outbox.order_all(&run.nodes, Order::Notify(job.attempt(), message.into()));
+    if job.spec.kind == JobKind::Attended {
+        let count = run.message.as_ref().map_or(1, |last| last.0.wrapping_add(1));
+        scheduler.amend(job, |run| run.message = Some(Box::new((count, message.into()))));
+    }
     Ok(())
 }
 

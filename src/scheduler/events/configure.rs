@@ -103,7 +103,7 @@ pub fn edit_nodes(scheduler: &mut Scheduler, caller: &Caller, edit: NodeEdit) ->
         }
         indexes.push(index);
     }
-    change_nodes(scheduler, caller, &indexes, edit.state, edit.reason.as_ref())?;
+    change_nodes(scheduler, caller, &indexes, &edit)?;
     if !edit.settings.is_empty() {
         adopt_amendments(scheduler, amendments);
     }

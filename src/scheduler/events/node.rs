@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::lifecycle::{end_job_on, lose_node};
 use super::rebuild::apply_configuration;
-use crate::model::edits::NodeChange;
+use crate::model::edits::{NodeChange, NodeEdit};
 use crate::model::link::{Directions, Order, Registration, Report};
 use crate::model::{
     Attempt, Caller, Failure, FailureKind, Hardware, Job, Name, NodeStatus, Notice, NoticeCause, Outcome,
@@ -95,6 +95,8 @@ impl<'a> NodeEvents<'a> {
                 self.scheduler.outbox.order(node, Order::StopStep(attempt, step.number, outcome.clone()));
             } else if !steps.is_some_and(|held| held.contains(&step.number)) {
                 self.scheduler.outbox.order(node, Order::AdmitStep(attempt, Box::new(step.clone())));
+            } else if step.has_new_limit {
+                self.scheduler.outbox.order(node, Order::LimitStep(attempt, step.number, step.time_limit));
             }
         }
     }
@@ -255,6 +257,15 @@ impl<'a> NodeEvents<'a> {
     }
 }
 
+pub fn resume_due_nodes(scheduler: &mut Scheduler) {
+    for index in 0..scheduler.state.nodes.len() {
+        if scheduler.state.nodes[index].status.resume_at.is_some_and(|at| at <= scheduler.now) {
+            scheduler.set_node_status(index, |status| status.resume_at = None);
+            NodeEvents::at(scheduler, index).change(Some(NodeChange::Resume), None);
+        }
+    }
+}
+
 pub fn give_up_silent_nodes(scheduler: &mut Scheduler) {
     for index in 0..scheduler.state.nodes.len() {
         if scheduler.state.nodes[index]
@@ -285,10 +296,10 @@ pub fn change_nodes(
     scheduler: &mut Scheduler,
     caller: &Caller,
     nodes: &[usize],
-    change: Option<NodeChange>,
-    reason: Option<&Name>,
+    edit: &NodeEdit,
 ) -> Result<(), Failure> {
-    let reason = reason.filter(|reason| !reason.is_empty());
+    let change = edit.state;
+    let reason = edit.reason.as_ref().filter(|reason| !reason.is_empty());
     let notice = reason.map(|reason| Notice {
         by: caller.user.name.clone(),
         ..scheduler.state.notice(scheduler.now, NoticeCause::Admin, reason)
@@ -303,9 +314,17 @@ pub fn change_nodes(
         Some(NodeChange::Resume | NodeChange::Undrain) if nodes.iter().all(is_fine) => {
             return Err(FailureKind::BadNodeState.because("the node is neither down nor drained"));
         }
+        None | Some(NodeChange::Resume | NodeChange::Undrain) if edit.resume_after.is_some() => {
+            let refusal = "You can only specify a resume time when DOWNING or DRAINING a node. Request denied";
+            return Err(Failure::other(refusal));
+        }
         _ => {}
     }
+    let resume_at = edit.resume_after.map(|seconds| scheduler.now + seconds.clamp(0, u32::MAX.into()));
     for &index in nodes {
+        if change.is_some() {
+            scheduler.set_node_status(index, |status| status.resume_at = resume_at);
+        }
         NodeEvents::at(scheduler, index).change(change, notice.clone());
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use super::decisions::update_plan;
 use super::dependents::spread_dependency_events;
-use super::node::give_up_silent_nodes;
+use super::node::{give_up_silent_nodes, resume_due_nodes};
 use super::reservations::roll_reservations;
 use super::time::{refresh_priorities, revisit};
 use crate::scheduler::audit::audit_indexes;
@@ -14,6 +14,7 @@ const AUDITED_JOBS: usize = 100;
 /// Acts on whatever has come due, and starts what can start.
 pub fn pass(scheduler: &mut Scheduler) {
     scheduler.receipts.expire(scheduler.now);
+    resume_due_nodes(scheduler);
     give_up_silent_nodes(scheduler);
     roll_reservations(scheduler);
     while let Some((due, job)) = scheduler.triggers.pop_due_alarm(scheduler.now) {

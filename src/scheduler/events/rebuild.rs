@@ -14,6 +14,9 @@ pub fn apply_configuration(scheduler: &mut Scheduler, mut saved: HashMap<Name, N
     let old_node =
         |name: &str| old_inventory.find(name).map(|index| (&old_inventory.nodes[index].spec, &old_nodes[index]));
     let mut config = scheduler.configuration.in_force();
+    let remote = scheduler.state.remote_licenses();
+    config.licenses.retain(|(name, _)| remote.iter().all(|(each, _)| each != name));
+    config.licenses.extend(remote);
     for spec in config.nodes.iter_mut().filter(|spec| spec.detect_gpus) {
         let status = old_node(&spec.name).map(|(_, node)| &node.status).or(saved.get(&spec.name));
         adopt_gpus(spec, status.and_then(|status| status.hardware.as_ref()).map_or(&[], |found| &found.gpus));

@@ -1,5 +1,6 @@
-//! Creating and stopping steps.
+//! Creating, stopping and limiting steps.
 
+use crate::model::edits::LimitEdit;
 use crate::model::link::Order;
 use crate::model::{Caller, Failure, FailureKind, Job, JobId, Outcome, Step, StepSpec};
 use crate::scheduler::door::Scheduler;
@@ -43,5 +44,22 @@ pub fn stop_step(scheduler: &mut Scheduler, job: &Job, number: u32, outcome: Out
     scheduler.amend(job, |run| {
         run.steps[position].cut_short.get_or_insert(outcome);
     });
+    Ok(())
+}
+
+/// Of one running step, or of all. The job's own limit still ends them.
+pub fn limit_steps(scheduler: &mut Scheduler, job: &Job, only: Option<u32>, edit: LimitEdit) -> Result<(), Failure> {
+    let mut steps = job.active().ok_or(FailureKind::StillPending)?.steps.clone();
+    let is_named = |step: &Step| only.is_none_or(|number| number == step.number);
+    if only.is_some() && !steps.iter().any(is_named) {
+        return Err(FailureKind::NoSuchJob.because("the job has no such step running"));
+    }
+    for step in steps.iter_mut().filter(|step| is_named(step)) {
+        (step.time_limit, step.has_new_limit) = (edit.applied_to(step.time_limit)?, true);
+    }
+    for step in steps.iter().filter(|step| is_named(step)) {
+        scheduler.outbox.order_all(&step.nodes, Order::LimitStep(job.attempt(), step.number, step.time_limit));
+    }
+    scheduler.amend(job, |run| run.steps = steps);
     Ok(())
 }

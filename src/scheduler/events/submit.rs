@@ -45,7 +45,7 @@ pub fn submit(
         restarts: 0,
         array: new.array.map(|array| new_array(id, array, scheduler.state.config.jobs.max_array_size)).transpose()?,
         owner: caller.user.clone(),
-        spec: Arc::new(JobSpec { admin_comment: None, ..new.spec }),
+        spec: Arc::new(JobSpec { admin_comment: None, site_factor: 0, ..new.spec }),
         terms: Terms::default(),
         payload: payload.map(Arc::new),
         receipt,
@@ -60,6 +60,7 @@ pub fn submit(
     };
     let past = recall(scheduler, job.dependency.parents().map(|parent| parent.job), past);
     check_dependency(&scheduler.state, &job, &past)?;
+    scheduler.state.label_new_job(&mut job)?;
     let admitted = scheduler.state.admit(caller, &mut job, None, scheduler.now);
     // Slurm spends an id on a job that gets as far as its nodes, and scripts that count on ids expect that.
     if admitted.as_ref().err().is_none_or(|failure| failure.kind == FailureKind::NeverFits) {

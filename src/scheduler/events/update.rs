@@ -34,6 +34,10 @@ pub fn update_job(
             kind => needs_admission |= kind == EditKind::Terms,
         }
     }
+    scheduler.state.address_mail(&mut job);
+    if edits.iter().any(|edit| matches!(edit, JobEdit::WcKey(_))) {
+        scheduler.state.settle_wckey(&mut job)?;
+    }
     job.spec.check_bounds()?;
     if job.hold.is_some() && edits.contains(&JobEdit::Priority(0)) {
         scheduler.state.hold(caller, &mut job, false);

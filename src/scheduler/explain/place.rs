@@ -34,7 +34,7 @@ pub fn in_queue(state: &State, caller: &Caller, job: &Job, partition: usize) -> 
 
 fn difference(ahead: Priority, own: Priority) -> String {
     let parts = |factors: Factors| {
-        let Factors { age, association, fair_share, job_size, partition, qos, tres, idle_user, nice } = factors;
+        let Factors { age, association, fair_share, job_size, partition, qos, tres, idle_user, nice, site } = factors;
         [
             ("age", age),
             ("its association's priority", association),
@@ -44,6 +44,7 @@ fn difference(ahead: Priority, own: Priority) -> String {
             ("QOS", qos),
             ("the resources it asks for", tres),
             ("its owner having nothing running", idle_user),
+            ("its SiteFactor", f64::from(site)),
             ("nice", -f64::from(nice)),
         ]
     };

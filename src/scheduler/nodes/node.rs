@@ -45,6 +45,7 @@ pub struct Tenant {
     pub shares_cpus: bool,
     /// Keeps other users off the node.
     pub excludes_users: bool,
+    pub excludes_labels: bool,
 }
 
 impl Node {

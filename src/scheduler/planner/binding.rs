@@ -34,7 +34,7 @@ pub fn bind(demand: &Demand, machine: &Machine, node: &Node, portion: &Portion) 
     Grant {
         node: machine.spec.name.clone(),
         tasks: portion.share.tasks as u32,
-        cpus: pick_cpus(machine, node, demand.sharers, size.cpus, &near.collect::<Vec<_>>().into()),
+        cpus: pick_cpus(demand, machine, node, size.cpus, &near.collect::<Vec<_>>().into()),
         memory_mb: size.memory_mb,
         gres,
         finished: false,
@@ -65,13 +65,42 @@ pub fn cpus_with_room<'a>(
     (0..=deepest).map(|depth| open.iter().filter(|&cpu| users[cpu as usize] == depth).collect()).collect()
 }
 
-fn pick_cpus(machine: &Machine, node: &Node, sharers: u32, count: u64, near: &IndexSet) -> IndexSet {
-    let levels = cpus_with_room(machine, node.tenants.iter().filter(|tenant| !tenant.is_suspended()), sharers);
+/// Of each socket's CPUs with room, as many as `MaxCPUsPerSocket` still allows. `None` if there is no such limit.
+pub fn within_socket_limit<'a>(
+    demand: &Demand,
+    machine: &Machine,
+    tenants: impl Iterator<Item = &'a Tenant> + Clone,
+) -> Option<IndexSet> {
+    let (most, partition) = demand.socket_limit.as_ref()?;
+    let running = tenants.filter(|tenant| !tenant.is_suspended());
+    let own = cpus_of(running.clone().filter(|tenant| tenant.run().partition == *partition));
+    let with_room: IndexSet =
+        cpus_with_room(machine, running, demand.sharers).iter().flat_map(IndexSet::iter).collect();
+    let of_socket = |socket| {
+        let all = socket_cpus(machine, socket);
+        let (shared, fresh) =
+            (with_room.intersection(&own).intersection(&all), with_room.without(&own).intersection(&all));
+        let quota = u64::from(*most).saturating_sub(own.intersection(&all).len());
+        [shared.ranges(), fresh.first_n(quota).ranges()].concat()
+    };
+    Some((0..machine.spec.sockets).flat_map(of_socket).collect::<Vec<_>>().into())
+}
+
+fn socket_cpus(machine: &Machine, socket: u32) -> IndexSet {
+    let per_socket = (machine.spec.cpus / machine.spec.sockets.max(1)).max(1);
+    vec![(socket * per_socket, (socket + 1) * per_socket - 1)].into()
+}
+
+fn pick_cpus(demand: &Demand, machine: &Machine, node: &Node, count: u64, near: &IndexSet) -> IndexSet {
+    let mut levels = cpus_with_room(machine, node.tenants.iter().filter(|it| !it.is_suspended()), demand.sharers);
+    if let Some(allowed) = within_socket_limit(demand, machine, node.tenants.iter()) {
+        levels.splice(0..0, levels.iter().map(|level| level.intersection(&allowed)).collect::<Vec<_>>());
+    }
     let unclaimed = levels[0].without(&cpus_of(node.tenants.iter().filter(|tenant| tenant.is_suspended())));
     let per_socket = (machine.spec.cpus / machine.spec.sockets.max(1)).max(1);
     let sockets_to_try = if count > 1 && count <= per_socket.into() { machine.spec.sockets } else { 0 };
     let one_socket = (0..sockets_to_try)
-        .map(|socket| unclaimed.intersection(&vec![(socket * per_socket, (socket + 1) * per_socket - 1)].into()))
+        .map(|socket| unclaimed.intersection(&socket_cpus(machine, socket)))
         .find(|free| free.len() >= count);
     let preferred = [unclaimed.intersection(near), one_socket.unwrap_or_default(), unclaimed];
 

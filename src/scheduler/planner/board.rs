@@ -167,7 +167,7 @@ impl Board {
 /// Whether the tenant keeps other users off its node, or is suspended and lends its cores to only some jobs.
 fn restricts_sharing(tenant: &Tenant) -> bool {
     // Only a suspended job holds no CPU, and asking the job itself would be a cache miss for each.
-    tenant.excludes_users || tenant.amounts[CPU] == 0
+    tenant.excludes_users || tenant.excludes_labels || tenant.amounts[CPU] == 0
 }
 
 fn ceiling(free: &[Footprint]) -> Footprint {

@@ -93,7 +93,7 @@ impl Trial<'_> {
         let mut earmarks = Vec::new();
         for portion in &placement {
             let mut amounts = portion.amounts.clone();
-            if demand.excludes_users {
+            if demand.excludes_some() {
                 // Another user's job on any CPU of the node would keep it waiting.
                 amounts[CPU] = amounts[CPU].max(board.nodes[portion.node].during(kept)[CPU]);
             }

@@ -49,6 +49,8 @@ pub struct Demand {
     count_memory: bool,
     max_memory_per_cpu: Option<u64>,
     max_cpus_per_node: u64,
+    /// `MaxCPUsPerSocket`, with the name of the partition whose jobs count against it.
+    pub socket_limit: Option<(u32, Name)>,
 }
 
 /// What one node has to give.
@@ -136,7 +138,18 @@ impl Demand {
             max_memory_per_cpu,
             cpus_per_task: cpu_factor.saturating_mul(needs.cpus_per_task.unwrap_or(1).into()).min(u32::MAX.into()),
             max_cpus_per_node: partition.max_cpus_per_node.map_or(u64::MAX, u64::from),
+            socket_limit: partition.max_cpus_per_socket.map(|most| (most, partition.name.clone())),
         }
+    }
+
+    /// Whether it keeps some other jobs off its nodes, even where there is room.
+    pub fn excludes_some(&self) -> bool {
+        self.excludes_users || self.needs().excludes_other_labels()
+    }
+
+    fn most_cpus(&self, machine: &Machine) -> u64 {
+        let by_socket = self.socket_limit.as_ref().map(|(each, _)| u64::from(*each) * u64::from(machine.spec.sockets));
+        self.max_cpus_per_node.min(by_socket.unwrap_or(u64::MAX)).min(machine.cpu_count().into())
     }
 
     pub fn needs(&self) -> &Needs {
@@ -271,7 +284,7 @@ impl Demand {
         if share.tasks > per_socket.saturating_mul(machine.spec.sockets.into()) {
             return Err(Lack::Layout);
         }
-        if size.cpus > self.max_cpus_per_node.min(machine.cpu_count().into())
+        if size.cpus > self.most_cpus(machine)
             || share.tasks > MOST_OVERCOMMITTED.max(size.cpus)
             || amounts[CPU] > free[CPU]
         {
@@ -281,7 +294,7 @@ impl Demand {
             return Err(Lack::Memory);
         }
         for need in &self.gres {
-            let mut left = amount(self.count_on(need, share));
+            let mut left = amount(self.count_on(need, share).max(self.for_sockets(need, machine, size.cpus)));
             for (position, pool) in machine.pools(&need.name).filter(|(_, pool)| serves(pool, need)) {
                 let there = if pool.inexhaustible { machine.capacity[position] } else { free[position] };
                 let taken = left.min(there - amounts[position]).max(0);
@@ -337,6 +350,17 @@ impl Demand {
         needs.map(|need| self.count_on(need, share)).fold(0, u64::saturating_add)
     }
 
+    /// What `--gpus-per-socket` comes to if the CPUs take more sockets than were named, as far as the node has GPUs.
+    fn for_sockets(&self, need: &GresNeed, machine: &Machine, cpus: u64) -> u64 {
+        let is_its_source = |asked: &&GresNeed| asked.per == Per::Socket && asked.name == need.name;
+        let Some(asked) = self.needs().gres.iter().find(is_its_source).filter(|_| self.needs().gres.len() == 1) else {
+            return 0;
+        };
+        let sockets = cpus.div_ceil((machine.spec.cpus / machine.spec.sockets.max(1)).max(1).into());
+        let there = machine.pools(&need.name).filter(|(_, pool)| serves(pool, need)).map(|(_, pool)| pool.count);
+        asked.count.saturating_mul(sockets).min(there.sum())
+    }
+
     fn count_on(&self, need: &GresNeed, share: Share) -> u64 {
         match need.per {
             Per::Job => share.gres,
@@ -388,7 +412,7 @@ impl Demand {
     fn round_up(&self, machine: &Machine, cpus: u64) -> u64 {
         let all = u64::from(machine.cpu_count());
         let step = match self.unit {
-            _ if self.exclusive => all.min(self.max_cpus_per_node),
+            _ if self.exclusive => self.most_cpus(machine),
             AllocationUnit::Cpu | AllocationUnit::Node => 1,
             AllocationUnit::Core => machine.threads.into(),
             AllocationUnit::Socket => (machine.spec.cpus / machine.spec.sockets.max(1)).into(),

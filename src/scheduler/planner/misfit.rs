@@ -43,7 +43,9 @@ pub fn misfit(candidates: &Candidates) -> String {
         Lack::Layout => return format!("no node in {place} has that many sockets, cores or threads"),
         Lack::TmpDisk => return format!("no node in {place} has that much temporary disk (--tmp)"),
         Lack::Cpus => {
-            let most = alike().map(|each| each.cpu_count().min(partition.max_cpus_per_node.unwrap_or(u32::MAX))).max();
+            let most = alike()
+                .map(|each| each.cpu_count().min(partition.most_cpus(each.spec.sockets).unwrap_or(u32::MAX)))
+                .max();
             (format!("{} CPUs", demand.size(machine, share).cpus), most.unwrap_or(0).to_string())
         }
         Lack::Memory => {

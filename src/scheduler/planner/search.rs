@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::binding::{cpus_of, cpus_with_room, shards_in_use};
+use super::binding::{cpus_of, cpus_with_room, shards_in_use, within_socket_limit};
 use super::board::Board;
 use super::candidates::Candidates;
 use super::placement::{Score, place};
@@ -221,20 +221,24 @@ impl<'a> Search<'a> {
         self.nodes.demand.room(self.nodes.machine(node), &self.usable_now(node, free, &|_| Displacement::Stays)?)
     }
 
-    /// What `MaxCPUsPerNode` leaves of a node from `start`, beside the partition's running and booked jobs.
+    /// What `MaxCPUsPerNode` and `MaxCPUsPerSocket` leave of a node from `start`, beside the partition's running and booked jobs.
     pub fn partition_cpus(&self, node: usize, start: Timestamp, stays: impl Fn(&Tenant) -> bool) -> i64 {
         let (state, partition) = (self.nodes.state, self.partition());
-        let Some(most) = partition.max_cpus_per_node else { return i64::MAX };
-        let is_there =
-            |tenant: &&Tenant| tenant.run().partition == partition.name && tenant.end.at > start && stays(tenant);
-        let running: i64 = state.nodes[node].tenants.iter().filter(is_there).map(|tenant| tenant.amounts[CPU]).sum();
+        let machine = self.nodes.machine(node);
+        let Some(most) = partition.most_cpus(machine.spec.sockets) else { return i64::MAX };
+        let there = state.nodes[node].tenants.iter().filter(|tenant| tenant.end.at > start && stays(tenant));
+        let own = there.clone().filter(|tenant| tenant.run().partition == partition.name);
+        let mut left = i64::from(most) * WHOLE_CPU - own.map(|tenant| tenant.amounts[CPU]).sum::<i64>();
+        if let Some(within) = within_socket_limit(self.nodes.demand, machine, there) {
+            left = left.min(within.len() as i64 * WHOLE_CPU);
+        }
         let bookings = state.plan.bookings.iter().filter(|booking| {
             booking.partition == self.nodes.demand.partition
                 && booking.job != self.job.id
                 && booking.span.overlaps(self.window(start))
         });
         let booked = bookings.flat_map(|booking| &booking.placement).filter(|portion| portion.node == node);
-        i64::from(most) * WHOLE_CPU - running - booked.map(|portion| portion.amounts[CPU]).sum::<i64>()
+        left - booked.map(|portion| portion.amounts[CPU]).sum::<i64>()
     }
 
     /// A job without a time limit may not start before an advance reservation, unless that repeats: it would never start.
@@ -260,7 +264,10 @@ impl<'a> Search<'a> {
     /// A tenant that the job may not share a node with.
     pub fn is_rival(&self, tenant: &Tenant) -> bool {
         let demand = self.nodes.demand;
-        (demand.excludes_users || tenant.excludes_users) && tenant.job.owner.uid != demand.owner
+        let by_user = demand.excludes_users || tenant.excludes_users;
+        let by_label = tenant.excludes_labels || demand.needs().excludes_other_labels();
+        (by_user && tenant.job.owner.uid != demand.owner)
+            || (by_label && tenant.job.spec.needs.mcs_label() != demand.needs().mcs_label())
     }
 
     /// A job that the scheduler suspended lends its cores only to jobs that can be made to give them back.

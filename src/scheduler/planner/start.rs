@@ -11,7 +11,7 @@ use super::search::{Fit, Search};
 use super::trial::Trial;
 use crate::model::{GPU, Run, TimeLimit};
 use crate::scheduler::jobs::Wait;
-use crate::scheduler::plan::Placement;
+use crate::scheduler::plan::{Placement, Portion};
 
 impl Trial<'_> {
     /// `None` if there is no room for it now.
@@ -85,7 +85,11 @@ impl Trial<'_> {
         let partition = &state.config.partitions[demand.partition];
         let grants =
             placement.iter().map(|each| bind(demand, &state.topology.nodes[each.node], &state.nodes[each.node], each));
-        let nodes: Vec<_> = grants.collect();
+        let mut nodes: Vec<_> = grants.collect();
+        if let Some(wanted) = &job.spec.batch_features {
+            let suits = |each: &Portion| wanted.each.accepts(&state.topology.nodes[each.node].spec.features);
+            nodes[..=placement.iter().position(suits).unwrap_or(0)].rotate_right(1);
+        }
         let tres = self.tres_for(demand, &nodes);
         if let Err(hit) = state.accounting.check_placed(job, partition, (&tres, &nodes), limit, self.now) {
             return self.refuse(Wait::Limit(hit));

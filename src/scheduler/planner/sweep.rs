@@ -129,7 +129,7 @@ impl Search<'_> {
             return None;
         }
         let mut from = from;
-        if self.board.has_rivals || self.nodes.demand.excludes_users {
+        if self.board.has_rivals || self.nodes.demand.excludes_some() {
             for rival in held.tenants.iter().filter(|each| self.is_rival(each) || self.may_not_borrow_from(each)) {
                 from = from.max(rival.end.at);
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::EnforcePartitionLimits;
+use crate::model::accounts::Resource;
 use crate::model::text::{duration, hostlist, size};
 use crate::model::{
     Caller, Counts, Failure, FailureKind, Job, Name, Needs, Partition, PartitionState, Per, TimeLimit, Timestamp,
@@ -27,6 +28,7 @@ impl State {
         };
         (job.terms.account, job.terms.qos) = any_ok(partitions.iter().map(enrol))?;
         self.check_reservation(caller, job)?;
+        self.settle_mcs(caller, job, old.is_none())?;
         self.fill_terms(job);
 
         let enforce = self.config.jobs.enforce_partition_limits;
@@ -121,7 +123,9 @@ impl State {
                 .because("only one kind can be counted for the whole job; give the others for each node"));
         }
         for (name, _) in &needs.licenses {
-            let total = licensed(&self.config.licenses, name);
+            // What others have taken of a remote licence makes a job wait, and does not refuse it.
+            let remote = self.accounting.directory().resources.get(name).and_then(Resource::share);
+            let total = remote.map_or_else(|| licensed(&self.config.licenses, name), i64::from);
             if licensed(&needs.licenses, name) > total {
                 return Err(FailureKind::BadLicense.because(format!("the cluster has {total} of the licence {name}")));
             }

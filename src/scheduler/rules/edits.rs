@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::edits::JobEdit;
+use crate::model::edits::{JobEdit, LimitEdit};
 use crate::model::{Caller, Failure, FailureKind, Hold, Job, JobSpec, TimeLimit, Timestamp};
 use crate::scheduler::state::State;
 
@@ -21,6 +21,7 @@ pub fn authorize_edit(state: &State, caller: &Caller, job: &Job, edit: &JobEdit)
     let what = match edit {
         _ if state.is_operator(caller) => return Ok(()),
         JobEdit::AdminComment(_) => "set AdminComment",
+        JobEdit::SiteFactor(_) => "set SiteFactor",
         JobEdit::Priority(priority) if *priority > 0 => "set a priority; you can lower it with Nice",
         JobEdit::Nice(nice) if *nice < job.spec.nice.min(0) => "set a negative nice value",
         _ => return Ok(()),
@@ -31,10 +32,7 @@ pub fn authorize_edit(state: &State, caller: &Caller, job: &Job, edit: &JobEdit)
 pub fn apply_edit(job: &mut Job, edit: &JobEdit, now: Timestamp) -> Result<EditKind, Failure> {
     let limit = match edit {
         JobEdit::TimeLimit(limit) => *limit,
-        JobEdit::TimeLimitBy(seconds) => {
-            let unlimited = || FailureKind::BadTimeLimit.because("the job has no limit to add to or take from");
-            TimeLimit::of(job.terms.time_limit.seconds().ok_or_else(unlimited)?.saturating_add(*seconds).max(60))
-        }
+        JobEdit::TimeLimitBy(seconds) => LimitEdit::Add(*seconds).applied_to(job.terms.time_limit)?,
         JobEdit::EndTime(_) if job.is_pending() => return Err(FailureKind::StillPending.into()),
         JobEdit::EndTime(end) => TimeLimit::of(job.elapsed(now).saturating_add(*end - now).max(1)),
         _ => return Ok(apply_plain(job, edit)),
@@ -51,6 +49,8 @@ fn apply_plain(job: &mut Job, edit: &JobEdit) -> EditKind {
         JobEdit::Comment(comment) => spec.comment = comment,
         JobEdit::AdminComment(comment) => spec.admin_comment = comment,
         JobEdit::WcKey(key) => spec.wckey = key,
+        JobEdit::Extra(text) => spec.annotations.get_or_insert_default().extra = text,
+        JobEdit::SiteFactor(factor) => spec.site_factor = factor,
         JobEdit::MailRecipient(recipient) => spec.mail.get_or_insert_default().recipient = recipient,
         JobEdit::MailEvents(events) => spec.mail.get_or_insert_default().events = events,
         JobEdit::Requeue(requeue) => (spec.requeue, job.terms.requeue) = (Some(requeue), requeue),

@@ -5,6 +5,7 @@ mod alarms;
 mod dependencies;
 mod edits;
 mod ending;
+mod labels;
 mod precedence;
 mod reach;
 mod reason;

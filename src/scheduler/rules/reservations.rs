@@ -5,7 +5,6 @@ use crate::model::{
     Constraint, Failure, FailureKind, Job, Name, Reservation, ReservationFlag, ReservedNode, Seconds, Timestamp,
 };
 use crate::scheduler::nodes::{CPU, WHOLE_CPU, licensed};
-use crate::scheduler::reservations::reservation_spans;
 use crate::scheduler::state::State;
 use crate::scheduler::timeline::Span;
 
@@ -77,15 +76,15 @@ impl State {
         {
             return Err(FailureKind::BadAccount.because(format!("there is no account {account}")));
         }
-        self.choose_reserved_nodes(&mut new, &settings, now)?;
-        self.check_reserved_licenses(&new, now)?;
+        self.choose_reserved_nodes(&mut new, &settings)?;
+        self.check_reserved_licenses(&new)?;
         let is_same_place =
             |each: &&ReservedNode| (new.start, new.end) == (old.start, old.end) && old.nodes.contains(each);
         for reserved in new.nodes.iter().filter(|each| !is_same_place(each)) {
             let Some(node) = self.topology.find(&reserved.node) else { continue };
             let was_ours = old.nodes.contains(reserved);
             let wanted = reserved.cpus.unwrap_or(self.topology.nodes[node].cpu_count());
-            let (unreserved, idle) = self.reservable(&new, node, now);
+            let (unreserved, idle) = self.reservable(&new, node);
             if unreserved < wanted {
                 return Err(FailureKind::ReservationOverlap
                     .because(format!("{} is reserved then; Flags=OVERLAP allows that", reserved.node)));
@@ -99,12 +98,7 @@ impl State {
         Ok(new)
     }
 
-    fn choose_reserved_nodes(
-        &self,
-        new: &mut Reservation,
-        settings: &ReservationSettings,
-        now: Timestamp,
-    ) -> Result<(), Failure> {
+    fn choose_reserved_nodes(&self, new: &mut Reservation, settings: &ReservationSettings) -> Result<(), Failure> {
         let partition = new
             .partition
             .as_ref()
@@ -124,7 +118,7 @@ impl State {
             }
             None => return Ok(()),
         };
-        let mut chosen = self.take_counts(new, nodes, settings, now)?;
+        let mut chosen = self.take_counts(new, nodes, settings)?;
         chosen.sort_unstable();
         let reserved = |(node, cpus): (usize, _)| ReservedNode { node: self.topology.name(node).clone(), cpus };
         new.nodes = chosen.into_iter().map(reserved).collect();
@@ -174,7 +168,6 @@ impl State {
         new: &Reservation,
         nodes: Vec<usize>,
         settings: &ReservationSettings,
-        now: Timestamp,
     ) -> Result<Vec<(usize, Option<u32>)>, Failure> {
         let takes_all = settings.nodes.is_some() && settings.node_count.is_none();
         let mut nodes_left = settings.node_count.or(takes_all.then_some(nodes.len() as u32));
@@ -183,7 +176,7 @@ impl State {
             if nodes_left == Some(0) || cores_left == Some(0) {
                 break;
             }
-            let (machine, (_, room)) = (&self.topology.nodes[node], self.reservable(new, node, now));
+            let (machine, (_, room)) = (&self.topology.nodes[node], self.reservable(new, node));
             let cores = cores_left
                 .map(|left| nodes_left.map_or(left.min(room / machine.threads), |nodes| left.div_ceil(nodes)));
             let cpus = cores.map(|cores| cores.saturating_mul(machine.threads));
@@ -202,21 +195,17 @@ impl State {
     }
 
     /// The reservations that may not share anything with this one, and that meet it in time.
-    fn rivals<'a>(&'a self, new: &'a Reservation, now: Timestamp) -> impl Iterator<Item = &'a Reservation> {
+    fn rivals<'a>(&'a self, new: &'a Reservation) -> impl Iterator<Item = &'a Reservation> {
         let may_overlap = |each: &Reservation| each.has(ReservationFlag::Maint) || each.has(ReservationFlag::Overlap);
-        let meets = move |other: &Reservation| {
-            reservation_spans(new, now).any(|ours| reservation_spans(other, now).any(|theirs| ours.overlaps(theirs)))
-        };
         self.reservations
             .iter()
-            .filter(move |other| other.name != new.name && !may_overlap(new) && !may_overlap(other) && meets(other))
+            .filter(move |other| other.name != new.name && !may_overlap(new) && !may_overlap(other) && new.meets(other))
     }
 
     /// The CPUs of a node that no rival has reserved, and those of them that no job will hold either.
-    fn reservable(&self, new: &Reservation, node: usize, now: Timestamp) -> (u32, u32) {
+    fn reservable(&self, new: &Reservation, node: usize) -> (u32, u32) {
         let machine = &self.topology.nodes[node];
-        let reserved =
-            self.rivals(new, now).flat_map(|other| &other.nodes).filter(|each| each.node == machine.spec.name);
+        let reserved = self.rivals(new).flat_map(|other| &other.nodes).filter(|each| each.node == machine.spec.name);
         let unreserved =
             reserved.fold(machine.cpu_count(), |left, each| left.saturating_sub(each.cpus.unwrap_or(u32::MAX)));
         let span = Span { start: new.start, end: new.end };
@@ -231,9 +220,9 @@ impl State {
         (unreserved, unreserved.saturating_sub(held as u32))
     }
 
-    fn check_reserved_licenses(&self, new: &Reservation, now: Timestamp) -> Result<(), Failure> {
+    fn check_reserved_licenses(&self, new: &Reservation) -> Result<(), Failure> {
         for (name, _) in &new.licenses {
-            let theirs: i64 = self.rivals(new, now).map(|other| licensed(&other.licenses, name)).sum();
+            let theirs: i64 = self.rivals(new).map(|other| licensed(&other.licenses, name)).sum();
             let left = (licensed(&self.config.licenses, name) - theirs).max(0);
             if licensed(&new.licenses, name) > left {
                 return Err(

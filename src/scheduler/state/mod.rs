@@ -128,6 +128,17 @@ impl State {
     }
 
     /// How many of each licence no job holds.
+    /// How many of each remote licence jobs may hold together.
+    pub fn remote_licenses(&self) -> Vec<(Name, u32)> {
+        let resources = self.accounting.directory().resources.iter();
+        resources.filter_map(|(name, it)| Some((name.clone(), it.share()?.saturating_sub(it.last_deficit)))).collect()
+    }
+
+    pub fn held_licenses(&self) -> impl Iterator<Item = (&Name, u32)> {
+        let counts = self.free_licenses().zip(&self.config.licenses);
+        counts.map(|((name, free), (_, total))| (name, (i64::from(*total) - free) as u32))
+    }
+
     pub fn free_licenses(&self) -> impl Iterator<Item = (&Name, i64)> {
         let names = self.config.licenses.iter().map(|(name, _)| name);
         names.zip(self.licenses.at(Timestamp(i64::MIN)).iter().copied())

@@ -28,6 +28,7 @@ impl State {
         let (partition, sharing) = (config.partition(&run.partition), job.spec.needs.sharing);
         let sharers = partition.map_or(1, |partition| sharers(partition, sharing));
         let excludes_users = sharing == Sharing::ExclusiveUser || partition.is_some_and(|each| each.exclusive_user);
+        let excludes_labels = job.spec.needs.excludes_other_labels();
         let has_whole_nodes = self.has_whole_nodes(job);
         for (position, grant) in run.nodes.iter().enumerate().filter(|(_, grant)| !grant.finished) {
             let Some(index) = inventory.find(&grant.node) else { continue };
@@ -40,8 +41,10 @@ impl State {
             }
 
             let shares_cpus = sharers > 1;
-            self.nodes
-                .add_tenant(index, Tenant { job: job.clone(), position, amounts, end, shares_cpus, excludes_users });
+            self.nodes.add_tenant(
+                index,
+                Tenant { job: job.clone(), position, amounts, end, shares_cpus, excludes_users, excludes_labels },
+            );
         }
         if !job.spec.needs.licenses.is_empty() {
             let licenses = self.license_amounts(&job.spec.needs.licenses);
@@ -55,7 +58,7 @@ impl State {
         let sharing = job.spec.needs.sharing;
         self.partitions_of(job).next().map_or(sharing == Sharing::Exclusive, |partition| {
             is_exclusive(&self.config, partition, sharing)
-                && partition.max_cpus_per_node.is_none()
+                && partition.most_cpus(1).is_none()
                 && sharers(partition, sharing) == 1
         })
     }

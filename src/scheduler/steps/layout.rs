@@ -78,6 +78,8 @@ impl State {
 impl<'a> Request<'a> {
     fn new(job: &'a Job, spec: &'a StepSpec) -> Self {
         let (own, jobs) = (&spec.needs, &job.spec.needs);
+        // A count for each socket shapes the job, and as in Slurm asks nothing of a step.
+        let asked = own.gres.iter().filter(|need| need.per != Per::Socket);
         let for_each_task = jobs.gres.iter().filter(|need| need.per == Per::Task && own.gres.is_empty());
         Self {
             spec,
@@ -86,7 +88,7 @@ impl<'a> Request<'a> {
             exact: spec.exact
                 || own.cpus_per_task.is_some()
                 || (own.sharing == Sharing::Exclusive && own.tasks.is_some()),
-            gres: own.gres.iter().chain(for_each_task).filter(|need| !spec.no_gres && need.count > 0).collect(),
+            gres: asked.chain(for_each_task).filter(|need| !spec.no_gres && need.count > 0).collect(),
         }
     }
 
@@ -174,7 +176,8 @@ impl<'a> Request<'a> {
     /// Whether the step has the job's generic resources of this name whole, because it asked for no number of them. What
     /// came to the job only with `--exclusive` is kept from a plain `--exact` step, so that several can run at once.
     fn takes_all_of(&self, name: &str) -> bool {
-        let asked = self.spec.needs.gres.iter().chain(self.gres.iter().copied());
+        let own = self.spec.needs.gres.iter().filter(|need| need.per != Per::Socket);
+        let asked = own.chain(self.gres.iter().copied());
         let was_asked_for = self.jobs.gres.iter().any(|need| need.name == name) || self.jobs.tasks_per_gpu.is_some();
         (was_asked_for
             || !self.spec.exact

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use crate::model::link::NodeEnd;
-use crate::model::{Failure, FailureKind, GPU, Grant, Job, JobId, Name, Outcome, Run, Step, StepSpec, Timestamp};
+use crate::model::{
+    Failure, FailureKind, GPU, Grant, Job, JobId, Name, Outcome, Run, Step, StepRequest, StepSpec, Timestamp, codec,
+};
 use crate::scheduler::nodes::tres_of;
 use crate::scheduler::state::State;
 
@@ -70,6 +72,8 @@ pub fn propose_step(
         usage: Default::default(),
         cut_short: None,
         ended: None,
+        request: spec.to_show(),
+        has_new_limit: false,
     };
     Ok(StepOutcome::Created(job.clone(), Box::new(step)))
 }
@@ -92,13 +96,14 @@ pub fn end_step_on(run: &mut Run, number: u32, node: &Name, end: &NodeEnd, now: 
     if run.stop.is_none() || run.derived_exit == Default::default() {
         run.derived_exit = run.derived_exit.max(step.exit);
     }
-    Some(run.steps.remove(position))
+    Some(Step { request: None, ..run.steps.remove(position) })
 }
 
 /// About what a step takes in memory, which is more than it takes in a message.
 fn weight(step: &Step) -> usize {
     let part = |grant: &Grant| size_of::<Grant>() + size_of_val(grant.cpus.ranges()) + size_of_val(&grant.gres[..]);
-    size_of::<Step>() + step.name.len() + step.line.len() + step.nodes.iter().map(part).sum::<usize>()
+    let request = step.request.as_ref().map_or(0, |request| size_of::<StepRequest>() + codec::encode(request).len());
+    size_of::<Step>() + request + step.name.len() + step.line.len() + step.nodes.iter().map(part).sum::<usize>()
 }
 
 fn describe(job: JobId, holders: &[&Step]) -> String {

@@ -158,6 +158,7 @@ fn a_drained_node_finishes_its_jobs_and_holds_nobody_up() {
     let mut rig = Rig::new(TWO_NODES, "");
     let running = rig.submit("on=n1");
     let drain = NodeEdit {
+        resume_after: None,
         nodes: vec!["n1".into()],
         state: Some(NodeChange::Drain),
         reason: Some("disk".into()),
@@ -229,4 +230,24 @@ fn a_task_that_was_changed_apart_keeps_its_arrays_place_among_singletons() {
     rig.finish(first, 0);
     rig.finish(rig.task(array, 0), 0);
     assert_eq!([apart, follower].map(|id| rig.status(id)), ["RUNNING", "Dependency"]);
+}
+
+#[test]
+fn a_node_resumes_by_itself_unless_its_state_is_set_again() {
+    let mut rig = Rig::new("NodeName=n[1-2] CPUs=1\nPartitionName=main Nodes=ALL Default=YES", "");
+    let drain = |nodes: &[&str], resume_after| NodeEdit {
+        nodes: nodes.iter().copied().map(Into::into).collect(),
+        state: Some(NodeChange::Drain),
+        reason: Some("disk".into()),
+        resume_after,
+        ..NodeEdit::default()
+    };
+    rig.scheduler.edit_nodes(&user(0), drain(&["n1", "n2"], Some(60))).unwrap();
+    rig.scheduler.edit_nodes(&user(0), drain(&["n2"], None)).unwrap();
+    let jobs = ["on=n1", "on=n2"].map(|words| rig.submit(words));
+    assert_eq!(rig.scheduler.next_deadline(), Some(START + 60));
+    rig.wait(59);
+    assert!(jobs.iter().all(|&id| rig.record(id).is_pending()));
+    rig.wait(1);
+    assert_eq!(jobs.map(|id| rig.record(id).is_pending()), [false, true]);
 }

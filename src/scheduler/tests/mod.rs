@@ -8,6 +8,7 @@ mod properties;
 mod reconfiguring;
 mod recovery;
 mod requests;
+mod sharing;
 
 use super::rig::{Rig, START, job, user};
 use crate::model::edits::{JobAction, JobFilter};

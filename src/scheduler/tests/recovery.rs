@@ -75,7 +75,7 @@ fn a_registration_that_a_strays_launch_has_overtaken_does_not_clear_the_node() {
     rig.submit("");
     for change in [NodeChange::Down, NodeChange::Resume] {
         let edit =
-            NodeEdit { nodes: vec!["n1".into()], state: Some(change), reason: Some("x".into()), settings: vec![] };
+            NodeEdit { nodes: vec!["n1".into()], state: Some(change), reason: Some("x".into()), ..NodeEdit::default() };
         rig.scheduler.edit_nodes(&user(0), edit).unwrap();
     }
     rig.scheduler.register(&"n1".into(), Registration::default());

@@ -70,12 +70,11 @@ fn set_limits(limits: &[(Limit, &str, u64)], is_on: bool) -> Request {
 }
 
 pub fn edit_node(node: &Name, change: NodeChange) -> Request {
-    Request::Nodes(NodeEdit {
-        nodes: vec![node.clone()],
-        state: Some(change),
-        reason: Some("test".into()),
-        ..NodeEdit::default()
-    })
+    Request::Nodes(node_edit(node, change))
+}
+
+fn node_edit(node: &Name, change: NodeChange) -> NodeEdit {
+    NodeEdit { nodes: vec![node.clone()], state: Some(change), reason: Some("test".into()), ..NodeEdit::default() }
 }
 
 pub fn set_partition_state(name: &str, state: &str) -> Request {
@@ -135,6 +134,7 @@ impl Users<'_> {
             deadline: dice.rarely(15, &[self.now + 700]),
             requeue: dice.rarely(5, &[false]),
             no_kill: dice.one_in(4),
+            batch_features: text::constraint::parse("cards").ok().filter(|_| dice.one_in(4)).map(Box::new),
             ..JobSpec::default()
         };
         let array = (kind == JobKind::Batch && dice.one_in(4))
@@ -203,6 +203,7 @@ impl Users<'_> {
             6 | 7 => JobAction::Suspend,
             8 => JobAction::Resume,
             9 => JobAction::Top,
+            10 if self.dice.one_in(2) => JobAction::LimitSteps(None, LimitEdit::Set(TimeLimit::Seconds(60))),
             10 => JobAction::CancelStep(StepId::Numbered(0)),
             11 => update(JobEdit::TimeLimit(TimeLimit::Seconds(self.dice.pick(&[60, 300])))),
             12 => update(self.dice.pick(&[JobEdit::Priority(5000), JobEdit::Tasks(2), JobEdit::Throttle(None)])),
@@ -246,7 +247,10 @@ impl Users<'_> {
         let node = self.some_node();
         match self.dice.below(12) {
             0 => edit_node(&node, NodeChange::Down),
-            1 => edit_node(&node, NodeChange::Drain),
+            1 => Request::Nodes(NodeEdit {
+                resume_after: self.dice.rarely(2, &[90]),
+                ..node_edit(&node, NodeChange::Drain)
+            }),
             2..6 => edit_node(&node, NodeChange::Resume),
             6 => set_partition_state(self.dice.pick(&PARTITIONS), self.dice.pick(&["UP", "UP", "DOWN", "DRAIN"])),
             7 => Request::Reconfigure,

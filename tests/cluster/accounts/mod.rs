@@ -1,5 +1,6 @@
 //! Accounts, limits, usage and priorities, through the commands.
 
+mod counting;
 mod managing;
 mod sharing;
 mod simulating;

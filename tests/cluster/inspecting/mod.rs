@@ -6,6 +6,7 @@ mod faults;
 mod history;
 mod listings;
 mod plan;
+mod processes;
 mod scontrol;
 mod status_page;
 

@@ -19,6 +19,9 @@ pub struct Row<'a> {
     pub qos: Option<(&'a Name, &'a Qos)>,
     /// A resource and its id.
     pub tres: Option<(&'a Name, usize)>,
+    pub wckey: Option<&'a Name>,
+    /// A remote licence, by `NAME@SERVER`.
+    pub resource: Option<(&'a Name, &'a Resource)>,
     /// The account as a tree shows it.
     pub indented: Option<String>,
     /// An account's coordinators, or the accounts that a user coordinates.
@@ -94,15 +97,18 @@ pub fn fields<'a>(tree: bool) -> Vec<Field<Row<'a>>> {
         new("Description", Row::description).header("Descr").width(20),
         new("Fairshare", Row::share).aliases(&["Shares"]).header("Share").width(9),
         new("Flags", |row| {
-            row.qos.map_or("None".into(), |(_, qos)| join(qos.flags.iter().map(|flag| flag.name())).into())
+            let of_resource = row.resource.map_or("None", |(_, it)| if it.is_absolute { "Absolute" } else { "" });
+            row.qos.map_or(of_resource.into(), |(_, qos)| join(qos.flags.iter().map(|flag| flag.name())).into())
         })
         .width(20),
         new("GraceTime", |row| row.of_qos(|qos| Some(Cell::Long(qos.grace_time)))),
         new("ID", Row::id).width(6),
         new("LimitFactor", |row| row.of_qos(|qos| Some(Cell::Real(qos.limit_factor?, 6)))).width(11),
-        new("Lineage", |row| row.branch.map(|branch| row.lineage(&branch.key)).into()).width(-20),
+        new("Lineage", |row| row.branch.map(|branch| row.view.directory.path_of(&branch.key)).into()).width(-20),
         new("Name", |row| {
-            row.qos.map(|(name, _)| name.as_str()).or_else(|| Some(row.tres?.0.split_once('/')?.1)).into()
+            let of_resource = row.resource.and_then(|(name, _)| name.split('@').next());
+            let named = row.qos.map(|(name, _)| name).or(row.wckey).map(Name::as_str).or(of_resource);
+            named.or_else(|| Some(row.tres?.0.split_once('/')?.1)).into()
         }),
         new("Organization", |row| row.details().map(|account| &account.organization).into()).header("Org").width(20),
         new("Partition", |row| row.branch.and_then(|branch| branch.key.partition.as_ref()).into()),
@@ -115,11 +121,17 @@ pub fn fields<'a>(tree: bool) -> Vec<Field<Row<'a>>> {
             .width(11),
         new("QOSLevel", |row| row.rules().map(|rules| qos_list(&rules.qos)).into()).header("QOS").width(20),
         new("RPC", |_| PROTOCOL.into()).width(5),
-        new("Type", |row| row.tres.and_then(|(name, _)| name.split('/').next()).into()).width(8),
+        new("Type", |row| row.resource.map(|_| "License").or_else(|| row.tres?.0.split('/').next()).into()).width(8),
         new("User", |row| row.user.into()),
         new("UsageFactor", |row| row.of_qos(|qos| Some(Cell::Real(qos.usage_factor, 6)))).width(11),
         new("UsageThreshold", |row| row.of_qos(|qos| Some(Cell::Real(qos.usage_threshold?, 6)))).header("UsageThres"),
-        Field::fixed("WCKeys", "").header("WCKey"),
+        new("WCKeys", |row| row.wckey.into()).header("WCKey"),
+        new("Server", |row| row.resource.and_then(|(name, _)| Some(name.split_once('@')?.1)).into()),
+        new("ServerType", |row| row.resource.map(|(_, it)| &it.server_type).into()),
+        new("Count", |row| row.resource.map(|(_, it)| it.count).into()).width(6),
+        new("LastConsumed", |row| row.resource.map(|(_, it)| it.last_consumed).into()).width(12),
+        new("Allocated", |row| row.resource.map(|(_, it)| it.allowed.unwrap_or(0)).into()).width(9),
+        new("Allowed", |row| row.resource.and_then(|(_, it)| it.allowed).into()).width(8),
         Field::fixed("Federation", ""),
         Field::fixed("Features", "").width(20),
         Field::fixed("FedState", "").width(12),
@@ -145,6 +157,8 @@ impl<'a> Row<'a> {
             branch: None,
             qos: None,
             tres: None,
+            wckey: None,
+            resource: None,
             indented: None,
             coordinators: BTreeSet::new(),
         }
@@ -171,7 +185,8 @@ impl<'a> Row<'a> {
     }
 
     fn description(&self) -> Cell<'_> {
-        self.qos.map(|(_, qos)| &qos.description).or_else(|| Some(&self.details()?.description)).into()
+        let of_resource = self.resource.map(|(_, resource)| &resource.description);
+        self.qos.map(|(_, qos)| &qos.description).or(of_resource).or_else(|| Some(&self.details()?.description)).into()
     }
 
     fn share(&self) -> Cell<'_> {
@@ -192,13 +207,6 @@ impl<'a> Row<'a> {
         parent
             .and_then(|(name, _)| directory.associations.get(&AssociationKey::of_account(name)))
             .map_or(0, |parent| parent.id)
-    }
-
-    pub fn lineage(&self, key: &AssociationKey) -> String {
-        let accounts = self.view.directory.lineage(&key.account).filter(|(_, account)| account.parent.is_some());
-        let path = accounts.fold(String::new(), |path, (name, _)| format!("{name}/{path}"));
-        let user = key.user.iter().map(|user| format!("0-{user}/"));
-        ["/".into(), path].into_iter().chain(user).chain(key.partition.iter().map(|name| format!("{name}/"))).collect()
     }
 
     fn limit(&self, limit: Limit, resource: &str) -> Cell<'static> {

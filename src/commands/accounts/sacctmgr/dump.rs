@@ -90,6 +90,7 @@ fn entity(directory: &Directory, key: &AssociationKey) -> String {
         quoted("DefaultWCKey", person.default_wckey.as_ref()),
         quoted("AdminLevel", (person.level != AdminLevel::None).then(|| person.level.name())),
         unless_empty("Coordinator", &join(coordinated.map(|(account, _)| account))),
+        unless_empty("WCKeys", &join(&person.wckeys)),
     ];
     format!("User - '{name}'{}", parts.concat())
 }

@@ -10,6 +10,7 @@ pub enum Subject {
     Entity(Entity),
     Association,
     Tres,
+    Wckey,
     /// Something that a cluster here never has: the key of its empty list, and the columns of its empty table.
     Absent {
         key: &'static str,
@@ -27,7 +28,8 @@ const SUBJECTS: &[(&str, Subject)] = &[
     ("clusters", Subject::Entity(Entity::Cluster)),
     ("coordinators", Subject::Entity(Entity::Coordinator)),
     ("tres", Subject::Tres),
-    ("wckeys", Subject::Absent { key: "wckeys", columns: "WCKey,Cluster,User" }),
+    ("wckeys", Subject::Wckey),
+    ("resources", Subject::Entity(Entity::Resource)),
     ("federations", Subject::Absent { key: "federations", columns: "Federation,Cluster,ID%2,Features,FedState" }),
     ("runawayjobs", Subject::RunawayJobs),
 ];
@@ -36,6 +38,7 @@ const SUBJECTS: &[(&str, Subject)] = &[
 pub enum Switch {
     WithAssoc,
     WithCoord,
+    WithClusters,
     WithSubAccounts,
     WithRawQos,
     WithoutLimits,
@@ -49,6 +52,7 @@ pub enum Switch {
 const SWITCHES: &[(&[&str], Switch)] = &[
     (&["withassoc", "withassocs", "withassociations"], Switch::WithAssoc),
     (&["withcoord", "withcoords", "withcoordinators"], Switch::WithCoord),
+    (&["withclusters", "withcluster"], Switch::WithClusters),
     (&["withsubaccounts", "withsub"], Switch::WithSubAccounts),
     (&["withrawqos", "withrawqoslevel", "withraw"], Switch::WithRawQos),
     (&["wolimits", "wol"], Switch::WithoutLimits),
@@ -74,6 +78,8 @@ const ACCOUNTS: Condition = Condition::Lower(|selection| &mut selection.accounts
 const USERS: Condition = Condition::Exact(|selection| &mut selection.users);
 const CLUSTERS: Condition = Condition::Lower(|selection| &mut selection.clusters);
 const QOS: Condition = Condition::Lower(|selection| &mut selection.qos);
+const WCKEYS: Condition = Condition::Lower(|selection| &mut selection.wckeys);
+const RESOURCES: Condition = Condition::Lower(|selection| &mut selection.resources);
 
 /// The conditions that also say what to add.
 const PLACES: &[(&str, Condition)] = &[
@@ -83,6 +89,8 @@ const PLACES: &[(&str, Condition)] = &[
     ("Users", USERS),
     ("Clusters", CLUSTERS),
     ("Partitions", Condition::Exact(|selection| &mut selection.partitions)),
+    ("WCKeys", WCKEYS),
+    ("Server", Condition::Lower(|selection| &mut selection.servers)),
 ];
 
 const FILTERS: &[(&str, Condition)] = &[
@@ -101,6 +109,8 @@ impl Condition {
             (Self::Names, Subject::Entity(Entity::Account)) => ACCOUNTS.apply(selection, subject, value)?,
             (Self::Names, Subject::Entity(Entity::Qos)) => QOS.apply(selection, subject, value)?,
             (Self::Names, Subject::Entity(Entity::Cluster)) => CLUSTERS.apply(selection, subject, value)?,
+            (Self::Names, Subject::Entity(Entity::Resource)) => RESOURCES.apply(selection, subject, value)?,
+            (Self::Names, Subject::Wckey) => WCKEYS.apply(selection, subject, value)?,
             (Self::Names, Subject::Association) | (Self::Ids, _) => {
                 let ids = words::names(value).into_iter().map(|id| settings::number::<u32>("an id", &id));
                 selection.ids.extend(ids.collect::<Result<Vec<_>, _>>()?);
@@ -146,19 +156,21 @@ fn subject(words: &[String]) -> Result<(Subject, &[String]), Failure> {
 
 pub fn change(action: Action, words: &[String]) -> Result<Change, Failure> {
     let (subject @ Subject::Entity(entity), words) = subject(words)? else {
-        return Err(Failure::other("only an account, user, qos, coordinator or cluster can be changed"));
+        return Err(Failure::other("only an account, user, qos, coordinator, resource or cluster can be changed"));
     };
     let mut change = Change { action, entity, selection: Selection::default(), settings: Vec::new(), line: None };
+    let parse =
+        |word| if entity == Entity::Resource { settings::of_resource(word) } else { settings::parse(word).map(Some) };
     let mut is_setting = false;
     for word in words {
         if word.eq_ignore_ascii_case("set") || word.eq_ignore_ascii_case("where") {
             is_setting = word.eq_ignore_ascii_case("set");
         } else if action == Action::Add {
             if !select(&mut change.selection, subject, word, &[PLACES])? {
-                change.settings.push(settings::parse(word)?);
+                change.settings.extend(parse(word)?);
             }
         } else if is_setting && action == Action::Modify {
-            change.settings.push(settings::parse(word)?);
+            change.settings.extend(parse(word)?);
         } else {
             require_condition(&mut change.selection, subject, word)?;
         }
@@ -182,8 +194,10 @@ fn own_terms(entity: Entity, it: &Selection) -> usize {
     match entity {
         Entity::Account => it.accounts.len() + it.parents.len() + it.descriptions.len() + it.organizations.len(),
         Entity::User => {
-            it.users.len() + it.accounts.len() + it.partitions.len() + it.default_accounts.len() + it.levels.len()
+            let of_person = it.default_accounts.len() + it.levels.len() + it.wckeys.len();
+            it.users.len() + it.accounts.len() + it.partitions.len() + of_person
         }
+        Entity::Resource => it.resources.len() + it.servers.len(),
         Entity::Coordinator => it.users.len() + it.accounts.len(),
         Entity::Qos => it.qos.len() + it.ids.len() + it.descriptions.len(),
         Entity::Cluster => 0,

@@ -91,6 +91,8 @@ pub fn print(listing: &Listing, rows: &[Row], notation: Notation) -> io::Result<
         Subject::Tres => {
             ("TRES", rows.iter().filter_map(|row| row.tres).map(|(name, id)| amount_json(name, id, 0)).collect())
         }
+        Subject::Wckey => ("wckeys", rows.iter().filter_map(|row| Some(wckey(row, row.user?, row.wckey?))).collect()),
+        Subject::Entity(Entity::Resource) => return Err(io::Error::other("resources are shown only as text")),
         Subject::Absent { key, .. } => (key, json!([])),
         Subject::RunawayJobs => ("jobs", json!([])),
     };
@@ -141,7 +143,7 @@ fn association(row: &Row) -> Option<Value> {
     put("default.qos", json!(or_empty(rules.default_qos.as_ref())));
     put("flags", json!([]));
     put("is_default", json!(is_default));
-    put("lineage", json!(row.lineage(key)));
+    put("lineage", json!(row.view.directory.path_of(key)));
     put("max.tres.minutes.total", json!([]));
     put("parent_account", json!(or_empty(parent)));
     put("priority", bound(rules.priority));
@@ -182,8 +184,12 @@ fn user(rows: &[Row], with_coordinators: bool) -> Option<Value> {
         "flags": ["NONE"],
         "name": name,
         "old_name": "",
-        "wckeys": [],
+        "wckeys": person.all_wckeys().map(|key| wckey(row, name, key)).collect::<Value>(),
     }))
+}
+
+fn wckey(row: &Row, user: &Name, key: &Name) -> Value {
+    json!({"accounting": [], "cluster": row.view.cluster, "name": key, "user": user, "flags": []})
 }
 
 fn qos(row: &Row) -> Option<Value> {

@@ -95,7 +95,7 @@ impl Loader {
                 change.selection.qos.push(lower);
                 self.first.push(change.clone());
             }
-            Entity::Cluster | Entity::Coordinator => {}
+            Entity::Cluster | Entity::Coordinator | Entity::Resource => {}
         }
         for option in options {
             match Pair::of(option)
@@ -116,8 +116,9 @@ impl Loader {
                         (!selection.accounts.is_empty()).then(|| Change { selection, ..blank(Entity::Coordinator) }),
                     );
                 }
-                // Any job may name any key, and clusters have no classes.
-                Some(("wckeys" | "classification", _)) => {}
+                Some(("wckeys", value)) if entity == Entity::User => change.selection.wckeys = lower_names(value),
+                // Clusters have no classes.
+                Some(("classification", _)) => {}
                 _ => change.settings.push(settings::parse(option)?),
             }
         }

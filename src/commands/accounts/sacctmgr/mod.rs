@@ -33,15 +33,16 @@ const SECONDS_TO_DECIDE: u16 = 30;
 
 const GRAMMAR: &str = "\
 Valid <COMMAND> values are:
-  add account|user|qos|coordinator NAME[,NAME]... [KEY=VALUE]...
-  modify account|user|qos|cluster [where] [NAME] [KEY=VALUE]... set KEY=VALUE...
-  delete account|user|qos|coordinator [where] [NAME] [KEY=VALUE]...
-  show|list account|user|association|qos|cluster|tres [NAME] [KEY=VALUE]... [WithAssoc] [Tree] [Format=FIELDS]
+  add account|user|qos|coordinator|resource NAME[,NAME]... [KEY=VALUE]...
+  modify account|user|qos|cluster|resource [where] [NAME] [KEY=VALUE]... set KEY=VALUE...
+  delete account|user|qos|coordinator|resource [where] [NAME] [KEY=VALUE]...
+  show|list <ENTITY> [NAME] [KEY=VALUE]... [WithAssoc] [Tree] [Format=FIELDS]
   show configuration
   dump CLUSTER [File=PATH]
   load PATH [clean]
   ping, version, help, quit
 
+<ENTITY> may be account, user, association, qos, cluster, tres, wckey or resource.
 A limit set to -1 is lifted. With no command, commands are read from standard input.";
 
 /// The rows of `scontrol show config` that bear on accounts.

@@ -3,7 +3,7 @@
 use super::columns::LIMIT_NAMES;
 use crate::commands::accounts::PARENT_SHARE;
 use crate::commands::accounts::words::{self, Pair, lower_names};
-use crate::model::accounts::{AdminLevel, Limit, Measure, QosFlag, SetEdit, Setting, Share};
+use crate::model::accounts::{AdminLevel, Limit, Measure, QosFlag, ResourceSetting, SetEdit, Setting, Share};
 use crate::model::text::{duration, size};
 use crate::model::{Failure, FailureKind, Name, PreemptMode, Seconds};
 
@@ -33,6 +33,34 @@ const SETTINGS: &[(&str, Parse)] = &[
     ("UsageThreshold", |pair| optional(pair).map(Setting::UsageThreshold)),
     ("LimitFactor", |pair| optional(pair).map(Setting::LimitFactor)),
 ];
+
+type ParseForResource = fn(Pair) -> Result<Option<ResourceSetting>, Failure>;
+
+const OF_RESOURCES: &[(&str, ParseForResource)] = &[
+    ("Count", |pair| Ok(Some(ResourceSetting::Count(number(pair.key, pair.value)?)))),
+    ("Allowed", allowed),
+    ("PercentAllowed", allowed),
+    ("LastConsumed", |pair| Ok(Some(ResourceSetting::LastConsumed(number(pair.key, pair.value)?)))),
+    ("ServerType", |pair| Ok(Some(ResourceSetting::ServerType(text(pair))))),
+    ("Flags", |pair| {
+        let is_named = given(pair).map(|pair| words::choose(&[("Absolute", ())], pair.value, "flag")).transpose()?;
+        Ok(Some(ResourceSetting::Absolute(is_named.is_some() && pair.sign != Some('-'))))
+    }),
+    // There is no other type.
+    ("Type", |pair| words::choose(&[("License", None::<()>)], pair.value, "type").map(|_| None)),
+];
+
+fn allowed(pair: Pair) -> Result<Option<ResourceSetting>, Failure> {
+    Ok(Some(ResourceSetting::Allowed(number(pair.key, pair.value)?)))
+}
+
+/// `None` for one that says what is always so.
+pub fn of_resource(word: &str) -> Result<Option<Setting>, Failure> {
+    match Pair::of(word).and_then(|pair| Some((words::lookup(OF_RESOURCES.iter().copied(), pair.key)?, pair))) {
+        Some((parse, pair)) => Ok(parse(pair)?.map(Setting::Resource)),
+        None => parse(word).map(Some),
+    }
+}
 
 pub fn parse(word: &str) -> Result<Setting, Failure> {
     let limits = || {

@@ -37,6 +37,8 @@ pub fn print(listing: &Listing, view: &DirectoryView, style: Style, notation: Op
         Subject::Entity(Entity::User | Entity::Coordinator) => users(listing, view, &branches),
         Subject::Entity(Entity::Qos) => qos(listing, view),
         Subject::Entity(Entity::Cluster) => vec![Row { branch: branches.first(), ..Row::blank(view) }],
+        Subject::Entity(Entity::Resource) => resources(listing, view),
+        Subject::Wckey => wckeys(listing, view),
         Subject::Association => associations(listing, view, &branches),
         Subject::Tres => numbered_resources(view).map(|tres| Row { tres: Some(tres), ..Row::blank(view) }).collect(),
         Subject::Absent { .. } | Subject::RunawayJobs => Vec::new(),
@@ -64,6 +66,11 @@ fn default_format(listing: &Listing) -> String {
         Subject::Entity(Entity::Qos) => QOS.into(),
         Subject::Entity(Entity::Cluster) => CLUSTER.into(),
         Subject::Association => format!("Cluster,Account,User,Partition,{}", when(with_limits, ASSOCIATION)),
+        Subject::Entity(Entity::Resource) => {
+            let of_cluster = when(listing.has(Switch::WithClusters), "Cluster,Allowed");
+            format!("Name,Server,Type,Count,LastConsumed,Allocated,ServerType,{of_cluster},Flags")
+        }
+        Subject::Wckey => "WCKey,Cluster,User".into(),
         Subject::Tres => "Type,Name%15,ID".into(),
         Subject::Absent { columns, .. } => columns.into(),
         Subject::RunawayJobs => String::new(),
@@ -164,6 +171,20 @@ fn qos<'a>(listing: &Listing, view: &'a DirectoryView) -> Vec<Row<'a>> {
         view.directory.qos.iter().filter(|(name, qos)| listing.selection.admits_qos(name, qos)).collect();
     chosen.sort_by_key(|(_, qos)| qos.id);
     chosen.into_iter().map(|qos| Row { qos: Some(qos), ..Row::blank(view) }).collect()
+}
+
+fn wckeys<'a>(listing: &Listing, view: &'a DirectoryView) -> Vec<Row<'a>> {
+    let users = view.directory.users.iter().filter(|(name, _)| admits(&listing.selection.users, name));
+    let keys = users.flat_map(|(user, person)| person.all_wckeys().map(move |key| (key, user)));
+    let chosen: BTreeSet<_> = keys.filter(|(key, _)| admits(&listing.selection.wckeys, key)).collect();
+    chosen.into_iter().map(|(key, user)| Row { wckey: Some(key), user: Some(user), ..Row::blank(view) }).collect()
+}
+
+fn resources<'a>(listing: &Listing, view: &'a DirectoryView) -> Vec<Row<'a>> {
+    let chosen = view.directory.resources.iter().filter(|(name, resource)| {
+        listing.selection.admits_resource(name) && (resource.allowed.is_some() || !listing.has(Switch::WithClusters))
+    });
+    chosen.map(|resource| Row { resource: Some(resource), ..Row::blank(view) }).collect()
 }
 
 pub fn numbered_resources(view: &DirectoryView) -> impl Iterator<Item = (&Name, usize)> {

@@ -26,7 +26,7 @@ fn round_trip(text: &str) -> Result<String, Failure> {
         crate::config::from_text("ClusterName=test\nAccountingStorageTRES=gres/gpu,gres/gpu:a100\nNodeName=n", "");
     let mut accounting = Accounting::restore(Arc::new(config.unwrap().config), Vec::new(), Timestamp(0));
     let changes = [load::changes("QOS - 'high'")?, load::changes(text)?].concat();
-    accounting.edit(&Caller::default(), AccountsEdit { changes, ..AccountsEdit::default() }, Timestamp(0))?;
+    accounting.edit(&Caller::default(), AccountsEdit { changes, ..AccountsEdit::default() }, &[], Timestamp(0))?;
     let dumped = dump::text("test", accounting.directory());
     Ok(dumped.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect())
 }

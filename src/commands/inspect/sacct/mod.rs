@@ -20,9 +20,9 @@ use crate::commands::cli::{self, flag, option};
 use crate::commands::flags::{self, no_effect};
 use crate::commands::host;
 use crate::commands::table::{self, Notation, Report, Style};
-use crate::model::{Step, StepId, Timestamp};
+use crate::model::{Bytes, Failure, JobRef, Step, StepId, Timestamp};
 use crate::protocol::client::Client;
-use crate::protocol::requests::ReadScript;
+use crate::protocol::requests::{ReadEnvironment, ReadScript};
 use crate::protocol::views::{HistoryView, batch_step, job_label};
 use record::Listing;
 pub use record::Record;
@@ -39,11 +39,18 @@ const LONG_FORMAT: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeN
     TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,\
     TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot";
 
+const TIME_FORMATS: &str = "\
+For --starttime and --endtime, valid start/end time formats are...
+  a day and a time     2030-01-31, 2030-01-31T08:00, 01/31/30-08:00, 0131
+  a time of today      08:00, 8:00:30pm, midnight, noon
+  counted from now     now, now-2hours, now-7days, today, tomorrow";
+
 pub fn describe() -> clap::Command {
     let list = |long, short, value, help| option(long, short, value, help).action(ArgAction::Append);
     let command = cli::command("sacct", "Show the accounting records of jobs and their steps");
     command
         .mut_arg("help", |help| help.short('h'))
+        .after_help(TIME_FORMATS)
         .args(Style::options())
         .args([
             list("accounts", Some('A'), "ACCOUNTS", "Only the jobs of these accounts"),
@@ -58,6 +65,7 @@ pub fn describe() -> clap::Command {
             option("delimiter", None, "TEXT", "What -p and -P print instead of `|`"),
             flag("duplicates", 'D', "Every attempt of a requeued job"),
             option("endtime", 'E', "TIME", "Only jobs that were eligible or running before this"),
+            flag("env-vars", None, "Print the variables that the jobs of --jobs were submitted with"),
             flag("expand-patterns", None, "Fill in the patterns of StdIn, StdOut and StdErr"),
             list("flags", Some('F'), "FLAGS", "Only jobs with any of these: SchedMain, SchedBackfill, StartReceived"),
             list("format", Some('o'), "FIELDS", "Fields by name, such as JobID,JobName%30").alias("fields"),
@@ -113,8 +121,15 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         window: matches.get_flag("truncate").then_some(window),
     };
     let query = Query { matches, selection, listing };
-    if query.matches.get_flag("batch-script") {
-        query.print_scripts()?;
+    let [scripts, variables] = ["batch-script", "env-vars"].map(|flag| query.matches.get_flag(flag));
+    ensure!(!(scripts && variables), "Options --batch-script and --env-vars are mutually exclusive");
+    if scripts {
+        let read = |client: &mut Client, job| Ok(client.ask(ReadScript(job))?.into_vec());
+        query.print_stored("batch-script", |job| format!("Batch Script for {job}"), read)?;
+    } else if variables {
+        let lines = |variables: Vec<Bytes>| variables.iter().flat_map(|each| [&each[..], b"\n"].concat()).collect();
+        let read = |client: &mut Client, job| client.ask(ReadEnvironment(job)).map(lines);
+        query.print_stored("env-vars", |job| format!("Environment used for {job} (must be batch to display)"), read)?;
     } else if let Some(notation) = Notation::chosen(&query.matches) {
         query.print_document(notation)?;
     } else {
@@ -159,16 +174,22 @@ impl Query {
         Ok(notation.print_list("jobs", jobs)?)
     }
 
-    fn print_scripts(&self) -> anyhow::Result<()> {
-        ensure!(!self.selection.named.is_empty(), "--batch-script needs --jobs to name the jobs");
+    fn print_stored(
+        &self,
+        option: &str,
+        heading: fn(String) -> String,
+        read: impl Fn(&mut Client, JobRef) -> Result<Vec<u8>, Failure>,
+    ) -> anyhow::Result<()> {
+        ensure!(!self.selection.named.is_empty(), "--{option} needs --jobs to name the jobs");
         let mut client = Client::default();
         self.fetch(false, |part| {
             for job in part.iter().map(|history| &history.view.job) {
                 if !self.matches.get_flag("noheader") {
-                    table::print(&format!("Batch Script for {}\n{:-<80}\n", job_label(job), ""))?;
+                    table::print(&format!("{}\n{:-<80}\n", heading(job_label(job).to_string()), ""))?;
                 }
-                let script = client.ask(ReadScript(job.id.into()));
-                std::io::stdout().write_all(script.as_ref().map_or(b"NONE\n", |script| script.as_slice()))?;
+                let stored = read(&mut client, job.id.into());
+                std::io::stdout().write_all(stored.as_deref().unwrap_or(b"NONE\n"))?;
+                stored.err().into_iter().for_each(|failure| cli::hint("sacct", failure.detail));
             }
             Ok(())
         })

@@ -75,7 +75,10 @@ impl Selection {
     pub fn summary(&self, now: Timestamp) -> String {
         let states: Vec<_> = self.filter.states.iter().map(|state| state.name()).collect();
         let which = if states.is_empty() { "Eligible".into() } else { states.join(",") };
-        let (from, to) = (self.since.map_or("Epoch 0".into(), options::date), options::date(self.until.unwrap_or(now)));
+        let (from, to) = (
+            self.since.filter(|since| since.0 > 0).map_or("Epoch 0".into(), options::date),
+            options::date(self.until.unwrap_or(now)),
+        );
         format!("Jobs {which} in the time window from {from} to {to}")
     }
 
@@ -163,13 +166,15 @@ fn window(
 ) -> anyhow::Result<(Option<Timestamp>, Option<Timestamp>)> {
     let given = |option| matches.get_one::<String>(option).map(|text| moment::parse_past(text, now)).transpose();
     let (since, until) = (given("starttime")?, given("endtime")?);
-    if let Some((since, until)) = since.zip(until).filter(|(since, until)| since > until) {
-        bail!("Start time ({}) requested is after end time ({}).", moment::iso(since), moment::iso(until));
-    }
-    Ok(match (filter.jobs.is_empty(), filter.states.is_empty()) {
+    let (since, until) = match (filter.jobs.is_empty(), filter.states.is_empty()) {
         (false, true) => (since, until),
-        (false, false) => (since, until.or(since)),
+        (false, false) => (since.or(Some(Timestamp(0))), until.or(since)),
         (true, true) => (Some(since.map_or_else(|| moment::parse_past("00:00", now), Ok)?), until),
         (true, false) => (since.or(Some(now)), until.or(since)),
-    })
+    };
+    if let Some((since, until)) = since.zip(until).filter(|(since, until)| since > until) {
+        let text = format!("Start time ({}) requested is after end time ({}).", moment::iso(since), moment::iso(until));
+        bail!(refusal(text, "without --starttime, the period starts at midnight, or with --state now"));
+    }
+    Ok((since, until))
 }

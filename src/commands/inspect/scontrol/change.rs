@@ -41,6 +41,7 @@ const NODE_STATES: &Vocabulary<NodeChange> = &[
 const NODE_KEYS: &Vocabulary<&str> = &[
     ("State", "State"),
     ("Reason", "Reason"),
+    ("ResumeAfter", "ResumeAfter"),
     ("Weight", "Weight"),
     ("AvailableFeatures ActiveFeatures Features", "Features"),
     ("Gres", "Gres"),
@@ -50,8 +51,8 @@ const NODE_KEYS: &Vocabulary<&str> = &[
 /// The keys of a `PartitionName` line that may be shortened. The controller judges every key and value.
 const PARTITION_KEYS: &str = "AllocNodes AllowAccounts AllowGroups AllowQos Alternate Default DefaultTime \
     DefMemPerCPU DefMemPerNode DenyAccounts DenyQos DisableRootJobs ExclusiveUser GraceTime Hidden LLN \
-    MaxCPUsPerNode MaxMemPerCPU MaxMemPerNode MaxNodes MaxTime MinNodes Nodes OverSubscribe OverTimeLimit \
-    PreemptMode Priority PriorityJobFactor PriorityTier QOS ReqResv RootOnly State TRESBillingWeights";
+    MaxCPUsPerNode MaxCPUsPerSocket MaxMemPerCPU MaxMemPerNode MaxNodes MaxTime MinNodes Nodes OverSubscribe \
+    OverTimeLimit PreemptMode Priority PriorityJobFactor PriorityTier QOS ReqResv RootOnly State TRESBillingWeights";
 
 const NODES_ARE_CONFIGURED: &str = "nodes are added and removed in slurm.conf: edit it and run `scontrol reconfigure`";
 
@@ -88,7 +89,7 @@ pub fn update(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
     let failed = failed("slurm_update error");
     match entity {
         Entity::Job => return update_job::run(session, name, &settings),
-        Entity::Step => bail!("a step's time limit cannot be changed; change its job's, or cancel the step"),
+        Entity::Step => return update_job::limit_steps(session, name, &settings),
         Entity::Node => {
             let edit = node_edit(session, name, &settings)?;
             session.client.ask(edit).map_err(failed)?;
@@ -153,6 +154,11 @@ fn node_edit(session: &mut Session, list: &str, settings: &[Setting]) -> anyhow:
                 edit.state = Some(words::find(NODE_STATES, state).map_err(refuse)?.1);
             }
             ("Reason", reason) => edit.reason = Some(reason.trim().into()).filter(|reason: &Name| !reason.is_empty()),
+            ("ResumeAfter", "-1") => edit.resume_after = None,
+            ("ResumeAfter", seconds) => {
+                let refuse = |_| complaint(format!("Invalid value {seconds} for ResumeAfter"), "give seconds, or -1");
+                edit.resume_after = Some(seconds.parse::<u32>().map_err(refuse)?.into());
+            }
             (key, value) => edit.settings.push((key.into(), value.into())),
         }
     }

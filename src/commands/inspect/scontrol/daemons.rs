@@ -28,12 +28,16 @@ pub fn show_local(session: &mut Session, _: Option<&str>) -> anyhow::Result<Exit
     print_lines([daemons.join(" ")])
 }
 
-pub fn show_agent(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> {
-    let nodes = session.client.ask(ListNodes)?.nodes;
-    let is_own = |node: &&NodeView| match std::env::var("SLURMD_NODENAME") {
+/// Where one host is several nodes, a job's variable tells which.
+pub fn is_own(node: &&NodeView) -> bool {
+    match std::env::var("SLURMD_NODENAME") {
         Ok(name) => node.spec.name == name,
         Err(_) => is_this_host(&node.spec.hostname),
-    };
+    }
+}
+
+pub fn show_agent(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> {
+    let nodes = session.client.ask(ListNodes)?.nodes;
     let node = nodes.iter().filter(is_own).find(|node| node.responding);
     let Some((name, hardware)) = node.and_then(|node| Some((&node.spec.name, node.status.hardware.as_ref()?))) else {
         return Err(complaint("slurm_load_slurmd_status: Connection refused", "no agent of this host is connected"));

@@ -1,10 +1,12 @@
 //! `scontrol`: shows and changes jobs, nodes, partitions and reservations.
 
+mod assoc_mgr;
 mod change;
 mod config;
 mod daemons;
 mod jobs;
 mod paragraphs;
+mod processes;
 mod reservations;
 mod show;
 mod template;
@@ -48,8 +50,8 @@ type Verb = (&'static str, fn(&mut Session, &[String]) -> anyhow::Result<ExitCod
 
 #[rustfmt::skip]
 const VERBS: &Vocabulary<Verb> = &[
-    ("show", ("<ENTITY> [<ID>]: job, step, node, partition, reservation, licenses, config, slurmd, daemons, hostnames, hostlist", show::run)),
-    ("update", ("JobId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...", change::update)),
+    ("show", ("<ENTITY> [<ID>]: job, step, node, partition, reservation, licenses, assoc_mgr, config, slurmd, daemons, hostnames, hostlist", show::run)),
+    ("update", ("JobId=|StepId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...", change::update)),
     ("create", ("PartitionName=|ReservationName=NAME KEY=VALUE...", change::create)),
     ("delete", ("PartitionName=|ReservationName=NAME", change::delete)),
     ("hold", ("JOBS: keep them from starting", |it, words| act_on_words(it, words, JobAction::Hold { releasable: false }))),
@@ -64,6 +66,10 @@ const VERBS: &Vocabulary<Verb> = &[
     ("wait_job", ("JOB: wait until a job that has its nodes can run on them", jobs::wait_until_ready)),
     ("write", ("batch_script JOB [FILE|-], or config [FILE]: the settings in force, in FILE.DATE", write)),
     ("completing", ("- list the jobs that are being cleared from their nodes", jobs::completing)),
+    ("listpids", ("[JOB[.STEP]] [NODE]: list the processes of jobs on this node", processes::list)),
+    ("listjobs", ("[NODE]: list the jobs that have processes on this node", processes::list_jobs)),
+    ("liststeps", ("[NODE]: list their steps", processes::list_steps)),
+    ("pidinfo", ("PID: say which job a process of this node belongs to, and when that ends", processes::explain)),
     ("ping", ("- say whether the controller answers", ping)),
     ("reconfigure", ("- read the configuration again", reconfigure)),
     ("shutdown", ("- stop the controller; jobs run on", |it, _| Ok(it.client.ask(Shutdown).map(|()| ExitCode::SUCCESS)?))),

@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::paragraphs::{JOB, NODE, PARTITION, RESERVATION, STEP};
 use super::template::Template;
 use super::words::{self, Vocabulary, complaint};
-use super::{Session, config, daemons};
+use super::{Session, assoc_mgr, config, daemons};
 use crate::commands::host;
 use crate::commands::inspect::cells::{NULL, filled, granted_hosts};
 use crate::commands::inspect::job_row::{JobRow, Listing, granted_gres};
@@ -49,10 +49,16 @@ const LICENSE_FIELDS: &[Field<LicenseView>] = &[
     Field::<LicenseView>::new("Used", |it| it.used.into()).json("Used", Shape::Number),
     Field::<LicenseView>::new("Free", |it| it.total.saturating_sub(it.used).into()).json("Free", Shape::Number),
     Field::<LicenseView>::new("Reserved", |it| it.reserved.into()).json("Reserved", Shape::Number),
-    Field::fixed("Remote", "no").json("Remote", Shape::Flag),
+    Field::<LicenseView>::new("Remote", |it| if it.remote.is_some() { "yes" } else { "no" }.into())
+        .json("Remote", Shape::Flag),
 ];
 
 pub fn run(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
+    if let [entity, conditions @ ..] = words
+        && (entity.len() > 1 && words::starts_any(entity, "assoc_mgr cache"))
+    {
+        return assoc_mgr::show(session, conditions);
+    }
     let (entity, name) = match words {
         [word] => word.split_once('=').map_or((word.as_str(), None), |(entity, name)| (entity, Some(name))),
         [entity, name] => (entity.as_str(), Some(name.as_str())),
@@ -181,7 +187,11 @@ fn licenses(session: &mut Session, name: Option<&str>) -> anyhow::Result<ExitCod
     print_lines(rows.map(|view| {
         let pairs: Vec<_> =
             LICENSE_FIELDS.iter().map(|field| format!("{}={}", field.name, field.value(view))).collect();
-        [pairs[0].clone(), pairs[1..].join(" ")].join(separator)
+        let remote = view.remote.as_ref().map(|it| {
+            let (consumed, deficit, updated) = (it.last_consumed, it.last_deficit, moment::iso(it.updated));
+            format!("LastConsumed={consumed} LastDeficit={deficit} LastUpdate={updated}")
+        });
+        Vec::from_iter([pairs[0].clone(), pairs[1..].join(" ")].into_iter().chain(remote)).join(separator)
     }))
 }
 

@@ -3,15 +3,17 @@
 use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use super::words::{Change, Setting, Vocabulary, complaint, first_name};
 use super::{Session, jobs};
 use crate::commands::host::now;
 use crate::commands::inspect::options::{self, number};
-use crate::model::edits::{JobAction, JobEdit, JobFilter};
-use crate::model::text::{constraint, dependency, duration, gres, hostlist, licenses, mail, moment, nodes, size};
-use crate::model::{Bytes, Constraint, Memory, Name, Per, Sharing};
+use crate::model::edits::{JobAction, JobEdit, JobFilter, LimitEdit};
+use crate::model::text::{
+    constraint, dependency, duration, gres, hostlist, job_ref, licenses, mail, moment, nodes, size,
+};
+use crate::model::{Bytes, Constraint, Memory, Name, Per, Sharing, StepId};
 
 type Read = fn(&str) -> anyhow::Result<JobEdit>;
 
@@ -26,6 +28,7 @@ const KEYS: &Vocabulary<Read> = &[
     ("Dependency", |text| Ok(JobEdit::Dependency(dependency::parse(text)?))),
     ("EndTime", |text| Ok(JobEdit::EndTime(moment::parse(text, now())?))),
     ("ExcNodeList", |text| Ok(JobEdit::ExcludedNodes(hosts(text)?))),
+    ("Extra", |text| Ok(JobEdit::Extra(given(text)))),
     ("Features Constraint", |text| Ok(JobEdit::Constraint(features(text)?))),
     ("Gres TresPerNode", |text| generic_resources(text, Per::Node)),
     ("JobName Name", |text| Ok(JobEdit::Name(text.into()))),
@@ -48,6 +51,7 @@ const KEYS: &Vocabulary<Read> = &[
     ("ReqNodeList NodeList", |text| Ok(JobEdit::RequiredNodes(hosts(text)?))),
     ("Requeue", |text| Ok(JobEdit::Requeue(yes(text)?))),
     ("ReservationName", |text| Ok(JobEdit::Reservation(given(text)))),
+    ("SiteFactor", site_factor),
     ("StartTime EligibleTime", |text| Ok(JobEdit::Begin(moment::parse(text, now())?))),
     ("StdErr", |text| Ok(JobEdit::StdErr(Bytes::from(text)))),
     ("StdIn", |text| Ok(JobEdit::StdIn(Bytes::from(text)))),
@@ -82,7 +86,36 @@ fn read(setting: &Setting) -> anyhow::Result<JobEdit> {
         ("TimeLimit", (change @ (Change::Add | Change::Remove), by)) => step(change, by).map(JobEdit::TimeLimitBy),
         _ => setting.plain().and_then(read),
     };
+    if *names == "SiteFactor" {
+        return edit;
+    }
     edit.with_context(|| format!("Invalid {} value", first_name(names)))
+}
+
+fn site_factor(text: &str) -> anyhow::Result<JobEdit> {
+    const MOST: i64 = i32::MAX as i64 - 2;
+    let factor: i64 = number(text, "SiteFactor")?;
+    ensure!((-MOST..=MOST).contains(&factor), "SiteFactor value out of range (+/- {MOST}). Value ignored");
+    Ok(JobEdit::SiteFactor(factor as i32))
+}
+
+/// `update StepId=JOB[.STEP] TimeLimit=TIME`.
+pub fn limit_steps(session: &mut Session, id: &str, settings: &[Setting]) -> anyhow::Result<ExitCode> {
+    let (job, step) = match job_ref::parse(id)? {
+        (_, Some(StepId::Batch)) => bail!("the batch step has its job's time limit; use JobId="),
+        (job, Some(StepId::Numbered(number))) => (job, Some(number)),
+        (job, None) => (job, None),
+    };
+    let edit = |setting: &Setting| {
+        setting.find(&[("TimeLimit", ())])?;
+        anyhow::Ok(match setting.signed() {
+            (Change::Set, limit) => LimitEdit::Set(duration::parse_limit(limit)?),
+            (change, by) => LimitEdit::Add(self::step(change, by)?),
+        })
+    };
+    let edits = settings.iter().map(edit).collect::<anyhow::Result<Vec<_>>>()?;
+    let action = JobAction::LimitSteps(step, *edits.last().context("No changes specified")?);
+    jobs::act(session, JobFilter { jobs: vec![job], ..JobFilter::default() }, action)
 }
 
 /// The seconds of a `+=` or `-=`, in whole minutes.

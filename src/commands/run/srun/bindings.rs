@@ -2,6 +2,7 @@
 
 use anyhow::{Context, bail};
 
+use crate::model::FailureKind;
 use crate::protocol::step::{CpuBinding, GpuBinding};
 
 /// The most that `*COUNT` may repeat an entry.
@@ -36,9 +37,21 @@ pub fn of_gpus(text: &str) -> anyhow::Result<GpuBinding> {
         ("mask_gpu", list) => lists(list, mask).map(GpuBinding::Listed),
         _ => None,
     };
-    binding.with_context(|| {
-        format!("--gpu-bind={text} is none of none, closest, per_task:N, single:N, map_gpu:LIST and mask_gpu:LIST")
-    })
+    let forms =
+        format!("--gpu-bind={text} is none of none, closest, per_task:N, single:N, map_gpu:LIST and mask_gpu:LIST");
+    let list = split(text).1;
+    match list.chars().find(|&character| !character.is_ascii_hexdigit() && !"xX,*".contains(character)) {
+        Some(stray) if binding.is_none() => {
+            Err(FailureKind::Other(format!("Failed to validate {list}, offending character is {stray}"))
+                .because(forms)
+                .into())
+        }
+        _ => binding.context(forms),
+    }
+}
+
+pub fn is_verbose(text: &str) -> bool {
+    text.split(',').any(|word| word.eq_ignore_ascii_case("v") || word.eq_ignore_ascii_case("verbose"))
 }
 
 /// The kind and what follows its colon, without the words that only ask for a report.

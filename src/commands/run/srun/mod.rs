@@ -27,7 +27,7 @@ use crate::model::{Bytes, Exit, Failure, FailureKind, JobId, StepId};
 use crate::node::os;
 use crate::protocol::client::{self, Client};
 use crate::protocol::requests::{CreateStep, CreatedStep, StepProgress};
-use crate::protocol::step::Launch;
+use crate::protocol::step::{Launch, Narration};
 
 /// Inside a job, a controller that is away is waited for: failing would fail the job.
 const STEP_PATIENCE: Duration = Duration::from_secs(600);
@@ -73,7 +73,14 @@ impl<'a> Plan<'a> {
         anyhow::ensure!(!options.command.is_empty(), "No command given to execute.");
         let (asked, needs) = (&options.launch, options.step_spec().needs);
         let bytes = |path: &Path| Bytes::from(path.as_os_str().as_bytes());
+        let narration = Narration {
+            cpu_binding: asked.cpu_bind.as_deref().is_some_and(bindings::is_verbose),
+            gpu_binding: asked.gpu_bind.as_deref().is_some_and(bindings::is_verbose),
+            level: asked.node_log_level.clone(),
+            stopped_tasks: asked.stopped_tasks,
+        };
         let launch = Launch {
+            narration: Some(narration).filter(|narration| *narration != Narration::default()),
             context: crate::model::Context { arguments: Vec::new(), ..options.context() },
             work_dir: bytes(&asked.work_dir),
             label: asked.label,

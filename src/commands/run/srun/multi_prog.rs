@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, ensure};
 
-use crate::model::{Bytes, IndexSet};
+use crate::model::{Bytes, FailureKind, IndexSet};
 
 const LARGEST_FILE: u64 = 16 << 20;
 
@@ -33,8 +33,11 @@ impl Programs {
         let Some(lines) = &self.lines else { return Ok(vec![self.words.clone()]) };
         let of_rank = |&rank: &u32| {
             let found = lines.iter().position(|(named, _)| named.contains(rank));
-            let found = found.with_context(|| {
-                format!("the --multi-prog file has no line for task {rank}; a last line for `*` takes the rest")
+            let found = found.ok_or_else(|| {
+                FailureKind::Other(format!(
+                    "Configuration file of --multi-prog invalid: it has no line for task {rank}"
+                ))
+                .because("a last line for `*` takes the rest")
             })?;
             let (named, words) = &lines[found];
             let own = lines[..found].iter().fold(named.clone(), |own, (earlier, _)| own.without(earlier));

@@ -307,6 +307,9 @@ impl<'a> Supervisor<'a> {
     fn note_revocation(&mut self, allocation: &Allocation) {
         if self.open_nodes().any(|node| !node.link.is_joined()) {
             self.console.say(allocation.revocation());
+        } else if self.open_nodes().any(|node| !node.running.is_empty()) {
+            // The nodes are about to say so too.
+            self.note_abort();
         }
         self.expect_end();
     }

@@ -116,6 +116,7 @@ pub fn settings_for_sbatch(script: &Script) -> Result<(Vec<Setting>, Vec<String>
             job.hints.push(format!("{} (this {PREFIX} line is not read)", mistake.hint));
         }
     }
+    job.chunks.count_memory_by_node();
     let file =
         |path: Option<String>| path.map(|path| defaults::log_pattern(&job, &path)).filter(|path| !path.ends_with('/'));
     let (output, error) = (file(job.output.clone()), file(job.error.clone()).filter(|_| job.join == Join::Neither));

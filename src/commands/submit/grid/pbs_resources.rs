@@ -14,7 +14,7 @@ pub static RESOURCES: &[Row] = &[
     works("walltime", "The time limit, as [[[D:]H:]M:]S", |j, v| j.set("time", time_limit(v)?)),
     works("procs", "Tasks on any nodes", |j, v| j.set("ntasks", count(v)?)),
     works("ncpus", "CPUs on one node", |j, v| put(&mut j.chunks.each.cpus, count(v)?)),
-    works("mem", "Memory for the whole job", |j, v| put(&mut j.chunks.total_megabytes, megabytes(v)?)),
+    works("mem", "Memory for the whole job; in sbatch, for each node", |j, v| put(&mut j.chunks.total_megabytes, megabytes(v)?)),
     works("vmem", "Like mem, if that is not given",
         |j, v| megabytes(v).map(|amount| j.chunks.total_megabytes = j.chunks.total_megabytes.or(Some(amount)))),
     works("pmem pvmem", "Memory for each CPU",
@@ -64,6 +64,8 @@ pub fn read(job: &mut Translation, list: &str) -> Outcome {
 
 fn chunks(job: &mut Translation, text: &str, may_share: bool) -> Outcome {
     (job.chunks.count, job.chunks.may_share, job.chunks.hosts) = (0, may_share, Vec::new());
+    // Slurm reads `3+ppn=2` as `3:ppn=2`.
+    let text = if may_share { text.into() } else { text.replace("+ppn=", ":ppn=") };
     for (index, group) in text.split('+').enumerate() {
         let mut parts = group.trim_end_matches("#shared").split(':').peekable();
         let number = match parts.next_if(|first| !first.contains('=')) {
@@ -126,6 +128,13 @@ fn access_policy(job: &mut Translation, text: &str) -> Outcome {
 }
 
 impl Chunks {
+    /// Slurm's `sbatch` takes `mem` for each node, where Torque takes it for all together.
+    pub fn count_memory_by_node(&mut self) {
+        if !self.may_share {
+            self.each.megabytes = self.each.megabytes.or(self.total_megabytes.take());
+        }
+    }
+
     pub fn settle(self, job: &mut Translation) -> Outcome {
         let count = self.count.max(u32::from(self.each.cpus.is_some()));
         let tasks = self.each.tasks.unwrap_or(1).max(1);

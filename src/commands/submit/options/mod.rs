@@ -98,6 +98,9 @@ pub struct Launch {
     pub epilog: Option<PathBuf>,
     pub task_prolog: Option<PathBuf>,
     pub task_epilog: Option<PathBuf>,
+    /// `--slurmd-debug`, if it is verbose or more.
+    pub node_log_level: Option<Name>,
+    pub stopped_tasks: bool,
     pub no_shell: bool,
     /// The signal for `salloc`'s command when the job ends first.
     pub kill_command: Option<i32>,
@@ -119,6 +122,8 @@ pub struct Batch {
     pub parsable: bool,
     pub wait: bool,
     pub ignore_pbs: bool,
+    /// From `--bbf`.
+    pub preamble: Vec<u8>,
 }
 
 /// Reads the command line and the variables, and prints any warnings. After a mistake, the help or the version,
@@ -190,7 +195,7 @@ impl Options {
     pub fn step_spec(&self) -> StepSpec {
         let spec = &self.job.spec;
         let mut step = StepSpec { name: self.name(), line: spec.origin.line.clone(), ..self.step.clone() };
-        step.needs = spec.needs.clone();
+        (step.needs, step.annotations) = (spec.needs.clone(), spec.annotations.clone());
         if self.launch.job.is_some() {
             step.time_limit = spec.time_limit.unwrap_or_default();
         } else {

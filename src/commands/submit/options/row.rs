@@ -49,6 +49,8 @@ pub struct JobOption {
     variables: &'static str,
     /// A variable that hands the value on to the job.
     pub announced_as: Option<&'static str>,
+    /// For one that has no effect: records it in the job, to be shown.
+    pub note: Option<Setter>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +89,7 @@ pub const fn row(spelling: &'static str, tools: &'static [Tool], help: &'static 
         [b'=', ..] => Takes::Value(value.split_at(1).1),
         _ => Takes::Optional(value.split_at(value.len() - 1).0.split_at(2).1),
     };
-    JobOption { long, short, takes, tools, help, effect, variables: "", announced_as: None }
+    JobOption { long, short, takes, tools, help, effect, variables: "", announced_as: None, note: None }
 }
 
 pub const fn works(spelling: &'static str, tools: &'static [Tool], help: &'static str, set: Setter) -> JobOption {
@@ -97,6 +99,11 @@ pub const fn works(spelling: &'static str, tools: &'static [Tool], help: &'stati
 impl JobOption {
     pub const fn env(mut self, variables: &'static str) -> Self {
         self.variables = variables;
+        self
+    }
+
+    pub const fn noted(mut self, note: Setter) -> Self {
+        self.note = Some(note);
         self
     }
 

@@ -1,9 +1,9 @@
 //! The options that need more than a line of the table.
 
-use super::values::{Bad, Parsed, Value, choice, count, file_contents, path, put};
+use super::values::{Bad, Parsed, Value, choice, count, file_contents, name, path, put};
 use super::{Distribution, Export, Options, Source};
 use crate::model::text::{self, after_prefix, digits, excerpt, gres, items, size};
-use crate::model::{FailureKind, GPU, GresNeed, Memory, Per, Sharing};
+use crate::model::{Annotations, FailureKind, GPU, GresNeed, Memory, Per, Sharing};
 
 pub fn memory(options: &mut Options, form: fn(u64) -> Memory, text: &str) -> Parsed<()> {
     let megabytes = size::parse_mb(text)?;
@@ -68,15 +68,35 @@ pub fn tres_per_task(options: &mut Options, value: &Value) -> Parsed<()> {
 /// `gres/gpu:closest`, joined to others by `+`.
 pub fn tres_bind(options: &mut Options, value: &Value) -> Parsed<()> {
     let binding = value.split('+').find_map(|part| part.trim_start_matches("gres/").strip_prefix("gpu:"));
-    gpu_bind(options, binding.ok_or(Bad::Value("only GPUs can be bound: write gres/gpu:TYPE".into()))?)
+    gpu_bind(options, binding.ok_or(Bad::Value("only GPUs can be bound: write gres/gpu:TYPE".into()))?, value.source)
 }
 
 /// Only the kind is checked here; `srun` reads the rest.
-pub fn gpu_bind(options: &mut Options, text: &str) -> Parsed<()> {
+pub fn gpu_bind(options: &mut Options, text: &str, source: &Source) -> Parsed<()> {
     let kind = items(text).find(|word| !["v", "verbose", "q", "quiet"].contains(word)).unwrap_or_default();
     let kind = kind.split(':').next().unwrap_or(kind);
     choice(kind, &["", "none", "closest", "single", "per_task", "map_gpu", "mask_gpu"].map(|kind| (kind, ())))?;
+    if !matches!(source, Source::Variable(_)) {
+        annotations(options).gpu_bind = name(text);
+    }
     put(&mut options.launch.gpu_bind, text.to_owned())
+}
+
+pub fn annotations(options: &mut Options) -> &mut Annotations {
+    options.job.spec.annotations.get_or_insert_default()
+}
+
+/// With a capital for each word, as it is shown.
+pub fn profile(options: &mut Options, value: &Value) -> Parsed<()> {
+    let known = ["All", "None", "Energy", "Lustre", "Network", "Task"];
+    let named = known.into_iter().filter(|known| items(value).any(|word| word.eq_ignore_ascii_case(known)));
+    put(&mut annotations(options).profile, name(&Vec::from_iter(named).join(",")))
+}
+
+/// `COUNT[@TIME]`.
+pub fn switches(options: &mut Options, value: &Value) -> Parsed<()> {
+    let (most, wait) = value.split_once('@').unwrap_or((value, "0"));
+    put(&mut annotations(options).switches, (count(most)?, text::duration::parse_seconds(wait)?))
 }
 
 /// `SOCKETS[:CORES[:THREADS]]`, each a number or `*`.
@@ -98,6 +118,10 @@ pub fn hint(options: &mut Options, value: &Value) -> Parsed<()> {
 pub fn exclusive(options: &mut Options, value: &Value) -> Parsed<()> {
     use Sharing::*;
     let ways = [("", Exclusive), ("exclusive", Exclusive), ("user", ExclusiveUser), ("oversubscribe", Oversubscribe)];
+    let by_label = value.eq_ignore_ascii_case("mcs");
+    if by_label || options.job.spec.needs.mcs.is_some() {
+        options.job.spec.needs.mcs.get_or_insert_default().exclusive = by_label;
+    }
     // Without MCS labels or a topology, Slurm gives whole nodes for these too. A variable says yes with a 1.
     let whole = [("mcs", Exclusive), ("topo", Exclusive), ("1", Exclusive)];
     put(&mut options.job.spec.needs.sharing, choice(value, &ways).or_else(|bad| choice(value, &whole).or(Err(bad)))?)

@@ -7,8 +7,8 @@ use super::row::Takes;
 use super::values::{Bad, Value};
 use super::{Distribution, Effect, Environment, Mistake, Options, Setting, Source, Tool, all};
 use crate::commands::host;
-use crate::model::text::{digits, excerpt, gres};
-use crate::model::{Counts, FailureKind, GPU, Memory, Needs, NodeCount, Per, Sharing};
+use crate::model::text::{TextError, digits, excerpt, gres};
+use crate::model::{Counts, FailureKind, GPU, GresNeed, Memory, Needs, NodeCount, Per, Sharing};
 
 /// Options of which only one may be typed, with Slurm's words for it.
 const RIVALS: [(&[&str], &str); 3] = [
@@ -56,6 +56,7 @@ impl Options {
             return Err(Mistake::heterogeneous(&Source::CommandLine));
         }
         check_rivals(directives.iter().chain(&typed))?;
+        check_node_gpus(&directives).and_then(|()| check_node_gpus(&typed))?;
         let variables = from_variables(tool, &environment, &typed);
         let given = || directives.iter().chain(&variables).chain(&typed);
         let mut options = Self { tool, command, environment, now: host::now(), ..Self::default() };
@@ -76,6 +77,7 @@ impl Options {
             // As in Slurm, --ntasks-per-core overrides --hint.
             options.job.spec.needs.threads_per_core = None;
         }
+        options.check_relative()?;
         options.settle_counts();
         if let Some(fix) = options.gpu_contradiction() {
             return Err(Mistake::error(FailureKind::BadGres).hint(fix));
@@ -91,11 +93,11 @@ impl Options {
     fn apply(&mut self, setting: &Setting) -> Result<(), Mistake> {
         let Setting { option, value, source } = setting;
         let long = option.long;
+        let typed = Value { text: String::from_utf8_lossy(value), bytes: value, source };
+        // What has no effect is not refused for its value.
+        option.note.into_iter().for_each(|note| drop(note(self, &typed)));
         match option.effect {
-            Effect::Works(set) => {
-                let value = Value { text: String::from_utf8_lossy(value), bytes: value, source };
-                set(self, &value).map_err(|bad| self.complain(long, &value, bad))?;
-            }
+            Effect::Works(set) => set(self, &typed).map_err(|bad| self.complain(long, &typed, bad))?,
             Effect::Ignored => self.hints.push(format!("{source}--{long} has no effect: {}", option.help)),
             Effect::Refused => {
                 return Err(Mistake::error(format_args!("--{long} is not supported"))
@@ -171,6 +173,26 @@ impl Options {
         let needs = &mut self.job.spec.needs;
         (needs.cpus_per_task, needs.cpus_per_gpu, needs.threads_per_core, needs.memory) = (None, None, None, None);
         (self.step.overlap, self.step.exact, self.launch.gpu_bind) = (true, false, None);
+    }
+
+    fn check_relative(&self) -> Result<(), Mistake> {
+        let of_job = self.environment.get("", "SLURM_JOB_NUM_NODES").and_then(|count| digits::<u32>(count.to_str()?));
+        let is_own_job = self
+            .launch
+            .job
+            .is_some_and(|job| self.environment.get("", "SLURM_JOB_ID") == Some(job.to_string().as_ref()));
+        match (self.step.first_node, self.job.spec.needs.nodes, of_job.filter(|_| is_own_job)) {
+            (Some(first), Some(nodes), Some(all))
+                if first.saturating_add(self.job.spec.needs.tasks.unwrap_or(u32::MAX).min(nodes.min)) > all =>
+            {
+                Err(Mistake::error(format_args!(
+                    "--relative and --nodes option incompatible ({first} + {} > {all})",
+                    nodes.min
+                ))
+                .hint("--relative counts the job's nodes from 0"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn settle_counts(&mut self) {
@@ -301,6 +323,21 @@ fn check_rivals<'a>(settings: impl Iterator<Item = &'a Setting> + Clone) -> Resu
         }
     }
     Ok(())
+}
+
+/// Of `--gres` and `--gpus-per-node` the later counts, which is no guess unless they differ in both type and number.
+fn check_node_gpus(settings: &[Setting]) -> Result<(), Mistake> {
+    let last = |long: &str, parse: fn(&str, Per) -> Result<Vec<GresNeed>, TextError>| {
+        let setting = settings.iter().rfind(|setting| setting.option.long == long)?;
+        parse(&String::from_utf8_lossy(&setting.value), Per::Node).ok()?.into_iter().find(|need| need.name == GPU)
+    };
+    match last("gres", gres::parse).zip(last("gpus-per-node", gres::parse_gpus)) {
+        Some((one, other)) if one.kind.is_some() != other.kind.is_some() && one.count != other.count => {
+            Err(Mistake::error(FailureKind::BadGres)
+                .hint("--gres and --gpus-per-node ask for different GPUs; keep one"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn from_variables(tool: Tool, environment: &Environment, typed: &[Setting]) -> Vec<Setting> {

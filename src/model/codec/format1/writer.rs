@@ -187,6 +187,9 @@ fn is_blank<T: Serialize + ?Sized>(value: &T) -> bool {
     rmp_serde::to_vec(value).is_ok_and(|bytes| matches!(rmp_serde::from_slice(&bytes), Ok(IsBlank(true))))
 }
 
+/// This field of a job or a step changes nothing that it gets, so a request is not refused for it.
+const ONLY_SHOWN: Name = "annotations";
+
 macro_rules! fields {
     ($($role:ident)*) => {$(
         impl<S: $role> $role for Fields<'_, S> {
@@ -197,7 +200,7 @@ macro_rules! fields {
                 if !self.is_past_last {
                     self.is_past_last = self.lasts.contains(&field);
                     self.serializer.serialize_field(field, &Shortened(value, self.writing))
-                } else if self.writing.new_fields == NewFields::Refuse && !is_blank(value) {
+                } else if self.writing.new_fields == NewFields::Refuse && field != ONLY_SHOWN && !is_blank(value) {
                     Err(self.writing.refuse(self.name, field))
                 } else {
                     Ok(())

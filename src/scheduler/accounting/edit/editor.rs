@@ -2,13 +2,16 @@
 
 use crate::config::Config;
 use crate::model::accounts::*;
-use crate::model::{Failure, FailureKind, Name, User};
+use crate::model::{Failure, FailureKind, Name, Timestamp, User};
 
 pub struct Editor<'a> {
     pub directory: Directory,
     pub config: &'a Config,
     pub caller: &'a User,
     pub level: AdminLevel,
+    /// The licences that running jobs hold.
+    pub held: &'a [(Name, u32)],
+    pub now: Timestamp,
     /// What `sacctmgr` prints.
     pub lines: Vec<String>,
     pub usage_edits: Vec<UsageEdit>,

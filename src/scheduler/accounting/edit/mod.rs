@@ -4,9 +4,11 @@ mod accounts;
 mod editor;
 mod qos;
 mod report;
+mod resources;
 mod settings;
 mod users;
 mod validate;
+mod wckeys;
 
 use std::sync::Arc;
 
@@ -14,16 +16,25 @@ use self::editor::{Editor, Outcome, UsageEdit, nothing_to_do};
 use super::books::Accounting;
 use super::tree::Tree;
 use crate::model::accounts::*;
-use crate::model::{Caller, Failure, FailureKind, Timestamp};
+use crate::model::{Caller, Failure, FailureKind, Name, Timestamp};
 
 impl Accounting {
     /// Fails with `AlreadyDone`, and what to print as the detail, if there is nothing to change.
-    pub fn edit(&mut self, caller: &Caller, edit: AccountsEdit, now: Timestamp) -> Result<Vec<String>, Failure> {
+    /// `held` has the licences that running jobs hold.
+    pub fn edit(
+        &mut self,
+        caller: &Caller,
+        edit: AccountsEdit,
+        held: &[(Name, u32)],
+        now: Timestamp,
+    ) -> Result<Vec<String>, Failure> {
         let mut editor = Editor {
             directory: self.directory().clone(),
             config: &self.config,
             caller: &caller.user,
             level: self.level(&caller.user),
+            held,
+            now,
             lines: Vec::new(),
             usage_edits: Vec::new(),
             last_association_id: self.directory().associations.values().map(|each| each.id).max().unwrap_or(0),
@@ -33,7 +44,8 @@ impl Accounting {
         }
         if edit.clean {
             editor.require(AdminLevel::Admin)?;
-            editor.directory = Directory { qos: editor.directory.qos, ..Directory::initial() };
+            editor.directory =
+                Directory { qos: editor.directory.qos, resources: editor.directory.resources, ..Directory::initial() };
         }
         for change in &edit.changes {
             editor.apply(change).map_err(|failure| match change.line {
@@ -99,6 +111,10 @@ impl Editor<'_> {
         }
         settings.iter().try_for_each(|setting| self.check_setting(*entity, setting))?;
         match (action, entity) {
+            (Action::Delete, Entity::User) if !selection.wckeys.is_empty() => self.delete_wckeys(selection),
+            (Action::Add | Action::Load, Entity::Resource) => self.add_resources(selection, settings),
+            (Action::Modify, Entity::Resource) => self.modify_resources(selection, settings),
+            (Action::Delete, Entity::Resource) => self.delete_resources(selection),
             (Action::Add, Entity::Account) => self.add_accounts(selection, settings),
             (Action::Add, Entity::User) => self.add_users(selection, settings),
             (Action::Add | Action::Load, Entity::Coordinator) => self.add_coordinators(selection),

@@ -44,6 +44,7 @@ fn belongs_to(entity: Entity, setting: &Setting) -> bool {
         (Entity::Qos, Description(_) | Priority(_) | Limit(..) | RawUsage(_) | Flags(_) | Preempts(_)) => true,
         (Entity::Qos, PreemptMode { .. } | GraceTime(_) | ExemptTime(_)) => true,
         (Entity::Qos, other) => matches!(other, UsageFactor(_) | UsageThreshold(_) | LimitFactor(_)),
+        (Entity::Resource, other) => matches!(other, Description(_) | Resource(_)),
         (Entity::Coordinator, _) => false,
     }
 }
@@ -57,6 +58,7 @@ impl Editor<'_> {
         let known_qos = |name: &Name| self.directory.qos.get(name).map(drop).ok_or_else(|| missing("qos", name));
         match setting {
             Setting::Description(text) | Setting::Organization(text) | Setting::Comment(text) => check_text(text),
+            Setting::Resource(ResourceSetting::ServerType(text)) => check_text(text),
             Setting::NewName(name) | Setting::DefaultWckey(Some(name)) => check_name(name),
             Setting::Qos(edit) | Setting::Preempts(edit) => edit.mentions().try_for_each(known_qos),
             Setting::DefaultQos(name) => name.iter().try_for_each(known_qos),

@@ -10,8 +10,10 @@ impl Editor<'_> {
     pub(super) fn add_users(&mut self, selection: &Selection, settings: &[Setting]) -> Outcome {
         let new_users: Vec<_> =
             selection.users.iter().filter(|name| !self.directory.users.contains_key(*name)).collect();
-        let added = self.enlist(selection, settings)?;
-        if added.is_empty() {
+        let adds_only_keys = !selection.wckeys.is_empty() && selection.accounts.is_empty() && new_users.is_empty();
+        let added = if adds_only_keys { Vec::new() } else { self.enlist(selection, settings)? };
+        let keys = self.add_wckeys(selection)?;
+        if added.is_empty() && keys.is_empty() {
             return Err(nothing_to_do("Request didn't affect anything\nNothing added."));
         }
         added.iter().try_for_each(|key| self.set_association(key, settings))?;
@@ -26,6 +28,7 @@ impl Editor<'_> {
             self.lines.extend(own.into_iter().map(|line| format!("  {line}")));
         }
         self.report_associations("Associations =", &added);
+        self.report("Wckey(s)", keys);
         self.report(
             "Non Default Settings",
             echo(settings.iter().filter(|setting| is_for_association(setting)), 13, false),
@@ -38,6 +41,7 @@ impl Editor<'_> {
         for key in self.enlist(selection, settings)? {
             self.lines.push(format!(" Adding {key}"));
         }
+        self.add_wckeys(selection)?;
         named_keys(selection, &selection.accounts).iter().try_for_each(|key| self.set_association(key, settings))?;
         selection.users.iter().try_for_each(|name| self.set_person(name, settings, false))
     }

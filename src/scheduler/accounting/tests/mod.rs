@@ -75,7 +75,7 @@ impl World {
 
     fn edit_as(&mut self, name: &str, changes: Vec<Change>) -> Result<Vec<String>, Failure> {
         let caller = Caller { user: user(name), groups: Vec::new() };
-        self.accounting.edit(&caller, AccountsEdit { changes, ..AccountsEdit::default() }, self.now)
+        self.accounting.edit(&caller, AccountsEdit { changes, ..AccountsEdit::default() }, &[], self.now)
     }
 
     fn try_to(

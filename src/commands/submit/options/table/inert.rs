@@ -3,6 +3,8 @@
 use super::*;
 use crate::commands::submit::options::Effect::{Alias, Harmless, Ignored, Refused};
 use crate::commands::submit::options::row::row;
+use crate::commands::submit::options::setters::{annotations, profile, switches};
+use crate::commands::submit::options::values::{name, put};
 
 pub static ALIASES: &[JobOption] = &[
     row("--cluster=LIST", ALL, "", Alias("clusters")),
@@ -26,37 +28,33 @@ const NO_TUNING: &str = "launching needs no tuning";
 
 pub static INERT: &[JobOption] = &[
     row("--acctg-freq=LIST", ALL, USAGE, Harmless),
-    row("--profile=LIST", ALL, USAGE, Harmless),
+    row("--profile=LIST", ALL, USAGE, Harmless).noted(profile),
     row("--bell", SALLOC, "no bell is rung", Harmless),
     row("--no-bell", SALLOC, "no bell is rung", Harmless),
     row("--cluster-constraint=LIST", ALL, "there is one cluster", Harmless),
     row("--delay-boot=MINUTES", ALL, "nodes are never rebooted", Harmless),
     row("--wait-all-nodes=0|1", SBATCH_SALLOC, "a job's nodes are always up when it starts", Harmless),
-    row("--extra=TEXT", ALL, "the text is not kept; use --comment", Harmless),
     row("--stepmgr", ALL, NO_TUNING, Harmless),
     row("-T --threads=N", SRUN, NO_TUNING, Harmless),
     row("--treewidth=N", SRUN, NO_TUNING, Harmless),
     row("--msg-timeout=SECONDS", SRUN, NO_TUNING, Harmless),
-    row("--slurmd-debug=LEVEL", SRUN, "agents log to their own standard error", Harmless),
     row("--compress[=TYPE]", SRUN, NO_BROADCAST, Harmless),
     row("--bcast-exclude=LIST", SRUN, NO_BROADCAST, Harmless),
     row("--send-libs[=yes|no]", SRUN, NO_BROADCAST, Harmless),
-    row("--batch=FEATURES", SBATCH, "the script runs on the job's first node", Ignored),
     row("--cpu-freq=FREQUENCY", ALL, FREQUENCY, Ignored),
-    row("--gpu-freq=FREQUENCY", ALL, FREQUENCY, Ignored),
+    row("--gpu-freq=FREQUENCY", ALL, FREQUENCY, Ignored).noted(|o, v| put(&mut annotations(o).gpu_frequency, name(v))),
     row("--gres-flags=FLAGS", ALL, "CPUs near the job's GPUs are preferred, and never required", Ignored),
     row("--mem-bind=TYPE", ALL, "memory is placed by the kernel; use numactl", Ignored),
     row("--accel-bind=TYPE", SRUN, "use --gpu-bind", Ignored),
     row("-S --core-spec=N", ALL, SPECIALIZED, Ignored),
     row("--thread-spec=N", ALL, SPECIALIZED, Ignored),
-    row("--network=TYPE", ALL, SWITCHES, Ignored),
+    row("--network=TYPE", ALL, SWITCHES, Ignored).noted(|o, v| put(&mut annotations(o).network, name(v))),
     row("--segment=N", ALL, SWITCHES, Ignored),
-    row("--switches=N[@TIME]", ALL, SWITCHES, Ignored),
-    row("--mcs-label=LABEL", ALL, "there are no security labels; use --exclusive=user", Ignored),
+    row("--switches=N[@TIME]", ALL, SWITCHES, Ignored).noted(switches),
     row("--oom-kill-step[=0|1]", ALL, "use srun --kill-on-bad-exit", Ignored),
     row("--resv-ports[=N]", ALL, "no ports are set aside", Ignored),
     row("--bb=SPEC", ALL, NO_BUFFERS, Refused).env("SBATCH_BURST_BUFFER SALLOC_BURST_BUFFER SLURM_BURST_BUFFER"),
-    row("--bbf=FILE", ALL, NO_BUFFERS, Refused),
+    row("--bbf=FILE", SALLOC_SRUN, NO_BUFFERS, Refused),
     row("--bcast[=PATH]", SRUN, NO_BROADCAST, Refused).env("*BCAST"),
     row("--container=BUNDLE", ALL, NO_CONTAINERS, Refused).env("SBATCH_CONTAINER SALLOC_CONTAINER SRUN_CONTAINER"),
     row("--container-id=ID", ALL, NO_CONTAINERS, Refused),

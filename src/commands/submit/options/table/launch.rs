@@ -11,6 +11,11 @@ use crate::model::text::signal;
 
 const OPEN_MODES: [(&str, bool); 4] = [("append", true), ("truncate", false), ("a", true), ("t", false)];
 
+/// Of a level of logging, by its name or its number.
+fn is_verbose(level: &str) -> bool {
+    !["", "quiet", "fatal", "error", "info", "0", "1", "2", "3"].contains(&level.to_lowercase().as_str())
+}
+
 #[rustfmt::skip]
 pub static FILES: &[JobOption] = &[
     works("-D --chdir=DIRECTORY", ALL, "The working directory",
@@ -70,8 +75,12 @@ pub static RUNNING: &[JobOption] = &[
         |o, v| put(&mut o.launch.epilog, program(v))).env("*EPILOG"),
     works("--task-prolog=PROGRAM", SRUN, "Run before each task",
         |o, v| put(&mut o.launch.task_prolog, program(v))).env("*TASK_PROLOG"),
-    works("--task-epilog=PROGRAM", SRUN, "Run after each task",
+    works("--task-epilog=PROGRAM", SRUN, "Run after each task, for at most 30 seconds",
         |o, v| put(&mut o.launch.task_epilog, program(v))).env("*TASK_EPILOG"),
+    works("--slurmd-debug=LEVEL", SRUN, "With verbose or more, tell of each task's start and end",
+        |o, v| put(&mut o.launch.node_log_level, Some(v.to_lowercase().into()).filter(|_| is_verbose(v)))),
+    works("--debugger-test", SRUN, "Stop each task before its program begins, and list the processes",
+        |o, _| put(&mut o.launch.stopped_tasks, true)),
     works("-X --disable-status", SRUN, "Pass Ctrl-C to the tasks at once",
         |o, _| put(&mut o.launch.disable_status, true)).env("*DISABLE_STATUS"),
     works("--quit-on-interrupt", SRUN, "End the step at the first Ctrl-C",
@@ -88,6 +97,8 @@ pub static RUNNING: &[JobOption] = &[
 pub static COMMAND: &[JobOption] = &[
     works("--wrap=COMMAND", SBATCH, "Submit a shell command in place of a script",
         |o, v| put(&mut o.batch.wrap, v.bytes.to_vec())),
+    works("--bbf=FILE", SBATCH, "Put a file's lines at the head of the script; #BB lines have no effect",
+        |o, v| put(&mut o.batch.preamble, file_contents(&path(v))?)),
     works("--parsable", SBATCH, "Print only the job's id", |o, _| put(&mut o.batch.parsable, true)),
     works("-W --wait", SBATCH, "Return when the job ends, with its exit status",
         |o, _| put(&mut o.batch.wait, true)).env("SBATCH_WAIT"),
