@@ -151,7 +151,9 @@ impl Counts {
         };
         self.tasks = Some(tasks);
         let needed = tasks.div_ceil(sharing);
-        self.require(total.is_some() || tasks % sharing == 0, || "make --ntasks a multiple of --ntasks-per-gpu".into());
+        self.require(total.is_some() || tasks < sharing || tasks % sharing == 0, || {
+            "make --ntasks a multiple of --ntasks-per-gpu".into()
+        });
         self.require(total.is_none_or(|total| total >= needed), || {
             format!("{tasks} tasks with --ntasks-per-gpu={sharing} need {needed} GPUs, which is more than --gpus")
         });
