@@ -7,7 +7,7 @@ use super::syntax::{ConfigError, Line, Warnings};
 use super::table::{Key, Table, put, works};
 use super::values::*;
 use crate::model::text::{TextError, array, hostlist, items, scaled_count};
-use crate::model::{Device, GPU, GresSpec, IndexSet, Name, NodeSpec, SHARD};
+use crate::model::{Device, GPU, GpuRuntime, GresSpec, IndexSet, Name, NodeSpec, divides_gpus};
 
 #[derive(Default)]
 pub struct Record {
@@ -21,27 +21,47 @@ pub struct Record {
     cores: IndexSet,
     links: Vec<i32>,
     flags: Vec<Name>,
-    detect: Option<bool>,
+    detect: Option<Detection>,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Detection {
+    Off,
+    Nvidia,
+    Amd,
+    /// Intel's cards, which are not detected.
+    OneApi,
+    Unsupported,
+}
+
+const RUNTIME_FLAGS: [(&str, Option<GpuRuntime>); 5] = [
+    ("nvidia_gpu_env", Some(GpuRuntime::Cuda)),
+    ("amd_gpu_env", Some(GpuRuntime::Rocm)),
+    ("opencl_env", Some(GpuRuntime::OpenCl)),
+    ("intel_gpu_env", Some(GpuRuntime::LevelZero)),
+    ("no_gpu_env", None),
+];
+const OTHER_FLAGS: [&str; 3] = ["countonly", "one_sharing", "all_sharing"];
 
 #[rustfmt::skip]
 pub static KEYS: &[Key<Record>] = &[
     works("NodeName", "", "The nodes that the line is about; without it, all",
         |r, v| put(&mut r.nodes, hostlist::expand(v).map(HashSet::from_iter))),
-    works("Name", "", "The resource, such as gpu or shard", |r, v| put(&mut r.name, text(v))),
+    works("Name", "", "The resource, such as gpu, shard or mps", |r, v| put(&mut r.name, text(v))),
     works("Type", "", "Its kind, such as a100", |r, v| put(&mut r.kind, optional::<Name>(v))),
     works("File", "", "One device file for each device",
         |r, v| put(&mut r.files, hostlist::expand(v).map(|files| Vec::from_iter(files.into_iter().map(|f| vec![f]))))),
     works("MultipleFiles", "", "The files of one device",
         |r, v| put(&mut r.files, hostlist::expand(v).map(|files| vec![files]))),
-    works("Count", "", "Checked against File; the node's Gres says how many there are",
+    works("Count", "", "Checked against File; for shard and mps, how many parts those GPUs have",
         |r, v| put(&mut r.count, scaled_count(v).ok_or_else(|| TextError::new(v, "a count", "write a whole number")))),
     works("Cores", "", "The cores nearest to the device", |r, v| put(&mut r.cores, array::parse_indexes(v))),
     works("CPUs", "", "Old name of Cores", |r, v| put(&mut r.cores, array::parse_indexes(v))),
     works("Links", "", "The strength of its link to each device; -1 for itself", |r, v| put(&mut r.links, links(v))),
-    works("Flags", "", "CountOnly means that there are no devices; others have no effect",
+    works("Flags", "", "CountOnly, one_sharing, all_sharing, and the five that end in _env",
         |r, v| put(&mut r.flags, names(&v.to_ascii_lowercase()))),
-    works("AutoDetect", "", "nvml or nvidia asks the driver for the GPUs", |r, v| put(&mut r.detect, detection(v))),
+    works("AutoDetect", "", "nvml, nvidia or rsmi asks the driver for the GPUs",
+        |r, v| put(&mut r.detect, detection(v))),
 ];
 
 fn links(text: &str) -> Result<Vec<i32>, TextError> {
@@ -49,10 +69,11 @@ fn links(text: &str) -> Result<Vec<i32>, TextError> {
     items(text).map(|link| link.parse().map_err(refuse)).collect()
 }
 
-fn detection(text: &str) -> Result<bool, TextError> {
+fn detection(text: &str) -> Result<Detection, TextError> {
+    use Detection::*;
     choice(
         text,
-        &[("nvml", true), ("nvidia", true), ("off", false), ("rsmi", false), ("oneapi", false), ("nrt", false)],
+        &[("nvml", Nvidia), ("nvidia", Nvidia), ("off", Off), ("rsmi", Amd), ("oneapi", OneApi), ("nrt", Unsupported)],
     )
 }
 
@@ -63,8 +84,12 @@ impl Record {
 
     /// Shards and MPS name the files of the GPUs that they divide, and have none of their own.
     fn has_devices(&self) -> bool {
-        let divides = self.count.is_some_and(|count| count != self.files.len() as u64) || self.name == SHARD;
-        !divides && !self.flags.iter().any(|flag| flag == "countonly")
+        let divides = self.count.is_some_and(|count| count != self.files.len() as u64) || divides_gpus(&self.name);
+        !divides && !self.has_flag("countonly")
+    }
+
+    fn has_flag(&self, flag: &str) -> bool {
+        self.flags.iter().any(|each| each == flag)
     }
 }
 
@@ -82,7 +107,11 @@ fn read(line: &Line, warnings: &mut Warnings) -> Result<Record, ConfigError> {
             line.error(format_args!("Count differs from the {} devices in File; leave Count out", record.files.len()))
         );
     }
-    if record.detect == Some(false) && !line.pairs.iter().any(|pair| pair.value.eq_ignore_ascii_case("off")) {
+    let is_known = |flag: &str| OTHER_FLAGS.contains(&flag) || RUNTIME_FLAGS.iter().any(|(name, _)| *name == flag);
+    for flag in record.flags.iter().filter(|flag| !is_known(flag)) {
+        warnings.add(line, format!("no effect comes from the flag {flag}"));
+    }
+    if matches!(record.detect, Some(Detection::OneApi | Detection::Unsupported)) {
         warnings.add(line, "AutoDetect is not supported for these GPUs: list them with File=");
     }
     Ok(record)
@@ -94,7 +123,9 @@ pub fn merge(lines: &[Line], config: &mut Config, warnings: &mut Warnings) -> Re
     for node in &mut config.nodes {
         let own: Vec<&Record> = records.iter().filter(|record| record.covers(node)).collect();
         let detection = own.iter().filter(|record| record.detect.is_some()).max_by_key(|record| record.nodes.is_some());
-        node.detect_gpus = detection.and_then(|record| record.detect).unwrap_or(false);
+        let detection = detection.and_then(|record| record.detect).unwrap_or(Detection::Off);
+        node.detect_gpus = matches!(detection, Detection::Nvidia | Detection::Amd);
+        node.gpu_runtimes = runtimes(&own, detection);
         let mut listed = std::mem::take(&mut node.gres);
         while let Some(name) = listed.first().map(|gres| gres.name.clone()) {
             let wanted = listed.extract_if(.., |gres| gres.name == name).collect();
@@ -103,7 +134,8 @@ pub fn merge(lines: &[Line], config: &mut Config, warnings: &mut Warnings) -> Re
                 report(format!("{name} is used although GresTypes does not list it"));
                 config.gres_types.push(name.clone());
             }
-            let specs = equip(wanted, devices(&own, &name, node), node.detect_gpus, report);
+            let mut specs = equip(wanted, devices(&own, &name, node), node.detect_gpus, report);
+            specs.iter_mut().filter(|pool| divides_gpus(&pool.name)).for_each(|pool| divide(pool, &own));
             node.gres.extend(specs);
         }
     }
@@ -111,6 +143,34 @@ pub fn merge(lines: &[Line], config: &mut Config, warnings: &mut Warnings) -> Re
         warnings.add_general(format!("gres.conf: {}: {problem}", hostlist::fold(nodes)));
     }
     Ok(())
+}
+
+/// Flags outweigh the way of detecting.
+fn runtimes(records: &[&Record], detection: Detection) -> Option<Vec<GpuRuntime>> {
+    let is_flagged = |flag| records.iter().any(|record| record.name == GPU && record.has_flag(flag));
+    let flagged: Vec<_> = RUNTIME_FLAGS.into_iter().filter(|(flag, _)| is_flagged(flag)).collect();
+    match detection {
+        _ if !flagged.is_empty() => Some(flagged.into_iter().filter_map(|(_, runtime)| runtime).collect()),
+        Detection::Amd => Some(vec![GpuRuntime::Rocm]),
+        Detection::OneApi => Some(vec![GpuRuntime::LevelZero]),
+        Detection::Off | Detection::Nvidia | Detection::Unsupported => None,
+    }
+}
+
+/// Says of a pool of parts which GPUs it lies on. A line's count is spread over its files.
+fn divide(pool: &mut GresSpec, records: &[&Record]) {
+    let is_of_type =
+        |record: &Record| record.kind.as_ref().zip(pool.kind.as_ref()).is_none_or(|(a, b)| a.eq_ignore_ascii_case(b));
+    for record in records.iter().filter(|record| record.name == pool.name && is_of_type(record)) {
+        let among = record.files.len() as u64;
+        let total = record.count.unwrap_or(pool.count);
+        // Of a MIG instance's files, the last is its own.
+        let each = (0..).zip(record.files.iter().filter_map(|files| files.last()));
+        pool.parts.extend(each.map(|(rank, file)| (file.clone(), total / among + u64::from(rank < total % among))));
+        if record.has_flag("one_sharing") || record.has_flag("all_sharing") {
+            pool.one_gpu = Some(record.has_flag("one_sharing"));
+        }
+    }
 }
 
 /// A device, with its type and its position among those of its name in `gres.conf`.
@@ -128,7 +188,12 @@ fn devices(records: &[&Record], name: &str, node: &NodeSpec) -> Vec<Found> {
     let found = |(position, (record, files)): (usize, (&&Record, &Vec<Name>))| Found {
         position,
         kind: record.kind.clone(),
-        device: Device { files: files.clone(), cores: record.cores.intersection(&cores), links: record.links.clone() },
+        device: Device {
+            files: files.clone(),
+            cores: record.cores.intersection(&cores),
+            links: record.links.clone(),
+            instance: None,
+        },
     };
     each.filter(|(_, files)| seen.insert(*files)).enumerate().map(found).collect()
 }

@@ -100,10 +100,16 @@ fn build(main: &[Line], gres: &[Line], cgroup: &[Line]) -> Result<Loaded, Config
     let (mut draft, mut shown) = cluster::read(main, &mut warnings)?;
     cgroup::read(cgroup, &mut draft, &mut warnings)?;
     let mut config = draft.config;
-    config.agent.memory_check = draft.kills_over_memory.then_some(draft.sample_interval).filter(|&seconds| seconds > 0);
+    config.agent.sample_interval = Some(draft.sample_interval).filter(|&seconds| seconds > 0);
+    config.agent.memory_check = config.agent.sample_interval.filter(|_| draft.kills_over_memory);
     config.nodes = nodes::read(main, draft.agent_port, &mut warnings)?;
     gres::merge(gres, &mut config, &mut warnings)?;
     partitions::read(main, &mut config, draft.disable_root_jobs, &mut warnings)?;
+    for name in config.jobs.idle_gpus.partitions() {
+        if !config.partitions.iter().any(|partition| partition.name.eq_ignore_ascii_case(name)) {
+            warnings.add_general(format!("SchedulerParameters limits idle GPUs in {name}, which is no partition"));
+        }
+    }
     cluster::show(&mut shown, "MaxNodeCount", config.nodes.len().to_string());
     let remarks = warnings.into_list();
     Ok(Loaded { config, warnings: remarks.iter().map(|remark| remark.text.clone()).collect(), remarks, shown })

@@ -122,6 +122,7 @@ pub fn set_node(node: &mut NodeSpec, key: &str, value: &str) -> Result<(), Strin
             ));
         }
         new.devices = devices.to_vec();
+        (new.parts, new.one_gpu) = same.map(|old| (old.parts.clone(), old.one_gpu)).unwrap_or_default();
     }
     *node = draft.spec;
     Ok(())

@@ -1,7 +1,7 @@
 //! Keys whose value is a list of words, each with a meaning of its own.
 
 use super::cluster::Draft;
-use super::settings::{AllocationUnit, BackfillOrder, McsSelection, McsSource, SchedulingSettings};
+use super::settings::{AllocationUnit, BackfillOrder, IdleGpuPolicy, McsSelection, McsSource, SchedulingSettings};
 use super::table::{Support, put};
 use super::values::{self, choice, count, tres_name};
 use crate::model::text::{TextError, duration, items};
@@ -66,9 +66,22 @@ pub fn scheduler(draft: &mut Draft, text: &str) -> Outcome {
             "kill_invalid_depend" => on(&mut draft.config.jobs.kill_invalid_dependency),
             // Only checked here: `qsub` reads it from the rows of `scontrol show config`.
             "qsub" => choice(value, &super::QSUB_DIALECTS).map(drop).map_err(String::from),
-            _ => return None,
+            _ => return idle_gpus(&mut draft.config.jobs.idle_gpus, word, value),
         })
     })
+}
+
+/// `gpu_idle_warn[:PARTITION]=TIME`, and the same with `gpu_idle_end`. A bare number is minutes, as in a time limit.
+fn idle_gpus(policy: &mut IdleGpuPolicy, word: &str, value: &str) -> Option<Outcome> {
+    let (word, partition) = word.split_once(':').map_or((word, None), |(word, name)| (word, Some(Name::from(name))));
+    let settings = match word {
+        "gpu_idle_warn" => &mut policy.warn,
+        "gpu_idle_end" => &mut policy.end,
+        _ => return None,
+    };
+    let is_off = duration::is_unlimited(value) || ["off", "never"].iter().any(|off| value.eq_ignore_ascii_case(off));
+    let time = if is_off { Ok(0) } else { duration::parse_seconds(value) };
+    Some(time.map(|time| settings.push((partition, Some(time).filter(|&time| time > 0)))).map_err(String::from))
 }
 
 pub fn controller(draft: &mut Draft, text: &str) -> Outcome {
@@ -88,8 +101,10 @@ fn listening_address(text: &str) -> Result<String, TextError> {
 }
 
 pub fn agent(draft: &mut Draft, text: &str) -> Outcome {
-    each_word(draft, text, |draft, word, _| {
-        (word == "config_overrides").then(|| on(&mut draft.config.agent.config_overrides))
+    each_word(draft, text, |draft, word, _| match word {
+        "config_overrides" => Some(on(&mut draft.config.agent.config_overrides)),
+        "allow_gpu_strays" => Some(on(&mut draft.config.agent.allows_gpu_strays)),
+        _ => None,
     })
 }
 

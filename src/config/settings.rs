@@ -121,6 +121,12 @@ pub struct AgentSettings {
     /// With `OverMemoryKill`, the longest time between two checks of a job's memory.
     #[serde(default)]
     pub memory_check: Option<Seconds>,
+    /// `JobAcctGatherFrequency`, unless that is zero.
+    #[serde(default)]
+    pub sample_interval: Option<Seconds>,
+    /// `SlurmdParameters=allow_gpu_strays`: a GPU is given out even while a process of no job is on it.
+    #[serde(default)]
+    pub allows_gpu_strays: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -155,6 +161,35 @@ pub struct JobSettings {
     pub default_cpus_per_gpu: Option<u32>,
     pub default_memory_per_gpu: Option<u64>,
     pub enforce_partition_limits: EnforcePartitionLimits,
+    pub idle_gpus: IdleGpuPolicy,
+}
+
+/// `gpu_idle_warn` and `gpu_idle_end`: each setting with its partition, in lower case, or with `None` for the cluster.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IdleGpuPolicy {
+    pub warn: Vec<(Option<Name>, Option<Seconds>)>,
+    pub end: Vec<(Option<Name>, Option<Seconds>)>,
+}
+
+/// How long a job's GPUs may all be idle before its owner is warned, and before it is ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IdleGpuLimits {
+    pub warn: Option<Seconds>,
+    pub end: Option<Seconds>,
+}
+
+impl IdleGpuPolicy {
+    pub fn of(&self, partition: &str) -> IdleGpuLimits {
+        let in_force = |settings: &[(Option<Name>, Option<Seconds>)]| {
+            let applies = |own: &Option<Name>| own.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(partition));
+            settings.iter().filter(|(own, _)| applies(own)).max_by_key(|(own, _)| own.is_some())?.1
+        };
+        IdleGpuLimits { warn: in_force(&self.warn), end: in_force(&self.end) }
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = &Name> {
+        self.warn.iter().chain(&self.end).filter_map(|(partition, _)| partition.as_ref())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

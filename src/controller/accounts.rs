@@ -74,7 +74,7 @@ impl Viewer<'_> {
         let tracked =
             self.state.config.accounting.tracked.iter().filter(|name| !BUILT_IN_RESOURCES.contains(&name.as_str()));
         let mut all: Vec<_> = BUILT_IN_RESOURCES.into_iter().map(Name::new_static).chain(tracked.cloned()).collect();
-        // Slurm lists these wherever it tracks GPUs. Nothing is ever charged to them here.
+        // Slurm lists these wherever it tracks GPUs. They are measured, and never charged.
         for implied in ["gres/gpumem", "gres/gpuutil"].map(Name::new_static) {
             if all.iter().any(|name| name == "gres/gpu") && !all.contains(&implied) {
                 all.push(implied);

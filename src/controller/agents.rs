@@ -162,6 +162,14 @@ async fn listen(shared: &Shared, mut reader: impl AsyncRead + Unpin, welcome: We
                 lock(&shared.agents).entry(node).or_default().load = Some(Load { clock_skew: theirs - now(), ..load });
                 shared.send(link, Outgoing::Alive);
             }
+            FromAgent::GpuProgress(attempt, progress) => {
+                let state = &shared.snapshot().state;
+                let Some(job) = shared.gpus.note(state, node, attempt, progress) else { continue };
+                let idle_for = shared.gpus.of(&job).map_or(0, |progress| progress.idle_for);
+                if state.idle_verdict(&job, idle_for, now()).is_some() {
+                    shared.post(Event::GpusIdle { attempt, idle_for });
+                }
+            }
         }
     }
 }

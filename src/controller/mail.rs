@@ -47,7 +47,9 @@ pub async fn send(shared: Arc<Shared>, config: Arc<Config>, job: Arc<Job>, event
     };
     let id = match &job.array {
         None => format!("Job_id={}", job.id),
-        Some(array) if job.is_mailed_as_array() => format!("Array Summary Job_id={0}_* ({0})", array.id),
+        Some(array) if job.is_mailed_as_array() && !matches!(event, MailEvent::GpusIdle(_)) => {
+            format!("Array Summary Job_id={0}_* ({0})", array.id)
+        }
         Some(_) => format!("Array Task Job_id={} ({})", job_label(&job), job.id),
     };
     // In the words that sites' mail programs take apart.
@@ -79,6 +81,10 @@ fn describe(job: &Job, event: MailEvent) -> (String, String) {
         MailEvent::End | MailEvent::ArrayTasks => ("Ended".into(), format!(", {result}")),
         MailEvent::Requeue => ("Requeued".into(), format!(", {run_time}")),
         MailEvent::InvalidDependency => ("Invalid dependency".into(), String::new()),
+        MailEvent::GpusIdle(seconds) => {
+            let kind = if job.ended_idle().is_some() { "Ended for idle GPUs" } else { "GPUs idle" };
+            (kind.into(), format!(", Idle time {}, {run_time}", duration::long(seconds)))
+        }
         MailEvent::TimeUsed(100) => ("Reached time limit".into(), format!(", {run_time}")),
         MailEvent::TimeUsed(percent) => (format!("Reached {percent}% of time limit"), format!(", {run_time}")),
     }

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Notify, oneshot};
 
 use super::callers::Callers;
+use super::gpu_readings::GpuReadings;
 use super::users::Users;
 use super::watch::Watchers;
 pub use crate::engine::Snapshot;
@@ -102,6 +103,7 @@ pub struct Shared {
     pub callers: Callers,
     pub watchers: Watchers,
     pub agents: Mutex<HashMap<Name, AgentInfo>>,
+    pub gpus: GpuReadings,
     /// Removing one closes its connection.
     pub links: Mutex<HashMap<LinkId, UnboundedSender<Outgoing>>>,
     pub meters: Mutex<Meters>,
@@ -125,6 +127,7 @@ impl Shared {
             callers: Callers::default(),
             watchers: Watchers::default(),
             agents: Mutex::default(),
+            gpus: GpuReadings::default(),
             meters: Mutex::new(Meters { since: now(), ..Meters::default() }),
             connections: AtomicU64::new(0),
             shutdown: Notify::new(),

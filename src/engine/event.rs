@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::command::{Command, Reply};
 use crate::model::link::{Order, Registration, Report};
-use crate::model::{Attempt, Failure, Job, JobId, MailEvent, Name};
+use crate::model::{Attempt, Failure, Job, JobId, MailEvent, Name, Seconds};
 use crate::protocol::agent::Welcome;
 
 /// Pairs a command with its answer. The driver picks it.
@@ -34,6 +34,8 @@ pub enum Event {
     PrologDone { attempt: Attempt, result: Result<(), String> },
     /// The driver has not sent a launch, since it could not read the script to go with it.
     ScriptUnreadable { node: Name, link: LinkId, attempt: Attempt, cause: String },
+    /// Every reading for so long, on each of its nodes, has shown all of the attempt's GPUs idle.
+    GpusIdle { attempt: Attempt, idle_for: Seconds },
     /// The owner's `srun` or `salloc` has begun to attend its allocation.
     AttendantArrived(JobId),
     /// It has exited.

@@ -237,9 +237,10 @@ impl Engine {
                 }
             }
             Event::PrologDone { attempt, result } => self.change(|scheduler| scheduler.prolog_done(attempt, result)),
+            Event::GpusIdle { attempt, idle_for } => self.change(|scheduler| scheduler.gpus_idle(attempt, idle_for)),
             Event::ScriptUnreadable { node, link, attempt, cause } => {
                 let outcome = Outcome::LaunchFailed(format!("the controller cannot read the job's script: {cause}"));
-                let end = NodeEnd { ago: 0, exit: None, usage: Default::default(), outcome, node_fault: None };
+                let end = NodeEnd::plain(outcome);
                 // On a later link the launch has been sent again, and may have gone through.
                 self.apply(Event::Reported { node, link, report: Report::Ended(attempt, Box::new(end)) });
             }

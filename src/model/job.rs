@@ -225,6 +225,15 @@ impl Job {
         self.imposed.iter().find_map(|each| if let Restriction::Begin(at) = each { Some(*at) } else { None })
     }
 
+    pub fn gpu_record(&self) -> Option<&super::GpuRecord> {
+        self.run()?.gpus.as_deref()
+    }
+
+    /// For how long its GPUs had been idle, if it was cancelled for that.
+    pub fn ended_idle(&self) -> Option<Seconds> {
+        self.gpu_record()?.ended_idle
+    }
+
     pub fn wants_mail(&self, event: MailEvent) -> bool {
         self.spec.mail.as_ref().is_some_and(|mail| mail.events.contains(&event))
     }

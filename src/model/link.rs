@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::edits::SignalTarget;
-use super::{Attempt, Exit, Hardware, Job, Outcome, Seconds, Step, TimeLimit, Usage};
+use super::{Attempt, Exit, GpuFault, GpuUsage, Hardware, Job, Outcome, Seconds, Step, TimeLimit, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
@@ -29,6 +29,8 @@ pub enum Order {
     Forget(Attempt),
     /// A step's new time limit, counted from its start.
     LimitStep(Attempt, u32, TimeLimit),
+    /// An administrator has resumed the node: the errors that its GPUs have had so far no longer count.
+    ForgiveGpus,
 }
 
 /// All that may change while an attempt runs.
@@ -51,6 +53,14 @@ pub struct Registration {
     pub held: Vec<(Attempt, Vec<u32>)>,
     /// What keeps the node from working, such as a missing device file. It is drained until there are none.
     pub problems: Vec<String>,
+    #[serde(default)]
+    pub gpu_faults: Vec<GpuFault>,
+    /// The driver has yet to answer, so `hardware.gpus` says nothing.
+    #[serde(default)]
+    pub gpus_unknown: bool,
+    /// What an administrator should know, though the node works.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +71,8 @@ pub enum Report {
     StepEnded(Attempt, u32, Box<NodeEnd>),
     /// Processes have outlived KILL by `UnkillableStepTimeout`; the text names them.
     Stuck(Attempt, String),
+    /// Replaces those of the registration. Sent before the `Ended` of a job that leaves a GPU unfit.
+    GpuFaults(Vec<GpuFault>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,4 +87,14 @@ pub struct NodeEnd {
     /// The node is at fault and is drained for this reason: a failed prolog or epilog, an unknown user, a missing
     /// mount. With `LaunchFailed`, the job is requeued.
     pub node_fault: Option<String>,
+    /// Of a whole attempt.
+    #[serde(default)]
+    pub gpus: Option<GpuUsage>,
+}
+
+impl NodeEnd {
+    /// With no exit status and no usage: no process ran, or nothing is known of those that did.
+    pub fn plain(outcome: Outcome) -> Self {
+        Self { ago: 0, exit: None, usage: Usage::default(), outcome, node_fault: None, gpus: None }
+    }
 }

@@ -75,9 +75,6 @@ pub enum Memory {
     PerGpu(u64),
 }
 
-pub const GPU: &str = "gpu";
-pub const SHARD: &str = "shard";
-
 /// A count of one generic resource, such as two `gpu` of kind `a100` on each node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GresNeed {

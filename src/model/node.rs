@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{IndexSet, Name, Timestamp};
+use super::{GpuRuntime, IndexSet, Name, Timestamp};
 
 /// A node as the configuration describes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,9 @@ pub struct NodeSpec {
     /// A `State=` other than idle or unknown on its line or in `DownNodes`, with the reason.
     pub initial: Option<(InitialState, Name)>,
     pub comment: Option<Name>,
+    /// Those that are told of a job's GPUs, where `gres.conf` says. Otherwise the cards decide.
+    #[serde(default)]
+    pub gpu_runtimes: Option<Vec<GpuRuntime>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,10 +50,16 @@ pub struct GresSpec {
     pub name: Name,
     pub kind: Option<Name>,
     pub count: u64,
-    /// Either `count` of them or none. Shards have none: they are spread evenly over the node's GPUs.
+    /// Either `count` of them or none. Parts of GPUs have none.
     pub devices: Vec<Device>,
     /// `no_consume`: jobs need it to be there and do not use it up.
     pub inexhaustible: bool,
+    /// For parts of GPUs: how many the GPU of each file has. If empty, they are spread evenly.
+    #[serde(default)]
+    pub parts: Vec<(Name, u64)>,
+    /// For parts of GPUs: `one_sharing` or `all_sharing`.
+    #[serde(default)]
+    pub one_gpu: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +69,9 @@ pub struct Device {
     pub cores: IndexSet,
     /// The strength of its link to each of the node's devices of the same name; -1 for itself. Empty if unknown.
     pub links: Vec<i32>,
+    /// The UUID of a MIG instance that was detected.
+    #[serde(default)]
+    pub instance: Option<Name>,
 }
 
 /// What the controller remembers of a node.

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{IndexSet, JobId, Name, Outcome, Seconds, Step, Timestamp, Tres};
+use super::{
+    GPU, GpuRecord, IndexSet, JobId, Name, Outcome, Seconds, Step, TaskGpuUsage, Timestamp, Tres, divides_gpus,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
@@ -35,6 +37,8 @@ pub struct Run {
     /// The last `scontrol notify` for the attending `salloc`, and how many there have been.
     #[serde(default)]
     pub message: Option<Box<(u32, String)>>,
+    #[serde(default)]
+    pub gpus: Option<Box<GpuRecord>>,
 }
 
 /// A job's or a step's part of one node.
@@ -55,12 +59,26 @@ pub struct GresGrant {
     pub name: Name,
     pub kind: Option<Name>,
     pub count: u64,
-    /// Positions among the node's devices of this name; for shards, among its GPUs. Empty for a plain count.
+    /// Positions among the node's devices of this name; for parts of a GPU, among its GPUs. Empty for a plain count.
     pub devices: IndexSet,
     /// Shows whether the node's line has changed since: of the paths of those devices, or for a plain count of the types
     /// that the node had of it. Zero if nothing is known.
     #[serde(default)]
     pub checksum: u32,
+    /// For parts of a GPU, how many that has in all. Otherwise zero.
+    #[serde(default)]
+    pub out_of: u64,
+}
+
+impl GresGrant {
+    /// How many GPUs it amounts to.
+    pub fn gpu_share(&self) -> f64 {
+        match self.out_of {
+            _ if self.name == GPU => self.count as f64,
+            0 => 0.0,
+            all => self.count as f64 / all as f64,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +138,8 @@ pub struct Usage {
     pub major_faults: u64,
     pub read_bytes: u64,
     pub written_bytes: u64,
+    #[serde(default)]
+    pub gpus: Option<TaskGpuUsage>,
 }
 
 impl Usage {
@@ -131,6 +151,9 @@ impl Usage {
         self.major_faults = self.major_faults.saturating_add(other.major_faults);
         self.read_bytes = self.read_bytes.saturating_add(other.read_bytes);
         self.written_bytes = self.written_bytes.saturating_add(other.written_bytes);
+        if let Some(gpus) = &other.gpus {
+            self.gpus.get_or_insert_default().merge(gpus);
+        }
     }
 }
 
@@ -139,6 +162,11 @@ impl Run {
     pub fn elapsed(&self, until: Timestamp) -> Seconds {
         let until = self.suspension.map_or(until, |suspension| suspension.since.min(until));
         (until - self.started - self.suspended_for).max(0)
+    }
+
+    /// How many GPUs it holds, with parts as fractions.
+    pub fn gpu_share(&self) -> f64 {
+        self.nodes.iter().flat_map(|grant| &grant.gres).map(GresGrant::gpu_share).fold(0.0, |sum, share| sum + share)
     }
 
     pub fn grant(&self, node: &str) -> Option<&Grant> {
@@ -154,6 +182,12 @@ impl Grant {
     /// How much of a generic resource it holds, of all kinds together.
     pub fn gres_count(&self, name: &str) -> u64 {
         self.gres.iter().filter(|gres| gres.name == name).map(|gres| gres.count).sum()
+    }
+
+    /// The positions of the GPUs that it may use, whole or in part.
+    pub fn gpus(&self) -> IndexSet {
+        let held = self.gres.iter().filter(|gres| gres.name == GPU || divides_gpus(&gres.name));
+        held.flat_map(|gres| gres.devices.iter()).collect()
     }
 
     /// The devices of a generic resource that it holds, of all kinds together.

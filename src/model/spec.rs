@@ -92,6 +92,8 @@ pub enum MailEvent {
     TimeUsed(u8),
     /// Not an event: mail for each task, not for the array as a whole.
     ArrayTasks,
+    /// For so many seconds. The site asks for this mail, and no job can.
+    GpusIdle(i64),
 }
 
 /// Where a batch script runs and writes. The streams are filename patterns, relative to `work_dir`.

@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::gpus::Reading;
 use super::host::Host;
 use super::record::Entry;
 use crate::model::codec::Version;
 use crate::model::edits::SignalTarget;
 use crate::model::link::Directions;
-use crate::model::{Bytes, Context, Exit, Job, Login, Outcome, Step, StepId, TimeLimit, Usage};
+use crate::model::{Bytes, Context, Exit, GpuProgress, Job, Login, Name, Outcome, Step, StepId, TimeLimit, Usage};
 use crate::protocol::channel::Channel;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,6 +43,17 @@ pub enum ToShepherd {
     LimitStep(u32, TimeLimit),
     /// Comes with a connection to an `scontrol`.
     ListProcesses(CommandVersion),
+    GpuReadings(GpuReadings),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GpuReadings {
+    /// Of the GPUs that the attempt holds.
+    pub readings: Vec<Reading>,
+    /// The time that they stand for.
+    pub span_ms: u64,
+    /// The answer to `FromShepherd::ReadGpus`.
+    pub is_last: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,6 +63,12 @@ pub enum FromShepherd {
     /// To an agent that has just connected: the record has all that happened up to now.
     Adopted,
     Stuck(String),
+    /// The keys of the readings that it wants. Follows `Began`.
+    HoldsGpus(Vec<Name>),
+    /// The answer to each `GpuReadings`.
+    GpuProgress(GpuProgress),
+    /// The job's processes are gone, and its end waits a moment for one more reading.
+    ReadGpus,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

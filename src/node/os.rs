@@ -165,6 +165,7 @@ fn usage_of(used: &libc::rusage) -> Usage {
         major_faults: used.ru_majflt as u64,
         read_bytes: used.ru_inblock as u64 * 512,
         written_bytes: used.ru_oublock as u64 * 512,
+        gpus: None,
     }
 }
 

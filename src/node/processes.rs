@@ -251,6 +251,7 @@ pub fn sample(rank: u32, processes: &[&Process]) -> TaskSample {
         major_faults: sum(|process| process.major_faults),
         read_bytes: counted("rchar: "),
         written_bytes: counted("wchar: "),
+        gpus: None,
     }
 }
 

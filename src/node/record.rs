@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::os::uptime;
+use crate::model::Seconds;
 use crate::model::codec::{self, DecodeError, NewFields};
 use crate::model::link::NodeEnd;
-use crate::model::{Outcome, Seconds, Usage};
 use crate::protocol::frame::MAX_FRAME;
 
 /// A record is a series of these. The shepherd appends each, and then tells it to the agent if one is there.
@@ -44,11 +44,6 @@ impl RecordedEnd {
     pub fn report(&self) -> Box<NodeEnd> {
         Box::new(NodeEnd { ago: (uptime() - self.1).max(0), ..self.0.clone() })
     }
-}
-
-/// An end with no exit status and no usage: no process ran, or nothing is known of those that did.
-pub fn plain_end(outcome: Outcome) -> NodeEnd {
-    NodeEnd { ago: 0, exit: None, usage: Usage::default(), outcome, node_fault: None }
 }
 
 #[derive(Debug, Default)]
@@ -118,12 +113,13 @@ fn split_entry(bytes: &[u8]) -> Result<(Entry, &[u8]), Flaw> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Outcome;
     use crate::model::codec::Version;
     use crate::protocol::frame;
 
     fn frames(version: Version) -> [Vec<u8>; 3] {
         let began = Entry::Began(ShepherdId { token: u64::MAX, pid: 4321, uid: 1000, marks_since: None });
-        let ended = Entry::Ended(RecordedEnd(plain_end(Outcome::Exited), 5));
+        let ended = Entry::Ended(RecordedEnd(NodeEnd::plain(Outcome::Exited), 5));
         [began, Entry::Admitted(0), ended].map(|entry| frame::pack(version, &entry))
     }
 

@@ -188,7 +188,8 @@ fn attempt_named(name: &str) -> Option<Attempt> {
 mod tests {
     use super::*;
     use crate::model::Outcome;
-    use crate::node::record::{RecordedEnd, plain_end};
+    use crate::model::link::NodeEnd;
+    use crate::node::record::RecordedEnd;
 
     #[test]
     fn a_restart_keeps_every_record_and_a_reboot_only_the_ended() {
@@ -196,7 +197,7 @@ mod tests {
         let path = directory.path().join("spool");
         let (spool, first) = Spool::open(&path, "boot-a").unwrap();
         let [ended, running] = [1, 2].map(|job| Attempt { job: JobId(job), number: 0 });
-        let end = plain_end(Outcome::Exited);
+        let end = NodeEnd::plain(Outcome::Exited);
         spool.append(ended, &Entry::Ended(RecordedEnd::now(end))).unwrap();
         spool.begin(running).unwrap();
 

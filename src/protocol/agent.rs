@@ -8,7 +8,7 @@ use super::{frame, guard};
 use crate::config::AgentSettings;
 use crate::model::codec::{self, NewFields, Version, format1};
 use crate::model::link::{Order, Registration, Report};
-use crate::model::{Attempt, Bytes, Context, Failure, Login, Name, NodeSpec, Seconds, Timestamp};
+use crate::model::{Attempt, Bytes, Context, Failure, GpuProgress, Login, Name, NodeSpec, Seconds, Timestamp};
 
 /// The first frame on a connection to the controller, after the two have agreed on a version.
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,6 +70,8 @@ pub enum FromAgent {
         now: Timestamp,
         load: Load,
     },
+    /// After each reading of the attempt's GPUs on this node.
+    GpuProgress(Attempt, GpuProgress),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -281,4 +281,7 @@ pub struct Explained {
     pub waiting: Option<explanation::Explanation>,
     /// CPU time of all its steps, and the memory of the largest.
     pub usage: Usage,
+    /// For a job that runs or has run.
+    #[serde(default)]
+    pub gpus: Option<GpuProgress>,
 }

@@ -178,6 +178,8 @@ pub struct TaskSample {
     pub major_faults: u64,
     pub read_bytes: u64,
     pub written_bytes: u64,
+    #[serde(default)]
+    pub gpus: Option<crate::model::TaskGpuUsage>,
 }
 
 #[derive(Serialize, Deserialize)]

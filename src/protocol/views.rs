@@ -40,6 +40,9 @@ pub struct HistoryView {
     /// Numbered steps, ended or not, in order. The batch step's figures are in the job's run.
     pub steps: Vec<Step>,
     pub cluster: Name,
+    /// So far, if it still runs.
+    #[serde(default)]
+    pub gpus: Option<GpuUsage>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -73,6 +76,11 @@ pub struct NodeView {
     pub owner: Option<crate::model::User>,
     #[serde(default)]
     pub mcs_label: Option<Name>,
+    /// The GPUs that are given to no job, and why.
+    #[serde(default)]
+    pub withheld_gpus: Option<(IndexSet, Notice)>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ pub fn audit_indexes(scheduler: &Scheduler) -> Result<(), String> {
     let state = &scheduler.state;
     for (index, (node, machine)) in state.nodes.iter().zip(&state.topology.nodes).enumerate() {
         let name = &machine.spec.name;
+        ensure!(machine.withheld == node.withheld_gpus(), "the GPUs that {name} withholds are not its faulty ones");
         let mut profile = Profile::new(&machine.capacity);
         for tenant in &node.tenants {
             profile.take(Span::until(tenant.end.at), &tenant.amounts);
@@ -67,7 +68,7 @@ pub fn audit_indexes(scheduler: &Scheduler) -> Result<(), String> {
 #[cfg(any(test, feature = "internals"))]
 pub fn audit_all(scheduler: &Scheduler) -> Result<(), String> {
     use super::nodes::{CPU, licensed};
-    use crate::model::{GPU, SHARD};
+    use crate::model::{GPU, divides_gpus};
 
     audit_indexes(scheduler)?;
     let state = &scheduler.state;
@@ -89,16 +90,23 @@ pub fn audit_all(scheduler: &Scheduler) -> Result<(), String> {
             let (id, grant) = (one.job.id, one.grant());
             ensure!(is_old(&one.job) || !has_lost_cpus(one), "job {id} has CPUs that {name} lacks");
             ensure!(grant.devices(GPU).len() == grant.gres_count(GPU), "job {id} has too few devices for its GPUs");
-            ensure!(grant.devices(SHARD).len() == grant.gres_count(SHARD).min(1), "job {id} has shards of no GPU");
+            for held in grant.gres.iter().filter(|held| divides_gpus(&held.name) && !machine.divisions.is_empty()) {
+                ensure!(held.devices.len() == 1, "job {id} has parts of no GPU");
+                let all = node.tenants.iter().flat_map(|tenant| &tenant.grant().gres);
+                let sum: u64 = all
+                    .filter(|other| other.devices == held.devices && other.name == held.name)
+                    .map(|other| other.count)
+                    .sum();
+                ensure!(is_old(&one.job) || sum <= held.out_of, "GPU {} of {name} is in too many parts", held.devices);
+            }
             for other in &node.tenants[..position] {
                 let may_share =
                     (one.shares_cpus && other.shares_cpus) || one.amounts[CPU] == 0 || other.amounts[CPU] == 0;
                 let cpus = grant.cpus.intersection(&other.grant().cpus);
                 ensure!(may_share || cpus.is_empty(), "jobs {id} and {} both have CPUs {cpus} of {name}", other.job.id);
-                for (ours, theirs) in [(GPU, GPU), (GPU, SHARD), (SHARD, GPU)] {
-                    let gpus = grant.devices(ours).intersection(&other.grant().devices(theirs));
-                    ensure!(gpus.is_empty(), "jobs {id} and {} both have GPUs {gpus} of {name}", other.job.id);
-                }
+                let (ours, theirs) = (grant.devices(GPU), other.grant().devices(GPU));
+                let gpus = ours.intersection(&other.grant().gpus()).union(&theirs.intersection(&grant.gpus()));
+                ensure!(gpus.is_empty(), "jobs {id} and {} both have GPUs {gpus} of {name}", other.job.id);
             }
         }
     }

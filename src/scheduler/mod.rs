@@ -175,6 +175,11 @@ impl Scheduler {
         events::prolog_done(self, attempt, result);
     }
 
+    /// Every reading for so long has shown all of the attempt's GPUs idle.
+    pub fn gpus_idle(&mut self, attempt: Attempt, idle_for: crate::model::Seconds) {
+        events::gpus_idle(self, attempt, idle_for);
+    }
+
     /// The `srun` or `salloc` that attended the job is gone.
     pub fn abandon(&mut self, id: JobId) {
         events::abandon(self, id);

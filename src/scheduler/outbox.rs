@@ -125,6 +125,11 @@ impl Outbox {
         self.mail(job, event);
     }
 
+    /// Whatever `--mail-type` says.
+    pub fn mail_unasked(&mut self, job: &Arc<Job>, event: MailEvent) {
+        self.effects.push(Effect::Mail(job.clone(), event));
+    }
+
     /// Of an array's starts only the first is mailed about, unless it asks otherwise.
     pub fn mail(&mut self, job: &Arc<Job>, event: MailEvent) {
         let is_first = job.array.as_ref().is_none_or(|array| job.task() == Some(array.extent.min));

@@ -40,6 +40,7 @@ pub fn job(words: &str) -> NewJob {
             "gpus" => needs.gres.push(gres(GPU, Per::Node)),
             "all_gpus" => needs.gres.push(gres(GPU, Per::Job)),
             "shards" => needs.gres.push(gres("shard", Per::Node)),
+            "mps" => needs.gres.push(gres("mps", Per::Node)),
             "gres" => needs.gres.push(GresNeed { name: value.into(), kind: None, count: 1, per: Per::Node }),
             "license" => needs.licenses.push(("lic".into(), number())),
             "on" => needs.required_nodes = value.split(',').map(Name::from).collect(),
@@ -90,7 +91,7 @@ impl Rig {
     }
 
     fn report_end(&mut self, node: &Name, attempt: Attempt, outcome: Outcome, exit: Exit) {
-        let end = NodeEnd { ago: 0, exit: Some(exit), usage: Default::default(), outcome, node_fault: None };
+        let end = NodeEnd { exit: Some(exit), ..NodeEnd::plain(outcome) };
         self.scheduler.report(node, Report::Ended(attempt, Box::new(end)));
     }
 

@@ -155,7 +155,7 @@ impl VirtualCluster {
         let is_done = flight.since.is_some_and(|since| self.now - since >= flight.left);
         let outcome = stop.unwrap_or(if is_done { Outcome::Exited } else { Outcome::TimedOut });
         let exit = Some(Exit { signal: if is_done { 0 } else { libc::SIGTERM as u8 }, code: 0 });
-        let end = NodeEnd { ago: 0, exit, usage: Usage::default(), outcome, node_fault: None };
+        let end = NodeEnd { exit, ..NodeEnd::plain(outcome) };
         for grant in flight.job.run().into_iter().flat_map(|run| &run.nodes) {
             self.scheduler.report(&grant.node, Report::Ended(attempt, Box::new(end.clone())));
         }

@@ -1,6 +1,7 @@
 //! Commands about accounts, shares and priorities.
 
 mod sacctmgr;
+mod seff;
 mod sprio;
 mod sreport;
 mod sshare;
@@ -21,6 +22,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command { name: "sshare", describe: sshare::describe, run: sshare::run },
     Command { name: "sprio", describe: sprio::describe, run: sprio::run },
     Command { name: "sreport", describe: sreport::describe, run: sreport::run },
+    Command { name: "seff", describe: seff::describe, run: seff::run },
     Command { name: "usage", describe: usage::describe, run: usage::run },
 ];
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::commands::{cli, host, terminal};
 use crate::model::explanation::{Blocker, Explanation, Suggestion};
 use crate::model::text::{duration, hostlist, job_ref, moment, size};
-use crate::model::{Job, Outcome, Run, Timestamp, Usage};
+use crate::model::{GpuProgress, GpuUsage, Job, Outcome, Run, Timestamp, Usage};
 use crate::protocol::client::Client;
 use crate::protocol::requests::{Explain, Explained};
 use crate::protocol::views::job_label;
@@ -30,7 +30,10 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Some(waiting) => {
             (format!("waits ({}): {}", waiting.reason, waiting.headline), waiting_lines(&explained.job, waiting, now))
         }
-        None => (fate(&explained.job, now), used_lines(&explained.job, &explained.usage, now)),
+        None => (
+            fate(&explained.job, now),
+            [used_lines(&explained.job, &explained.usage, now), gpu_lines(&explained)].concat(),
+        ),
     };
     let mut out = std::io::stdout().lock();
     if matches.get_flag("json") {
@@ -103,6 +106,9 @@ fn fate(job: &Job, now: Timestamp) -> String {
     let cause = match outcome {
         Outcome::Exited if exit.signal != 0 => format!("it was killed by signal {}", exit.signal),
         Outcome::Exited => format!("it exited with code {}", exit.code),
+        Outcome::Cancelled { .. } if job.ended_idle().is_some() => {
+            format!("its GPUs had all been idle for {}", duration::short(job.ended_idle().unwrap_or(0)))
+        }
         Outcome::Cancelled { by } if *by == job.owner.uid => "its owner cancelled it".into(),
         Outcome::Cancelled { by } => format!("the user with uid {by} cancelled it"),
         Outcome::DependencyNeverSatisfied => "its dependency could no longer be met".into(),
@@ -156,6 +162,28 @@ fn used_lines(job: &Job, usage: &Usage, now: Timestamp) -> Vec<String> {
     lines
 }
 
+fn gpu_lines(Explained { job, gpus, .. }: &Explained) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(GpuProgress { so_far, lately, idle_for }) = gpus {
+        let percent = |usage: &GpuUsage, when| Some(format!("{:.0}% busy {when}", 100.0 * usage.efficiency()?));
+        let (peak, size) = (size::format_mb(so_far.peak_memory_mb), size::format_mb(so_far.memory_mb));
+        let parts = [
+            percent(so_far, "on average"),
+            percent(lately, "now"),
+            (so_far.memory_mb > 0).then(|| format!("{peak} of {size} at the peak")),
+            (so_far.joules > 0).then(|| format!("{:.3} kWh", so_far.kilowatt_hours())),
+        ];
+        let parts = parts.into_iter().flatten().reduce(|all, next| all + ", " + &next);
+        lines.extend(parts.map(|parts| format!("  GPUs    {parts}")));
+        lines.extend(
+            (*idle_for > 0).then(|| format!("Its GPUs have all been idle for {}.", duration::short(*idle_for))),
+        );
+    }
+    let faults = job.gpu_record().into_iter().flat_map(|record| &record.faults);
+    lines.extend(faults.map(|(node, fault)| format!("On {node}, {fault}.")));
+    lines
+}
+
 /// Times are seconds since 1970.
 fn as_json(explained: &Explained, headline: &str, now: Timestamp) -> Value {
     let (job, usage) = (&explained.job, &explained.usage);
@@ -185,6 +213,14 @@ fn as_json(explained: &Explained, headline: &str, now: Timestamp) -> Value {
             "memory_mb": run.tres.memory_mb,
             "peak_memory_mb": usage.summed_rss_kb.max(usage.peak_rss_kb).div_ceil(1024),
             "exit": job.exit().to_string(),
+            "gpus": explained.gpus.map(|gpus| json!({
+                "held": run.gpu_share(),
+                "utilization": gpus.so_far.efficiency(),
+                "utilization_now": gpus.lately.efficiency(),
+                "peak_memory_mb": gpus.so_far.peak_memory_mb,
+                "joules": gpus.so_far.joules,
+                "idle_seconds": gpus.idle_for,
+            })),
         })
     });
     json!({"job": job_label(job), "name": job.spec.name, "state": job.state().name(), "summary": headline, "waiting": waiting, "used": used})

@@ -16,6 +16,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 pub(super) use self::attach::ask_node;
 use super::submit::options::{self, Tool};
 use super::{Command, cli, setup, table};
+use crate::node::gpus;
 
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "srun", describe: || options::describe(Tool::Srun), run: srun::run },
@@ -29,12 +30,17 @@ fn describe_agent() -> clap::Command {
     cli::command("agent", "Run this host's jobs, and relay its commands to the controller")
         .arg(cli::option("name", 'N', "NODE", "The node to be, if the host's name does not say"))
         .arg(cli::flag("print-node", 'C', "Print this machine's NodeName line, and exit"))
+        .arg(cli::flag(gpus::READER_FLAG, None, "Read the GPUs for the agent that has started this").hide(true))
 }
 
 fn run_agent(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe_agent(), arguments)?;
     if matches.get_flag("print-node") {
         table::print(&(setup::own_node_line() + "\n"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if matches.get_flag(gpus::READER_FLAG) {
+        gpus::serve_readings()?;
         return Ok(ExitCode::SUCCESS);
     }
     super::log::to_stderr();

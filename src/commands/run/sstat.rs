@@ -38,8 +38,19 @@ const PAGES: Measure =
     Measure(|task| task.major_faults, |count, exact| scaled(count, &["", "K", "M", "G", "T"], exact));
 const READ: Measure = Measure(|task| task.read_bytes, PAGES.1);
 const WRITTEN: Measure = Measure(|task| task.written_bytes, PAGES.1);
-const TRES_IN: &[(&str, Measure)] =
-    &[("cpu", CPU), ("fs/disk", READ), ("mem", RSS), ("pages", PAGES), ("vmem", VIRTUAL)];
+const GPU_MEMORY: Measure = Measure(|task| task.gpus.map_or(0, |gpus| gpus.peak_memory_mb << 10), RSS.1);
+const GPU_USE: Measure =
+    Measure(|task| task.gpus.and_then(|it| it.peak_percent).unwrap_or(0).into(), |it, _| it.to_string());
+const ENERGY: Measure = Measure(|task| task.gpus.map_or(0, |gpus| gpus.joules), GPU_USE.1);
+const TRES_IN: &[(&str, Measure)] = &[
+    ("cpu", CPU),
+    ("fs/disk", READ),
+    ("gres/gpumem", GPU_MEMORY),
+    ("gres/gpuutil", GPU_USE),
+    ("mem", RSS),
+    ("pages", PAGES),
+    ("vmem", VIRTUAL),
+];
 const TRES_OUT: &[(&str, Measure)] = &[("fs/disk", WRITTEN)];
 
 /// How the tasks' measures become one value.
@@ -70,8 +81,8 @@ const FIELDS: &[Field<Row>] = {
         F::new("AvePages", |row| row.one(PAGES, Average)),
         F::new("AveRSS", |row| row.one(RSS, Average)),
         F::new("AveVMSize", |row| row.one(VIRTUAL, Average)),
-        F::fixed("ConsumedEnergy", "0").width(14),
-        F::fixed("ConsumedEnergyRaw", "0").width(17),
+        F::new("ConsumedEnergy", |row| row.one(ENERGY, Total)).width(14),
+        F::new("ConsumedEnergyRaw", |row| row.one(ENERGY, Total)).width(17),
         F::new("JobID", |row| row.label.clone().into()).width(-12),
         F::new("MaxDiskRead", |row| row.one(READ, Max(Value))).width(12),
         F::new("MaxDiskReadNode", |row| row.one(READ, Max(Node))).width(15),
@@ -214,9 +225,13 @@ impl Row {
     }
 
     fn all(&self, measures: &[(&str, Measure)], of: Of) -> Cell<'_> {
-        Vec::from_iter(measures.iter().map(|(name, measure)| format!("{name}={}", self.text(*measure, of))))
-            .join(",")
-            .into()
+        let gpus = || self.tasks.iter().filter_map(|(_, task)| task.gpus);
+        let known = measures.iter().filter(|(name, _)| match *name {
+            "gres/gpumem" => gpus().next().is_some(),
+            "gres/gpuutil" => gpus().any(|gpus| gpus.peak_percent.is_some()),
+            _ => true,
+        });
+        Vec::from_iter(known.map(|(name, measure)| format!("{name}={}", self.text(*measure, of)))).join(",").into()
     }
 
     fn pids(&self) -> Cell<'_> {

@@ -28,6 +28,8 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("sacct -j 41 -o JobID,State,Elapsed,MaxRSS", "Show how a job ended, and the memory that it used."),
     ("sacct -a -X -S now-7days -s FAILED", "List everyone's failed jobs of the past week."),
     ("sstat -a -j 41 -o JobID,MaxRSS,AveCPU", "Show what each step of a running job has used."),
+    ("seff 41", "Show how much of its CPUs, memory and GPUs a job has used."),
+    ("rota usage --start 2026-01-01 --by month,account --csv", "List each account's hours by month, with GPU use."),
     ("scontrol show job 41", "Show all that is known of a job."),
     ("scontrol update NodeName=c1 State=DRAIN Reason=disk", "Let a node finish its jobs, and give it no more."),
     ("scontrol reconfigure", "Put a changed slurm.conf in force."),

@@ -11,7 +11,7 @@ const MEMORY_FOR_JOBS_PERCENT: u64 = 95;
 
 pub fn survey() -> Hardware {
     let topology = Topology::find();
-    Hardware { gpus: gpus::detect(&topology), ..hardware::describe(&topology, "/tmp") }
+    Hardware { gpus: gpus::detect(), ..hardware::describe(&topology, "/tmp") }
 }
 
 /// What of a machine a lasting configuration should offer to jobs.

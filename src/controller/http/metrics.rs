@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::Status;
-use crate::model::{Job, Tres};
+use crate::model::{GPU, GpuProgress, Job, Tres};
 use crate::protocol::views::{JobView, Timing};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -29,9 +29,7 @@ struct Metric {
 
 pub fn render(status: &Status) -> anyhow::Result<String> {
     let mut registry = Registry::with_prefix("rota");
-    for metric in
-        of_nodes(status).into_iter().chain(of_jobs(status)).chain(of_shares(status)).chain(of_controller(status))
-    {
+    for metric in [of_nodes, of_jobs, of_gpus, of_shares, of_controller].into_iter().flat_map(|of| of(status)) {
         registry.register_collector(Box::new(metric));
     }
     let mut text = String::new();
@@ -88,6 +86,31 @@ fn of_jobs(status: &Status) -> Vec<Metric> {
         }
     }
     vec![jobs, reasons, held, longest]
+}
+
+fn of_gpus(status: &Status) -> Vec<Metric> {
+    let mut withheld = Metric::gauge("node_gpus_withheld", "GPUs that are out of service on a node that works.");
+    for node in status.cluster.nodes.iter().filter(|node| node.spec.gres.iter().any(|pool| pool.name == GPU)) {
+        withheld.add([("node", &node.spec.name)], node.withheld_gpus.as_ref().map_or(0, |(gpus, _)| gpus.len()) as f64);
+    }
+    let mut held = Metric::gauge("job_gpus", "The GPUs that a running job holds, with parts as fractions.");
+    let mut busy = Metric::gauge("job_gpu_utilization_ratio", "How busy they were at the last reading; 1 is all.");
+    let mut memory = Metric::gauge("job_gpu_memory_bytes", "The memory in use then, on the fullest of them.");
+    let mut idle = Metric::gauge("job_gpu_idle_seconds", "For how long all of them have been idle.");
+    let mut energy = Metric::counter("job_gpu_energy_joules", "The energy that they have used for the job.");
+    for (job, GpuProgress { so_far, lately, idle_for }) in &status.gpus {
+        let Some(run) = job.active() else { continue };
+        let (id, account) = (job.id.to_string(), job.terms.account.as_deref().unwrap_or_default());
+        let labels = [("job_id", &*id), ("user", &job.owner.name), ("account", account), ("partition", &run.partition)];
+        held.add(labels, run.gpu_share());
+        if let Some(efficiency) = lately.efficiency() {
+            busy.add(labels, efficiency);
+        }
+        memory.add(labels, lately.peak_memory_mb as f64 * f64::from(1 << 20));
+        idle.add(labels, *idle_for as f64);
+        energy.add(labels, so_far.joules as f64);
+    }
+    vec![withheld, held, busy, memory, idle, energy]
 }
 
 fn of_shares(status: &Status) -> Vec<Metric> {

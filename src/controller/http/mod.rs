@@ -12,7 +12,7 @@ use tracing::{error, info};
 use super::shared::{Shared, Snapshot, now};
 use super::{accounts, queries};
 use crate::config::PrivateData;
-use crate::model::{Caller, Timestamp, User};
+use crate::model::{Caller, GpuProgress, Job, Timestamp, User};
 use crate::protocol::accounts::{AccountsQuery, ShareRow, SharesView};
 use crate::protocol::views::{ClusterView, Diagnostics, JobView, LicenseView};
 use server::Document;
@@ -22,6 +22,8 @@ struct Status {
     /// Empty if `PrivateData` keeps it.
     cluster: ClusterView,
     jobs: Vec<JobView>,
+    /// Of those of `jobs` whose GPUs have been read.
+    gpus: Vec<(Arc<Job>, GpuProgress)>,
     licenses: Vec<LicenseView>,
     shares: Vec<ShareRow>,
     counters: Diagnostics,
@@ -70,6 +72,9 @@ impl Status {
             now,
             cluster: queries::cluster(shared, state, &caller).unwrap_or_else(|_| unseen()),
             jobs: jobs.map(|job| queries::view(state, job.clone(), now)).collect(),
+            gpus: (state.active_jobs().filter(|job| state.may_see(&caller, job)))
+                .filter_map(|job| Some((job.clone(), shared.gpus.of(job)?)))
+                .collect(),
             licenses: queries::licenses(state),
             shares: SharesView::try_from(accounts::answer(state, &caller, AccountsQuery::Shares, now)?)?.rows,
             counters: queries::diagnostics(shared, snapshot, &caller, false),

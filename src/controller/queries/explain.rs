@@ -32,7 +32,7 @@ pub fn explain(
     if let Some(waiting) = &mut waiting {
         waiting.notes.splice(0..0, fates_of_parents(shared, state, caller, &job)?);
     }
-    Ok(Explained { job, waiting, usage })
+    Ok(Explained { gpus: shared.gpus.of(&job), job, waiting, usage })
 }
 
 /// How the first few parents ended whose clauses have failed.

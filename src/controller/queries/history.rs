@@ -50,7 +50,8 @@ pub fn history(
                 steps.sort_by_key(|step| step.number);
                 steps.dedup_by_key(|step| step.number);
             }
-            Ok(HistoryView { view: view(state, job, now), steps, cluster: state.config.cluster_name.clone() })
+            let gpus = shared.gpus.of(&job).map(|progress| progress.so_far);
+            Ok(HistoryView { view: view(state, job, now), steps, cluster: state.config.cluster_name.clone(), gpus })
         };
         jobs.into_iter().map(with_steps).collect()
     }))

@@ -2,7 +2,7 @@
 
 use crate::controller::shared::{Shared, lock, now};
 use crate::model::accounts::Resource;
-use crate::model::{Caller, Failure, FailureKind, Name, Partition, Reservation, ReservationFlag, Tres};
+use crate::model::{Caller, Failure, FailureKind, Name, NoticeCause, Partition, Reservation, ReservationFlag, Tres};
 use crate::protocol::requests::Endpoint;
 use crate::protocol::views::{ClusterView, LicenseView, NodeView, PartitionView, ReservationView};
 use crate::scheduler::{Link, State, tres_of};
@@ -78,6 +78,12 @@ fn node(shared: &Shared, state: &State, caller: &Caller, index: usize) -> NodeVi
         last_busy: node.last_busy,
         owner: seen().find(|tenant| tenant.excludes_users).map(|tenant| tenant.job.owner.clone()),
         mcs_label: seen().filter(|tenant| tenant.excludes_labels).find_map(|it| it.job.spec.needs.mcs_label()).cloned(),
+        withheld_gpus: node
+            .withheld
+            .as_ref()
+            .zip(node.describe_gpu_faults())
+            .map(|((_, since), faults)| (node.withheld_gpus(), state.notice(*since, NoticeCause::Fault, &faults))),
+        warnings: node.warnings.clone(),
     }
 }
 

@@ -118,6 +118,13 @@ fn read_date(text: &str, today: Date, tense: Tense) -> Option<Date> {
     }
 }
 
+/// When the month after this moment's begins.
+pub fn next_month(moment: Timestamp) -> Option<Timestamp> {
+    let zone = TimeZone::system();
+    let first = civil(&zone, moment)?.date().last_of_month().tomorrow().ok()?;
+    Some(Timestamp(zone.to_timestamp(first.into()).ok()?.as_second()))
+}
+
 fn civil(zone: &TimeZone, moment: Timestamp) -> Option<DateTime> {
     Some(zone.to_datetime(jiff::Timestamp::from_second(moment.0).ok()?))
 }

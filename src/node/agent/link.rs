@@ -121,12 +121,6 @@ async fn serve(
             sleep(heartbeat.get()).await;
         }
     };
-    let inspect = async {
-        loop {
-            agent.await_hardware_change(&node, heartbeat.get()).await;
-            agent.register(&node, &outbox);
-        }
-    };
     let repeat = async {
         loop {
             node.await_registration_due().await;
@@ -138,7 +132,6 @@ async fn serve(
         error = receive_orders(agent, &node, reader, &outbox, &heartbeat) => error,
         error = send_reports(writer, version, messages) => Err(error.into()),
         never = beat => never,
-        never = inspect => never,
         never = repeat => never,
     }
 }

@@ -2,6 +2,9 @@
 
 mod attach;
 mod dialer;
+mod gpu_reader;
+mod gpu_state;
+mod gpu_watch;
 mod health;
 mod link;
 mod node;
@@ -10,6 +13,7 @@ mod orphans;
 mod pool;
 mod relay;
 mod state;
+mod strays;
 mod users;
 mod watch;
 

@@ -8,14 +8,15 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, mpsc};
 
+use super::gpu_state::GpuState;
 use super::pool::Pool;
 use super::users::Logins;
 use crate::model::codec::Version;
-use crate::model::link::{Directions, Report};
-use crate::model::{Attempt, Failure, FailureKind, Outcome, StepId};
+use crate::model::link::{Directions, NodeEnd, Report};
+use crate::model::{Attempt, Failure, FailureKind, Name, Outcome, StepId};
 use crate::node::host::Host;
 use crate::node::messages::ToShepherd;
-use crate::node::record::{Entry, Record, RecordedEnd, ShepherdId, plain_end};
+use crate::node::record::{Entry, Record, RecordedEnd, ShepherdId};
 use crate::protocol::agent::FromAgent;
 
 /// A message for a shepherd, with the connection that it hands over.
@@ -36,6 +37,7 @@ pub struct Node {
     pub host: RefCell<Arc<Host>>,
     pub pool: Rc<Pool>,
     pub logins: Logins,
+    pub gpus: GpuState,
     held: RefCell<BTreeMap<Attempt, Held>>,
     /// Leads to the controller, while there is a link.
     outbox: RefCell<Option<mpsc::UnboundedSender<FromAgent>>>,
@@ -62,12 +64,14 @@ struct Held {
     stop: Option<Outcome>,
     /// Why the agent cannot answer for the attempt. The node gets no work meanwhile.
     problem: Option<String>,
+    /// The keys of the readings that its shepherd wants.
+    gpus: Vec<Name>,
 }
 
 impl Node {
     pub fn new(host: Host, pool: Rc<Pool>) -> Self {
-        let (logins, held, outbox, changed, registration_due) = Default::default();
-        Self { host: RefCell::new(Arc::new(host)), pool, logins, held, outbox, changed, registration_due }
+        let (logins, gpus, held, outbox, changed, registration_due) = Default::default();
+        Self { host: RefCell::new(Arc::new(host)), pool, logins, gpus, held, outbox, changed, registration_due }
     }
 
     pub fn host(&self) -> Arc<Host> {
@@ -161,6 +165,22 @@ impl Node {
         self.registration_due.notified().await;
     }
 
+    pub fn running(&self) -> Vec<Attempt> {
+        self.held.borrow().iter().filter(|(_, held)| held.end.is_none()).map(|(attempt, _)| *attempt).collect()
+    }
+
+    pub fn note_gpus(&self, attempt: Attempt, keys: Vec<Name>) {
+        self.held.borrow_mut().entry(attempt).and_modify(|held| held.gpus = keys);
+        self.gpus.note_start();
+    }
+
+    /// The running attempts that hold GPUs, each with their keys.
+    pub fn gpu_holders(&self) -> Vec<(Attempt, Vec<Name>)> {
+        let held = self.held.borrow();
+        let holders = held.iter().filter(|(_, held)| held.end.is_none() && !held.gpus.is_empty());
+        holders.map(|(attempt, held)| (*attempt, held.gpus.clone())).collect()
+    }
+
     pub fn owner(&self, attempt: Attempt) -> Option<u32> {
         self.held.borrow().get(&attempt)?.owner
     }
@@ -249,7 +269,7 @@ impl Node {
             Entry::Ended(end) => {
                 // Steps that the shepherd never heard of, or that were lost with it.
                 for (number, unended) in held.steps.iter_mut().filter(|(_, end)| end.is_none()) {
-                    let step_end = RecordedEnd::now(plain_end(end.report().outcome));
+                    let step_end = RecordedEnd::now(NodeEnd::plain(end.report().outcome));
                     self.report(Report::StepEnded(attempt, *number, unended.insert(step_end).report()));
                 }
                 self.report(Report::Ended(attempt, held.end.insert(end).report()));
@@ -290,6 +310,7 @@ impl Node {
                 stuck: None,
                 stop: None,
                 problem: None,
+                gpus: Vec::new(),
             },
         );
         messages
@@ -297,8 +318,12 @@ impl Node {
 
     /// Without a link the report is dropped. `report_to` repeats it after the next registration.
     pub fn report(&self, report: Report) {
+        self.send(FromAgent::Report(report));
+    }
+
+    pub fn send(&self, message: FromAgent) {
         if let Some(outbox) = &*self.outbox.borrow() {
-            let _ = outbox.send(FromAgent::Report(report));
+            let _ = outbox.send(message);
         }
     }
 }

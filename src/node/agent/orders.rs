@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use super::node::Node;
 use super::watch;
-use crate::model::link::{Order, Report};
+use crate::model::link::{NodeEnd, Order, Report};
 use crate::model::{Attempt, Bytes, Context, Outcome, Step};
 use crate::node::messages::ToShepherd;
-use crate::node::record::{Entry, plain_end};
+use crate::node::record::Entry;
 
 pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
     match order {
@@ -18,7 +18,7 @@ pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
         Order::Launch(job, directions) => node.tell(job.attempt(), ToShepherd::Direct(directions)),
         Order::Direct(attempt, directions) => match directions.stop {
             Some(outcome) if !node.holds(attempt) => {
-                node.report(Report::Ended(attempt, Box::new(plain_end(outcome))));
+                node.report(Report::Ended(attempt, Box::new(NodeEnd::plain(outcome))));
             }
             _ => node.tell(attempt, ToShepherd::Direct(directions)),
         },
@@ -31,13 +31,14 @@ pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
         Order::StopStep(attempt, number, outcome) => {
             // The step may be missing only from a damaged record.
             node.tell(attempt, ToShepherd::StopStep(number, outcome.clone()));
-            node.report(Report::StepEnded(attempt, number, Box::new(plain_end(outcome))));
+            node.report(Report::StepEnded(attempt, number, Box::new(NodeEnd::plain(outcome))));
         }
         Order::ForgetStep(attempt, number) => {
             node.apply(attempt, Entry::StepForgotten(number));
             node.tell(attempt, ToShepherd::ForgetStep(number));
         }
         Order::LimitStep(attempt, number, limit) => node.tell(attempt, ToShepherd::LimitStep(number, limit)),
+        Order::ForgiveGpus => node.gpus.forgive(),
         Order::Forget(attempt) => node.forget(attempt),
     }
 }
@@ -47,7 +48,7 @@ fn admit(node: &Node, attempt: Attempt, step: Box<Step>) {
         return;
     }
     if !node.is_running(attempt) {
-        let end = plain_end(Outcome::LaunchFailed("the job has ended on this node".into()));
+        let end = NodeEnd::plain(Outcome::LaunchFailed("the job has ended on this node".into()));
         return node.report(Report::StepEnded(attempt, step.number, Box::new(end)));
     }
     node.apply(attempt, Entry::Admitted(step.number));

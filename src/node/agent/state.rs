@@ -14,19 +14,17 @@ use tokio::task::spawn_local;
 use super::dialer::Dialer;
 use super::node::Node;
 use super::pool::Pool;
-use super::{attach, health, watch};
+use super::{attach, gpu_watch, health, watch};
 use crate::model::link::Registration;
 use crate::model::{Hardware, Name, codec};
 use crate::node::cgroup::Cgroup;
-use crate::node::gpus;
+use crate::node::gpus::{self, Verdict};
 use crate::node::hardware::{self, Topology};
 use crate::node::host::Host;
 use crate::node::os;
 use crate::node::spool::Spool;
 use crate::protocol::agent::{FromAgent, Welcome};
 
-/// How often a node with a device missing looks for it again.
-const SEARCH_PAUSE: Duration = Duration::from_secs(2);
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Agent {
@@ -48,7 +46,6 @@ pub struct Agent {
 pub struct Membership {
     node: Rc<Node>,
     hardware: Hardware,
-    problems: Vec<String>,
     /// Where other hosts reach the node's steps.
     port: u16,
 }
@@ -94,7 +91,7 @@ impl Agent {
             self.reconfigured.notify_one();
         }
         node.host.replace(Arc::new(host));
-        self.inspect(&node).await;
+        gpu_watch::reconsider(&node).await;
         Ok(node)
     }
 
@@ -108,9 +105,10 @@ impl Agent {
         let node = Rc::new(Node::new(self.describe_host(welcome.clone(), spool), self.pool.clone()));
         watch::adopt_all(&node)?;
         spawn_local(attach::serve(self.dialer.trust.clone(), node.clone(), listener));
+        spawn_local(gpu_watch::watch_for_ever(node.clone()));
         spawn_local(health::check_for_ever(node.clone(), self.reconfigured.clone()));
         let hardware = Hardware { incarnation, ..hardware::describe(&self.topology, &welcome.settings.tmp_fs) };
-        Ok(Membership { node, hardware, problems: Vec::new(), port })
+        Ok(Membership { node, hardware, port })
     }
 
     fn describe_host(&self, Welcome { cluster, node, mut settings, .. }: Welcome, spool: Spool) -> Host {
@@ -135,51 +133,17 @@ impl Agent {
         }
     }
 
-    /// Looks for the node's devices. True if the controller has to hear of a change.
-    async fn inspect(&self, node: &Node) -> bool {
-        let detected = match node.host().node.detect_gpus {
-            true => gpus::detect_in_background(self.topology.clone()).await,
-            false => Vec::new(),
-        };
-        let host = node.host();
-        let gpus = gpus::of(&host.node);
-        let problems = gpus::problems(&host.node, &gpus, &detected);
-        if gpus != host.gpus {
-            node.host.replace(Arc::new(Host { gpus, ..Host::clone(&host) }));
-        }
-        let mut membership = self.membership.borrow_mut();
-        let Some(membership) = membership.as_mut() else { return false };
-        if membership.problems == problems && membership.hardware.gpus == detected {
-            return false;
-        }
-        for problem in &problems {
-            tracing::warn!("{problem}");
-        }
-        (membership.problems, membership.hardware.gpus) = (problems, detected);
-        true
-    }
-
-    /// Returns when the node's devices have changed. While none is missing only their files are checked, which wakes
-    /// no driver.
-    pub async fn await_hardware_change(&self, node: &Node, usual_pause: Duration) {
-        loop {
-            let is_troubled =
-                self.membership.borrow().as_ref().is_some_and(|membership| !membership.problems.is_empty());
-            tokio::time::sleep(if is_troubled { SEARCH_PAUSE } else { usual_pause }).await;
-            let host = node.host();
-            let lacks =
-                |membership: &Membership| !gpus::problems(&host.node, &host.gpus, &membership.hardware.gpus).is_empty();
-            let is_lacking = self.membership.borrow().as_ref().is_some_and(lacks);
-            if (is_troubled || is_lacking) && self.inspect(node).await {
-                return;
-            }
-        }
-    }
-
     pub fn register(&self, node: &Node, outbox: &mpsc::UnboundedSender<FromAgent>) {
-        let Some(Membership { hardware, problems, port, .. }) = &*self.membership.borrow() else { return };
-        let problems = [problems.clone(), node.problems()].concat();
-        let registration = Registration { hardware: hardware.clone(), held: node.holdings(), problems };
+        let Some(Membership { hardware, port, .. }) = &*self.membership.borrow() else { return };
+        let Verdict { detected, problems, warnings, faults } = node.gpus.verdict();
+        let registration = Registration {
+            hardware: Hardware { gpus: detected, ..hardware.clone() },
+            held: node.holdings(),
+            problems: [problems, node.problems()].concat(),
+            gpu_faults: faults,
+            gpus_unknown: !node.gpus.has_answer() && node.host().node.detect_gpus,
+            warnings,
+        };
         let _ = outbox.send(FromAgent::Register { registration, port: *port });
         node.report_to(outbox.clone());
     }

@@ -17,8 +17,9 @@ use crate::model::{Attempt, Bytes, Context, Job, Outcome};
 use crate::node::host::Host;
 use crate::node::messages::{Assignment, FromShepherd, ToShepherd};
 use crate::node::os;
-use crate::node::record::{Entry, Flaw, Record, RecordedEnd, plain_end};
+use crate::node::record::{Entry, Flaw, Record, RecordedEnd};
 use crate::node::spool::JobFile;
+use crate::protocol::agent::FromAgent;
 use crate::protocol::channel::Channel;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -74,7 +75,7 @@ async fn await_descriptors(node: &Node, attempt: Attempt) -> bool {
     while let Err(error) = os::spare_descriptors() {
         let pause = failures.count(node, attempt, format!("the agent cannot start job {} yet: {error}", attempt.job));
         if let Ok(outcome) = timeout(pause, node.await_stop(attempt)).await {
-            record(node, attempt, plain_end(outcome));
+            record(node, attempt, NodeEnd::plain(outcome));
             return false;
         }
     }
@@ -231,6 +232,9 @@ fn take_in(node: &Node, attempt: Attempt, message: FromShepherd) {
         FromShepherd::Entry(Entry::Admitted(_) | Entry::StepForgotten(_)) | FromShepherd::Adopted => {}
         FromShepherd::Entry(entry) => node.apply(attempt, entry),
         FromShepherd::Stuck(processes) => node.note_stuck(attempt, processes),
+        FromShepherd::HoldsGpus(keys) => node.note_gpus(attempt, keys),
+        FromShepherd::GpuProgress(progress) => node.send(FromAgent::GpuProgress(attempt, progress)),
+        FromShepherd::ReadGpus => node.gpus.read_for(attempt),
     }
 }
 
@@ -239,7 +243,7 @@ async fn end_orphaned(node: &Node, attempt: Attempt, found: &Record) {
     let (host, job, shepherd) = (node.host(), attempt.job, node.shepherd(attempt));
     tracing::error!("job {job} has no shepherd, so what is left of it is killed");
     let certainty = orphans::clear_up(node, attempt).await;
-    let mut end = plain_end(Outcome::NodeFailed(host.node.name.clone()));
+    let mut end = NodeEnd::plain(Outcome::NodeFailed(host.node.name.clone()));
     if found.flaw == Some(Flaw::TooNew) {
         // The job may have completed, and must not run again for want of a reader.
         let problem = format!("the record of job {job} is from a newer rota: upgrade rota here, or cancel the job");
@@ -267,7 +271,7 @@ async fn end_orphaned(node: &Node, attempt: Attempt, found: &Record) {
 
 fn record_fault(node: &Node, attempt: Attempt, fault: String) {
     tracing::error!("job {} cannot start: {fault}", attempt.job);
-    record(node, attempt, NodeEnd { node_fault: Some(fault.clone()), ..plain_end(Outcome::LaunchFailed(fault)) });
+    record(node, attempt, NodeEnd { node_fault: Some(fault.clone()), ..NodeEnd::plain(Outcome::LaunchFailed(fault)) });
 }
 
 /// For an attempt that has not begun.

@@ -3,7 +3,6 @@
 use crate::config::CgroupSettings;
 use crate::model::{GPU, Grant, Name};
 use crate::node::cgroup::Confinement;
-use crate::node::gpus;
 use crate::node::host::Host;
 
 pub fn of(host: &Host, grant: &Grant) -> Confinement {
@@ -35,7 +34,7 @@ fn memory_limits(settings: &CgroupSettings, node_mb: u64, granted_mb: u64) -> (O
 
 /// The files of the node's devices that the grant does not hold. Devices may share a file.
 fn denied_files(host: &Host, grant: &Grant) -> Vec<Name> {
-    let own_gpus = gpus::granted(grant);
+    let own_gpus = grant.gpus();
     let mut devices: Vec<_> =
         (0..).zip(&host.gpus).map(|(position, gpu)| (own_gpus.contains(position), &gpu.files)).collect();
     let names: std::collections::BTreeSet<_> = host.node.gres.iter().map(|gres| &gres.name).collect();

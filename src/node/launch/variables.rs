@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::model::text::{hostlist, licenses};
-use crate::model::{GPU, Grant, Job, Memory, NodeSpec, SHARD, Seconds, Step};
+use crate::model::{GPU, Grant, IndexSet, Job, MPS, Memory, NodeSpec, SHARD, Seconds, Step};
 pub use crate::node::environment::Environment;
-use crate::node::gpus;
+use crate::node::gpus::{self, Exposure, Roll};
 use crate::node::host::{Host, cpus_per_core};
 use crate::protocol::client::RUN_DIR_VARIABLE;
 use crate::protocol::step::Launch;
@@ -140,7 +140,7 @@ impl Environment {
     }
 
     fn list_gpus(&mut self, name: &str, grant: &Grant) {
-        let positions = gpus::granted(grant);
+        let positions = grant.gpus();
         self.remove(name);
         if !positions.is_empty() {
             self.set_list(name, positions.iter());
@@ -155,8 +155,19 @@ impl Environment {
         self.set("ENVIRONMENT", "BATCH");
         self.set("HOSTNAME", &host.hostname);
         self.list_gpus("SLURM_JOB_GPUS", grant);
-        let own = gpus::granted(grant);
-        gpus::expose(self, &host.gpus, &own, host.filters_devices().then_some(&own));
+        self.expose_gpus(host, grant, &grant.gpus(), host.filters_devices());
+    }
+
+    /// Shows the runtimes some of the grant's GPUs. Under a filter, all of the grant's can be opened.
+    pub(in crate::node) fn expose_gpus(&mut self, host: &Host, grant: &Grant, shown: &IndexSet, is_filtered: bool) {
+        let own = grant.gpus();
+        let roll = if host.gpus.is_empty() { Roll::default() } else { Roll::load(host.spool.directory()) };
+        let mps = grant.gres.iter().find(|held| held.name == MPS && held.out_of > 0);
+        let exposure = Exposure { shown, openable: is_filtered.then_some(&own), is_through_mps: mps.is_some() };
+        gpus::expose(self, &host.node, &host.gpus, &roll, exposure);
+        if let Some(mps) = mps {
+            self.set("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", (mps.count.saturating_mul(100) / mps.out_of).clamp(1, 100));
+        }
     }
 
     /// What all the tasks of a step on this node share. `position` is the node's among the step's.
@@ -219,8 +230,8 @@ impl Environment {
         environment.set_some("SLURM_JOB_CONSTRAINTS", job.spec.needs.constraint.as_ref().map(|wanted| &wanted.text));
         environment.set_some("SLURM_JOB_NTASKS", job.spec.needs.tasks);
         environment.list_gpus("SLURM_JOB_GPUS", grant);
-        if !gpus::granted(grant).is_empty() {
-            gpus::expose(&mut environment, &host.gpus, &gpus::granted(grant), None);
+        if !grant.gpus().is_empty() {
+            environment.expose_gpus(host, grant, &grant.gpus(), false);
         }
         environment
     }

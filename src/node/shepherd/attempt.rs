@@ -1,6 +1,6 @@
 //! One attempt on one node, from its prolog to its epilog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -14,6 +14,7 @@ use super::agent_channel::AgentChannel;
 use super::batch::{self, Closing, Script};
 use super::clock::Clock;
 use super::context::JobContext;
+use super::gpu_meter::GpuMeter;
 use super::hooks::Hooks;
 use super::meter::Meter;
 use super::shutdown::Shutdown;
@@ -23,11 +24,11 @@ use crate::model::link::{Directions, NodeEnd};
 use crate::model::{Bytes, Context, Exit, Outcome, StepId, Usage};
 use crate::node::host::{Host, duration};
 use crate::node::launch::{LaunchFailure, confinement, scratch};
-use crate::node::messages::{Assignment, FromShepherd, ToRunner, ToShepherd};
+use crate::node::messages::{Assignment, FromShepherd, GpuReadings, ToRunner, ToShepherd};
 use crate::node::notices;
 use crate::node::os::{self, Forker, Reaped};
 use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
-use crate::node::record::{Entry, RecordedEnd, ShepherdId, plain_end};
+use crate::node::record::{Entry, RecordedEnd, ShepherdId};
 use crate::protocol::channel::Ready;
 use crate::protocol::frame;
 use crate::protocol::step::StepProcess;
@@ -59,6 +60,9 @@ pub struct RunningAttempt<'a> {
     phase: Phase,
     clock: Clock,
     meter: Meter,
+    gpus: GpuMeter,
+    /// What the log is told once the job's processes are gone.
+    last_lines: String,
     script: Option<Script>,
     /// Writes the reason for a stop to the log, ahead of TERM.
     log_writer: Option<Pid>,
@@ -79,6 +83,7 @@ impl<'a> RunningAttempt<'a> {
         let Assignment { job, login, payload } = assignment;
         let mut record = host.spool.begin(job.attempt())?;
         frame::write(&mut record, &Entry::Began(shepherd))?;
+        let context = JobContext::new(forker, host, job.clone(), login);
         let mut attempt = Self {
             shepherd,
             record,
@@ -87,13 +92,15 @@ impl<'a> RunningAttempt<'a> {
             phase: Phase::Prolog(Hooks::prolog(host, &job)),
             clock: Clock::new(job.spec.warning),
             meter: Meter::new(host.settings.memory_check.map(duration)),
+            gpus: GpuMeter::new(host, &context.grant, Instant::now()),
+            last_lines: String::new(),
             script: None,
             log_writer: None,
             steps: Steps::default(),
-            end: plain_end(Outcome::Exited),
+            end: NodeEnd::plain(Outcome::Exited),
             told_of_stuck: false,
             shutdown: Shutdown::default(),
-            context: JobContext::new(forker, host, job, login),
+            context,
         };
         attempt.direct(directions);
         Ok(attempt)
@@ -110,7 +117,7 @@ impl<'a> RunningAttempt<'a> {
             Phase::Running => self.clock.deadline().into_iter().chain(self.next_sample()).min(),
             Phase::Clearing(kills) | Phase::Closing(kills) => Some(kills.next),
         };
-        own.into_iter().chain(self.steps.deadline(&self.clock)).min()
+        own.into_iter().chain(self.steps.deadline(&self.clock)).chain(self.gpus.deadline(Instant::now())).min()
     }
 
     fn next_sample(&self) -> Option<Instant> {
@@ -121,6 +128,9 @@ impl<'a> RunningAttempt<'a> {
     /// Tells an agent that is new to the attempt what it may not find in the record.
     pub fn introduce(&mut self, agent: &mut AgentChannel) {
         agent.send(&FromShepherd::Entry(Entry::Began(self.shepherd)));
+        if let Some(keys) = Some(self.gpus.keys()).filter(|keys| !keys.is_empty()) {
+            agent.send(&FromShepherd::HoldsGpus(keys));
+        }
         for number in self.recorded_steps.keys() {
             self.repeat_step_end(*number, agent);
         }
@@ -141,8 +151,8 @@ impl<'a> RunningAttempt<'a> {
         match (message, client) {
             (ToShepherd::Direct(directions), _) => self.direct(directions),
             (ToShepherd::Signal(signal, target), _) => self.signal(signal, target),
-            (ToShepherd::Notify(text), _) if self.script.is_some() => drop(self.write_to_log(&notices::error(text))),
-            (ToShepherd::Notify(text), _) => self.steps.tell(None, &ToRunner::Notify(text)),
+            (ToShepherd::Notify(text), _) => self.notify(text),
+            (ToShepherd::GpuReadings(readings), _) => self.note_gpus(&readings, agent),
             (ToShepherd::Admit(step), _) if self.recorded_steps.contains_key(&step.number) => {
                 self.repeat_step_end(step.number, agent);
             }
@@ -156,7 +166,7 @@ impl<'a> RunningAttempt<'a> {
             }
             // Its admission was lost with a connection.
             (ToShepherd::StopStep(number, outcome), _) if !self.recorded_steps.contains_key(&number) => {
-                agent.send(&FromShepherd::Entry(Entry::StepEnded(number, RecordedEnd::now(plain_end(outcome)))));
+                agent.send(&FromShepherd::Entry(Entry::StepEnded(number, RecordedEnd::now(NodeEnd::plain(outcome)))));
             }
             (ToShepherd::StopStep(number, outcome), _) => self.steps.stop(Some(number), &outcome, Duration::ZERO),
             (ToShepherd::ForgetStep(number), _) => {
@@ -168,12 +178,42 @@ impl<'a> RunningAttempt<'a> {
             (ToShepherd::Sample { step, version }, Some(client)) => {
                 let table = ProcessTable::own();
                 let tasks = self.tasks(&table);
-                version.channel(client).send(&self.meter.sample(step, tasks));
+                let mut samples = self.meter.sample(step, tasks);
+                samples.iter_mut().for_each(|sample| sample.gpus = self.gpus.of_task(step, sample.rank));
+                version.channel(client).send(&samples);
             }
             (ToShepherd::LimitStep(number, limit), _) => self.steps.limit(number, limit),
             (ToShepherd::ListProcesses(version), Some(client)) => version.channel(client).send(&self.list_processes()),
             _ => {}
         }
+    }
+
+    fn notify(&mut self, text: String) {
+        match self.phase {
+            Phase::Clearing(_) if self.payload.is_some() => self.last_lines += &notices::error(text),
+            _ if self.script.is_some() => drop(self.write_to_log(&notices::error(text))),
+            _ => self.steps.tell(None, &ToRunner::Notify(text)),
+        }
+    }
+
+    fn note_gpus(&mut self, readings: &GpuReadings, agent: &mut AgentChannel) {
+        for damage in self.gpus.new_damage(readings) {
+            self.notify(format!("on {}, {damage}", self.context.host.node.name));
+        }
+        let is_working = matches!(self.phase, Phase::Running | Phase::Clearing(_)) && !self.clock.is_suspended();
+        let (table, mut tasks) = (ProcessTable::own(), HashMap::new());
+        for (step, rank, processes) in self.tasks(&table) {
+            tasks.extend(processes.iter().map(|process| (process.pid.as_raw(), (step, rank))));
+        }
+        agent.send(&FromShepherd::GpuProgress(self.gpus.note(readings, is_working.then_some(&tasks), Instant::now())));
+    }
+
+    /// The reading finds a card that the job has left broken or occupied, before the next job gets it.
+    fn awaits_gpu_reading(&mut self, now: Instant, agent: &mut AgentChannel) -> bool {
+        if agent.0.is_some() && self.gpus.begin_to_end(now) {
+            agent.send(&FromShepherd::ReadGpus);
+        }
+        self.gpus.deadline(now).is_some()
     }
 
     fn list_processes(&self) -> Vec<StepProcess> {
@@ -199,6 +239,7 @@ impl<'a> RunningAttempt<'a> {
             let is_over = self.advance_phase(Instant::now(), is_childless, agent);
             for (number, mut end) in self.steps.take_ended() {
                 self.meter.apply_peaks(StepId::Numbered(number), &mut end.usage);
+                end.usage.gpus = self.gpus.take_step(StepId::Numbered(number));
                 self.record(Entry::StepEnded(number, RecordedEnd::now(end)), agent);
             }
             if is_over {
@@ -213,6 +254,7 @@ impl<'a> RunningAttempt<'a> {
     fn advance_phase(&mut self, now: Instant, is_childless: bool, agent: &mut AgentChannel) -> bool {
         // A script that has died of TERM waits a moment, in case the machine is shutting down.
         let may_be_shutdown = self.own_exit().is_some_and(|exit| self.shutdown.may_yet_explain(exit, now));
+        let is_clear = is_childless && matches!(self.phase, Phase::Clearing(_)) && !self.awaits_gpu_reading(now, agent);
         match &mut self.phase {
             Phase::Prolog(hooks) => {
                 if hooks.advance(self.context.forker, now) {
@@ -225,7 +267,7 @@ impl<'a> RunningAttempt<'a> {
             }
             Phase::Ready => self.start(),
             Phase::Running => self.keep_time(now),
-            Phase::Clearing(kills) if is_childless && (!may_be_shutdown || kills.has_begun(now)) => self.close(now),
+            Phase::Clearing(kills) if is_clear && (!may_be_shutdown || kills.has_begun(now)) => self.close(now),
             Phase::Closing(_) if is_childless => {
                 if let Some(cgroup) = &self.context.cgroup {
                     cgroup.remove();
@@ -411,7 +453,8 @@ impl<'a> RunningAttempt<'a> {
     fn close(&mut self, now: Instant) {
         self.end.usage.summed_rss_kb = self.end.usage.peak_rss_kb;
         self.meter.apply_peaks(StepId::Batch, &mut self.end.usage);
-        let mut last_lines = self.check_for_oom_kill().unwrap_or_default();
+        (self.end.usage.gpus, self.end.gpus) = (self.gpus.take_step(StepId::Batch), self.gpus.usage());
+        let mut last_lines = std::mem::take(&mut self.last_lines) + &self.check_for_oom_kill().unwrap_or_default();
         if self.own_exit().is_some_and(|exit| self.shutdown.explains(exit, now)) {
             self.end.outcome = Outcome::NodeFailed(self.context.host.node.name.clone());
             last_lines.extend(self.context.notice(&self.end.outcome));

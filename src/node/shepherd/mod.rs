@@ -8,6 +8,7 @@ mod attempt;
 mod batch;
 mod clock;
 mod context;
+mod gpu_meter;
 mod hooks;
 mod meter;
 mod shutdown;

@@ -20,7 +20,6 @@ use crate::node::marks::{Mark, Marking};
 use crate::node::messages::{FromRunner, SrunOrigin, ToRunner};
 use crate::node::os;
 use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
-use crate::node::record::plain_end;
 use crate::node::step::{self, StepContext};
 use crate::protocol::channel::{Channel, Ready};
 use crate::protocol::step::StepProcess;
@@ -337,5 +336,5 @@ fn kill_marked(mark: Mark) -> io::Result<usize> {
 }
 
 fn end(exit: Option<Exit>, outcome: Outcome) -> NodeEnd {
-    NodeEnd { exit, ..plain_end(outcome) }
+    NodeEnd { exit, ..NodeEnd::plain(outcome) }
 }

@@ -1,7 +1,6 @@
 //! Which of a step's CPUs and GPUs each of its tasks on a node gets.
 
 use crate::model::{Grant, IndexSet};
-use crate::node::gpus;
 use crate::node::host::{Host, cpus_per_core};
 use crate::protocol::step::{CpuBinding, GpuBinding, Launch};
 
@@ -24,7 +23,7 @@ pub fn cpus(host: &Host, grant: &Grant, launch: &Launch, index: usize) -> IndexS
 
 /// By their positions on the node.
 pub fn gpus(host: &Host, grant: &Grant, launch: &Launch, index: usize) -> IndexSet {
-    let all: Vec<u32> = gpus::granted(grant).iter().collect();
+    let all: Vec<u32> = grant.gpus().iter().collect();
     match &launch.gpu_binding {
         GpuBinding::None => all.into_iter().collect(),
         GpuBinding::PerTask(count) => slice(&all, index, *count as usize),
@@ -75,7 +74,13 @@ mod tests {
         let node = NodeSpec { cpus: 8, sockets: 2, cores_per_socket: 4, threads_per_core: 1, ..NodeSpec::default() };
         let mut host = Host { node, cpus: (10..18).map(|cpu| vec![cpu]).collect(), ..Host::default() };
         host.settings.bind_tasks = true;
-        let gres = vec![GresGrant { name: GPU.into(), kind: None, count: 4, devices: (4..8).collect(), checksum: 0 }];
+        let gres = vec![GresGrant {
+            name: GPU.into(),
+            kind: None,
+            count: 4,
+            devices: (4..8).collect(),
+            ..GresGrant::default()
+        }];
         let grant = Grant { cpus: (2..6).collect(), gres, ..Grant::default() };
         (0..launch.ranks.len()).map(|index| of(&host, &grant, &launch, index).to_string()).collect()
     }

@@ -5,7 +5,6 @@ use nix::unistd::Pid;
 use super::binding;
 use crate::model::text::moment;
 use crate::model::{Exit, Grant, IndexSet};
-use crate::node::gpus;
 use crate::node::hardware::now;
 use crate::node::host::Host;
 use crate::protocol::step::{Launch, Narration};
@@ -41,7 +40,7 @@ impl Narrator<'_> {
             lines += &format!("cpu-bind={kind} - {node}, task {rank:2} {index:2} [{pid}]: mask {} set\n", mask(&cpus));
         }
         if asked.gpu_binding {
-            let (own, all) = (binding::gpus(host, grant, launch, index), gpus::granted(grant));
+            let (own, all) = (binding::gpus(host, grant, launch, index), grant.gpus());
             let list = |numbers: Vec<u32>| numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
             let in_step = (0..).zip(all.iter()).filter(|(_, gpu)| own.contains(*gpu)).map(|(position, _)| position);
             let (global, local) = (list(own.iter().collect()), list(in_step.collect()));

@@ -22,7 +22,7 @@ use crate::model::text::filename::{self, Place};
 use crate::model::{Bytes, Context, Grant, IndexSet, StepId};
 use crate::node::environment::Environment;
 use crate::node::launch::{self, Identity, LaunchFailure, Program, owner};
-use crate::node::{gpus, notices, os};
+use crate::node::{notices, os};
 use crate::protocol::step::{Launch, Route, Stream};
 
 /// For the user's `--task-epilog`.
@@ -153,13 +153,8 @@ impl<'a> Starter<'a> {
         environment.set("SLURM_PROCID", self.launch.ranks[index]);
         environment.set("SLURM_LOCALID", index);
         environment.set("SLURM_TASK_PID", Pid::this());
-        let openable = host.filters_devices().then(|| gpus::granted(self.grant()));
-        gpus::expose(
-            &mut environment,
-            &host.gpus,
-            &binding::gpus(host, self.grant(), &self.launch, index),
-            openable.as_ref(),
-        );
+        let shown = binding::gpus(host, self.grant(), &self.launch, index);
+        environment.expose_gpus(host, self.grant(), &shown, host.filters_devices());
         environment
     }
 }

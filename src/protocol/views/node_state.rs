@@ -59,9 +59,10 @@ impl NodeView {
         if self.state().is_closed() { [used, 0, free] } else { [used, free, 0] }
     }
 
-    /// The latest word on why it is down or drained.
+    /// The latest word on why it is down or drained, or else on why GPUs of it are out of service.
     pub fn notice(&self) -> Option<&Notice> {
-        self.status.down.iter().chain(&self.status.drain).max_by_key(|notice| notice.at)
+        let own = self.status.down.iter().chain(&self.status.drain).max_by_key(|notice| notice.at);
+        own.or(self.withheld_gpus.as_ref().map(|(_, notice)| notice))
     }
 
     /// `gpu:a100:4,shard:8`.

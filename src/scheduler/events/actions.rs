@@ -7,11 +7,10 @@ use foldhash::HashMap;
 use super::arrays::{check_room, leave_rest, single_out};
 use super::decisions::resume_when_free;
 use super::dependents::recall;
-use super::lifecycle::{queue_again, signal_job, stop_job, suspend_job};
+use super::lifecycle::{queue_again, signal_job, stop_job, suspend_job, tell_job};
 use super::steps::{limit_steps, stop_step};
 use super::update::update_job;
 use crate::model::edits::{JobAction, JobFilter, SignalTarget};
-use crate::model::link::Order;
 use crate::model::{
     Caller, Dependency, Ending, Exit, Failure, FailureKind, Hold, IndexSet, Job, JobId, JobKind, JobRef, Outcome,
     Phase, Run, Sieve, StepId, Suspension,
@@ -305,14 +304,9 @@ fn signal_running(scheduler: &mut Scheduler, job: &Job, signal: i32, target: Sig
     Ok(())
 }
 
-/// The nodes tell the script and the steps. `salloc` is on none of them, and watches the record.
 fn notify(scheduler: &mut Scheduler, job: &Job, message: &str) -> Result<(), Failure> {
-    let run = running(job)?;
-    scheduler.outbox.order_all(&run.nodes, Order::Notify(job.attempt(), message.into()));
-    if job.spec.kind == JobKind::Attended {
-        let count = run.message.as_ref().map_or(1, |last| last.0.wrapping_add(1));
-        scheduler.amend(job, |run| run.message = Some(Box::new((count, message.into()))));
-    }
+    running(job)?;
+    tell_job(scheduler, job, message);
     Ok(())
 }
 

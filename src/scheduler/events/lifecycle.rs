@@ -7,7 +7,6 @@ use crate::model::edits::SignalTarget;
 use crate::model::link::{NodeEnd, Order};
 use crate::model::{
     Attempt, Condition, Ending, Hold, Job, JobId, JobKind, MailEvent, Name, Outcome, Phase, Progress, Stop, Suspension,
-    Usage,
 };
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::planner::Start;
@@ -66,6 +65,17 @@ pub fn signal_job(scheduler: &mut Scheduler, job: &Job, signal: i32, target: Sig
     if let Some(run) = job.active() {
         scheduler.outbox.order_all(&run.nodes, Order::Signal(job.attempt(), signal, target));
     }
+}
+
+/// The nodes tell the script and the steps. `salloc` is on none of them, and watches the record, which is returned.
+pub fn tell_job(scheduler: &mut Scheduler, job: &Job, message: &str) -> Job {
+    let Some(run) = job.active() else { return job.clone() };
+    scheduler.outbox.order_all(&run.nodes, Order::Notify(job.attempt(), message.into()));
+    if job.spec.kind != JobKind::Attended {
+        return job.clone();
+    }
+    let count = run.message.as_ref().map_or(1, |last| last.0.wrapping_add(1));
+    Job::clone(&scheduler.amend(job, |run| run.message = Some(Box::new((count, message.into())))))
 }
 
 /// Ends a pending job at once, and an active one when its nodes are clear. The first reason given stands.
@@ -142,13 +152,7 @@ pub fn abandon(scheduler: &mut Scheduler, id: JobId) {
 
 /// Gives up on a job's part on one node, without waiting for the node.
 pub fn lose_node(scheduler: &mut Scheduler, job: &Job, node: &Name) {
-    let end = NodeEnd {
-        ago: 0,
-        exit: None,
-        usage: Usage::default(),
-        outcome: Outcome::NodeFailed(node.clone()),
-        node_fault: None,
-    };
+    let end = NodeEnd::plain(Outcome::NodeFailed(node.clone()));
     scheduler.outbox.log(format!("job {} has lost node {node}", job.id));
     end_job_on(scheduler, job.clone(), node, &end);
 }

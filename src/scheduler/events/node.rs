@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::gpus::withhold_gpus;
 use super::lifecycle::{end_job_on, lose_node};
 use super::rebuild::apply_configuration;
 use crate::model::edits::{NodeChange, NodeEdit};
@@ -41,12 +42,19 @@ impl<'a> NodeEvents<'a> {
 
     pub fn register(&mut self, registration: Registration) {
         let name = &self.name().clone();
-        let Registration { hardware, held, problems } = registration;
+        let Registration { mut hardware, held, problems, gpu_faults, gpus_unknown, warnings } = registration;
+        for warning in warnings.iter().filter(|new| !self.scheduler.state.nodes[self.index].warnings.contains(new)) {
+            self.scheduler.outbox.log(format!("node {name}: {warning}"));
+        }
         let known = self.node().status.hardware.as_ref();
+        if gpus_unknown {
+            hardware.gpus = known.map(|known| known.gpus.clone()).unwrap_or_default();
+        }
         let has_forgotten = known.is_some_and(|known| known.incarnation != hardware.incarnation);
-        self.scheduler.state.nodes.connect(self.index, problems);
+        self.scheduler.state.nodes.connect(self.index, problems, warnings);
         self.scheduler.planner.invalidate();
 
+        withhold_gpus(self.scheduler, self.index, gpu_faults);
         self.examine(hardware);
 
         let held: foldhash::HashMap<_, _> = held.into_iter().collect();
@@ -160,6 +168,7 @@ impl<'a> NodeEvents<'a> {
             Report::Stuck(attempt, what) => {
                 self.drain(NoticeCause::Stuck, &format!("Kill task failed (job {}): {what}", attempt.job));
             }
+            Report::GpuFaults(faults) => withhold_gpus(self.scheduler, self.index, faults),
         }
     }
 
@@ -211,7 +220,10 @@ impl<'a> NodeEvents<'a> {
         let (spec, node) = (&self.scheduler.state.topology.nodes[self.index].spec, self.node());
         let is_compared = node.link != Link::Incompatible && !self.scheduler.state.config.agent.config_overrides;
         let found = node.status.hardware.as_ref().filter(|_| is_compared);
-        match found.and_then(|found| shortfall(spec, found)).or_else(|| node.problems.first().cloned()) {
+        // A driver that finds nothing, or does not answer, is the cause of the GPUs that lack.
+        let is_first = found.is_some_and(|found| found.gpus.is_empty()) && !node.gpu_faults().is_empty();
+        let (lacking, problem) = (found.and_then(|found| shortfall(spec, found)), node.problems.first().cloned());
+        match if is_first { problem.or(lacking) } else { lacking.or(problem) } {
             Some(problem) => self.drain(NoticeCause::Mismatch, &problem),
             None => self.lift_drain(NoticeCause::Mismatch),
         }
@@ -240,6 +252,10 @@ impl<'a> NodeEvents<'a> {
                 }
             }
             (Some(NodeChange::Resume), _) => {
+                if self.node().gpu_faults().iter().any(|fault| fault.is_damage) {
+                    let name = self.name().clone();
+                    self.scheduler.outbox.order(&name, Order::ForgiveGpus);
+                }
                 self.set_status(|status| (status.down, status.drain) = (None, None));
                 if matches!(self.node().link, Link::SilentSince(_)) {
                     self.scheduler.state.nodes.set_silent(self.index, self.scheduler.now);
@@ -305,7 +321,8 @@ pub fn change_nodes(
         ..scheduler.state.notice(scheduler.now, NoticeCause::Admin, reason)
     });
     let is_fine = |&index: &usize| {
-        scheduler.state.nodes[index].status.down.is_none() && scheduler.state.nodes[index].status.drain.is_none()
+        let node = &scheduler.state.nodes[index];
+        node.status.down.is_none() && node.status.drain.is_none() && node.withheld.is_none()
     };
     match change {
         Some(NodeChange::Down | NodeChange::Drain) if notice.is_none() => {

@@ -21,7 +21,8 @@ pub fn apply_configuration(scheduler: &mut Scheduler, mut saved: HashMap<Name, N
         let status = old_node(&spec.name).map(|(_, node)| &node.status).or(saved.get(&spec.name));
         adopt_gpus(spec, status.and_then(|status| status.hardware.as_ref()).map_or(&[], |found| &found.gpus));
     }
-    let inventory = Inventory::new(&config);
+    let inventory =
+        Inventory::new(&config, |name| old_node(name).map(|(_, node)| node.withheld_gpus()).unwrap_or_default());
     let mut newly_described = Vec::new();
     let nodes = inventory.nodes.iter().enumerate().map(|(index, machine)| {
         let (fresh, name) = (Node::new(machine, scheduler.now), &machine.spec.name);

@@ -69,6 +69,9 @@ impl State {
             Wait::NodesUnavailable(_) if !self.may_see_nodes(caller) => {
                 "it needs nodes that are down or drained".into()
             }
+            Wait::NodesUnavailable(nodes) if nodes.iter().all(|name| self.is_in_service(name)) => {
+                format!("it needs GPUs of {} that are out of service", hostlist::fold(nodes))
+            }
             Wait::NodesUnavailable(nodes) => {
                 format!("it needs some of {}, which are down or drained", hostlist::fold(nodes))
             }
@@ -85,6 +88,10 @@ impl State {
                 format!("jobs ahead of it in partition {partition} wait too, and it cannot start without delaying them")
             }
         }
+    }
+
+    fn is_in_service(&self, node: &str) -> bool {
+        self.topology.find(node).is_some_and(|index| self.nodes[index].is_in_service())
     }
 
     pub fn advice(&self, caller: &Caller, job: &Job, wait: &Wait) -> Vec<String> {

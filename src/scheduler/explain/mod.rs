@@ -44,7 +44,7 @@ impl State {
         if self.bar(job, &demand, now).is_none() {
             explanation.nodes = nodes::groups(self, caller, job, &demand, now);
             let is_crowded_out = |each: &NodeGroup| {
-                !matches!(each.cause.as_str(), "reserved" | "excluded" | "feature" | "down" | "drained")
+                !matches!(each.cause.as_str(), "reserved" | "excluded" | "feature" | "down" | "drained" | "gpu_fault")
             };
             let waits_for_jobs =
                 explanation.nodes.iter().any(is_crowded_out) && !matches!(wait, Wait::NodesReserved { .. });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::model::explanation::{Blocker, NodeGroup, Prospect};
 use crate::model::text::size;
-use crate::model::{Caller, GPU, Job, JobRef, Memory, Name, Reservation, Timestamp};
+use crate::model::{Caller, GPU, Job, JobRef, Memory, Name, Reservation, Timestamp, divides_gpus};
 use crate::scheduler::nodes::{Machine, Tenant};
 use crate::scheduler::planner::{Board, Candidates, Demand, Lack, Search};
 use crate::scheduler::reservations::reservation_spans;
@@ -19,8 +19,12 @@ pub fn groups(state: &State, caller: &Caller, job: &Job, demand: &Demand, now: T
     let board = Board::new(state, 0, now);
     let search = Search::new(Candidates::new(state, demand), job, &board, now);
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let wants_gpus = demand.gres.iter().any(|need| need.name == GPU || divides_gpus(&need.name));
     for node in search.nodes.partition_nodes() {
-        groups.entry(cause(&search, caller, node)).or_default().push(node);
+        let (cause, mut detail) = cause(&search, caller, node);
+        let faults = state.nodes[node].describe_gpu_faults().filter(|_| wants_gpus && cause != "excluded");
+        detail.extend(faults.map(|faults| format!("; {faults}")));
+        groups.entry((cause, detail)).or_default().push(node);
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, nodes)| nodes[0]);
@@ -39,14 +43,18 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
     if !search.nodes.is_allowed(index) {
         return ("excluded", "left out by the job's list of nodes or by its reservation".into());
     }
-    if let Some(lack) = demand.mismatch(machine).or_else(|| lack_in(&machine.capacity)) {
-        return describe(&lack, demand, machine, "too small:");
+    let sound = &state.topology.sound().nodes[index];
+    if let Some(lack) = demand.mismatch(sound).or_else(|| demand.amounts(sound, demand.least, &sound.capacity).err()) {
+        return describe(&lack, demand, sound, "too small:");
     }
     match (&node.status.down, &node.status.drain) {
         (Some(notice), _) => return ("down", format!("down: {}", notice.reason)),
         (_, Some(notice)) => return ("drained", format!("drained: {}", notice.reason)),
         _ if !node.is_ready() => return ("silent", "its agent is not connected, or is clearing old jobs".into()),
         _ => {}
+    }
+    if lack_in(&machine.capacity).is_some() {
+        return ("gpu_fault", "too few of its GPUs are in service".into());
     }
     if let Some(lack) = lack_in(node.free()) {
         if matches!(lack, Lack::Gres(_)) && node.tenants.iter().any(|each| machine.has_lost_track_of(each.grant())) {

@@ -1,13 +1,12 @@
 //! Matching the GPUs that an agent has found with those of its node's line.
 
-use crate::model::{GPU, GresSpec, Name, NodeSpec};
+use crate::model::{GPU, GresSpec, Name, NodeSpec, deal_cards};
 
-/// Gives the GPUs of a node's line the devices that were found: those whose model has their type in it first, and in
-/// the order of the bus. A line with no GPUs takes them all.
+/// Gives the GPUs of a node's line the devices that were found, each type those of its model. A line with no GPUs takes them all.
 pub fn adopt_gpus(spec: &mut NodeSpec, found: &[GresSpec]) {
     let devices =
         found.iter().flat_map(|pool| pool.devices.iter().map(|device| (pool.kind.as_deref().unwrap_or(""), device)));
-    let mut free: Vec<_> = devices.enumerate().collect();
+    let (models, devices): (Vec<_>, Vec<_>) = devices.unzip();
     if spec.gres.iter().all(|pool| pool.name != GPU) {
         let mut kinds: Vec<_> = found.iter().map(|pool| &pool.kind).collect();
         kinds.sort_by_key(|kind| found.iter().position(|pool| pool.kind == **kind));
@@ -23,13 +22,14 @@ pub fn adopt_gpus(spec: &mut NodeSpec, found: &[GresSpec]) {
         };
         spec.gres.splice(0..0, kinds.into_iter().map(pool));
     }
-    let mut bus_order = Vec::new();
-    for pool in spec.gres.iter_mut().filter(|pool| pool.name == GPU && pool.devices.is_empty()) {
-        let wanted = pool.kind.as_deref().unwrap_or("").to_lowercase();
-        free.sort_by_key(|(position, (model, _))| (*model != wanted, !model.contains(&wanted), *position));
-        if free.len() as u64 >= pool.count {
-            let own = free.drain(..pool.count as usize).inspect(|(position, _)| bus_order.push(*position));
-            pool.devices = own.map(|(_, (_, device))| device.clone()).collect();
+    let is_bare = |pool: &GresSpec| pool.name == GPU && pool.devices.is_empty();
+    let wanted = spec.gres.iter().filter(|pool| is_bare(pool));
+    let wanted: Vec<_> = wanted.map(|pool| (pool.kind.as_deref().unwrap_or(""), pool.count as usize)).collect();
+    let (hands, mut bus_order) = (deal_cards(&wanted, &models), Vec::new());
+    for (pool, hand) in spec.gres.iter_mut().filter(|pool| is_bare(pool)).zip(hands) {
+        if hand.len() as u64 == pool.count {
+            pool.devices = hand.iter().map(|&position| devices[position].clone()).collect();
+            bus_order.extend(hand);
         }
     }
     // Links were found by position on the bus, and are read by position on the line.
@@ -53,7 +53,7 @@ mod tests {
                 kind: Some(model.into()),
                 count: 1,
                 devices: vec![device],
-                inexhaustible: false,
+                ..GresSpec::default()
             }
         };
         let found = [

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use super::inventory::{FIRST_GRES, Machine, amount};
-use crate::model::{Device, GPU, Grant, GresGrant, GresSpec, IndexSet, SHARD};
+use crate::model::{Device, GPU, Grant, GresGrant, GresSpec, IndexSet, divides_gpus};
 
 /// More GPUs than this on one node are counted, and not numbered.
 const MOST_NUMBERED: u64 = 4096;
 
-/// Shards are given out by the numbers of their GPUs.
+/// Parts are given out by the numbers of their GPUs.
 fn numbered_as(name: &str) -> &str {
-    if name == SHARD { GPU } else { name }
+    if divides_gpus(name) { GPU } else { name }
 }
 
 fn device_count(pool: &GresSpec) -> u32 {
@@ -53,7 +53,7 @@ impl Machine {
         let mut pools = self.pools(&held.name).map(|(_, pool)| pool);
         let is_as_granted = held.checksum == 0 || held.checksum == self.checksum(&held.name, &held.devices);
         match held.devices.last() {
-            None if held.name != SHARD && devices > 0 => pools.all(|pool| pool.inexhaustible),
+            None if !divides_gpus(&held.name) && devices > 0 => pools.all(|pool| pool.inexhaustible),
             None => is_as_granted && pools.any(|pool| pool.kind == held.kind),
             Some(last) => is_as_granted && last < devices && pools.next().is_some(),
         }
@@ -65,13 +65,13 @@ impl Machine {
             let range = self.device_range(position);
             let held = grants.clone().flat_map(|grant| &grant.gres).filter(|held| held.name == pool.name);
             let mut devices: IndexSet = held.clone().flat_map(|held| held.devices.iter()).collect();
-            let count = if range.is_empty() || pool.inexhaustible || pool.name == SHARD {
+            let count = if range.is_empty() || pool.inexhaustible {
                 held.filter(|held| held.kind == pool.kind).map(|held| held.count).sum()
             } else {
                 devices = devices.iter().filter(|number| range.contains(number)).collect();
                 devices.len()
             };
-            GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, checksum: 0 }
+            GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, ..GresGrant::default() }
         };
         (FIRST_GRES..).zip(&self.spec.gres).map(of_pool).collect()
     }
@@ -82,17 +82,25 @@ impl Machine {
         if !self.can_locate(held) {
             return self.charge_all_that_may_be(held, amounts);
         }
-        if held.devices.is_empty() || held.name == SHARD {
-            let is_own =
-                |position: &usize| held.name == SHARD || self.spec.gres[position - FIRST_GRES].kind == held.kind;
+        // What is withheld is no part of the capacity.
+        let devices = held.devices.without(&self.withheld);
+        if divides_gpus(&held.name) {
+            if let Some(position) = self.pool_of_parts(held).filter(|_| devices == held.devices) {
+                amounts[position] += amount(held.count);
+            }
+            return;
+        }
+        if held.devices.is_empty() {
+            let is_own = |position: &usize| self.spec.gres[position - FIRST_GRES].kind == held.kind;
             if let Some(position) = counted().find(is_own) {
                 amounts[position] += amount(held.count);
             }
             return;
         }
+        let devices = if held.name == GPU { &devices } else { &held.devices };
         for position in counted() {
             let range = self.device_range(position);
-            amounts[position] += held.devices.iter().filter(|number| range.contains(number)).count() as i64;
+            amounts[position] += devices.iter().filter(|number| range.contains(number)).count() as i64;
         }
     }
 

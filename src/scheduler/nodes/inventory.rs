@@ -2,8 +2,9 @@
 
 use foldhash::HashMap;
 
+use super::parts::Division;
 use crate::config::Config;
-use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, SHARD, Tres};
+use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, Tres};
 use crate::scheduler::timeline::Resources;
 
 /// Positions in a node's `Resources`. One for each entry of `NodeSpec::gres` follows.
@@ -22,6 +23,8 @@ pub struct Inventory {
     /// For each class of alike nodes, the first of them.
     pub classes: Vec<usize>,
     by_name: HashMap<Name, usize>,
+    /// The same with every GPU in service, if some are not.
+    sound: Option<Box<Self>>,
 }
 
 #[derive(Debug)]
@@ -29,7 +32,11 @@ pub struct Machine {
     pub spec: NodeSpec,
     /// Nodes of one class differ in nothing that a job can ask for but their names.
     pub class: usize,
+    /// Without the GPUs that are withheld, and their parts.
     pub capacity: Resources,
+    /// The GPUs that are given to no job.
+    pub withheld: IndexSet,
+    pub divisions: Vec<Division>,
     /// Those that jobs may have.
     pub cpus: IndexSet,
     /// How many CPUs a core has, as they are scheduled.
@@ -37,10 +44,21 @@ pub struct Machine {
 }
 
 impl Inventory {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, withheld: impl Fn(&Name) -> IndexSet) -> Self {
+        let inventory = Self::build(config, &withheld);
+        let is_reduced = inventory.nodes.iter().any(|machine| !machine.withheld.is_empty());
+        Self { sound: is_reduced.then(|| Box::new(Self::build(config, &|_| IndexSet::default()))), ..inventory }
+    }
+
+    /// With every GPU in service: what a job may ask for, and wait.
+    pub fn sound(&self) -> &Self {
+        self.sound.as_deref().unwrap_or(self)
+    }
+
+    fn build(config: &Config, withheld: &dyn Fn(&Name) -> IndexSet) -> Self {
         let mut inventory = Self::default();
         for (index, spec) in config.nodes.iter().enumerate() {
-            let mut machine = Machine::new(spec.clone());
+            let mut machine = Machine::new(spec.clone(), withheld(&spec.name));
             let alike = inventory.classes.iter().position(|&first| inventory.nodes[first].is_like(&machine));
             machine.class = alike.unwrap_or_else(|| {
                 inventory.classes.push(index);
@@ -68,14 +86,28 @@ impl Inventory {
 }
 
 impl Machine {
-    fn new(spec: NodeSpec) -> Self {
+    fn new(spec: NodeSpec, withheld: IndexSet) -> Self {
         let all = if spec.cpus == 0 { Vec::new() } else { vec![(0, spec.cpus - 1)] };
         let cpus = IndexSet::from(all).without(&spec.reserved_cpus);
         let memory = spec.memory_mb.saturating_sub(spec.reserved_memory_mb);
         let mut capacity = Resources::from_slice(&[cpus.len() as i64 * WHOLE_CPU, amount(memory)]);
         capacity.extend(spec.gres.iter().map(|gres| amount(gres.count)));
         let threads = (spec.cpus / spec.sockets.saturating_mul(spec.cores_per_socket).max(1)).max(1);
-        Self { spec, class: 0, capacity, cpus, threads }
+        let mut machine = Self { spec, class: 0, capacity, withheld, divisions: Vec::new(), cpus, threads };
+        machine.divisions = machine.divide();
+        Self { capacity: machine.in_service(), ..machine }
+    }
+
+    fn in_service(&self) -> Resources {
+        let mut capacity = self.capacity.clone();
+        for (position, _) in self.pools(GPU) {
+            capacity[position] -= self.device_range(position).filter(|&gpu| self.withheld.contains(gpu)).count() as i64;
+        }
+        for division in &self.divisions {
+            let parts = self.parts(division).map(|(_, parts)| parts).sum();
+            capacity[division.position] = capacity[division.position].min(parts);
+        }
+        capacity
     }
 
     fn is_like(&self, other: &Self) -> bool {
@@ -87,6 +119,8 @@ impl Machine {
             && layout(&self.spec) == layout(&other.spec)
             && self.spec.features == other.spec.features
             && pools(self).eq(pools(other))
+            && self.divisions == other.divisions
+            && (self.divisions.is_empty() || self.withheld == other.withheld)
     }
 
     pub fn cpu_count(&self) -> u32 {
@@ -102,17 +136,6 @@ impl Machine {
         self.pools(name).map(|(position, _)| amounts[position].max(0)).sum()
     }
 
-    pub fn shards_per_gpu(&self) -> i64 {
-        self.count(SHARD, &self.capacity) / self.count(GPU, &self.capacity).max(1)
-    }
-
-    /// A whole GPU takes its shards with it.
-    pub fn add_shards_of_gpus(&self, amounts: &mut [i64]) {
-        if let Some((position, _)) = self.pools(SHARD).next() {
-            amounts[position] += self.count(GPU, amounts) * self.shards_per_gpu();
-        }
-    }
-
     /// What a grant keeps from other jobs, when `sharers` jobs may use each of its CPUs.
     pub fn amounts_of(&self, grant: &Grant, sharers: u32, count_memory: bool) -> Resources {
         let mut amounts = Resources::from_elem(0, self.capacity.len());
@@ -121,7 +144,7 @@ impl Machine {
         for held in &grant.gres {
             self.charge(held, &mut amounts);
         }
-        self.add_shards_of_gpus(&mut amounts);
+        self.add_parts_of_gpus(&mut amounts);
         amounts
     }
 

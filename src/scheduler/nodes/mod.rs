@@ -5,6 +5,7 @@ mod devices;
 mod footprint;
 mod inventory;
 mod node;
+mod parts;
 mod table;
 
 pub use self::detected_gpus::adopt_gpus;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::inventory::Machine;
 use crate::config::{AllocationUnit, Config};
 use crate::model::{
-    Attempt, GPU, Grant, GresSpec, Hardware, Job, NodeSpec, NodeStatus, Oversubscribe, Partition, Run, Seconds,
-    Sharing, Timestamp,
+    Attempt, GPU, GpuFault, Grant, GresSpec, Hardware, IndexSet, Job, NodeSpec, NodeStatus, Oversubscribe, Partition,
+    Run, Seconds, Sharing, Timestamp,
 };
 use crate::scheduler::jobs::ExpectedEnd;
 use crate::scheduler::timeline::{Profile, Resources};
@@ -19,6 +19,9 @@ pub struct Node {
     pub strays: Vec<Attempt>,
     /// The faults that its agent last reported.
     pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Why GPUs of it are given to no job, and since when.
+    pub withheld: Option<(Vec<GpuFault>, Timestamp)>,
     pub tenants: Vec<Tenant>,
     /// What its tenants leave free.
     pub profile: Arc<Profile>,
@@ -55,6 +58,8 @@ impl Node {
             link: Link::SilentSince(now),
             strays: Vec::new(),
             problems: Vec::new(),
+            warnings: Vec::new(),
+            withheld: None,
             tenants: Vec::new(),
             profile: Arc::new(Profile::new(&machine.capacity)),
             last_busy: None,
@@ -77,6 +82,22 @@ impl Node {
             Link::SilentSince(since) if timeout > 0 && self.status.down.is_none() => Some(since + timeout),
             _ => None,
         }
+    }
+
+    pub fn gpu_faults(&self) -> &[GpuFault] {
+        self.withheld.as_ref().map_or(&[], |(faults, _)| faults)
+    }
+
+    pub fn withheld_gpus(&self) -> IndexSet {
+        self.gpu_faults().iter().map(|fault| fault.gpu).collect()
+    }
+
+    /// The faults of its GPUs in one line. Those with the same cause are named together.
+    pub fn describe_gpu_faults(&self) -> Option<String> {
+        let alike = self.gpu_faults().chunk_by(|a, b| a.cause == b.cause).map(|alike| {
+            format!("GPU {} {}", IndexSet::from_iter(alike.iter().map(|fault| fault.gpu)), alike[0].cause)
+        });
+        alike.reduce(|all, next| all + "; " + &next)
     }
 
     pub fn free(&self) -> &[i64] {

@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::inventory::{FIRST_GRES, Machine};
 use super::node::{Link, Node, Tenant};
-use crate::model::{Attempt, JobId, NodeStatus, Timestamp};
-use crate::scheduler::timeline::Span;
+use crate::model::{Attempt, GpuFault, JobId, NodeStatus, Timestamp};
+use crate::scheduler::timeline::{Profile, Span};
 
 /// A clone is a snapshot. Nodes change only through these methods, which keep each profile in step with its tenants.
 #[derive(Clone, Debug, Default)]
@@ -30,10 +31,25 @@ impl Nodes {
         self.edit(index).status = status;
     }
 
-    pub(in crate::scheduler) fn connect(&mut self, index: usize, problems: Vec<String>) {
+    pub(in crate::scheduler) fn connect(&mut self, index: usize, problems: Vec<String>, warnings: Vec<String>) {
         let node = self.edit(index);
-        node.link = Link::Connected;
-        node.problems = problems;
+        (node.link, node.problems, node.warnings) = (Link::Connected, problems, warnings);
+    }
+
+    /// To be followed by `refit`.
+    pub(in crate::scheduler) fn set_gpu_faults(&mut self, index: usize, faults: Vec<GpuFault>, now: Timestamp) {
+        self.edit(index).withheld = (!faults.is_empty()).then_some((faults, now));
+    }
+
+    /// Works out anew what the tenants hold and leave, after GPUs have gone out of service or come back.
+    pub(in crate::scheduler) fn refit(&mut self, index: usize, machine: &Machine) {
+        let (node, mut profile) = (self.edit(index), Profile::new(&machine.capacity));
+        for tenant in &mut node.tenants {
+            let amounts = machine.amounts_of(tenant.grant(), 1, false);
+            tenant.amounts[FIRST_GRES..].copy_from_slice(&amounts[FIRST_GRES..]);
+            profile.take(Span::until(tenant.end.at), &tenant.amounts);
+        }
+        node.profile = Arc::new(profile);
     }
 
     pub(in crate::scheduler) fn set_incompatible(&mut self, index: usize, reason: String) {

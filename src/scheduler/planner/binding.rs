@@ -1,7 +1,7 @@
 //! Which CPUs and which devices of a node a job gets.
 
 use super::demand::{Demand, serves};
-use crate::model::{GPU, Grant, GresGrant, GresSpec, IndexSet, SHARD};
+use crate::model::{GPU, Grant, GresGrant, GresSpec, IndexSet, divides_gpus};
 use crate::scheduler::nodes::{FIRST_GRES, Machine, Node, Tenant};
 use crate::scheduler::plan::Portion;
 
@@ -11,24 +11,26 @@ pub fn bind(demand: &Demand, machine: &Machine, node: &Node, portion: &Portion) 
     let mut near = Vec::new();
     for (position, pool) in (FIRST_GRES..).zip(&machine.spec.gres) {
         let asked = || demand.gres.iter().any(|need| need.name == pool.name && serves(pool, need));
-        let count = match pool.name.as_str() {
+        let division = machine.division(position);
+        let count = match division {
             _ if pool.inexhaustible && asked() => demand.gres_on(&pool.name, portion.share),
-            SHARD => {
-                (portion.amounts[position] - machine.count(GPU, &portion.amounts) * machine.shards_per_gpu()) as u64
-            }
-            _ => portion.amounts[position] as u64,
+            Some(parts) => (portion.amounts[position] - machine.parts_of_whole_gpus(parts, &portion.amounts)) as u64,
+            None => portion.amounts[position] as u64,
         };
         if count == 0 {
             continue;
         }
-        let devices = match pool.name.as_str() {
-            _ if pool.inexhaustible => IndexSet::default(),
-            SHARD => gpu_for_shards(machine, node, count as i64).into_iter().collect(),
-            _ => pick_devices(machine, node, position, pool, count as usize),
+        let (devices, out_of) = match division {
+            _ if pool.inexhaustible => (IndexSet::default(), 0),
+            Some(parts) => {
+                let found = machine.occupancy(node.tenants.iter().map(Tenant::grant)).gpu_for(parts, count as i64);
+                found.map(|(gpu, out_of)| (IndexSet::from_iter([gpu]), out_of)).unwrap_or_default()
+            }
+            None => (pick_devices(machine, node, position, pool, count as usize), 0),
         };
         near.extend(devices.iter().filter_map(|index| machine.device(&pool.name, index)).flat_map(|d| d.cores.iter()));
         let checksum = machine.checksum(&pool.name, &devices);
-        gres.push(GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, checksum });
+        gres.push(GresGrant { name: pool.name.clone(), kind: pool.kind.clone(), count, devices, checksum, out_of });
     }
     let near = near.into_iter().map(|core| (core * machine.threads, (core + 1) * machine.threads - 1));
     Grant {
@@ -115,33 +117,13 @@ fn pick_cpus(demand: &Demand, machine: &Machine, node: &Node, count: u64, near: 
     picked
 }
 
-/// How many shards of each GPU are in use.
-pub fn shards_in_use<'a>(machine: &Machine, tenants: impl Iterator<Item = &'a Tenant>) -> Vec<i64> {
-    let mut used = vec![0; machine.count(GPU, &machine.capacity).min(4096) as usize];
-    for held in tenants.flat_map(|tenant| &tenant.grant().gres).filter(|held| held.name == GPU || held.name == SHARD) {
-        let each = if held.name == GPU { machine.shards_per_gpu() } else { held.count as i64 };
-        for gpu in held.devices.iter() {
-            if let Some(used) = used.get_mut(gpu as usize) {
-                *used += each;
-            }
-        }
-    }
-    used
-}
-
-/// The fullest GPU that has room, which leaves the most GPUs whole.
-fn gpu_for_shards(machine: &Machine, node: &Node, count: i64) -> Option<u32> {
-    let used = shards_in_use(machine, node.tenants.iter());
-    let roomy = (0..).zip(used).filter(|(_, used)| used + count <= machine.shards_per_gpu());
-    roomy.min_by_key(|&(gpu, used)| (-used, gpu)).map(|(gpu, _)| gpu)
-}
-
 fn pick_devices(machine: &Machine, node: &Node, position: usize, pool: &GresSpec, count: usize) -> IndexSet {
-    let rivals = |held: &&GresGrant| held.name == pool.name || (pool.name == GPU && held.name == SHARD);
+    let rivals = |held: &&GresGrant| held.name == pool.name || (pool.name == GPU && divides_gpus(&held.name));
     let held = node.tenants.iter().flat_map(|tenant| &tenant.grant().gres).filter(rivals);
     let taken: IndexSet = held.flat_map(|held| held.devices.iter()).collect();
     let range = machine.device_range(position);
-    let free: Vec<u32> = range.clone().filter(|&index| !taken.contains(index)).collect();
+    let is_withheld = |index| pool.name == GPU && machine.withheld.contains(index);
+    let free: Vec<u32> = range.clone().filter(|&index| !taken.contains(index) && !is_withheld(index)).collect();
     if pool.devices.iter().all(|device| device.links.is_empty()) {
         return free.into_iter().take(count).collect();
     }

@@ -3,7 +3,7 @@
 use super::demand::Demand;
 use super::placement::{Offer, Score, could_suffice, place};
 use crate::model::{Reservation, ReservationFlag};
-use crate::scheduler::nodes::{CPU, Machine, WHOLE_CPU};
+use crate::scheduler::nodes::{CPU, Inventory, Machine, WHOLE_CPU};
 use crate::scheduler::plan::Placement;
 use crate::scheduler::state::State;
 use crate::scheduler::timeline::Resources;
@@ -13,21 +13,30 @@ pub struct Candidates<'a> {
     pub state: &'a State,
     pub demand: &'a Demand,
     pub reservation: Option<&'a Reservation>,
+    inventory: &'a Inventory,
     /// `Demand::threshold` of each class of node.
     thresholds: Vec<Option<Resources>>,
 }
 
 impl<'a> Candidates<'a> {
     pub fn new(state: &'a State, demand: &'a Demand) -> Self {
-        let inventory = &state.topology;
+        Self::among(&state.topology, state, demand)
+    }
+
+    /// As if no GPU were out of service.
+    pub fn when_sound(state: &'a State, demand: &'a Demand) -> Self {
+        Self::among(state.topology.sound(), state, demand)
+    }
+
+    fn among(inventory: &'a Inventory, state: &'a State, demand: &'a Demand) -> Self {
         let thresholds = inventory.classes.iter().map(|&node| demand.threshold(&inventory.nodes[node])).collect();
         let reservation = demand.spec.reservation.as_ref().and_then(|name| state.reservation(name));
-        Self { state, demand, reservation, thresholds }
+        Self { state, demand, reservation, inventory, thresholds }
     }
 
     /// Only those that also have the features that the job prefers.
     pub fn preferred(mut self) -> Option<Self> {
-        let (preference, inventory) = (self.demand.needs().preference.as_ref()?, &self.state.topology);
+        let (preference, inventory) = (self.demand.needs().preference.as_ref()?, self.inventory);
         for (threshold, &node) in self.thresholds.iter_mut().zip(&inventory.classes) {
             if !preference.each.accepts(&inventory.nodes[node].spec.features) {
                 *threshold = None;
@@ -37,7 +46,7 @@ impl<'a> Candidates<'a> {
     }
 
     pub fn machine(&self, node: usize) -> &'a Machine {
-        &self.state.topology.nodes[node]
+        &self.inventory.nodes[node]
     }
 
     pub fn partition_nodes(&self) -> impl Iterator<Item = usize> + use<'a> {
@@ -88,6 +97,6 @@ impl<'a> Candidates<'a> {
         } else {
             offers.collect()
         };
-        place(self.demand, &self.state.topology, &offers, |_, _| Score::default())
+        place(self.demand, self.inventory, &offers, |_, _| Score::default())
     }
 }

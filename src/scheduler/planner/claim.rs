@@ -126,9 +126,11 @@ impl Trial<'_> {
 /// What keeps the job from starting even on empty nodes, if anything does.
 fn obstacle(search: &Search) -> Option<Wait> {
     let (state, nodes) = (search.nodes.state, &search.nodes);
-    let is_out = |node: &usize| nodes.threshold(*node).is_some() && !state.nodes[*node].is_in_service();
-    let out: Vec<_> =
-        nodes.partition_nodes().filter(|&node| !state.nodes[node].is_in_service()).filter(is_out).collect();
+    let is_out = |&node: &usize| match state.nodes[node].withheld {
+        None => !state.nodes[node].is_in_service() && nodes.threshold(node).is_some(),
+        Some(_) => nodes.is_allowed(node) && nodes.demand.threshold(&state.topology.sound().nodes[node]).is_some(),
+    };
+    let out: Vec<_> = nodes.partition_nodes().filter(is_out).collect();
     // With every node in service, a job has nowhere to run only after a change of configuration. Such a job can book
     // nothing, so the costly check is needed only to keep it from becoming its partition's head.
     let is_worth_checking = !out.is_empty() || state.plan.heads[nodes.demand.partition].is_none();

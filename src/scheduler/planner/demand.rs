@@ -298,6 +298,10 @@ impl Demand {
             for (position, pool) in machine.pools(&need.name).filter(|(_, pool)| serves(pool, need)) {
                 let there = if pool.inexhaustible { machine.capacity[position] } else { free[position] };
                 let taken = left.min(there - amounts[position]).max(0);
+                // A job's parts are all of one GPU.
+                if machine.division(position).is_some() && taken.min(machine.most_of_pool(position)) < left {
+                    continue;
+                }
                 amounts[position] += if pool.inexhaustible { 0 } else { taken };
                 left -= taken;
             }
@@ -310,7 +314,7 @@ impl Demand {
                 amounts[position] = machine.capacity[position];
             }
         }
-        machine.add_shards_of_gpus(&mut amounts);
+        machine.add_parts_of_gpus(&mut amounts);
         if covers(free, &amounts) { Ok(amounts) } else { Err(Lack::Gres(GPU.into())) }
     }
 

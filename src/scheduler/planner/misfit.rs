@@ -2,9 +2,9 @@
 
 use super::candidates::Candidates;
 use super::demand::{Lack, serves};
-use crate::model::GresSpec;
 use crate::model::text::size;
-use crate::scheduler::nodes::MEMORY;
+use crate::model::{GresSpec, divides_gpus};
+use crate::scheduler::nodes::{MEMORY, Machine};
 
 /// Which resource no node has enough of.
 pub fn misfit(candidates: &Candidates) -> String {
@@ -55,12 +55,20 @@ pub fn misfit(candidates: &Candidates) -> String {
         Lack::Gres(name) => {
             let need = demand.gres.iter().find(|need| need.name == *name);
             let serving = |pool: &GresSpec| need.is_none_or(|need| serves(pool, need));
-            let most = alike()
-                .map(|each| each.pools(name).filter(|(_, pool)| serving(pool)).map(|(_, pool)| pool.count).sum::<u64>())
-                .max();
+            let on = |machine: &Machine| {
+                let pools =
+                    machine.pools(name).filter(|(_, pool)| serving(pool)).map(|(at, _)| machine.most_of_pool(at));
+                if divides_gpus(name) { pools.max().unwrap_or(0) } else { pools.sum() }
+            };
+            let most = alike().map(on).max();
             let kind = need.and_then(|need| need.kind.as_ref()).map_or(String::new(), |kind| format!(":{kind}"));
             (format!("{} {name}{kind}", demand.gres_on(name, share)), most.unwrap_or(0).to_string())
         }
     };
+    if matches!(&lack, Lack::Gres(name) if divides_gpus(name)) {
+        return format!(
+            "the job needs {wanted} of one GPU, and the most that a GPU it may use in {place} has is {most}"
+        );
+    }
     format!("the job needs {wanted} on one node, and the most that a node it may use in {place} has is {most}")
 }

@@ -2,12 +2,12 @@
 
 use foldhash::HashMap;
 
-use super::binding::{cpus_of, cpus_with_room, shards_in_use, within_socket_limit};
+use super::binding::{cpus_of, cpus_with_room, within_socket_limit};
 use super::board::Board;
 use super::candidates::Candidates;
 use super::placement::{Score, place};
-use crate::model::{GPU, Job, Partition, Reservation, ReservationFlag, SHARD, Seconds, TimeLimit, Timestamp};
-use crate::scheduler::nodes::{CPU, Footprint, Tenant, WHOLE_CPU};
+use crate::model::{GPU, Job, Partition, Reservation, ReservationFlag, Seconds, TimeLimit, Timestamp};
+use crate::scheduler::nodes::{CPU, FIRST_GRES, Footprint, Tenant, WHOLE_CPU};
 use crate::scheduler::plan::{Placement, Share};
 use crate::scheduler::reservations::reservation_spans;
 use crate::scheduler::timeline::{Profile, Resources, Span, covers};
@@ -204,14 +204,15 @@ impl<'a> Search<'a> {
         }
         free[CPU] =
             free[CPU].min(self.partition_cpus(node, self.now, |tenant| displacement(tenant) == Displacement::Stays));
-        if let Some((shards, _)) = machine.pools(SHARD).next() {
-            let used = shards_in_use(machine, tenants);
+        if !machine.divisions.is_empty() {
+            let occupancy = machine.occupancy(tenants.map(Tenant::grant));
             for (position, _) in machine.pools(GPU) {
-                let whole = machine.device_range(position).filter(|&gpu| used.get(gpu as usize) == Some(&0));
-                free[position] = free[position].min(whole.count() as i64);
+                free[position] = free[position].min(occupancy.whole_gpus(position));
             }
-            if demand.gres.iter().any(|need| need.name == SHARD) {
-                free[shards] = free[shards].min(machine.shards_per_gpu() - used.iter().min().unwrap_or(&0));
+            let is_asked =
+                |at: usize| demand.gres.iter().any(|need| need.name == machine.spec.gres[at - FIRST_GRES].name);
+            for division in machine.divisions.iter().filter(|division| is_asked(division.position)) {
+                free[division.position] = free[division.position].min(occupancy.most_parts(division));
             }
         }
         Some(self.within_reservation(node, free))

@@ -212,7 +212,7 @@ impl State {
     }
 
     fn misfit(&self, demand: &Demand) -> Option<String> {
-        let candidates = Candidates::new(self, demand);
+        let candidates = Candidates::when_sound(self, demand);
         candidates.on_empty(|_| true).is_none().then(|| misfit(&candidates))
     }
 

@@ -29,6 +29,9 @@ pub fn end_on_node(
         return false;
     };
     run.nodes[position].finished = true;
+    if let Some(usage) = &end.gpus {
+        run.gpus.get_or_insert_default().usage.get_or_insert_default().merge(usage);
+    }
     let ran_script = is_batch && position == 0;
     let could_not_start = matches!(end.outcome, Outcome::LaunchFailed(_));
     if ran_script {

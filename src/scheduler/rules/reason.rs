@@ -54,6 +54,7 @@ impl State {
                 return format!("RaisedSignal:{}({})", exit.signal, describe_signal(exit.signal.into())).into();
             }
             Some(Outcome::Exited) if exit.code != 0 => "NonZeroExitCode",
+            Some(_) if job.ended_idle().is_some() => "GpusIdle",
             Some(Outcome::TimedOut) => "TimeLimit",
             Some(Outcome::Deadline) => "DeadLine",
             Some(Outcome::OutOfMemory) => "OutOfMemory",

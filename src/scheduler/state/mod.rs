@@ -81,7 +81,7 @@ impl State {
         alone.into_iter().chain(members).filter(|job| reference.touches(job))
     }
 
-    pub(super) fn active_attempt(&self, attempt: Attempt) -> Option<Arc<Job>> {
+    pub fn active_attempt(&self, attempt: Attempt) -> Option<Arc<Job>> {
         self.job(attempt.job).filter(|job| job.attempt() == attempt && job.active().is_some()).cloned()
     }
 
@@ -164,7 +164,7 @@ impl State {
     }
 
     /// A notice that the scheduler itself puts on a node.
-    pub(super) fn notice(&self, at: Timestamp, cause: NoticeCause, reason: &str) -> Notice {
+    pub fn notice(&self, at: Timestamp, cause: NoticeCause, reason: &str) -> Notice {
         Notice { cause, reason: reason.into(), by: self.config.controller.admin_user.clone(), at }
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::State;
 use crate::model::text::hostlist;
-use crate::model::{Job, JobId, Name, Sharing, Timestamp};
+use crate::model::{GpuFault, Job, JobId, Name, Sharing, Timestamp};
 use crate::scheduler::jobs::ExpectedEnd;
-use crate::scheduler::nodes::{CPU, Machine, Node, Tenant, is_exclusive, licensed, sharers};
+use crate::scheduler::nodes::{CPU, Inventory, Machine, Node, Tenant, is_exclusive, licensed, sharers};
 use crate::scheduler::timeline::{Profile, Resources, Span};
 
 impl State {
@@ -51,6 +51,15 @@ impl State {
             Arc::make_mut(&mut self.licenses).take(Span::until(end.at), &licenses);
         }
         self.jobs.set_active(job, end);
+    }
+
+    pub(in crate::scheduler) fn withhold_gpus(&mut self, index: usize, faults: Vec<GpuFault>, now: Timestamp) {
+        self.nodes.set_gpu_faults(index, faults, now);
+        if self.nodes[index].withheld_gpus() != self.topology.nodes[index].withheld {
+            let withheld = |name: &Name| self.topology.find(name).map(|node| self.nodes[node].withheld_gpus());
+            self.topology = Arc::new(Inventory::new(&self.config, |name| withheld(name).unwrap_or_default()));
+            self.nodes.refit(index, &self.topology.nodes[index]);
+        }
     }
 
     /// Whether a job that has started keeps all others off the CPUs of its nodes.

@@ -1,7 +1,8 @@
 //! Which of its job's nodes, CPUs and devices a step gets.
 
 use crate::model::{
-    Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Needs, Per, Run, SHARD, Sharing, Step, StepSpec,
+    Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Needs, Per, Run, Sharing, Step, StepSpec,
+    divides_gpus,
 };
 use crate::scheduler::nodes::Machine;
 use crate::scheduler::planner::{MOST_OVERCOMMITTED, deal};
@@ -275,7 +276,7 @@ fn left_by(grant: &Grant, holders: &[&Step]) -> Grant {
         for held in &mut free.gres {
             for gone in taken.gres.iter().filter(|gone| (&gone.name, &gone.kind) == (&held.name, &held.kind)) {
                 held.count = held.count.saturating_sub(gone.count);
-                if held.name != SHARD {
+                if !divides_gpus(&held.name) {
                     held.devices = held.devices.without(&gone.devices);
                 }
             }

@@ -209,7 +209,7 @@ fn a_job_that_fails_to_launch_on_two_nodes_is_held_before_it_drains_a_third() {
     let id = rig.submit("");
     while let Some(node) = rig.record(id).active().map(|run| run.nodes[0].node.clone()) {
         let (outcome, node_fault) = (Outcome::LaunchFailed("Prolog".into()), Some("Prolog error".into()));
-        let end = Box::new(NodeEnd { ago: 0, exit: None, usage: Default::default(), outcome, node_fault });
+        let end = Box::new(NodeEnd { node_fault, ..NodeEnd::plain(outcome) });
         rig.scheduler.report(&node, Report::Ended(rig.record(id).attempt(), end));
         rig.settle();
     }

@@ -1,6 +1,7 @@
 //! The scheduler as a function of events and the time.
 
 mod bounds;
+mod gpus;
 mod lifecycle;
 mod planning;
 mod precedence;

@@ -11,7 +11,7 @@ fn one_node() -> Rig {
 }
 
 fn report_end(rig: &mut Rig, id: JobId, ago: Seconds) {
-    let end = NodeEnd { ago, exit: None, usage: Default::default(), outcome: Outcome::Exited, node_fault: None };
+    let end = NodeEnd { ago, ..NodeEnd::plain(Outcome::Exited) };
     rig.scheduler.report(&"n1".into(), Report::Ended(rig.record(id).attempt(), Box::new(end)));
     rig.settle();
 }

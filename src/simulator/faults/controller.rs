@@ -75,7 +75,7 @@ impl World {
     pub fn run_controller(&mut self, fate: Fate, delay_odds: usize) -> Result<()> {
         let Some(mut controller) = self.controller.take() else { return Ok(()) };
         let mut events = self.messages(delay_odds);
-        events.extend(self.prolog_results(&mut controller, delay_odds));
+        events.extend(self.side_results(&mut controller, delay_odds));
         events.extend(self.requests(&mut controller, delay_odds)?);
         if !events.is_empty() || fate != Fate::Fine || controller.wake.is_some_and(|wake| wake <= self.elapsed) {
             self.turn(&mut controller, events, fate, delay_odds)?;
@@ -191,11 +191,17 @@ impl World {
         events
     }
 
-    fn prolog_results(&mut self, controller: &mut Controller, delay_odds: usize) -> Vec<Event> {
+    /// What the daemon finds out beside the loop: how prologs end, and whose GPUs are idle.
+    fn side_results(&mut self, controller: &mut Controller, delay_odds: usize) -> Vec<Event> {
         let mut events = Vec::new();
         while let Some(attempt) = controller.prologs.pop_if(|_| !self.dice.one_in(delay_odds)) {
             let result = if self.dice.one_in(20) { Err("no".into()) } else { Ok(()) };
             events.push(Event::PrologDone { attempt, result });
+        }
+        if self.dice.one_in(30) {
+            let held = self.nodes.iter().flat_map(|node| &node.held).filter(|(_, held)| !held.grant.gpus().is_empty());
+            let idle_for = self.dice.pick(&[30, 60, 600]);
+            events.extend(held.map(|(&attempt, _)| Event::GpusIdle { attempt, idle_for }).take(1));
         }
         events
     }

@@ -143,6 +143,11 @@ impl World {
                 self.nodes[node].reboot(&mut self.dice);
                 self.away_until[node] = self.elapsed + absence;
             }
+            8 if self.dice.one_in(2) => {
+                let gpu = (absence > 0).then(|| self.dice.between(0, 1));
+                self.note(format_args!("{name} has damage to GPU {gpu:?}"));
+                self.nodes[node].damage_gpu(gpu);
+            }
             8 => {
                 self.note(format_args!("{name} loses or finds a GPU"));
                 self.nodes[node].has_lost_gpu = !self.nodes[node].has_lost_gpu && absence > 0;
@@ -180,8 +185,8 @@ impl World {
         self.away_until.fill(0);
         // Long enough for the controller to try its disk again.
         self.pass_time(2);
-        for node in self.nodes.iter_mut().filter(|node| node.has_lost_gpu) {
-            node.has_lost_gpu = false;
+        for node in self.nodes.iter_mut().filter(|node| node.has_lost_gpu || node.damaged_gpu.is_some()) {
+            (node.has_lost_gpu, node.damaged_gpu) = (false, None);
             node.register();
         }
         for node in 0..self.nodes.len() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Bug;
 use super::dice::Dice;
 use crate::model::link::{Directions, NodeEnd, Order, Registration, Report};
-use crate::model::{Attempt, Exit, Grant, Hardware, Job, JobKind, Name, NodeSpec, Outcome, Seconds};
+use crate::model::{Attempt, Exit, GpuFault, Grant, Hardware, Job, JobKind, Name, NodeSpec, Outcome, Seconds};
 
 #[derive(Debug)]
 pub enum FromNode {
@@ -22,6 +22,8 @@ pub struct Node {
     pub spec: NodeSpec,
     pub held: BTreeMap<Attempt, Held>,
     pub has_lost_gpu: bool,
+    /// A GPU that is out of service alone.
+    pub damaged_gpu: Option<u32>,
     /// Its agent has no version in common with the controller.
     pub is_incompatible: bool,
     /// What the agent has said and its link has yet to take.
@@ -60,7 +62,7 @@ pub fn script_exit(job: &Job) -> Exit {
 }
 
 fn end(outcome: Outcome, exit: Option<Exit>) -> NodeEnd {
-    NodeEnd { ago: 0, exit, usage: Default::default(), outcome, node_fault: None }
+    NodeEnd { exit, ..NodeEnd::plain(outcome) }
 }
 
 const TERMINATED: Option<Exit> = Some(Exit { signal: 15, code: 0 });
@@ -108,6 +110,7 @@ impl Node {
             spec,
             held: BTreeMap::new(),
             has_lost_gpu: false,
+            damaged_gpu: None,
             is_incompatible: false,
             outbox: Vec::new(),
             incarnation: 1,
@@ -129,7 +132,9 @@ impl Node {
         let named = self.held.iter().filter(|_| self.bug != Some(Bug::NodeHidesWhatItHolds));
         let held = named.map(|(attempt, held)| (*attempt, held.steps.keys().copied().collect())).collect();
         let problems = self.has_lost_gpu.then(|| "a GPU is missing".into()).into_iter().collect();
-        self.outbox.push(FromNode::Register(Box::new(Registration { hardware, held, problems })));
+        let registration =
+            Registration { hardware, held, problems, gpu_faults: self.gpu_faults(), ..Default::default() };
+        self.outbox.push(FromNode::Register(Box::new(registration)));
         for (&attempt, held) in self.held.iter().filter(|_| self.bug != Some(Bug::NodeReportsOnlyOnce)) {
             let steps = held.steps.iter().filter_map(|(&number, life)| Some((number, life.end()?)));
             let steps = steps.map(|(number, end)| Report::StepEnded(attempt, number, end));
@@ -141,6 +146,15 @@ impl Node {
         }
     }
 
+    fn gpu_faults(&self) -> Vec<GpuFault> {
+        Vec::from_iter(self.damaged_gpu.map(|gpu| GpuFault { gpu, cause: "has had Xid 48".into(), is_damage: true }))
+    }
+
+    pub fn damage_gpu(&mut self, gpu: Option<u32>) {
+        self.damaged_gpu = gpu;
+        self.outbox.push(FromNode::Report(Report::GpuFaults(self.gpu_faults())));
+    }
+
     /// Returns the attempt whose processes the order has started, if any.
     pub fn obey(&mut self, order: Order, dice: &mut Dice) -> Option<Attempt> {
         match order {
@@ -149,6 +163,7 @@ impl Node {
             }
             Order::Launch(job, directions) => self.direct(job.attempt(), directions, dice),
             Order::Direct(attempt, directions) => self.direct(attempt, directions, dice),
+            Order::ForgiveGpus => self.damage_gpu(None),
             Order::Signal(..) | Order::Notify(..) | Order::LimitStep(..) => {}
             Order::AdmitStep(attempt, step) => match self.held.get_mut(&attempt) {
                 Some(held) if held.has_processes() || held.steps.contains_key(&step.number) => {

@@ -48,7 +48,7 @@ impl Site {
             "AccountingStorageEnforce=limits",
             "PrologSlurmctld=/bin/true",
             "DependencyParameters=kill_invalid_depend",
-            "SchedulerParameters=max_reservation=1,backfill_order=shortest",
+            "SchedulerParameters=max_reservation=1,backfill_order=shortest,gpu_idle_warn=1,gpu_idle_end=2",
         ];
         let optional: Vec<_> = optional.into_iter().filter(|_| dice.one_in(2)).collect();
         let labels = dice.rarely(6, &["MCSPlugin=mcs/user\nMCSParameters=enforced,select"]).unwrap_or("");
@@ -56,7 +56,7 @@ impl Site {
         let (requeue, most_jobs) = (dice.pick(&["RequeueExit", "RequeueExitHold"]), dice.pick(&[8, 1000, 1000]));
         let policy = format!(
             "ClusterName=faults\nSlurmdTimeout=60\nMinJobAge=300\n{requeue}={REQUEUE_EXIT}\nMaxJobCount={most_jobs}\n\
-             SelectType=select/cons_tres\nSelectTypeParameters=CR_{unit}_Memory\nDefMemPerCPU=100\nGresTypes=gpu\n\
+             SelectType=select/cons_tres\nSelectTypeParameters=CR_{unit}_Memory\nDefMemPerCPU=100\nGresTypes=gpu,shard\n\
              AccountingStorageTRES=gres/gpu\n{preemption}\n{labels}\n{}\n\
              PartitionName=low Nodes=ALL Default=YES GraceTime={grace}",
             optional.join("\n")
@@ -86,7 +86,7 @@ impl Site {
         let mut lines = vec![
             self.policy.clone(),
             format!("NodeName=n1 CPUs={cpus} RealMemory={memory}"),
-            format!("{nodes} CPUs={cpus} ThreadsPerCore=2 RealMemory={memory} Gres={gres} Features=cards"),
+            format!("{nodes} CPUs={cpus} ThreadsPerCore=2 RealMemory={memory} Gres={gres},shard:4 Features=cards"),
         ];
         if licenses_gone < LICENSES {
             lines.push(format!("Licenses=tool:{}", LICENSES - licenses_gone));

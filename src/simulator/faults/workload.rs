@@ -155,12 +155,16 @@ impl Users<'_> {
         let dice = &mut *self.dice;
         let kind = dice.rarely(4, &[Name::from("a"), Name::from("b")]);
         let gpus = |count, per| GresNeed { name: GPU.into(), kind: kind.clone(), count, per };
+        let shards = GresNeed { name: SHARD.into(), kind: None, count: 1, per: Per::Node };
         Needs {
             nodes: dice.rarely(3, &[NodeCount { min: 2, max: 2 }, NodeCount { min: 1, max: 3 }]),
             tasks: dice.rarely(3, &[2, 3, 6]),
             cpus_per_task: dice.rarely(3, &[2, 4]),
             memory: dice.rarely(3, &[Memory::PerNode(600), Memory::PerCpu(250), Memory::PerNode(0)]),
-            gres: dice.rarely(3, &[gpus(1, Per::Node), gpus(2, Per::Node), gpus(2, Per::Job)]).into_iter().collect(),
+            gres: dice
+                .rarely(3, &[gpus(1, Per::Node), gpus(2, Per::Node), gpus(2, Per::Job), shards])
+                .into_iter()
+                .collect(),
             licenses: dice.rarely(6, &[("tool".into(), 1), ("tool".into(), 2)]).into_iter().collect(),
             sharing: dice.rarely(10, &[Sharing::Exclusive, Sharing::ExclusiveUser]).unwrap_or_default(),
             ..Needs::default()

@@ -1,7 +1,7 @@
 //! The fields of `sacct`.
 
-use super::record::{Record, cpu_ms, times};
-use super::units::cpu_time;
+use super::record::{Across, Record, cpu_ms, times};
+use super::units::{cpu_time, energy};
 use crate::commands::inspect::cells::{self, granted_hosts};
 use crate::commands::inspect::job_row::stream;
 use crate::commands::table::json::Shape::*;
@@ -32,8 +32,8 @@ impl<'a> Record<'a> {
         F::new("Cluster", |r| (&r.history.cluster).into()).json("cluster", Text),
         F::new("Comment", |r| r.of_job(r.job.spec.comment.as_ref())).width(14).json("comment.job", Text),
         F::new("Constraints", |r| r.of_job(r.job.spec.needs.constraint.as_ref().map(|it| &it.text))).width(19).json("constraints", Text),
-        F::new("ConsumedEnergy", |r| r.step.map(|_| 0).into()).width(14),
-        F::new("ConsumedEnergyRaw", |r| r.step.map(|_| 0).into()).width(17),
+        F::new("ConsumedEnergy", |r| r.joules().map(energy).into()).width(14),
+        F::new("ConsumedEnergyRaw", |r| r.joules().into()).width(17),
         F::fixed("Container", "").width(19).json("container", Text),
         F::new("CPUTime", |r| Cell::Long(r.cpu_seconds())),
         F::new("CPUTimeRAW", |r| r.cpu_seconds().into()),
@@ -106,19 +106,19 @@ impl<'a> Record<'a> {
         F::new("Submit", |r| r.step.map_or(r.job.submitted, |(_, step)| step.started).into()).width(19).json("time.submission", Number),
         F::new("SubmitLine", |r| r.step.map_or(&r.job.spec.origin.line, |(_, step)| &step.line).into()).width(20).json("submit_line", Text),
         F::new("Suspended", |r| Cell::Long(r.suspended())).json("time.suspended", Number),
-        F::new("SystemComment", |r| r.of_job(r.launch_failure())).width(15).json("comment.system", Text),
+        F::new("SystemComment", |r| r.of_job(r.system_comment())).width(15).json("comment.system", Text),
         F::new("SystemCPU", |r| cpu_time(r.usage().system_ms)),
         F::new("Timelimit", |r| r.of_job(r.time_limit())).json("time.limit", Minutes),
         F::new("TimelimitRaw", |r| r.of_job(cells::bound(r.job.terms.time_limit.seconds().map(|limit| limit / 60)))),
         F::new("TotalCPU", |r| cpu_time(cpu_ms(&r.usage()))),
-        F::new("TRESUsageInAve", |r| r.taken_in(r.mean(|used| used.summed_rss_kb), Self::mean)).width(14),
-        F::new("TRESUsageInMax", |r| r.taken_in(r.measured().map(|step| step.usage.peak_rss_kb), Self::of_only_task)).width(14),
+        F::new("TRESUsageInAve", |r| r.taken_in(Across::Mean)).width(14),
+        F::new("TRESUsageInMax", |r| r.taken_in(Across::Most)).width(14),
         F::fixed("TRESUsageInMaxNode", "").width(18),
         F::fixed("TRESUsageInMaxTask", "").width(18),
-        F::new("TRESUsageInMin", |r| r.taken_in(r.of_only_task(|used| used.peak_rss_kb), Self::of_only_task)).width(14),
+        F::new("TRESUsageInMin", |r| r.taken_in(Across::Least)).width(14),
         F::fixed("TRESUsageInMinNode", "").width(18),
         F::fixed("TRESUsageInMinTask", "").width(18),
-        F::new("TRESUsageInTot", |r| r.taken_in(r.total(|used| used.summed_rss_kb), Self::total)).width(14),
+        F::new("TRESUsageInTot", |r| r.taken_in(Across::Total)).width(14),
         F::new("TRESUsageOutAve", |r| put_out(r.mean(|used| used.written_bytes))).width(15),
         F::new("TRESUsageOutMax", |r| put_out(r.of_only_task(|used| used.written_bytes))).width(15),
         F::fixed("TRESUsageOutMaxNode", "").width(19),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::record::{Record, cpu_ms};
+use super::record::{Across, Record, cpu_ms};
 use crate::commands::accounts::amount_json;
 use crate::commands::inspect::cells::{self, granted_hosts};
 use crate::commands::inspect::job_row::stream;
@@ -43,8 +43,12 @@ impl Record<'_> {
     }
 
     fn step_json(&self) -> Value {
-        let used = |rss_kb: Option<u64>, cpu: Option<u64>| {
-            tres_json([("cpu", cpu.unwrap_or(0)), ("mem", rss_kb.unwrap_or(0).saturating_mul(1024))].into_iter())
+        let used = |how, rss_kb: Option<u64>, cpu: Option<u64>| {
+            let (memory, gpu_memory) =
+                (rss_kb.map(|kb| kb.saturating_mul(1024)), self.gpu_memory_mb(how).map(|mb| mb << 20));
+            let all =
+                [("cpu", cpu), ("mem", memory), ("gres/gpumem", gpu_memory), ("gres/gpuutil", self.gpu_percent(how))];
+            tres_json(all.into_iter().map(|(name, count)| (name, count.unwrap_or(0))))
         };
         let hosts: Vec<_> = self.grants().iter().map(|grant| &grant.node).collect();
         self.with_cpu_times(json!({
@@ -61,9 +65,9 @@ impl Record<'_> {
             "tasks": {"count": self.step.map(|(_, step)| step.tasks())},
             "tres": {
                 "requested": {
-                    "max": used(self.measured().map(|step| step.usage.peak_rss_kb), self.of_only_task(cpu_ms)),
-                    "average": used(self.mean(|used| used.summed_rss_kb), self.mean(cpu_ms)),
-                    "total": used(self.total(|used| used.summed_rss_kb), self.total(cpu_ms)),
+                    "max": used(Across::Most, self.measured().map(|step| step.usage.peak_rss_kb), self.of_only_task(cpu_ms)),
+                    "average": used(Across::Mean, self.mean(|used| used.summed_rss_kb), self.mean(cpu_ms)),
+                    "total": used(Across::Total, self.total(|used| used.summed_rss_kb), self.total(cpu_ms)),
                 },
                 "allocated": tres_json(self.requested().iter()),
             },

@@ -8,6 +8,15 @@ use crate::protocol::views::HistoryView;
 
 type Amount = fn(&Usage) -> u64;
 
+/// How the figures of a step's tasks become one.
+#[derive(Clone, Copy)]
+pub enum Across {
+    Mean,
+    Most,
+    Least,
+    Total,
+}
+
 /// What all the lines of one listing share.
 pub struct Listing {
     pub now: Timestamp,
@@ -82,15 +91,27 @@ impl<'a> Record<'a> {
 
     /// Why it waits, or waited in vain.
     pub fn reason(&self) -> &'a str {
-        if self.job.run().is_none() { &self.history.view.reason } else { "None" }
+        if self.job.run().is_none() || self.job.ended_idle().is_some() { &self.history.view.reason } else { "None" }
     }
 
     pub fn failed_node(&self) -> Option<&'a Name> {
         if let (_, Outcome::NodeFailed(node)) = self.job.verdict()? { Some(node) } else { None }
     }
 
-    pub fn launch_failure(&self) -> Option<&'a String> {
-        if let (_, Outcome::LaunchFailed(cause)) = self.job.verdict()? { Some(cause) } else { None }
+    /// Why the job could not start or was ended, or what went wrong with its GPUs.
+    pub fn system_comment(&self) -> Option<String> {
+        if let Some((_, Outcome::LaunchFailed(cause))) = self.job.verdict() {
+            return Some(cause.clone());
+        }
+        let idle = self.job.ended_idle().map(|seconds| format!("its GPUs were idle for {}", Cell::Long(seconds)));
+        let faults = self.job.gpu_record()?.faults.iter().map(|(node, fault)| format!("on {node}, {fault}"));
+        idle.into_iter().chain(faults).reduce(|all, next| all + "; " + &next)
+    }
+
+    /// Only GPUs are measured.
+    pub fn joules(&self) -> Option<u64> {
+        let of_step = self.step.map(|(_, step)| step.usage.gpus.map_or(0, |gpus| gpus.joules));
+        of_step.or(self.history.gpus.map(|gpus| gpus.joules))
     }
 
     pub fn flags(&self) -> &'static str {
@@ -182,12 +203,39 @@ impl<'a> Record<'a> {
         size.map(|size| self.listing.units.bytes(size)).into()
     }
 
-    pub fn taken_in(&self, rss_kb: Option<u64>, figure: fn(&Self, Amount) -> Option<u64>) -> Cell<'a> {
+    /// A figure that is kept as a sum over the tasks, and perhaps as the greatest task's too.
+    fn across(&self, how: Across, sum: u64, peak: Option<u64>) -> Option<u64> {
+        let tasks = u64::from(self.measured()?.tasks());
+        let of_only_task = (tasks == 1).then(|| peak.unwrap_or(sum));
+        match how {
+            Across::Mean => sum.checked_div(tasks),
+            Across::Most => peak.or(of_only_task),
+            Across::Least => of_only_task,
+            Across::Total => Some(sum),
+        }
+    }
+
+    pub fn gpu_memory_mb(&self, how: Across) -> Option<u64> {
+        let gpus = self.measured()?.usage.gpus?;
+        self.across(how, gpus.summed_memory_mb, Some(gpus.peak_memory_mb))
+    }
+
+    pub fn gpu_percent(&self, how: Across) -> Option<u64> {
+        let gpus = self.measured()?.usage.gpus?;
+        self.across(how, gpus.summed_percent?.into(), gpus.peak_percent.map(u64::from))
+    }
+
+    pub fn taken_in(&self, how: Across) -> Cell<'a> {
+        let used = self.usage();
+        let (figure, units) = (|amount: Amount| self.across(how, amount(&used), None), self.listing.units);
+        let rss_kb = self.across(how, used.summed_rss_kb, Some(used.peak_rss_kb));
         let parts = [
-            figure(self, cpu_ms).map(|ms| format!("cpu={}", Cell::Long((ms / 1000) as i64))),
-            figure(self, |used| used.read_bytes).map(|bytes| format!("fs/disk={bytes}")),
-            rss_kb.map(|size| format!("mem={}", self.listing.units.kilobytes(size))),
-            figure(self, |used| used.major_faults).map(|faults| format!("pages={faults}")),
+            figure(cpu_ms).map(|ms| format!("cpu={}", Cell::Long((ms / 1000) as i64))),
+            figure(|used| used.read_bytes).map(|bytes| format!("fs/disk={bytes}")),
+            self.gpu_memory_mb(how).map(|size| format!("gres/gpumem={}", units.kilobytes(size << 10))),
+            self.gpu_percent(how).map(|percent| format!("gres/gpuutil={percent}")),
+            rss_kb.map(|size| format!("mem={}", units.kilobytes(size))),
+            figure(|used| used.major_faults).map(|faults| format!("pages={faults}")),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(",").into()
     }

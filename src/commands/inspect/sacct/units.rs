@@ -67,6 +67,14 @@ impl Units {
     }
 }
 
+/// Joules, in steps of a thousand.
+pub fn energy(joules: u64) -> Cell<'static> {
+    match (joules.max(1).ilog10() as usize / 3).min(LETTERS.len()) {
+        0 => joules.into(),
+        steps => measure(joules, format!("{:.2}{}", joules as f64 / 1000f64.powi(steps as i32), LETTERS[steps - 1])),
+    }
+}
+
 /// `01:02.345` under an hour, and without the milliseconds from then on.
 pub fn cpu_time(milliseconds: u64) -> Cell<'static> {
     match (milliseconds / 1000, milliseconds % 1000) {

@@ -185,8 +185,10 @@ impl<'m> Query<'m> {
 
     fn wants_node(&self, node: &NodeView) -> bool {
         let state = node.state();
+        let lists_reasons = self.matches.get_flag("list-reasons") && !self.matches.contains_id("states");
+        let has_reason = lists_reasons && node.withheld_gpus.is_some();
         self.nodes.as_ref().is_none_or(|names| names.contains(&node.spec.name))
-            && self.states.iter().any(|tests| tests.iter().all(|passes| passes(state)))
+            && (has_reason || self.states.iter().any(|tests| tests.iter().all(|passes| passes(state))))
             && (state.base != BaseState::Future || self.matches.get_flag("future"))
             && !self.matches.get_flag(if state.silent { "responding" } else { "dead" })
     }

@@ -62,6 +62,12 @@ fn remarks(node: &NodeView) -> Vec<Remark> {
         }
         None => {}
     }
+    if let Some((_, notice)) = &node.withheld_gpus {
+        let fix = "end the process, or reset the card and run `scontrol update NodeName=NODES State=RESUME`";
+        remarks.push((Warning, format!("not all GPUs are given out: {}", notice.reason), fix.into()));
+    }
+    let mend = |warning: &String| (Note, warning.clone(), "`rota agent -C` there prints what it has".into());
+    remarks.extend(node.warnings.iter().map(mend));
     remarks.extend(node.status.hardware.as_ref().and_then(|hardware| difference(&node.spec, hardware)));
     if let Some(skew) = node.load.map(|load| load.clock_skew.abs()).filter(|&skew| skew > SKEW_TOLERANCE) {
         remarks.push((Warning, format!("its clock is {skew} seconds from the controller's"), CLOCK_FIX.into()));

@@ -4,7 +4,7 @@ use super::Findings;
 use super::Level::{Note, Warning};
 use crate::config::{Config, PreemptType};
 use crate::model::text::{duration, hostlist};
-use crate::model::{GPU, NodeSpec, Partition, PreemptMode, TimeLimit};
+use crate::model::{GPU, MPS, NodeSpec, Partition, PreemptMode, TimeLimit};
 
 /// A weight this many times all the others leaves them only ties to break.
 const DROWNING_RATIO: u64 = 20;
@@ -16,6 +16,23 @@ pub fn check(config: &Config, findings: &mut Findings) {
     config.partitions.iter().for_each(|partition| billing(config, partition, findings));
     preemption(config, findings);
     enforcement(config, findings);
+    gpus(config, findings);
+}
+
+fn gpus(config: &Config, findings: &mut Findings) {
+    let has_mps = |node: &NodeSpec| node.gres.iter().any(|pool| pool.name == MPS);
+    if let Some(nodes) = nodes_where(config, has_mps).filter(|_| config.agent.prolog.is_empty()) {
+        let problem = format!("{nodes} have mps, and no Prolog starts its server, without which no share is enforced");
+        findings.add(Note, problem, "run `nvidia-cuda-mps-control -d` there, from a Prolog or at boot");
+    }
+    let ends_unwarned = |partition: &&Partition| {
+        let limits = config.jobs.idle_gpus.of(&partition.name);
+        limits.end.is_some_and(|end| limits.warn.is_none_or(|warn| warn >= end))
+    };
+    if let Some(partitions) = names(config.partitions.iter().filter(ends_unwarned)) {
+        let problem = format!("jobs with idle GPUs are ended without a warning in {partitions}");
+        findings.add(Warning, problem, "set gpu_idle_warn below gpu_idle_end in SchedulerParameters");
+    }
 }
 
 fn names<'a>(partitions: impl Iterator<Item = &'a Partition>) -> Option<String> {

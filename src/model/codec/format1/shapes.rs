@@ -17,17 +17,18 @@ const LAST_FIELDS: &str = "
     Hello.hostname HistoryView.cluster Holder.job_name Job.phase JobAction.releasable JobFilter.states JobRef.tasks
     JobSpec.origin JobView.planned Launch.keep_job_counts LicenseView.reserved ListHistory.with_steps
     ListJobs.with_hidden ListLicenses. ListNodes. ListPriorities.partitions ListReservations. Load.clock_skew
-    Mail.events Member.partition Needs.use_min_nodes NewArray.throttle NewJob.immediate NodeCount.max
-    NodeEdit.settings NodeEnd.node_fault NodeGroup.nodes NodePlan.gaps NodeSpec.comment NodeStatus.hardware
-    NodeView.last_busy Notice.at Origin.dialect Outcome.by Parent.task Partition.billing PartitionView.visible
-    Payload.context Person.level Ping. Place.decided_by PlanView.nodes PlannedStart.nodes Pong.now Preemption.requeue
-    PriorityView.tres Prospect.cpus Qos.limits QosChoice.removed Reading.decayed Reconfigure. Registration.problems
-    Relayed.request Reservation.comment ReservationSettings.comment ReservationView.active ReservedNode.cpus Room.gpus
-    Run.stop Selection.ids SetEdit.remove Setting.within ShareRow.promised SharesView.rows ShepherdId.uid ShowConfig.
-    ShowPlan. Shutdown. Slot.room SrunOrigin.from Standing.factor Step.ended StepSpec.line Stop.requeue Submit.batch
-    Submitted.hints Suggestion.starts_now Suspension.preemptor TerminalSize.columns Terms.requested Timing.total_us
-    ToAgent.context ToShepherd.step ToStep.gently Tres.others TresWeights.weights Usage.written_bytes UsageRow.decayed
-    UsageView.rows User.group Visit.attach Warning.batch_only WatchJob.attend WeightsView.tres Welcome.heartbeat";
+    Mail.events Member.partition Needs.use_min_nodes NewArray.throttle NewJob.immediate NodeCount.max NodeEdit.settings
+    NodeEnd.node_fault NodeGroup.nodes NodePlan.gaps NodeSpec.comment NodeStatus.hardware NodeView.last_busy Notice.at
+    Origin.dialect Outcome.by Parent.task Partition.billing PartitionView.visible Payload.context Person.level Ping.
+    Place.decided_by PlanView.nodes PlannedStart.nodes Pong.now Preemption.requeue PriorityView.tres Prospect.cpus
+    Qos.limits QosChoice.removed Reading.decayed Reconfigure. Registration.problems Relayed.request Reservation.comment
+    ReservationSettings.comment ReservationView.active ReservedNode.cpus Room.gpus Run.stop Selection.ids
+    SetEdit.remove Setting.within ShareRow.promised SharesView.rows ShepherdId.uid ShowConfig. ShowPlan. Shutdown.
+    Slot.room SrunOrigin.from Standing.factor Step.ended StepSpec.line Stop.requeue Submit.batch Submitted.hints
+    Suggestion.starts_now Suspension.preemptor TaskSample.written_bytes TerminalSize.columns Terms.requested
+    Timing.total_us ToAgent.context ToShepherd.step ToStep.gently Tres.others TresWeights.weights Usage.written_bytes
+    UsageRow.decayed UsageView.rows User.group Visit.attach Warning.batch_only WatchJob.attend WeightsView.tres
+    Welcome.heartbeat";
 
 /// How many variants each enum had.
 const VARIANTS: &str = "

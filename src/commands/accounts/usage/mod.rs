@@ -1,4 +1,6 @@
-//! `rota usage`: where the usage that `sshare` shows came from.
+//! `rota usage`: where the usage that `sshare` shows came from, or what jobs used between two dates.
+
+mod period;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -22,7 +24,10 @@ pub fn describe() -> clap::Command {
         .args([
             option("account", 'A', "LIST", "Only these accounts and those beneath them"),
             option("user", 'u', "LIST", "Only these users"),
-            option("by", None, "WHAT", "One row for each user (the default), account, partition or resource"),
+            option("by", None, "LIST", "One row for each user (the default), account, partition, month or resource"),
+            option("start", 'S', "TIME", "Count from history, from this time on, with the GPU-hours that were used"),
+            option("end", 'E', "TIME", "The same, up to this time"),
+            flag("csv", None, "The same, as CSV").conflicts_with("json"),
             flag("json", None, "Print JSON"),
         ])
         .args(Style::options())
@@ -34,14 +39,32 @@ enum By {
     Account,
     Partition,
     Resource,
+    Month,
 }
 
-const GROUPINGS: &[(&str, By)] =
-    &[("user", By::User), ("account", By::Account), ("partition", By::Partition), ("resource", By::Resource)];
+impl By {
+    fn name(self) -> &'static str {
+        GROUPINGS.iter().find(|(_, each)| *each == self).map_or("", |(name, _)| name)
+    }
+}
+
+const GROUPINGS: &[(&str, By)] = &[
+    ("user", By::User),
+    ("account", By::Account),
+    ("partition", By::Partition),
+    ("resource", By::Resource),
+    ("month", By::Month),
+];
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
-    let by = words::choose(GROUPINGS, matches.get_one::<String>("by").map_or("user", String::as_str), "--by")?;
+    let by = matches.get_one::<String>("by").map_or("user", String::as_str).split(',');
+    let by: Vec<_> = by.map(|word| words::choose(GROUPINGS, word.trim(), "--by")).collect::<Result<_, _>>()?;
+    let is_dated = matches.contains_id("start") || matches.contains_id("end") || matches.get_flag("csv");
+    let by = match by[..] {
+        [by] if by != By::Month && !is_dated => by,
+        _ => return period::run(&matches, &by),
+    };
     let mut view: UsageView = ask(&mut Client::default(), AccountsQuery::Usage)?;
     let (accounts, users) = (names(&matches, "account"), user_names(&matches, "user"));
     view.rows.retain(|row| {
@@ -50,7 +73,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         admits(&users, &row.member.user) && (accounts.is_empty() || accounts.iter().any(is_within))
     });
     let (mut lines, total) = group(&view.rows, by);
-    let name = GROUPINGS.iter().find(|(_, each)| *each == by).map_or("", |(name, _)| name);
+    let name = by.name();
     if matches.get_flag("json") {
         let rows: Vec<_> = lines.iter().map(|line| line.json(name)).collect();
         let document =
@@ -78,8 +101,11 @@ fn legend(view: &UsageView) -> String {
         0 => "Usage does not decay.".into(),
         half_life => format!("Usage decays by half in {}.", duration::long(half_life)),
     };
+    let has_gpus = view.rows.iter().any(|row| hours(&row.raw, "gres/gpu") > 0.0);
+    let gpus =
+        if has_gpus { "GPU-hours are those held. With --start DATE, those used stand beside them.\n" } else { "" };
     format!(
-        "\nBilled is in billing-hours. RawUsage is the decayed bill in seconds, as sshare shows it.\n{decay}{since}\n"
+        "\nBilled is in billing-hours. RawUsage is the decayed bill in seconds, as sshare shows it.\n{decay}{since}\n{gpus}"
     )
 }
 
@@ -102,7 +128,7 @@ fn group(rows: &[UsageRow], by: By) -> (Vec<Line>, Line) {
             By::User => member.user.clone(),
             By::Account => member.account.clone().unwrap_or("(none)".into()),
             By::Partition => member.partition.clone(),
-            By::Resource => continue,
+            By::Resource | By::Month => continue,
         };
         lines.entry(name).or_default().add(raw, decayed);
     }

@@ -1,0 +1,67 @@
+//! What one job held and used.
+
+use crate::model::{GpuUsage, Step, Timestamp};
+use crate::protocol::views::HistoryView;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures {
+    pub elapsed: f64,
+    pub nodes: f64,
+    pub tasks: f64,
+    pub cpus: f64,
+    pub cpu_seconds: f64,
+    pub memory_mb: f64,
+    /// By the step that used most, on all its nodes.
+    pub used_memory_mb: f64,
+    /// The same for one node.
+    pub used_node_memory_mb: f64,
+    pub gpus: f64,
+    pub gpu_usage: GpuUsage,
+}
+
+impl Figures {
+    /// `None` if the job has not started.
+    pub fn of(record: &HistoryView, now: Timestamp) -> Option<Self> {
+        let (job, run) = (&record.view.job, record.view.job.run()?);
+        let on_nodes = |step: &Step| (step.usage, step.nodes.len().max(1) as f64);
+        let steps = || record.steps.iter().map(on_nodes).chain([(run.batch_usage, 1.0)]);
+        let memories =
+            || steps().map(|(used, nodes)| (used.summed_rss_kb.max(used.peak_rss_kb) as f64 / 1024.0, nodes));
+        Some(Self {
+            elapsed: job.elapsed(now) as f64,
+            nodes: run.nodes.len() as f64,
+            tasks: run.nodes.iter().map(|grant| f64::from(grant.tasks)).sum::<f64>().max(1.0),
+            cpus: run.tres.cpus as f64,
+            cpu_seconds: steps().map(|(used, _)| used.user_ms as f64 + used.system_ms as f64).sum::<f64>() / 1000.0,
+            memory_mb: run.tres.memory_mb as f64,
+            used_memory_mb: memories().map(|(megabytes, _)| megabytes).fold(0.0, f64::max),
+            used_node_memory_mb: memories().map(|(megabytes, nodes)| megabytes / nodes).fold(0.0, f64::max),
+            gpus: run.gpu_share(),
+            gpu_usage: record.gpus.unwrap_or_default(),
+        })
+    }
+
+    pub fn cpu_efficiency(&self) -> f64 {
+        Some(self.cpu_seconds / (self.elapsed * self.cpus)).filter(|ratio| ratio.is_finite()).unwrap_or(0.0)
+    }
+}
+
+/// Of nothing, nothing is used.
+pub fn percent(ratio: f64) -> String {
+    format!("{:.2}%", if ratio.is_finite() { 100.0 * ratio } else { 0.0 })
+}
+
+pub fn size(megabytes: f64) -> String {
+    const UNITS: [&str; 5] = ["KB", "MB", "GB", "TB", "PB"];
+    let step = if megabytes > 0.0 { (megabytes.log2() / 10.0 + 1.0).clamp(0.0, 4.0) as usize } else { 1 };
+    format!("{:.2} {}", megabytes / 1024f64.powi(step as i32 - 1), UNITS[step])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_take_the_largest_unit_that_leaves_one() {
+        let sizes = [0.0, 0.5, 1.0, 1023.0, 1024.0, 2_150_400.0].map(super::size);
+        assert_eq!(sizes, ["0.00 MB", "512.00 KB", "1.00 MB", "1023.00 MB", "1.00 GB", "2.05 TB"]);
+    }
+}

@@ -1,0 +1,64 @@
+//! GPUs that go out of service, and jobs that leave theirs idle.
+
+use super::lifecycle::{stop_job, tell_job};
+use crate::model::link::Order;
+use crate::model::text::duration;
+use crate::model::{Attempt, GpuFault, MailEvent, Outcome, Seconds};
+use crate::scheduler::door::Scheduler;
+use crate::scheduler::rules::IdleVerdict;
+
+/// Takes in which of a node's GPUs are to be given to no job.
+pub fn withhold_gpus(scheduler: &mut Scheduler, index: usize, faults: Vec<GpuFault>) {
+    let (name, node) = (scheduler.state.topology.name(index).clone(), scheduler.state.nodes[index].clone());
+    let known = node.gpu_faults();
+    if known == faults {
+        return;
+    }
+    for fault in faults.iter().filter(|fault| !known.contains(fault)) {
+        scheduler.outbox.log(format!("node {name}: {fault}"));
+    }
+    for back in known.iter().filter(|old| faults.iter().all(|fault| fault.gpu != old.gpu)) {
+        scheduler.outbox.log(format!("node {name}: GPU {} is in service", back.gpu));
+    }
+    scheduler.state.withhold_gpus(index, faults.clone(), scheduler.now);
+    scheduler.planner.invalidate();
+
+    for tenant in &node.tenants {
+        let (own, told) = (tenant.grant().gpus(), tenant.run().gpus.as_ref().map_or(&[][..], |gpus| &gpus.faults));
+        let is_new = |fault: &GpuFault| !told.iter().any(|(node, old)| *node == name && old.gpu == fault.gpu);
+        let news: Vec<_> = faults.iter().filter(|it| it.is_damage && own.contains(it.gpu) && is_new(it)).collect();
+        if news.is_empty() {
+            continue;
+        }
+        // The node that has the log writes its own faults there.
+        let first = &tenant.run().nodes[0].node;
+        for fault in news.iter().filter(|_| *first != name) {
+            scheduler.outbox.order(first, Order::Notify(tenant.job.attempt(), format!("on {name}, {fault}")));
+        }
+        let news = news.into_iter().map(|fault| (name.clone(), fault.clone()));
+        scheduler.amend(&tenant.job, |run| run.gpus.get_or_insert_default().faults.extend(news));
+    }
+}
+
+pub fn gpus_idle(scheduler: &mut Scheduler, attempt: Attempt, idle_for: Seconds) {
+    let (Some(job), now) = (scheduler.state.active_attempt(attempt), scheduler.now) else { return };
+    let Some(verdict) = scheduler.state.idle_verdict(&job, idle_for, now) else { return };
+    let idle = format!("GPUs have all been idle for {}", duration::long(idle_for));
+    let text = match verdict {
+        IdleVerdict::Warn(None) => format!("this job's {idle}; end it if it no longer needs them"),
+        IdleVerdict::Warn(Some(left)) => {
+            format!("this job's {idle}; it will be ended in {} unless it uses them", duration::long(left))
+        }
+        IdleVerdict::End => format!("this job is ended, since its {idle}"),
+    };
+    scheduler.outbox.log(format!("job {}: {text}", job.id));
+    let job = tell_job(scheduler, &job, &text);
+    let job = scheduler.amend(&job, |run| match verdict {
+        IdleVerdict::Warn(_) => run.gpus.get_or_insert_default().warned_at = Some(now),
+        IdleVerdict::End => run.gpus.get_or_insert_default().ended_idle = Some(idle_for),
+    });
+    scheduler.outbox.mail_unasked(&job, MailEvent::GpusIdle(idle_for));
+    if verdict == IdleVerdict::End {
+        stop_job(scheduler, &job, Outcome::Cancelled { by: 0 }, false);
+    }
+}
