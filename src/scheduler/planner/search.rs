@@ -204,18 +204,24 @@ impl<'a> Search<'a> {
         }
         free[CPU] =
             free[CPU].min(self.partition_cpus(node, self.now, |tenant| displacement(tenant) == Displacement::Stays));
-        if !machine.divisions.is_empty() {
-            let occupancy = machine.occupancy(tenants.map(Tenant::grant));
-            for (position, _) in machine.pools(GPU) {
-                free[position] = free[position].min(occupancy.whole_gpus(position));
-            }
-            let is_asked =
-                |at: usize| demand.gres.iter().any(|need| need.name == machine.spec.gres[at - FIRST_GRES].name);
-            for division in machine.divisions.iter().filter(|division| is_asked(division.position)) {
-                free[division.position] = free[division.position].min(occupancy.most_parts(division));
-            }
-        }
+        self.narrow_to_gpus(node, &mut free, tenants);
         Some(self.within_reservation(node, free))
+    }
+
+    /// The timeline counts the parts of all GPUs together, but a job's parts are those of one.
+    pub fn narrow_to_gpus<'t>(&self, node: usize, free: &mut Resources, tenants: impl Iterator<Item = &'t Tenant>) {
+        let (demand, machine) = (self.nodes.demand, self.nodes.machine(node));
+        if machine.divisions.is_empty() {
+            return;
+        }
+        let occupancy = machine.occupancy(tenants.map(Tenant::grant));
+        for (position, _) in machine.pools(GPU) {
+            free[position] = free[position].min(occupancy.whole_gpus(position));
+        }
+        let is_asked = |at: usize| demand.gres.iter().any(|need| need.name == machine.spec.gres[at - FIRST_GRES].name);
+        for division in machine.divisions.iter().filter(|division| is_asked(division.position)) {
+            free[division.position] = free[division.position].min(occupancy.most_parts(division));
+        }
     }
 
     pub fn room_now(&self, node: usize, free: Resources) -> Option<Share> {

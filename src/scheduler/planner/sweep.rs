@@ -141,6 +141,8 @@ impl Search<'_> {
     fn offer_at(&self, node: usize, start: Timestamp) -> Option<Offer> {
         let mut free = self.within_reservation(node, self.profile(node).during(self.window(start)));
         free[CPU] = free[CPU].min(self.partition_cpus(node, start, |_| true));
+        let tenants = self.nodes.state.nodes[node].tenants.iter();
+        self.narrow_to_gpus(node, &mut free, tenants.filter(|tenant| tenant.end.at > start));
         self.nodes.offer(node, free)
     }
 

@@ -127,7 +127,6 @@ impl State {
         }
     }
 
-    /// How many of each licence no job holds.
     /// How many of each remote licence jobs may hold together.
     pub fn remote_licenses(&self) -> Vec<(Name, u32)> {
         let resources = self.accounting.directory().resources.iter();
@@ -139,6 +138,7 @@ impl State {
         counts.map(|((name, free), (_, total))| (name, (i64::from(*total) - free) as u32))
     }
 
+    /// How many of each licence no job holds.
     pub fn free_licenses(&self) -> impl Iterator<Item = (&Name, i64)> {
         let names = self.config.licenses.iter().map(|(name, _)| name);
         names.zip(self.licenses.at(Timestamp(i64::MIN)).iter().copied())
