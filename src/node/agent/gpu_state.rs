@@ -15,6 +15,8 @@ pub const FIRST_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct GpuState {
     pub roll: RefCell<Roll>,
+    /// The roll as the spool has it.
+    pub saved: RefCell<Roll>,
     /// The faults that the roll does not show, by the keys of the readings.
     pub strays: RefCell<Vec<(Name, String)>>,
     pub driver: RefCell<DriverState>,

@@ -42,10 +42,10 @@ pub async fn reconsider(node: &Node) {
 }
 
 pub async fn watch_for_ever(node: Rc<Node>) {
-    let (watch, spool) = (&node.gpus, node.host().spool.directory().to_owned());
+    let watch = &node.gpus;
     let (mut reader, mut dormant_until) = (None, Instant::now());
-    let mut saved = Roll::load(&spool);
-    watch.roll.replace(saved.clone());
+    watch.saved.replace(Roll::load(node.host().spool.directory()));
+    watch.roll.replace(watch.saved.borrow().clone());
     loop {
         let (host, waiting) = (node.host(), watch.waiting.take());
         let is_troubled = !watch.verdict.borrow().problems.is_empty();
@@ -62,16 +62,9 @@ pub async fn watch_for_ever(node: Rc<Node>) {
             }
             watch.strays.replace(strays::find(&node, &mut survey.readings));
         }
-        let roll = watch.roll.borrow().clone();
-        if roll != saved {
-            match roll.save(&spool) {
-                Ok(()) => saved = roll.clone(),
-                Err(error) => tracing::warn!("cannot note the GPUs in {}: {error}", spool.display()),
-            }
-        }
         judge(&node);
         watch.answered.notify_waiters();
-        tell_shepherds(&node, &roll, &survey, &waiting);
+        tell_shepherds(&node, &watch.roll.borrow(), &survey, &waiting);
 
         sleep(SHORTEST_PAUSE).await;
         tokio::select! {
@@ -123,8 +116,24 @@ async fn look(node: &Node, reader: &mut Option<GpuReader>) -> Survey {
     survey
 }
 
+/// Shepherds must find in the spool the positions that the controller is told of.
+fn seat_and_save(node: &Node) {
+    let (watch, host) = (&node.gpus, node.host());
+    let (mut roll, spool) = (watch.roll.borrow_mut(), host.spool.directory());
+    if watch.has_answer() && !roll.is_empty() {
+        roll.seat(&host.node, &Vec::from_iter(node.gpu_holders().into_iter().flat_map(|(_, keys)| keys)));
+    }
+    if *roll != *watch.saved.borrow() {
+        match roll.save(spool) {
+            Ok(()) => watch.saved.borrow_mut().clone_from(&roll),
+            Err(error) => tracing::warn!("cannot note the GPUs in {}: {error}", spool.display()),
+        }
+    }
+}
+
 /// Works the verdict out anew, and has the controller told if it has changed.
 fn judge(node: &Node) {
+    seat_and_save(node);
     let (watch, host) = (&node.gpus, node.host());
     let (roll, driver) = (watch.roll.borrow(), watch.driver.borrow());
     let mut verdict = gpus::judge(&host.node, &roll);

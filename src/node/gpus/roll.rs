@@ -10,7 +10,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::card::{Address, Card, FALLEN_OFF, Instance, Survey, describe_xid};
-use crate::model::{Device, GPU, GpuRuntime, GresSpec, Name, NodeSpec, codec, deal_cards};
+use crate::model::{Device, GPU, GpuRuntime, GresSpec, Likeness, Name, NodeSpec, codec, deal_cards, likeness};
 
 const FILE: &str = "gpus";
 /// Far above any real node, against a mistyped count.
@@ -22,6 +22,15 @@ pub struct Roll {
     pub(super) entries: Vec<Entry>,
     /// Cards that the driver counts, and of which nothing more is known.
     pub(super) nameless: usize,
+    /// The keys of the units that have worked, as they are offered. One that is gone leaves a gap for the next new one.
+    #[serde(default)]
+    pub(super) order: Vec<Option<Name>>,
+    /// The key of the unit that each position means. A job knows only positions, so they must not shift under it.
+    #[serde(default)]
+    pub(super) seats: Vec<Option<Name>>,
+    /// The line that `seats` were dealt for: the type of each position that has no file.
+    #[serde(default)]
+    pub(super) line: Vec<Option<Name>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +91,58 @@ impl Roll {
         }
         self.entries.sort_by(|a, b| a.card.place().cmp(&b.card.place()));
         self.nameless = survey.counted.saturating_sub(self.entries.iter().filter(|it| it.card.is_nvidia()).count());
+        self.update_order();
+    }
+
+    fn update_order(&mut self) {
+        let units = self.entries.iter().flat_map(Entry::units);
+        let keys: Vec<_> = units.filter_map(|unit| unit.lasting_key().cloned()).collect();
+        self.order.iter_mut().for_each(|place| drop(place.take_if(|key| !keys.contains(key))));
+        for key in keys.into_iter().map(Some) {
+            match self.order.iter().position(Option::is_none) {
+                _ if self.order.contains(&key) => {}
+                Some(gap) => self.order[gap] = key,
+                None => self.order.push(key),
+            }
+        }
+    }
+
+    /// Notes what each position means. It keeps that while the line fits, and in any case while its key is `held`.
+    pub fn seat(&mut self, node: &NodeSpec, held: &[Name]) {
+        let line: Vec<_> = positions(node).map(|(kind, device)| is_bare(device).then(|| kind.into())).collect();
+        let located = self.locate(node);
+        let is_misfit = |(kind, unit): (&Option<Name>, &Option<Unit>)| {
+            kind.as_ref().zip(*unit).is_some_and(|(kind, unit)| likeness(kind, &unit.model()) == Likeness::OtherModel)
+        };
+        let stands = line == self.line && !line.iter().zip(&located).any(is_misfit);
+        let is_kept = |at: usize, key: &Name| {
+            held.contains(key) || stands && located.get(at).copied().flatten().is_some_and(|it| it.key() == Some(key))
+        };
+        let kept = self.seats.iter().enumerate().map(|(at, seat)| seat.clone().filter(|key| is_kept(at, key)));
+        let mut kept: Vec<_> = kept.collect();
+        kept.resize(kept.len().max(line.len()), None);
+        (self.seats, self.line) = (kept.clone(), line);
+        for (seat, unit) in kept.iter_mut().zip(self.locate(node)).filter(|(seat, _)| seat.is_none()) {
+            *seat = unit
+                .and_then(|unit| unit.lasting_key().cloned())
+                .filter(|key| self.seat_of(key).is_none() || !held.contains(key));
+        }
+        self.seats = kept;
+    }
+
+    fn seat_of(&self, key: &Name) -> Option<usize> {
+        self.seats.iter().position(|seat| seat.as_ref() == Some(key))
+    }
+
+    /// The other position under which a job holds the unit that files now put at `position`.
+    pub(super) fn held_elsewhere(&self, position: usize, unit: Unit) -> Option<usize> {
+        let key = unit.key()?;
+        self.seat_of(key).filter(|_| self.seats.get(position).is_none_or(|own| own.as_ref() != Some(key)))
+    }
+
+    /// Whether a runtime could take the number of a position that has no card for some other position's card.
+    pub(super) fn has_number(&self, position: usize) -> bool {
+        position < self.entries.len() || self.entries.iter().any(|entry| entry.card.instances.is_some())
     }
 
     pub fn forgive(&mut self) {
@@ -92,11 +153,14 @@ impl Roll {
     fn units(&self, prefers_amd: bool) -> Vec<Unit<'_>> {
         let has = |nvidia| self.entries.iter().any(|entry| entry.card.is_nvidia() == nvidia);
         let is_nvidia = if prefers_amd { !has(false) } else { has(true) || self.nameless > 0 };
-        let mut entries: Vec<_> = self.entries.iter().filter(|entry| entry.card.is_nvidia() == is_nvidia).collect();
-        entries.sort_by_key(|entry| !entry.has_worked);
+        let entries = self.entries.iter().filter(|entry| entry.card.is_nvidia() == is_nvidia);
+        let mut units: Vec<_> = entries.flat_map(Entry::units).collect();
+        units.sort_by_cached_key(|unit| {
+            self.order.iter().position(|key| key.as_ref() == unit.key()).unwrap_or(usize::MAX)
+        });
         let nameless =
             std::iter::repeat_n(Unit { entry: None, instance: None }, self.nameless * usize::from(is_nvidia));
-        entries.into_iter().flat_map(Entry::units).chain(nameless).collect()
+        units.into_iter().chain(nameless).collect()
     }
 
     /// What `AutoDetect` finds. Neighbours of one model make one entry, so the order stays.
@@ -118,15 +182,20 @@ impl Roll {
         pools
     }
 
-    /// What each of the node's GPUs is. Those without files get the cards that no file names, as if detected.
+    /// What each of the node's GPUs is. Those without files have their seats, or get the cards that are left.
     pub fn locate(&self, node: &NodeSpec) -> Vec<Option<Unit<'_>>> {
         let wanted: Vec<_> = positions(node).collect();
         let named = wanted.iter().map(|(_, device)| self.entries.iter().find_map(|entry| entry.unit_of((*device)?)));
         let mut located: Vec<_> = named.collect();
         let mut free = self.units(prefers_amd(node));
         free.retain(|unit| !located.contains(&Some(*unit)));
-        let bare = (0..wanted.len()).filter(|&at| wanted[at].1.is_none_or(|device| device.files.is_empty()));
-        let bare: Vec<_> = bare.collect();
+        let mut bare = Vec::new();
+        for at in (0..wanted.len()).filter(|&at| is_bare(wanted[at].1)) {
+            match self.seats.get(at).and_then(Option::as_ref) {
+                Some(key) => located[at] = free.extract_if(.., |unit| unit.key() == Some(key)).next(),
+                None => bare.push(at),
+            }
+        }
         let pools: Vec<_> = bare.chunk_by(|&a, &b| wanted[a].0 == wanted[b].0).collect();
         let counts: Vec<_> = pools.iter().map(|pool| (wanted[pool[0]].0, pool.len())).collect();
         let models: Vec<_> = free.iter().map(Unit::model).collect();
@@ -180,6 +249,11 @@ impl Unit<'_> {
         self.instance.map(|instance| &instance.uuid).or(self.entry.map(|entry| &entry.card.file))
     }
 
+    /// A card that has never worked is no job's, so it keeps no place from one that does.
+    fn lasting_key(&self) -> Option<&Name> {
+        self.key().filter(|_| self.entry.is_some_and(|entry| entry.has_worked))
+    }
+
     pub fn is_instance(&self) -> bool {
         self.instance.is_some()
     }
@@ -202,6 +276,10 @@ impl Unit<'_> {
         };
         Some(format!("{what} [PCI {domain:04x}:{bus:02x}:{device:02x}]"))
     }
+}
+
+pub(super) fn is_bare(device: Option<&Device>) -> bool {
+    device.is_none_or(|device| device.files.is_empty())
 }
 
 pub(super) fn prefers_amd(node: &NodeSpec) -> bool {
@@ -254,6 +332,51 @@ pub(super) mod tests {
         let mut roll = Roll::default();
         roll.update(&survey(cards));
         roll
+    }
+
+    pub fn divided(bus: u32, instances: u32) -> Card {
+        let instance =
+            |at| Instance { uuid: format!("MIG-{at}").into(), profile: "1g.5gb".into(), ..Instance::default() };
+        Card { instances: Some((0..instances).map(instance).collect()), ..card("A100", bus) }
+    }
+
+    /// The last character of each position's key, while a job holds the cards of `held`.
+    fn seated(roll: &mut Roll, gres: &str, held: &[u32]) -> String {
+        let loaded = crate::config::from_text(&format!("GresTypes=gpu\nNodeName=g Gres={gres}"), "").unwrap();
+        let node = &loaded.config.nodes[0];
+        roll.seat(node, &Vec::from_iter(held.iter().map(|&bus| card("", bus).file)));
+        roll.locate(node).iter().map(|unit| unit.and_then(|unit| unit.key()?.chars().last()).unwrap_or('-')).collect()
+    }
+
+    #[test]
+    fn a_card_that_answers_late_moves_no_other() {
+        let (mut roll, mut first) = (Roll::default(), survey((0..3).map(|bus| card("T4", bus))));
+        first.cards[0].is_lost = true;
+        roll.update(&first);
+        let offered = roll.offer(false);
+        assert_eq!(seated(&mut roll, "gpu:3", &[]), "120");
+        roll.update(&survey((0..3).map(|bus| card("T4", bus))));
+        assert_eq!((seated(&mut roll, "gpu:3", &[]), roll.offer(false)), ("120".into(), offered));
+    }
+
+    #[test]
+    fn dividing_a_card_moves_no_other() {
+        let mut roll = roll([card("A100", 4), card("A100", 5)]);
+        assert_eq!(seated(&mut roll, "gpu:2", &[]), "45");
+        for (first, expected) in [(divided(4, 0), "-5"), (divided(4, 2), "05"), (card("A100", 4), "45")] {
+            roll.update(&survey([first, card("A100", 5)]));
+            assert_eq!(seated(&mut roll, "gpu:2", &[]), expected);
+            let second = roll.offer(false).into_iter().flat_map(|pool| pool.devices).nth(1);
+            assert!(second.is_none_or(|device| device.files == [card("", 5).file]));
+        }
+    }
+
+    #[test]
+    fn a_new_line_is_dealt_anew_but_for_the_cards_that_jobs_hold() {
+        let mut roll = roll([card("L4", 0), card("T4", 1)]);
+        assert_eq!(seated(&mut roll, "gpu:2", &[]), "01");
+        assert_eq!(seated(&mut roll, "gpu:t4:1,gpu:l4:1", &[1]), "01");
+        assert_eq!(seated(&mut roll, "gpu:t4:1,gpu:l4:1", &[]), "10");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::roll::{Roll, positions, prefers_amd};
+use super::roll::{Roll, is_bare, positions, prefers_amd};
 use crate::model::{GPU, GpuFault, GresSpec, Likeness, NodeSpec, likeness};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,10 @@ pub fn judge(node: &NodeSpec, roll: &Roll) -> Verdict {
             } else if device.is_none() && !roll.is_empty() {
                 verdict.warnings.push("Gres counts more GPUs than the driver reports".into());
             }
+            if is_bare(device) && !node.detect_gpus && roll.has_number(gpu as usize) {
+                let cause = "is not among those that the driver reports".into();
+                verdict.faults.push(GpuFault { gpu, cause, is_damage: false });
+            }
             continue;
         };
         let model = unit.model();
@@ -45,6 +49,10 @@ pub fn judge(node: &NodeSpec, roll: &Roll) -> Verdict {
             (None, true, None) => Some(("is divided by MIG, and gres.conf offers it whole".into(), false)),
             (None, false, None) => None,
         };
+        let cause = cause.or_else(|| {
+            let other = roll.held_elsewhere(gpu as usize, unit)?;
+            Some((format!("is held by a job that got it as GPU {other}").into(), false))
+        });
         verdict.faults.extend(cause.map(|(cause, is_damage)| GpuFault { gpu, cause, is_damage }));
     }
     verdict.warnings.dedup();
@@ -64,7 +72,7 @@ fn missing_files(node: &NodeSpec) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::roll::tests::{card, roll};
+    use super::super::roll::tests::{card, divided, roll};
     use super::*;
 
     fn judged(gres: &str, gres_conf: &str, roll: &Roll) -> Verdict {
@@ -88,5 +96,27 @@ mod tests {
     fn a_card_that_the_driver_lacks_is_named() {
         let problems = judged("gpu:2", "AutoDetect=nvml", &roll([card("Tesla T4", 0)])).problems;
         assert_eq!(problems, ["gpu 1 is not among those that the driver reports"]);
+    }
+
+    #[test]
+    fn a_position_without_a_card_is_withheld_if_its_number_means_another() {
+        assert_eq!(judged("gpu:2", "", &roll([divided(0, 0), card("A100", 1)])).faults[0].gpu, 1);
+        assert_eq!(judged("gpu:2", "", &roll([card("A100", 0)])).faults, []);
+    }
+
+    #[test]
+    fn a_card_that_files_move_is_withheld_while_its_job_runs() {
+        let mut roll = roll([card("", 0), card("", 1)]);
+        let mut faults = |gres_conf: &str, held: &[crate::model::Name]| {
+            let loaded = crate::config::from_text("GresTypes=gpu\nNodeName=g Gres=gpu:2", gres_conf).unwrap();
+            roll.seat(&loaded.config.nodes[0], held);
+            Vec::from_iter(judge(&loaded.config.nodes[0], &roll).faults.iter().map(GpuFault::to_string))
+        };
+        let (swapped, held) = ("Name=gpu File=/dev/nvidia1\nName=gpu File=/dev/nvidia0", [card("", 0).file]);
+        assert!(faults("", &[]).is_empty());
+        for _ in 0..2 {
+            assert_eq!(faults(swapped, &held), ["GPU 1 is held by a job that got it as GPU 0"]);
+        }
+        assert!(faults(swapped, &[]).is_empty());
     }
 }
