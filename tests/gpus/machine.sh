@@ -26,6 +26,7 @@ card() {
     mkdir -m 777 "/run/cards/$1"
     echo "${3:-$1}" >"/run/cards/$1/minor"
     install -m 666 /dev/null "/run/cards/$1/processes"
+    install -m 666 /dev/null "/run/cards/$1/graphics"
     echo "$2" >"/run/cards/$1/model"
     listed $(($1 + 1)) "${3:-$1}" "$2" No
 }

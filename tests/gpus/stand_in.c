@@ -4,6 +4,7 @@
  *   model, minor   what it is; its bus is N + 1
  *   busy           percent; "?" cannot be read
  *   processes      lines of PID MEGABYTES PERCENT; one that has ended is left out
+ *   graphics       the same, of those that draw
  *   ecc, xid       uncorrected errors; an Xid to report, once
  *   lost           it has fallen off the bus
  *   mig/M          an instance, with the files profile and processes; its GPU instance is M + 1
@@ -57,13 +58,18 @@ static unsigned long long microseconds(void) {
     return now.tv_sec * 1000000ULL + now.tv_nsec / 1000;
 }
 
-static unsigned processes(nvmlDevice_t device, struct process *all) {
+static unsigned listed(nvmlDevice_t device, const char *list, struct process *all) {
     unsigned count = 0;
-    FILE *file = fopen(path_of(device, "processes"), "r");
-    while (file && count < PROCESSES && fscanf(file, "%u %u %u", &all->pid, &all->megabytes, &all->percent) == 3)
+    FILE *file = fopen(path_of(device, list), "r");
+    while (file && count < PROCESSES / 2 && fscanf(file, "%u %u %u", &all->pid, &all->megabytes, &all->percent) == 3)
         if (kill((pid_t)all->pid, 0) == 0) count++, all++;
     if (file) fclose(file);
     return count;
+}
+
+static unsigned processes(nvmlDevice_t device, struct process *all) {
+    unsigned count = listed(device, "processes", all);
+    return count + listed(device, "graphics", all + count);
 }
 
 static nvmlReturn_t busy(nvmlDevice_t device, unsigned *percent) {
@@ -160,15 +166,23 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUti
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+static nvmlReturn_t running(nvmlDevice_t device, const char *list, unsigned *count, nvmlProcessInfo_t *infos) {
     ENTER(device);
     struct process all[PROCESSES];
     unsigned room = *count;
-    *count = processes(device, all);
+    *count = listed(device, list, all);
     if (room < *count) return NVML_ERROR_INSUFFICIENT_SIZE;
     for (unsigned at = 0; at < *count; at++)
         infos[at] = (nvmlProcessInfo_t){.pid = all[at].pid, .usedGpuMemory = (unsigned long long)all[at].megabytes << 20};
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+    return running(device, "processes", count, infos);
+}
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
+    return running(device, "graphics", count, infos);
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {

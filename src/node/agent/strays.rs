@@ -32,11 +32,12 @@ fn examine(node: &Node, holders: &[Attempt], process: &mut GpuProcess) -> Option
     let (pid, host) = (Pid::from_raw(process.pid), node.host());
     let Ok(Some(marking)) = Marking::read(pid) else {
         // It has just ended, or the agent runs in a container and knows it by another number.
-        return holders.is_empty().then(|| format!("is in use by process {pid}, which belongs to no job"));
+        return (holders.is_empty() && !process.is_unlisted)
+            .then(|| format!("is in use by process {pid}, which belongs to no job"));
     };
     let is_of = |attempt: &Attempt| marking.is_beneath(host.mark(*attempt)) || marking.is(host.mark(*attempt));
     process.is_of_a_job = holders.iter().any(is_of);
-    if process.is_of_a_job || process.memory_mb == Some(0) {
+    if process.is_of_a_job || process.is_unlisted || process.memory_mb == Some(0) {
         return None;
     }
     let name = processes::read_file(pid, "comm").ok()??.trim_end().replace(char::is_control, "?");

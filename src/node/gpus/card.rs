@@ -74,7 +74,7 @@ pub struct Reading {
     pub memory_mb: Option<(u64, u64)>,
     /// Since the look before.
     pub millijoules: Option<u64>,
-    /// Those that compute. A display server is not among them.
+    /// Those that have it open, or have worked on it since the look before.
     pub processes: Option<Vec<GpuProcess>>,
     /// The agent adds this: why the card is out of service, if it is at fault itself.
     pub damage: Option<Name>,
@@ -84,10 +84,13 @@ pub struct Reading {
 pub struct GpuProcess {
     pub pid: i32,
     pub memory_mb: Option<u64>,
-    /// Its part in `Reading::busy`, relative to the others'.
+    /// Its part in `Reading::busy`, in percent of the time.
     pub weight: u64,
     /// The agent adds this: it is known to be some job's.
     pub is_of_a_job: bool,
+    /// It is not listed as computing: it draws, as a display server does, or has ended.
+    #[serde(default)]
+    pub is_unlisted: bool,
 }
 
 /// The fatal ones, after which a card needs a reset. Other Xids come of a program's own faults, or only inform.

@@ -8,7 +8,7 @@ use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, Sampling};
 use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
 use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
-use nvml_wrapper::struct_wrappers::device::{PciInfo, ProcessInfo};
+use nvml_wrapper::struct_wrappers::device::{PciInfo, ProcessInfo, ProcessUtilizationSample};
 use nvml_wrapper::{Device, EventSet, Nvml};
 
 use super::card::*;
@@ -103,19 +103,11 @@ impl Known<'_> {
         let before = std::mem::replace(&mut self.millijoules, counter);
         reading.millijoules = counter.zip(before).and_then(|(now, before)| now.checked_sub(before));
         reading.busy = self.busy(device);
-        let processes = reading.processes.as_deref_mut().unwrap_or_default();
-        if processes.len() > 1 {
-            for sample in device.process_utilization_stats(self.seen.1).unwrap_or_default() {
-                self.seen.1 = self.seen.1.max(sample.timestamp);
-                if let Some(process) = processes.iter_mut().find(|process| process.pid as u32 == sample.pid) {
-                    process.weight += u64::from(sample.sm_util);
-                }
-            }
-        }
-        if reading.busy == Some(0.0) && !processes.is_empty() {
-            let engines = [device.encoder_utilization(), device.decoder_utilization()];
-            reading.is_coding = engines.into_iter().flatten().any(|engine| engine.utilization > 0);
-        }
+        let samples = device.process_utilization_stats(self.seen.1).unwrap_or_default();
+        self.seen.1 = samples.iter().map(|sample| sample.timestamp).fold(self.seen.1, u64::max);
+        let engines = [device.encoder_utilization(), device.decoder_utilization()];
+        reading.is_coding = engines.into_iter().flatten().any(|engine| engine.utilization > 0);
+        weigh(&mut reading, &samples);
         reading
     }
 
@@ -210,11 +202,37 @@ fn read_memory(key: Name, device: &Device) -> Reading {
         memory_mb: if let UsedGpuMemory::Used(bytes) = info.used_gpu_memory { Some(bytes >> 20) } else { None },
         ..GpuProcess::default()
     };
+    let with_graphics = |computing: Vec<ProcessInfo>| {
+        let mut drawing = device.running_graphics_processes().unwrap_or_default();
+        drawing.retain(|info| computing.iter().all(|other| other.pid != info.pid));
+        let drawing = drawing.into_iter().map(|info| GpuProcess { is_unlisted: true, ..process(info) });
+        computing.into_iter().map(process).chain(drawing).collect()
+    };
     Reading {
         key,
         memory_mb: device.memory_info().ok().map(|memory| (memory.used >> 20, memory.total >> 20)),
-        processes: device.running_compute_processes().ok().map(|all| all.into_iter().map(process).collect()),
+        processes: device.running_compute_processes().ok().map(with_graphics),
         ..Reading::default()
+    }
+}
+
+/// Gives each process its part in the work, and adds those that have worked and are on no list.
+fn weigh(reading: &mut Reading, samples: &[ProcessUtilizationSample]) {
+    reading.is_coding |= samples.iter().any(|sample| sample.enc_util > 0 || sample.dec_util > 0);
+    let Some(processes) = &mut reading.processes else { return };
+    let mut percents = BTreeMap::<i32, Vec<u64>>::new();
+    samples.iter().for_each(|sample| percents.entry(sample.pid as i32).or_default().push(sample.sm_util.into()));
+    // A process has no sample for a period in which it did nothing.
+    let periods = percents.values().map(Vec::len).fold(1, usize::max) as u64;
+    for (pid, percents) in percents {
+        let weight = percents.iter().sum::<u64>().div_ceil(periods);
+        match processes.iter_mut().find(|process| process.pid == pid) {
+            Some(process) => process.weight = weight,
+            None if weight > 0 => {
+                processes.push(GpuProcess { pid, weight, is_unlisted: true, ..GpuProcess::default() })
+            }
+            None => {}
+        }
     }
 }
 
@@ -258,5 +276,22 @@ mod tests {
         let minors = "gpu0/gi1/access 12\ngpu1/gi1/access 147\ngpu1/gi1/ci0/access 148\ngpu1/gi11/access 237\n";
         let files = capabilities(minors, "/dev/nvidia1", (1, 0));
         assert_eq!(files, ["/dev/nvidia-caps/nvidia-cap147", "/dev/nvidia-caps/nvidia-cap148"]);
+    }
+
+    #[test]
+    fn the_work_of_every_process_counts_whether_it_is_listed_or_not() {
+        let sample = |(pid, sm_util, enc_util)| ProcessUtilizationSample {
+            pid,
+            timestamp: 0,
+            sm_util,
+            mem_util: 0,
+            enc_util,
+            dec_util: 0,
+        };
+        let listed = GpuProcess { pid: 1, ..GpuProcess::default() };
+        let mut reading = Reading { processes: Some(vec![listed]), ..Reading::default() };
+        weigh(&mut reading, &[(1, 20, 0), (1, 40, 0), (2, 50, 0), (3, 0, 9)].map(sample));
+        let found = Vec::from_iter(reading.processes.iter().flatten().map(|it| (it.pid, it.weight, it.is_unlisted)));
+        assert_eq!((found, reading.is_coding), (vec![(1, 30, false), (2, 25, true)], true));
     }
 }

@@ -14,6 +14,8 @@ const LAST_READING: Duration = Duration::from_secs(2);
 const LONGEST_SPAN: Duration = Duration::from_secs(30);
 /// Between the reader's clock and the time at which its readings arrive.
 const SLACK: Duration = Duration::from_secs(1);
+/// The driver gives whole percents, so the processes' parts may add up to a little less than the card's use.
+const ROUNDING: f64 = 0.01;
 
 /// A task's step and rank.
 type Task = (StepId, u32);
@@ -253,12 +255,12 @@ fn own_part(reading: &Reading, own: &[&GpuProcess]) -> Option<f64> {
     if busy == 0.0 {
         return Some(0.0);
     }
-    let all = reading.processes.as_ref().filter(|all| !all.is_empty() && all.iter().all(|it| it.is_of_a_job))?;
-    match all.iter().map(|process| process.weight).sum::<u64>() {
-        _ if own.is_empty() => Some(0.0),
-        _ if own.len() == all.len() => Some(busy),
-        0 => None,
-        weights => Some(busy * own.iter().map(|process| process.weight).sum::<u64>() as f64 / weights as f64),
+    // Work of a process that is no job's may be its own: in a container, or of one that has ended.
+    let all = reading.processes.as_ref().filter(|all| all.iter().all(|it| it.is_of_a_job || it.weight == 0))?;
+    let explained = all.iter().map(|process| process.weight).sum::<u64>() as f64 / 100.0;
+    match own.iter().map(|process| process.weight).sum::<u64>() {
+        0 => (explained > 0.0 && explained + ROUNDING >= busy).then_some(0.0),
+        percent => Some(percent as f64 / 100.0 * (busy / explained).min(1.0)),
     }
 }
 
@@ -285,7 +287,13 @@ mod tests {
 
         /// Ten seconds pass. Process 1 is the job's.
         fn read(&mut self, busy: &[Option<f64>], processes: &[(i32, u64)]) -> GpuProgress {
-            let process = |&(pid, weight)| GpuProcess { pid, memory_mb: Some(100), weight, is_of_a_job: pid < 10 };
+            let process = |&(pid, weight)| GpuProcess {
+                pid,
+                memory_mb: Some(100),
+                weight,
+                is_of_a_job: pid < 10,
+                ..GpuProcess::default()
+            };
             let reading = |(position, &busy): (u32, _)| Reading {
                 key: position.to_string().into(),
                 busy,
@@ -329,12 +337,22 @@ mod tests {
     #[test]
     fn a_shared_gpu_counts_for_a_job_as_far_as_its_own_processes_use_it() {
         let mut bench = Bench::new(&[Share::Shards(0.25)]);
-        let lately = bench.read(&[Some(0.8)], &[(1, 10), (2, 30)]).lately;
+        let lately = bench.read(&[Some(0.8)], &[(1, 25), (2, 75)]).lately;
         assert_eq!((lately.busy_ms, lately.watched_ms, lately.peak_memory_mb), (2000, 2500, 100));
-        assert_eq!(bench.read(&[Some(0.8)], &[(2, 30)]).idle_for, 10);
+        assert_eq!(bench.read(&[Some(0.8)], &[(2, 80), (99, 0)]).idle_for, 10);
         // A process that is no job's may be its own, in a container.
-        assert_eq!(bench.read(&[Some(0.8)], &[(99, 30)]).idle_for, 0);
+        assert_eq!(bench.read(&[Some(0.8)], &[(99, 80)]).idle_for, 0);
         assert_eq!(bench.read(&[Some(0.8)], &[(1, 0), (2, 0)]).idle_for, 0);
+    }
+
+    #[test]
+    fn work_that_no_process_explains_is_charged_to_nobody_and_leaves_nobody_idle() {
+        let mut bench = Bench::new(&[Share::Shards(0.25)]);
+        assert_eq!(bench.read(&[Some(0.9)], &[(1, 20)]).lately.busy_ms, 2000);
+        for processes in [&[(2, 20)][..], &[(2, 0)], &[]] {
+            let progress = bench.read(&[Some(0.9)], processes);
+            assert_eq!((progress.idle_for, progress.lately.watched_ms), (0, 0));
+        }
     }
 
     #[test]

@@ -15,7 +15,9 @@ expect 'both have ended' 0 count
 
 configure gpu:2,shard:8 AutoDetect=nvml
 light=$(batch "$(compute 0 1024 10)" --gres=shard:2)
-heavy=$(batch "$(compute 0 4096 70)" --gres=shard:2)
+heavy=$(batch "$(compute 0 4096 70)" --gres=shard:1)
+drawing=$(batch 'echo $$ 512 15 >>/run/cards/0/graphics; exec sleep 3600' --gres=shard:1)
 used() { sstat -nP -j "$1" -o TRESUsageInTot | grep -o 'gres/[^,]*' | xargs; }
 expect 'jobs that share a card each have their own use' 'gres/gpumem=1G gres/gpuutil=10' "used $light"
 expect 'whatever the other does' 'gres/gpumem=4G gres/gpuutil=70' "used $heavy"
+expect 'and graphics count too' 'gres/gpumem=512M gres/gpuutil=15' "used $drawing"

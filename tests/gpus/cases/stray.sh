@@ -6,6 +6,8 @@ configure gpu:2 AutoDetect=nvml
 daemon start g1
 expect 'the node is ready' idle 'node %t'
 
+# A display server, which takes no card out in all that follows.
+echo $$ 100 0 >/run/cards/1/graphics
 become user2 sh -c "$(compute 0 900 0)" &
 expect 'a stray process is named' "GPU 0 is in use by process PID (sleep) of uid 6002, which belongs to no job" \
     'node %E | sed "s/ $(cut -d" " -f1 /run/cards/0/processes) / PID /"'
