@@ -3,8 +3,9 @@
 use super::lifecycle::{stop_job, tell_job};
 use crate::model::link::Order;
 use crate::model::text::duration;
-use crate::model::{Attempt, GpuFault, MailEvent, Outcome, Seconds};
+use crate::model::{Attempt, Failure, FailureKind, GpuFault, MailEvent, Outcome, Seconds};
 use crate::scheduler::door::Scheduler;
+use crate::scheduler::nodes::Link;
 use crate::scheduler::rules::IdleVerdict;
 
 /// Takes in which of a node's GPUs are to be given to no job.
@@ -38,6 +39,24 @@ pub fn withhold_gpus(scheduler: &mut Scheduler, index: usize, faults: Vec<GpuFau
         let news = news.into_iter().map(|fault| (name.clone(), fault.clone()));
         scheduler.amend(&tenant.job, |run| run.gpus.get_or_insert_default().faults.extend(news));
     }
+}
+
+/// An administrator's `RESUME`. On a node that is drained or down it means that, and says nothing of the cards.
+pub fn forgive_gpus(scheduler: &mut Scheduler, nodes: &[usize]) -> Result<(), Failure> {
+    let state = &scheduler.state;
+    let is_meant = |&index: &usize| {
+        let node = &state.nodes[index];
+        node.status.down.is_none() && node.status.drain.is_none() && node.gpu_faults().iter().any(|it| it.is_damage)
+    };
+    let meant: Vec<_> = nodes.iter().copied().filter(is_meant).collect();
+    if let Some(&away) = meant.iter().find(|&&index| state.nodes[index].link != Link::Connected) {
+        let name = state.topology.name(away);
+        let hint =
+            format!("the agent of {name} is not connected; start it, and then resume the node to return its GPUs");
+        return Err(FailureKind::BadNodeState.because(hint));
+    }
+    meant.into_iter().for_each(|index| scheduler.outbox.order(state.topology.name(index), Order::ForgiveGpus));
+    Ok(())
 }
 
 pub fn gpus_idle(scheduler: &mut Scheduler, attempt: Attempt, idle_for: Seconds) {

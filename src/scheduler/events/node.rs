@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::gpus::withhold_gpus;
+use super::gpus::{forgive_gpus, withhold_gpus};
 use super::lifecycle::{end_job_on, lose_node};
 use super::rebuild::apply_configuration;
 use crate::model::edits::{NodeChange, NodeEdit};
@@ -252,10 +252,6 @@ impl<'a> NodeEvents<'a> {
                 }
             }
             (Some(NodeChange::Resume), _) => {
-                if self.node().gpu_faults().iter().any(|fault| fault.is_damage) {
-                    let name = self.name().clone();
-                    self.scheduler.outbox.order(&name, Order::ForgiveGpus);
-                }
                 self.set_status(|status| (status.down, status.drain) = (None, None));
                 if matches!(self.node().link, Link::SilentSince(_)) {
                     self.scheduler.state.nodes.set_silent(self.index, self.scheduler.now);
@@ -335,6 +331,7 @@ pub fn change_nodes(
             let refusal = "You can only specify a resume time when DOWNING or DRAINING a node. Request denied";
             return Err(Failure::other(refusal));
         }
+        Some(NodeChange::Resume) => forgive_gpus(scheduler, nodes)?,
         _ => {}
     }
     let resume_at = edit.resume_after.map(|seconds| scheduler.now + seconds.clamp(0, u32::MAX.into()));

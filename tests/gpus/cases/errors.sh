@@ -19,10 +19,18 @@ expect 'and in its record' "on g1, $cause" "sacct -nXP -j $crashed -o SystemComm
 expect 'the next job gets the other card' 1 'cat next.out'
 
 daemon stop g1
+expect 'a RESUME that the agent cannot hear is refused' 1 \
+    "scontrol update NodeName=g1 State=RESUME 2>&1 | grep -c 'the agent of g1 is not connected'"
 echo 3 >/run/cards/1/ecc
 daemon start g1
 expect 'an Xid outlasts the agent, and memory errors count too' 'GresDrain=gpu:2(IDX:0-1)' \
     "scontrol -d show node g1 | grep -o 'GresDrain=[^ ]*'"
 expect 'jobs without GPUs still run' ran 'srun echo ran'
+scontrol update NodeName=g1 State=DRAIN Reason=patch
+scontrol update NodeName=g1 State=RESUME
+scontrol update NodeName=g1 State=DRAIN Reason=patch ResumeAfter=1
+expect 'a drain ends by its timer' 0 'node %E | grep -c patch'
+settle
+expect 'the end of a drain puts no card back' 'GresDrain=gpu:2(IDX:0-1)' "scontrol -d show node g1 | grep -o 'GresDrain=[^ ]*'"
 scontrol update NodeName=g1 State=RESUME
 expect 'an administrator puts both back' '0,1 none' 'echo $(sees -G 2) $(node %E)'
