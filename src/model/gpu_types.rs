@@ -26,7 +26,7 @@ pub fn likeness(kind: &str, model: &str) -> Likeness {
     let (wanted_chips, found_chips) = (chips(&kind), chips(&model));
     let shares_chip = wanted_chips.iter().any(|chip| found_chips.contains(chip));
     let is_other_chip = !wanted_chips.is_empty() && !found_chips.is_empty() && !shares_chip;
-    if wanted.is_empty() || found.is_empty() {
+    let fit = if wanted.is_empty() || found.is_empty() {
         Likeness::Label
     } else if is_other_chip || profile(&wanted).is_some_and(|wanted| Some(wanted) != profile(&found)) {
         Likeness::OtherModel
@@ -38,7 +38,10 @@ pub fn likeness(kind: &str, model: &str) -> Likeness {
         Likeness::Part
     } else {
         Likeness::Label
-    }
+    };
+    // Whoever asks for `a100` means a whole one. `1g` is enough to say otherwise, and a label promises nothing.
+    let names_slices = wanted.windows(2).any(|two| two[0].len() == 1 && two[1] == b"g");
+    if fit < Likeness::Label && profile(&found).is_some() && !names_slices { Likeness::OtherModel } else { fit }
 }
 
 /// For each type and count, the positions in `models` of the cards that it gets; fewer, if they run out.
@@ -52,7 +55,7 @@ pub fn deal_cards(wanted: &[(&str, usize)], models: &[&str]) -> Vec<Vec<usize>> 
     for (pool, worst) in turns.chain((0..wanted.len()).map(|pool| (pool, Likeness::OtherModel))) {
         let (kind, count) = wanted[pool];
         free.sort_by_cached_key(|&card| match likeness(kind, models[card]) {
-            // Of two that fit, the one with less beside the type: the whole card, and not an instance of it.
+            // Of two that fit, the one with less beside the type: `l40`, and not `l40s`.
             fit @ Likeness::Words => (fit, runs(models[card]).len(), card),
             fit => (fit, 0, card),
         });
@@ -126,6 +129,10 @@ mod tests {
             ("3090", "nvidia_geforce_rtx_4090", OtherModel),
             ("3g.20gb", "nvidia_a100-sxm4-40gb_1g.5gb", OtherModel),
             ("a100_1g.5gb", "nvidia_a100-sxm4-40gb", OtherModel),
+            ("a100", "nvidia_a100-sxm4-40gb_1g.5gb", OtherModel),
+            ("a100_80gb", "nvidia_a100-sxm4-40gb_1g.5gb", OtherModel),
+            ("a100_1g", "nvidia_a100-sxm4-40gb_1g.5gb", Words),
+            ("small", "nvidia_a100-sxm4-40gb_1g.5gb", Label),
         ];
         for (kind, model, expected) in cases {
             assert_eq!(likeness(kind, model), expected, "{kind} on {model}");
