@@ -68,6 +68,11 @@ impl GpuUsage {
         self.joules as f64 / 3.6e6
     }
 
+    /// The part of so many GPU-seconds in which utilisation could be read.
+    pub fn coverage(&self, held_seconds: f64) -> f64 {
+        if self.watched_ms == 0 { 0.0 } else { (self.watched_ms as f64 / 1000.0 / held_seconds).min(1.0) }
+    }
+
     /// One is every GPU busy all the time. `None` if no reading has told.
     pub fn efficiency(&self) -> Option<f64> {
         (self.watched_ms > 0).then(|| self.busy_ms as f64 / self.watched_ms as f64)

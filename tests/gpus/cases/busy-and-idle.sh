@@ -33,7 +33,7 @@ daemon start g1
 scancel "$busy" "$unread" "$spared"
 expect 'sacct has the use, through a restart of the agent' 'gres/gpumem=2G gres/gpuutil=80' \
     "sacct -nP -j $busy.0 -o TRESUsageInTot | gres"
-expect 'seff has it' 1 "seff $busy | grep -cE '^GPU Efficiency: (3[5-9]|40)\.[0-9]+% of 00:00:[0-9]+ GPU-walltime'"
+expect 'seff has it' 1 "seff $busy | grep -cE '^GPU Efficiency: (3[5-9]|40)\.[0-9]+% of 00:00:[0-9]+ (GPU-walltime|measured)'"
 expect 'the energy is that of two cards of 300 W' 1 \
     "sacct -nXP -j $busy -o ConsumedEnergyRaw,ElapsedRaw | awk -F'|' '{ print (\$1 > 300 * \$2 && \$1 < 700 * \$2) }'"
 expect 'rota usage has the hours used beside those held' 'Partition,Jobs,CPU-hours,GB-hours,GPU-hours,GPU-hours-used' \

@@ -44,6 +44,16 @@ impl Figures {
     pub fn cpu_efficiency(&self) -> f64 {
         Some(self.cpu_seconds / (self.elapsed * self.cpus)).filter(|ratio| ratio.is_finite()).unwrap_or(0.0)
     }
+
+    pub fn gpu_coverage(&self) -> f64 {
+        self.gpu_usage.coverage(self.gpus * self.elapsed)
+    }
+
+    /// Whether the readings speak for the whole run. A few seconds are lost to rounding and to a job's start.
+    pub fn are_gpus_read(&self) -> bool {
+        let unread = 1.0 - self.gpu_coverage();
+        unread < 1.0 && (unread <= 0.1 || unread * self.elapsed <= 3.0)
+    }
 }
 
 /// Of nothing, nothing is used.

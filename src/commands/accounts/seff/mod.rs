@@ -101,10 +101,16 @@ fn gpu_lines(figures: &Figures) -> Vec<String> {
     let (usage, held) = (figures.gpu_usage, figures.gpus * figures.elapsed);
     let mut lines = vec![format!("GPUs: {}", (figures.gpus * 100.0).round() / 100.0)];
     match usage.efficiency() {
-        Some(efficiency) => lines.extend([
-            format!("GPU Utilized: {}", duration::long((held * efficiency).round() as i64)),
-            format!("GPU Efficiency: {} of {} GPU-walltime", percent(efficiency), duration::long(held as i64)),
-        ]),
+        Some(efficiency) => {
+            let (coverage, time) = (figures.gpu_coverage(), |seconds: f64| duration::long(seconds.round() as i64));
+            lines.push(format!("GPU Utilized: {}", time(held * coverage * efficiency)));
+            if figures.are_gpus_read() {
+                lines.push(format!("GPU Efficiency: {} of {} GPU-walltime", percent(efficiency), time(held)));
+            } else {
+                lines.push(format!("GPU Efficiency: {} of {} measured", percent(efficiency), time(held * coverage)));
+                lines.push(format!("GPU Measured: only {} of {} GPU-walltime", percent(coverage), time(held)));
+            }
+        }
         None => lines.push("GPU Efficiency: not measured".into()),
     }
     if usage.memory_mb > 0 {
@@ -113,4 +119,23 @@ fn gpu_lines(figures: &Figures) -> Vec<String> {
     }
     lines.extend((usage.joules > 0).then(|| format!("GPU Energy: {:.3} kWh", usage.kilowatt_hours())));
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::GpuUsage;
+
+    #[test]
+    fn time_in_which_a_gpu_was_not_read_is_not_taken_for_use() {
+        let gpu_usage = GpuUsage { watched_ms: 3000, busy_ms: 3000, ..GpuUsage::default() };
+        let lines = |elapsed| gpu_lines(&Figures { gpus: 1.0, elapsed, gpu_usage, ..Figures::default() }).split_off(1);
+        let partly = [
+            "GPU Utilized: 00:00:03",
+            "GPU Efficiency: 100.00% of 00:00:03 measured",
+            "GPU Measured: only 20.00% of 00:00:15 GPU-walltime",
+        ];
+        assert_eq!(lines(15.0), partly);
+        assert_eq!(lines(2.0), ["GPU Utilized: 00:00:02", "GPU Efficiency: 100.00% of 00:00:02 GPU-walltime"]);
+    }
 }

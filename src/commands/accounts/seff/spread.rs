@@ -56,7 +56,7 @@ fn request(completed: &[Figures], states: &BTreeMap<JobState, u64>) -> Option<St
     let megabytes = (most(|task| task.used_node_memory_mb)? * MARGIN / MEMORY_STEP).ceil().max(1.0) * MEMORY_STEP;
     // A twentieth of a CPU above a whole number is the cost of starting, and no call for another.
     let cpus = most(|task| (task.cpu_efficiency().min(1.0) * task.cpus / task.tasks - 0.05).ceil())?.max(1.0);
-    let are_gpus_read = completed.iter().all(|task| task.gpus >= 1.0 && task.gpu_usage.efficiency().is_some());
+    let are_gpus_read = completed.iter().all(|task| task.gpus >= 1.0 && task.are_gpus_read());
     let options = [
         (!states.contains_key(&JobState::Timeout)).then(|| format!("--time={}", duration::long(seconds))),
         (!states.contains_key(&JobState::OutOfMemory)).then(|| format!("--mem={}", format_mb(megabytes as u64))),
@@ -74,7 +74,8 @@ mod tests {
     #[test]
     fn the_request_covers_every_completed_task_and_no_limit_that_one_has_hit() {
         let task = |state, elapsed: f64| {
-            let gpu_usage = GpuUsage { watched_ms: 10, busy_ms: 4, used_gpus: 1, ..GpuUsage::default() };
+            let gpu_usage =
+                GpuUsage { watched_ms: 2000 * elapsed as u64, busy_ms: 4, used_gpus: 1, ..GpuUsage::default() };
             let (cpu_seconds, used_node_memory_mb) = (1.5 * elapsed, elapsed);
             let figures = Figures {
                 elapsed,

@@ -20,7 +20,7 @@ use crate::protocol::requests::ListHistory;
 use crate::protocol::views::HistoryView;
 
 const FIGURES: &str = "Jobs,CPU-hours,GB-hours,GPU-hours,GPU-hours-used,GPU-hours-unread,GPU-use,GPU-kWh,Billed";
-const LEGEND: &str = "\nGPU-hours are those held. Used are those in which kernels ran, and unread those of jobs whose \
+const LEGEND: &str = "\nGPU-hours are those held. Used are those in which kernels ran, and unread those in which \
                       use could not be read.\nBilled is in billing-hours.\n";
 
 /// What is not grouped by is empty.
@@ -183,10 +183,9 @@ impl Line {
         self.cpu_hours += run.tres.cpus as f64 * hours;
         self.gb_hours += run.tres.memory_mb as f64 / 1024.0 * hours;
         self.gpu_hours += gpu_hours;
-        match gpus.efficiency() {
-            Some(efficiency) => self.used_gpu_hours += gpu_hours * efficiency,
-            None => self.unread_gpu_hours += gpu_hours,
-        }
+        let read_hours = gpu_hours * gpus.coverage(run.gpu_share() * record.view.job.elapsed(now) as f64);
+        self.used_gpu_hours += read_hours * gpus.efficiency().unwrap_or(0.0);
+        self.unread_gpu_hours += gpu_hours - read_hours;
         self.kilowatt_hours += gpus.kilowatt_hours() * part;
         self.billed_hours += run.tres.billing as f64 * hours;
     }
