@@ -7,6 +7,7 @@ mod help;
 mod host;
 mod inspect;
 mod log;
+mod moving;
 mod operate;
 mod run;
 mod setup;
@@ -38,9 +39,17 @@ struct Verbatim {
 }
 
 fn commands() -> impl Iterator<Item = &'static Command> {
-    [submit::COMMANDS, run::COMMANDS, inspect::COMMANDS, accounts::COMMANDS, operate::COMMANDS, setup::COMMANDS]
-        .into_iter()
-        .flatten()
+    [
+        submit::COMMANDS,
+        run::COMMANDS,
+        inspect::COMMANDS,
+        accounts::COMMANDS,
+        operate::COMMANDS,
+        moving::COMMANDS,
+        setup::COMMANDS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Runs the command that the program's name, or else its first argument, names.

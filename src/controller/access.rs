@@ -14,7 +14,7 @@ enum Access {
     ByOwnership,
     Operator,
     Admin,
-    /// Only root and `SlurmUser`, since it hands over everyone's scripts and environments.
+    /// Only root and `SlurmUser`, since it hands over everyone's scripts and environments, or queues jobs as anyone.
     Superuser,
 }
 
@@ -31,7 +31,7 @@ fn required(request: &Request) -> Access {
         }
         ReservationEdit(_) | Diagnose(_) => Access::Operator,
         NodeEdit(_) | PartitionEdit(_) | Reconfigure(_) | Shutdown(_) => Access::Admin,
-        Backup(_) => Access::Superuser,
+        Backup(_) | Import(_) => Access::Superuser,
     }
 }
 
@@ -56,6 +56,7 @@ fn check_bounds(request: &Request) -> Result<(), Failure> {
         Request::ListBriefly(asked) => asked.0.filter.check_bounds(),
         Request::ListHistory(asked) => asked.filter.check_bounds(),
         Request::ListPriorities(asked) => check_named(asked.jobs.len(), asked.users.len() + asked.partitions.len()),
+        Request::Import(slice) => slice.check_bounds(),
         Request::NodeEdit(edit) => edit.check_bounds(),
         Request::PartitionEdit(edit) => edit.check_bounds(),
         Request::ReservationEdit(edit) => edit.check_bounds(),

@@ -8,7 +8,7 @@ use super::changes::{edit_reservation, estimate, reconfigure, submit};
 use super::exchange::Exchange;
 use super::reply::{pack_last, pack_part, send};
 use super::shared::{lock, now, record};
-use super::{access, accounts, actions, queries, watch};
+use super::{access, accounts, actions, import, queries, watch};
 use crate::engine::Operation;
 use crate::model::Failure;
 use crate::model::accounts::AccountsEdit;
@@ -104,6 +104,10 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
                 .await
         }
         Request::Backup(_) => back_up(exchange).await,
+        Request::Import(slice) => {
+            let remarks = import::import(exchange, *slice).await;
+            exchange.finish::<Import>(remarks).await
+        }
         Request::WatchJob(asked) => watch::watch_job(exchange, &asked).await,
         Request::CreateStep(asked) => watch::create_step(exchange, Arc::from(asked)).await,
         Request::Estimate(asked) => {

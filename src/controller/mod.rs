@@ -15,6 +15,7 @@ mod gpu_readings;
 mod hooks;
 mod housekeeping;
 mod http;
+mod import;
 mod mail;
 mod monitor;
 mod queries;

@@ -6,6 +6,7 @@ use super::history::{History, Lease, dependency_references, needs_history};
 use crate::config::Config;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::{NewJob, NodeEdit, PartitionEdit, ReservationEdit};
+use crate::model::import::{Import, Remark};
 use crate::model::{BlobId, Caller, Failure, FailureKind, JobId, JobRef, Name};
 use crate::protocol::requests::{ActOnJobs, CreateStep, Submitted};
 use crate::scheduler::{State, StepOutcome};
@@ -48,6 +49,8 @@ pub enum Operation {
     /// Blobs that no job had a use for, by a snapshot and history read after the lease was taken. Those that a job
     /// has come to use since are kept.
     RemoveBlobs(Lease, Vec<BlobId>),
+    /// With the scripts of its waiting jobs.
+    Import(Box<Import>, Vec<Script>),
 }
 
 impl Operation {
@@ -63,6 +66,7 @@ impl Operation {
 
     fn references(&self, keep_parent: impl Fn(&JobRef) -> bool, keep_target: impl Fn(&JobRef) -> bool) -> Vec<JobRef> {
         let mut references = match self {
+            Self::Import(slice, _) => return slice.references(),
             Self::Submit { job, .. } => dependency_references([&job.dependency]),
             Self::Act(asked) => dependency_references(asked.action.dependencies()),
             _ => Vec::new(),
@@ -101,6 +105,7 @@ pub enum Reply {
     Reservation(Name),
     /// A report, or warnings.
     Lines(Vec<String>),
+    Remarks(Vec<Remark>),
 }
 
 impl std::fmt::Debug for Reply {
@@ -115,6 +120,7 @@ impl std::fmt::Debug for Reply {
             Self::Step(StepOutcome::Blocked(cause)) => write!(f, "Blocked({cause:?})"),
             Self::Reservation(name) => write!(f, "Reservation({name:?})"),
             Self::Lines(lines) => write!(f, "Lines({lines:?})"),
+            Self::Remarks(remarks) => write!(f, "Remarks({remarks:?})"),
         }
     }
 }
@@ -139,7 +145,8 @@ unwrap_replies!(
     Acted(Vec<(JobRef, Failure)>),
     Step(StepOutcome),
     Reservation(Name),
-    Lines(Vec<String>)
+    Lines(Vec<String>),
+    Remarks(Vec<Remark>)
 );
 
 /// The answer to a request that the controller panicked over.

@@ -80,6 +80,11 @@ impl Engine {
                 self.shown = shown;
                 Ok(Reply::Lines(warnings))
             }
+            Operation::Import(slice, scripts) => {
+                let remarks = scheduler.import(caller, *slice, past)?;
+                self.batch.blobs.extend(scripts.into_iter().flat_map(|script| [script.text, script.context]));
+                Ok(Reply::Remarks(remarks))
+            }
             Operation::RemoveBlobs(lease, ids) => {
                 if !self.recent_ends.honours(&lease) {
                     return Err(Failure::other("the queue was loaded anew while unused scripts were looked for"));

@@ -26,6 +26,7 @@ pub mod accounts;
 pub mod codec;
 pub mod edits;
 pub mod explanation;
+pub mod import;
 pub mod link;
 pub mod text;
 

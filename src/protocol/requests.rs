@@ -9,6 +9,7 @@ use super::accounts::{AccountsAnswer, AccountsQuery, ListPriorities, PriorityVie
 use super::views::*;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::*;
+pub use crate::model::import::{Import, Remark};
 use crate::model::*;
 
 /// A request, tied to the type of its answer.
@@ -89,6 +90,7 @@ macro_rules! each_request {
             Explain -> Explained,
             ListBriefly -> Vec<Listed>,
             ReadEnvironment -> Vec<Bytes>,
+            Import -> Vec<Remark>,
         }
     };
 }

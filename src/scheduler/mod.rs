@@ -35,7 +35,7 @@ pub use self::door::Scheduler;
 use self::events::NodeEvents;
 pub use self::events::Submission;
 pub use self::explain::Rehearsal;
-pub use self::jobs::{RECEIPT_LIFE, RECEIPTS_KEPT};
+pub use self::jobs::{RECEIPT_LIFE, RECEIPTS_KEPT, new_array};
 pub use self::nodes::{Link, tres_of};
 pub use self::planner::{Claim, Claimant, Extent};
 pub use self::records::{Amendments, Changes, Counters, Effect, Record, RecordKey, Saved, Statistics};
@@ -46,6 +46,7 @@ pub use self::steps::StepOutcome;
 use crate::config::Config;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::{JobAction, JobFilter, NodeEdit, PartitionEdit, ReservationEdit};
+use crate::model::import::{Import, Remark};
 use crate::model::link::{Registration, Report};
 use crate::model::{Attempt, Caller, Failure, Job, JobId, JobRef, Name, StepSpec, Timestamp};
 
@@ -193,6 +194,22 @@ impl Scheduler {
         spec: &StepSpec,
     ) -> Result<StepOutcome, Failure> {
         events::create_step(self, caller, token, id, spec)
+    }
+
+    /// `past` is what history knows of `Import::references`.
+    pub fn import(&mut self, caller: &Caller, slice: Import, past: &[Job]) -> Result<Vec<Remark>, Failure> {
+        events::import(self, caller, slice, past)
+    }
+
+    /// What `import` would say, from a snapshot.
+    pub fn rehearse_import(
+        state: &State,
+        now: Timestamp,
+        caller: &Caller,
+        slice: Import,
+        past: &[Job],
+    ) -> Result<Vec<Remark>, Failure> {
+        Self::around(state.clone(), now).import(caller, Import { dry_run: true, ..slice }, past)
     }
 
     /// Returns the reservation's name.

@@ -33,6 +33,16 @@ impl Outbox {
         }
     }
 
+    /// For an attempt that was never in the queue. A later attempt may be.
+    pub fn store_history(&mut self, job: Arc<Job>) {
+        self.changes.ended.push(job);
+    }
+
+    /// Takes back the mail and the epilog of an end that another scheduler has seen to.
+    pub fn withdraw_end(&mut self, id: JobId) {
+        self.effects.retain(|effect| !matches!(effect, Effect::Epilog(job) | Effect::Mail(job, _) if job.id == id));
+    }
+
     pub fn store_step(&mut self, attempt: Attempt, step: Step) {
         self.changes.steps.push((attempt, step));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::config::Config;
 use crate::model::{Failure, Job, Name, Outcome, Seconds, Timestamp};
 
 /// Bounded slowdown treats shorter jobs as this long.
@@ -57,6 +58,16 @@ pub struct Summary {
 impl Summary {
     pub(super) fn new(cpus: u64) -> Self {
         Self { cpus, ..Self::default() }
+    }
+
+    /// How attempts really fared. As in a replay, each arrives when it became eligible.
+    pub fn of_history(attempts: &[Job], config: &Config) -> Self {
+        let mut summary = Self::new(config.nodes.iter().map(|node| u64::from(node.cpus)).sum());
+        for (job, run) in attempts.iter().filter_map(|job| Some((job, job.run()?))) {
+            summary.count(&Job { submitted: job.eligible.unwrap_or(job.submitted).min(run.started), ..job.clone() });
+        }
+        // A replay takes the length of each as given, however it ended.
+        Self { cut_short: 0, ..summary }
     }
 
     pub fn utilisation(&self) -> f64 {

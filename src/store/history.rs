@@ -47,7 +47,6 @@ pub(super) fn time_key(time: Timestamp) -> Vec<u8> {
 }
 
 pub(super) fn append(writing: &WriteTransaction, changes: &Changes) -> Result<()> {
-    apply(writing, HISTORY, changes.ended.iter().map(|job| (HistoryKey::of(job).in_history(), Some(job))))?;
     let steps =
         changes.steps.iter().map(|(attempt, step)| (key(&[attempt.job.0, attempt.number, step.number]), Some(step)));
     apply(writing, STEPS, steps)?;
@@ -55,8 +54,16 @@ pub(super) fn append(writing: &WriteTransaction, changes: &Changes) -> Result<()
         return Ok(());
     }
     let (mut ends, mut tasks) = (writing.open_table(ENDS)?, writing.open_table(TASKS)?);
+    let mut history = writing.open_table(HISTORY)?;
     for (job, ending) in changes.ended.iter().filter_map(|job| Some((job, job.ending()?))) {
         let (place, [high, low]) = (HistoryKey::of(job), halves(job.receipt));
+        // An import may replace an attempt, which must then not be found under its old end or task.
+        if let Some(old) = history.insert(&place.in_history()[..], &codec::encode(job)[..])? {
+            let old: Job = codec::decode(old.value())?;
+            let ended = old.ending().map(|ending| ending.at).unwrap_or_default();
+            ends.remove(&[time_key(ended), place.in_history()].concat()[..])?;
+            tasks.remove(&HistoryKey::of(&old).in_tasks()[..])?;
+        }
         let end_key = [time_key(ending.at), place.in_history()].concat();
         ends.insert(&end_key[..], &key(&[place.family.0, place.task, high, low])[..])?;
         if job.array.is_some() {

@@ -19,6 +19,8 @@ mod step_fields;
 pub(super) use arrays::spread;
 pub(super) use reservation_fields::flags as reservation_flags;
 
+pub use reservation_fields::FLAGS as RESERVATION_FLAGS;
+
 use super::Command;
 use super::table::{Field, FieldNote};
 

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod attach;
+mod likeness;
 mod salloc;
 mod srun;
 mod sstat;

@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, geteuid};
 
-use super::{catch, pending};
+use super::{catch, likeness, pending};
 use crate::commands::{cli, setup};
 use crate::config;
 use crate::model::Hardware;
@@ -34,6 +34,10 @@ pub fn describe() -> clap::Command {
                 .value_parser(clap::value_parser!(PathBuf)),
         )
         .arg(
+            cli::option("config", None, "FILE", "Take the partitions, features and GPU names of this slurm.conf")
+                .value_parser(clap::value_parser!(PathBuf)),
+        )
+        .arg(
             command
                 .value_parser(clap::value_parser!(OsString))
                 .help("Run this with Slurm's commands on PATH, and then stop"),
@@ -43,10 +47,13 @@ pub fn describe() -> clap::Command {
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let command: Vec<&OsString> = matches.get_many("command").into_iter().flatten().collect();
-    let site = Site::prepare(matches.get_one::<PathBuf>("state"))?;
+    let model = matches.get_one::<PathBuf>("config").map(|path| config::load(path)).transpose()?;
+    let likeness = model.map(|loaded| likeness::lines(&loaded.config, &hardware::hostname()));
+    let site = Site { likeness, ..Site::prepare(matches.get_one::<PathBuf>("state"))? };
     let signals = catch(&[Signal::SIGCHLD, Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     let is_up = site.run_dir.join(client::CONTROLLER_SOCKET).exists()
         && Client::with_patience(Duration::ZERO).ask(Ping).is_ok();
+    ensure!(!is_up || site.likeness.is_none(), "a cluster is already up; stop it to use --config");
     let Some((program, arguments)) = command.split_first() else {
         ensure!(!is_up, "a cluster is already up in {}", site.run_dir.display());
         return site.serve(&signals);
@@ -77,6 +84,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 struct Site {
     state: PathBuf,
     run_dir: PathBuf,
+    /// Lines that stand in for this machine's own node and partition.
+    likeness: Option<String>,
 }
 
 impl Site {
@@ -109,15 +118,16 @@ impl Site {
                     .with_context(|| format!("cannot make {}", link.display()))?;
             }
         }
-        Ok(Self { state, run_dir })
+        Ok(Self { state, run_dir, likeness: None })
     }
 
     /// Writes `slurm.conf` anew for the machine as it is now, and returns its path.
     fn configure(&self) -> anyhow::Result<PathBuf> {
         let (path, local) = (self.state.join("slurm.conf"), self.state.join("local.conf"));
         let machine = setup::survey();
-        fs::write(&path, configuration(&hardware::hostname(), &machine, &self.state))?;
-        fs::write(self.state.join("gres.conf"), if machine.gpus.is_empty() { "" } else { "AutoDetect=nvml\n" })?;
+        fs::write(&path, configuration(&hardware::hostname(), &machine, &self.state, self.likeness.as_deref()))?;
+        let has_gpus = !machine.gpus.is_empty() && self.likeness.is_none();
+        fs::write(self.state.join("gres.conf"), if has_gpus { "AutoDetect=nvml\n" } else { "" })?;
         if !local.exists() {
             fs::write(local, "# Lines of slurm.conf that add to rota's own, or replace them.\n")?;
         }
@@ -145,9 +155,18 @@ impl Site {
     }
 }
 
-fn configuration(host: &str, machine: &Hardware, state: &Path) -> String {
+fn configuration(host: &str, machine: &Hardware, state: &Path, likeness: Option<&str>) -> String {
     let (state, per_cpu) = (state.display(), setup::memory_per_cpu(machine));
     let node = setup::node_line(host, machine);
+    let own = format!(
+        "TaskPlugin=task/affinity
+DefMemPerCPU={per_cpu}
+GresTypes=gpu
+{node} NodeAddr=127.0.0.1
+PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+"
+    );
+    let resources = likeness.unwrap_or(&own);
     format!(
         "# Written by `rota up` whenever it starts. Your own settings go in local.conf.
 ClusterName=local
@@ -157,15 +176,10 @@ SlurmUser={user}
 StateSaveLocation=\"{state}/controller\"
 SlurmdSpoolDir=\"{state}/spool\"
 ReturnToService=2
-TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
-DefMemPerCPU={per_cpu}
-GresTypes=gpu
 AccountingStorageTRES=gres/gpu
-{node} NodeAddr=127.0.0.1
-PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
-Include local.conf
+{resources}Include local.conf
 ",
         user = crate::commands::host::user_name(geteuid().as_raw())
     )
@@ -253,7 +267,7 @@ mod tests {
             gpus: vec![gpus("a100", 1), gpus("t4", 1), gpus("a100", 2)],
             ..Hardware::default()
         };
-        let text = configuration("box", &machine, "/my state".as_ref()).replace("Include local.conf", "");
+        let text = configuration("box", &machine, "/my state".as_ref(), None).replace("Include local.conf", "");
         let loaded = config::from_text(&text, "AutoDetect=nvml").unwrap();
         assert_eq!(loaded.warnings, [""; 0]);
         assert_eq!(loaded.config.controller.state_dir, Path::new("/my state/controller"));

@@ -3,11 +3,13 @@
 mod grid;
 mod lsf;
 pub mod options;
+mod recover;
 mod sbatch;
 mod scancel;
 mod script;
 
 pub use grid::{Row as QsubRow, tables as qsub_tables};
+pub use recover::recover;
 pub use sbatch::estimate;
 
 use super::Command;

@@ -82,4 +82,13 @@ pub struct Reading {
     pub reset_at: Option<Timestamp>,
     pub raw: Amounts,
     pub decayed: Amounts,
+    #[serde(default)]
+    pub imported: Option<Box<ImportedUsage>>,
+}
+
+/// The part of a reading that the last import brought, and that the next one replaces.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ImportedUsage {
+    pub raw: Amounts,
+    pub decayed: Amounts,
 }

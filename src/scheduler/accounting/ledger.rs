@@ -89,8 +89,12 @@ impl Ledger {
         })
     }
 
+    pub fn is_spared(&self, spender: &Spender) -> bool {
+        matches!(spender, Spender::Qos(name) if self.spared.contains(name))
+    }
+
     fn half_life_of(&self, spender: &Spender) -> Seconds {
-        if matches!(spender, Spender::Qos(name) if self.spared.contains(name)) { 0 } else { self.half_life }
+        if self.is_spared(spender) { 0 } else { self.half_life }
     }
 
     /// Gives each meter the half-life that it should have. Time before `since` passes under the old one.
@@ -105,7 +109,7 @@ impl Ledger {
         }
     }
 
-    fn select(&self, chosen: impl Fn(&Spender, &Meter) -> bool) -> Vec<Spender> {
+    pub fn select(&self, chosen: impl Fn(&Spender, &Meter) -> bool) -> Vec<Spender> {
         self.meters
             .iter()
             .filter(|(spender, meter)| chosen(spender, meter))

@@ -40,6 +40,7 @@ impl Meter {
         if seconds > 0 {
             let (kept, gained) = self.decay(seconds);
             self.reading.decayed.scale(kept);
+            self.reading.imported.iter_mut().for_each(|imported| imported.decayed.scale(kept));
             self.reading.decayed.add(&self.rate, gained);
             self.reading.raw.add(&self.rate, seconds as f64);
             self.reading.at = to;

@@ -14,6 +14,7 @@ mod counting;
 mod edit;
 mod fair_share;
 mod holding;
+mod import;
 mod ledger;
 mod limit_hit;
 mod limits;

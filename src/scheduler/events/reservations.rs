@@ -53,7 +53,7 @@ pub fn edit_reservation(scheduler: &mut Scheduler, caller: &Caller, edit: Reserv
     Ok(name)
 }
 
-fn store_reservation(scheduler: &mut Scheduler, name: &Name, reservation: Option<Reservation>) {
+pub fn store_reservation(scheduler: &mut Scheduler, name: &Name, reservation: Option<Reservation>) {
     match &reservation {
         Some(reservation) => scheduler.state.reservations.put(reservation.clone()),
         None => scheduler.state.reservations.remove(name),

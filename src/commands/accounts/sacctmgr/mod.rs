@@ -18,6 +18,8 @@ use std::process::ExitCode;
 use anyhow::bail;
 use nix::poll::{PollFd, PollFlags, poll};
 
+pub use self::load::changes as dump_changes;
+pub use self::settings::parse as parse_setting;
 use super::{ask, words};
 use crate::commands::cli::{self, flag};
 use crate::commands::table::{self, Notation, Style};

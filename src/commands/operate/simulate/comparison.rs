@@ -24,12 +24,13 @@ fn band_name((least, most): (u64, u64)) -> String {
     if least >= most { most.to_string() } else { format!("{least}-{most}") }
 }
 
-pub fn text(trace: &Trace, runs: &Runs) -> String {
+/// `real` is how the jobs fared under Slurm.
+pub fn text(trace: &Trace, real: Option<&Summary>, runs: &Runs) -> String {
+    let real = real.map(|summary| ("as it was under Slurm".to_owned(), summary));
+    let runs = &Vec::from_iter(real.into_iter().chain(runs.iter().map(|(variant, run)| (variant.label(), *run))));
     let letters = || ('A'..).take(runs.len());
-    let mut text: String = letters()
-        .zip(runs)
-        .map(|(letter, (variant, _))| format!("{letter}: {}\n", printable(&variant.label())))
-        .collect();
+    let mut text: String =
+        letters().zip(runs).map(|(letter, (label, _))| format!("{letter}: {}\n", printable(label))).collect();
     if trace.skipped > 0 {
         text += &format!("{} records without a usable size or time are left out.\n", trace.skipped);
     }
@@ -79,11 +80,14 @@ fn line(name: &str, cells: impl Iterator<Item = String>) -> String {
 }
 
 /// The last run's figures are at the top, and any others under `alternatives`.
-pub fn json(trace: &Trace, runs: &Runs) -> String {
-    let mut documents: Vec<_> = runs.iter().map(|(variant, summary)| run_json(variant, summary)).collect();
+pub fn json(trace: &Trace, real: Option<&Summary>, runs: &Runs) -> String {
+    let mut documents: Vec<_> = runs.iter().map(|(variant, summary)| run_json(&variant.settings, summary)).collect();
     let mut document = documents.pop().unwrap_or_default();
     document["skipped"] = trace.skipped.into();
     document["alternatives"] = documents.into();
+    if let Some(real) = real {
+        document["slurm"] = run_json(&[], real);
+    }
     format!("{document:#}\n")
 }
 
@@ -91,7 +95,7 @@ fn figures_json(figures: &Figures) -> Value {
     json!({"jobs": figures.jobs, "mean_wait": figures.mean_wait(), "bsld": figures.slowdown(), "max_wait": figures.max_wait})
 }
 
-fn run_json(variant: &Variant, run: &Summary) -> Value {
+fn run_json(settings: &[String], run: &Summary) -> Value {
     let widths: Map<_, _> = run.widths.iter().map(|(band, each)| (band_name(*band), figures_json(each))).collect();
     let accounts: Map<_, _> = run.accounts.iter().map(|(name, each)| (name.to_string(), figures_json(each))).collect();
     let mut document = figures_json(&run.all);
@@ -100,7 +104,7 @@ fn run_json(variant: &Variant, run: &Summary) -> Value {
     document["refused"] = run.refused.into();
     document["never_started"] = run.never_started.into();
     document["cut_short"] = run.cut_short.into();
-    document["settings"] = variant.settings.clone().into();
+    document["settings"] = settings.into();
     document["by_width"] = widths.into();
     document["by_account"] = accounts.into();
     document

@@ -5,19 +5,21 @@ mod variants;
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use clap::{ArgAction, ArgMatches, value_parser};
 
 use self::variants::Variant;
 use crate::commands::cli::{self, flag, option};
+use crate::commands::moving::Past;
 use crate::commands::{host, table};
 use crate::config;
+use crate::model::Timestamp;
 use crate::model::text::moment;
 use crate::protocol::accounts::{AccountsQuery, DirectoryView};
 use crate::protocol::client::Client;
@@ -31,6 +33,9 @@ pub fn describe() -> clap::Command {
         .args([
             option("swf", None, "FILE", "Replay this SWF log (.gz too) instead of the cluster's history")
                 .value_parser(value_parser!(PathBuf)),
+            option("export", None, "FILE", "Replay the history in this file from `rota export-slurm`")
+                .value_parser(value_parser!(PathBuf))
+                .conflicts_with("swf"),
             option("config", None, "FILE", "Start from this slurm.conf").value_parser(value_parser!(PathBuf)),
             option("set", None, "KEY=VALUE", "A setting to try; give one key several times to compare its values")
                 .action(ArgAction::Append),
@@ -44,10 +49,16 @@ pub fn describe() -> clap::Command {
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let (log, json) = (matches.get_one::<PathBuf>("swf"), matches.get_flag("json"));
-    let trace = log.map_or_else(|| history(&matches), |path| swf::read_file(path))?;
+    let export = matches.get_one::<PathBuf>("export");
     let file = match matches.get_one::<PathBuf>("config") {
+        None if export.is_some() => config::locate().ok(),
         None if log.is_none() => controllers_file().or_else(|| config::locate().ok()),
         given => given.cloned(),
+    };
+    let (trace, real) = match (log, export) {
+        (Some(path), _) => (swf::read_file(path)?, None),
+        (None, Some(path)) => exported(path, file.as_deref(), &matches)?,
+        (None, None) => (history(&matches)?, None),
     };
     let settings: Vec<_> = matches.get_many::<String>("set").into_iter().flatten().cloned().collect();
     let variants = variants::load(file.as_deref(), &settings, trace.processors, !json)?;
@@ -66,7 +77,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         }
     }
     let runs: Vec<_> = variants.iter().zip(&summaries).collect();
-    table::print(&if json { comparison::json(&trace, &runs) } else { comparison::text(&trace, &runs) })?;
+    let compare = if json { comparison::json } else { comparison::text };
+    table::print(&compare(&trace, real.as_ref(), &runs))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -76,10 +88,26 @@ fn controllers_file() -> Option<PathBuf> {
     Some(PathBuf::from(path)).filter(|path| path.exists())
 }
 
-fn history(matches: &ArgMatches) -> anyhow::Result<Trace> {
+fn period(matches: &ArgMatches) -> anyhow::Result<(Option<Timestamp>, Option<Timestamp>)> {
     let now = host::now();
     let time = |name| matches.get_one::<String>(name).map(|text| moment::parse_past(text, now)).transpose();
-    let (since, until) = (time("start")?, time("end")?);
+    Ok((time("start")?, time("end")?))
+}
+
+/// With how its jobs really fared.
+fn exported(path: &Path, file: Option<&Path>, matches: &ArgMatches) -> anyhow::Result<(Trace, Option<Summary>)> {
+    let config = config::load(file.context("replaying an export needs its slurm.conf: give --config FILE")?)?.config;
+    let (since, until) = period(matches)?;
+    let past = Past::read(path, &config, since, until)?;
+    let trace = Trace::from_history(&past.jobs, past.directory);
+    if trace.jobs.is_empty() {
+        bail!("no job of the export ran to its end in that time");
+    }
+    Ok((trace, Some(Summary::of_history(&past.jobs, &config))))
+}
+
+fn history(matches: &ArgMatches) -> anyhow::Result<Trace> {
+    let (since, until) = period(matches)?;
     let mut client = Client::default();
     let view: DirectoryView = client.ask(AccountsQuery::Directory)?.try_into()?;
     let records = client.list(ListHistory { since, until, ..ListHistory::default() })?;

@@ -1,0 +1,60 @@
+//! What a job of another scheduler's queue was submitted with, as far as its script and its command line still tell.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use super::options::{self, Environment, Options, Source, Tool};
+use super::script::Script;
+
+/// The line has lost its quotes, so a word that is no option is taken for a part of a value and passed over. So is an
+/// option that `sbatch` would refuse; the second of the pair names those.
+pub fn recover(script: &[u8], line: &[u8], environment: Environment) -> (Options, Vec<String>) {
+    let script = Script { name: "its script".into(), text: script.to_vec() };
+    let directives = script.directives("#SBATCH").unwrap_or_default().into_iter().map(|directive| directive.words);
+    let words = line.split(|&byte| byte == b' ').skip(1).take_while(|word| !word.starts_with(b"--wrap"));
+    let typed: Vec<_> = words.map(|word| OsString::from_vec(word.to_vec())).collect();
+    let (mut settings, mut dropped) = (Vec::new(), Vec::new());
+    for words in directives.chain([typed]) {
+        let starts = (0..words.len()).filter(|&at| words[at].as_encoded_bytes().starts_with(b"-"));
+        for at in starts {
+            let read = |count| options::split(Tool::Sbatch, words.get(at..at + count)?, &Source::CommandLine).ok();
+            settings.extend(read(1).or_else(|| read(2)).into_iter().flat_map(|(settings, _)| settings));
+        }
+    }
+    // Their values may have been cut at a blank, or be of a time that has passed; the queue has them whole.
+    settings.retain(|setting| !KNOWN_TO_THE_QUEUE.contains(&setting.option.long));
+    let gather = |settings: &[_]| Options::gather(Tool::Sbatch, settings.to_vec(), vec![], vec![], environment.clone());
+    if let Ok(options) = gather(&settings) {
+        return (options, dropped);
+    }
+    let mut kept = Vec::new();
+    for setting in settings {
+        let long = setting.option.long;
+        kept.retain(|earlier: &options::Setting| {
+            earlier.option.long == long || !options::are_rivals(earlier.option.long, long)
+        });
+        kept.push(setting);
+        if gather(&kept).is_err() {
+            kept.pop();
+            dropped.push(format!("--{long}"));
+        }
+    }
+    (gather(&kept).unwrap_or_default(), dropped)
+}
+
+const KNOWN_TO_THE_QUEUE: [&str; 14] = [
+    "begin",
+    "chdir",
+    "comment",
+    "constraint",
+    "deadline",
+    "dependency",
+    "error",
+    "exclude",
+    "export-file",
+    "input",
+    "job-name",
+    "nodefile",
+    "nodelist",
+    "output",
+];

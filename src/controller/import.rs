@@ -1,0 +1,33 @@
+//! One slice of an import, on its way into the loop.
+
+use std::sync::Arc;
+
+use super::exchange::Exchange;
+use super::shared::now;
+use crate::engine::{Operation, Script};
+use crate::model::import::{Import, Remark};
+use crate::model::{Failure, Payload, codec};
+use crate::scheduler::Scheduler;
+use crate::store::Blob;
+
+pub async fn import(exchange: &mut Exchange<'_>, mut slice: Import) -> Result<Vec<Remark>, Failure> {
+    if slice.dry_run {
+        let caller = exchange.caller.clone();
+        let rehearsal = exchange.work(move |shared, snapshot| {
+            let past = shared.store.recall(&slice.references())?;
+            Scheduler::rehearse_import(&snapshot.state, now(), &caller, slice, &past)
+        });
+        return rehearsal.await;
+    }
+    let operation = exchange.work(move |_, _| {
+        let mut scripts = Vec::new();
+        for (job, (text, context)) in slice.waiting.iter_mut().zip(std::mem::take(&mut slice.scripts)) {
+            let script = Script { text: Blob::new(text.into_vec()), context: Blob::new(codec::encode(&context)) };
+            job.payload = Some(Arc::new(Payload { script: script.text.id, context: script.context.id }));
+            scripts.push(script);
+        }
+        Ok(Operation::Import(Box::new(slice), scripts))
+    });
+    let operation = operation.await?;
+    exchange.commit(operation).await
+}
