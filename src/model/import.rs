@@ -50,18 +50,18 @@ pub enum Provenance {
     Submitted,
     /// It ended under the other scheduler.
     History,
-    /// It was waiting in the export of that moment.
-    Queue(Timestamp),
+    /// It was waiting there. The digest of its record shows whether a later export has changed it.
+    Queue(u32),
 }
 
 impl Provenance {
-    /// The upper half of an imported job's receipt. The lower is zero, or the time of its export.
+    /// The upper half of an imported job's receipt. The lower is zero, or the digest.
     const MARK: u64 = 0x696d_706f;
 
     pub fn of(job: &Job) -> Self {
         match (job.receipt >> 32, job.receipt as u32) {
             (Self::MARK, 0) => Self::History,
-            (Self::MARK, taken) => Self::Queue(Timestamp(taken.into())),
+            (Self::MARK, digest) => Self::Queue(digest),
             _ => Self::Submitted,
         }
     }
@@ -70,7 +70,7 @@ impl Provenance {
         match self {
             Self::Submitted => 0,
             Self::History => Self::MARK << 32,
-            Self::Queue(taken) => Self::MARK << 32 | taken.0.clamp(1, u32::MAX.into()) as u64,
+            Self::Queue(digest) => Self::MARK << 32 | u64::from(digest.max(1)),
         }
     }
 }
@@ -80,7 +80,8 @@ impl Import {
     pub fn check_bounds(&self) -> Result<(), Failure> {
         let is_sound = |job: &Job| !job.spec.partitions.is_empty() && job.tasks().is_none_or(|tasks| !tasks.is_empty());
         let are_ended = self.ended.iter().all(|(job, _)| is_sound(job) && job.ending().is_some());
-        let are_waiting = self.waiting.iter().all(|job| is_sound(job) && job.is_pending());
+        let is_queued = |job: &Job| job.is_pending() && matches!(Provenance::of(job), Provenance::Queue(_));
+        let are_waiting = self.waiting.iter().all(|job| is_sound(job) && is_queued(job));
         if !are_ended || !are_waiting || self.scripts.len() != self.waiting.len() {
             return Err(Failure::other("a job of the import is not what its place there says"));
         }

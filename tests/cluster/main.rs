@@ -3,6 +3,7 @@
 mod accounts;
 mod harness;
 mod inspecting;
+mod moving;
 mod running;
 mod scheduling;
 mod submitting;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{BufWriter, ErrorKind, IsTerminal, StdoutLock};
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ const FIRST_YEAR: Timestamp = Timestamp(1_009_843_200);
 const WIDEST_SLICE: Seconds = 90 * DAY;
 /// slurmdbd holds a whole answer in memory.
 const RECORDS_IN_A_SLICE: u64 = 50_000;
+const IDS_IN_A_QUERY: usize = 1000;
 const ENDED_STATES: &str = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,RV,TO";
 /// slurmctld tells slurmdbd of a job, and saves its state, a moment after the event.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
@@ -174,35 +176,69 @@ impl Exporter {
 
     /// The attempts that ended from `since` to just before `until`, each with its steps.
     fn history(&mut self, columns: &[&str], mut since: Timestamp, until: Timestamp) -> anyhow::Result<()> {
-        let (format, delimiter) = (columns.join(","), format!("--delimiter={}", self.slurm.separator));
-        let utc = |at: Timestamp| anyhow::Ok(jiff::Timestamp::from_second(at.0)?.strftime("%FT%T").to_string());
         let mut width = WIDEST_SLICE;
         while since < until {
             let end = (since + width).max(FIRST_YEAR).min(until);
-            // Asking by state finds the jobs that never became eligible too.
-            let window = [ENDED_STATES, "-S", &utc(since - i64::from(since.0 > 1))?, "-E", &utc(end)?];
-            let shape = ["sacct", "-aDnp", "--noconvert", &delimiter, "-o", &format];
-            let (mut records, mut is_wanted) = (0, false);
-            self.slurm.records(&[&shape[..], &window].concat(), columns.len(), |record| {
-                if !field(&record, columns, "JobIDRaw").contains(&b'.') {
-                    is_wanted = number(field(&record, columns, "End")).is_some_and(|at| (since.0..end.0).contains(&at));
-                    self.ended_jobs += u64::from(is_wanted);
-                }
-                records += 1;
-                Ok(if is_wanted { self.out.row("history", record) } else { Ok(()) }?)
-            })?;
+            let records = self.slice(columns, since.0..end.0)?;
             if records > RECORDS_IN_A_SLICE {
                 width = (width * RECORDS_IN_A_SLICE as i64 / records as i64).max(3600);
             } else if records < RECORDS_IN_A_SLICE / 4 {
                 width = (width * 2).min(WIDEST_SLICE);
             }
-            if self.last_progress.elapsed() > Duration::from_secs(5) {
+            if self.ended_jobs > 0 && self.last_progress.elapsed() > Duration::from_secs(5) {
                 self.last_progress = Instant::now();
                 cli::inform(NAME, format_args!("{} jobs up to {}", self.ended_jobs, moment::iso(end)));
             }
             since = end;
         }
         Ok(())
+    }
+
+    /// Returns how many lines it has.
+    fn slice(&mut self, columns: &[&str], span: Range<i64>) -> anyhow::Result<u64> {
+        let utc = |at| anyhow::Ok(jiff::Timestamp::from_second(at)?.strftime("%FT%T").to_string());
+        // Asking by state finds the jobs that never became eligible too.
+        let window = [ENDED_STATES, "-S", &utc((span.start - 1).max(1))?, "-E", &utc(span.end)?];
+        let delimiter = format!("--delimiter={}", self.slurm.separator);
+        let sacct = ["sacct", "-aDnp", "--noconvert", &delimiter, "-o"];
+        let has_ended = |end: &[u8]| number(end).is_some_and(|at| span.contains(&at));
+        let began_before = |start: &[u8]| number(start).is_some_and(|at| at < span.start);
+
+        // sacct leaves out the steps that ended before its window, so a job that began before is asked for by id.
+        let (mut earlier, mut is_empty) = (BTreeSet::new(), true);
+        self.slurm.records(&[&sacct[..], &["JobIDRaw,Start,End", "-X"], &window].concat(), 3, |job| {
+            is_empty = false;
+            if has_ended(&job[2]) && began_before(&job[1]) {
+                earlier.insert(String::from_utf8_lossy(&job[0]).into_owned());
+            }
+            Ok(())
+        })?;
+        let (format, mut lines) = (columns.join(","), 0);
+        let mut copy = |selection: &[&str], is_chosen: &dyn Fn(&Record) -> bool| {
+            let mut is_wanted = false;
+            self.slurm.records(&[&sacct[..], &[&format], selection].concat(), columns.len(), |record| {
+                // A step goes with the job before it.
+                if !field(&record, columns, "JobIDRaw").contains(&b'.') {
+                    is_wanted = has_ended(field(&record, columns, "End")) && is_chosen(&record);
+                    self.ended_jobs += u64::from(is_wanted);
+                }
+                if is_wanted {
+                    lines += 1;
+                    self.out.row("history", record)?;
+                }
+                Ok(())
+            })
+        };
+        let id = |job: &Record| String::from_utf8_lossy(field(job, columns, "JobIDRaw")).into_owned();
+        let is_earlier = |job: &Record| began_before(field(job, columns, "Start")) && earlier.contains(&id(job));
+        for ids in Vec::from_iter(earlier.iter().cloned()).chunks(IDS_IN_A_QUERY) {
+            // An array's id brings all its tasks.
+            copy(&["-j", &ids.join(",")], &|job| is_earlier(job) && ids.binary_search(&id(job)).is_ok())?;
+        }
+        if !is_empty {
+            copy(&window, &|job| !is_earlier(job))?;
+        }
+        Ok(lines)
     }
 
     /// Each entry of a table is a job in the queue, so only the owners of jobs can have one in force.
@@ -219,7 +255,7 @@ impl Exporter {
     }
 
     /// Running jobs come first and dependent ones last, so that the import knows every parent before its children.
-    fn queue(&mut self, mut jobs: Vec<Record>, state: &std::path::Path, has_database: bool) -> anyhow::Result<usize> {
+    fn queue(&mut self, mut jobs: Vec<Record>, state: &Path, has_database: bool) -> anyhow::Result<usize> {
         fn get<'a>(job: &'a Record, name: &str) -> &'a [u8] {
             field(job, queue::COLUMNS, name)
         }
@@ -246,7 +282,8 @@ impl Exporter {
             std::thread::sleep(SETTLING_TIME);
         }
         let lists = ArgumentLists::find(&saved);
-        let added = ["SubmitLine", "Script", "Environment", "Arguments", "ArgumentsKnown"];
+        let added = ["ExcNodes", "SubmitLine", "Script", "Environment", "Arguments", "ArgumentsKnown"];
+        let excluded = self.excluded_nodes()?;
         self.out.columns("queue", &[queue::COLUMNS, &added].concat())?;
         for job in &jobs {
             // The tasks of an array share its files.
@@ -260,18 +297,34 @@ impl Exporter {
             };
             let arguments = arguments_of(job, &lists);
             let known = Vec::from(if arguments.is_some() { "yes" } else { "no" });
-            let more =
-                [line_of(job).to_vec(), read("script")?, read("environment")?, arguments.unwrap_or_default(), known];
+            let more = [
+                excluded.get(get(job, "JobID")).cloned().unwrap_or_default(),
+                line_of(job).to_vec(),
+                read("script")?,
+                read("environment")?,
+                arguments.unwrap_or_default(),
+                known,
+            ];
             self.out.row("queue", job.iter().chain(&more))?;
         }
         Ok(jobs.len())
+    }
+
+    /// By job. Slurm 22.05 has no long name for this field.
+    fn excluded_nodes(&self) -> anyhow::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        let (format, mut lists) = (format!("%A{0}%x{0}", self.slurm.separator), BTreeMap::new());
+        self.slurm.records(&["squeue", "--all", "--noheader", "-o", &format], 2, |mut record| {
+            lists.insert(record.remove(0), record.remove(0));
+            Ok(())
+        })?;
+        Ok(lists)
     }
 
     /// By the id of the job or its array.
     fn submit_lines<'a>(&self, ids: impl Iterator<Item = &'a [u8]>) -> anyhow::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         let ids = Vec::from_iter(BTreeSet::from_iter(ids.map(String::from_utf8_lossy)));
         let (delimiter, mut lines) = (format!("--delimiter={}", self.slurm.separator), BTreeMap::new());
-        for some in ids.chunks(1000) {
+        for some in ids.chunks(IDS_IN_A_QUERY) {
             let command = ["sacct", "-aXnp", &delimiter, "-o", "JobID,SubmitLine", "-j", &some.join(",")];
             self.slurm.records(&command, 2, |mut record| {
                 let id = record[0].iter().copied().take_while(u8::is_ascii_digit).collect();

@@ -13,9 +13,9 @@ use super::site::Survey;
 use super::{history, queue};
 use crate::commands::cli::{self, flag};
 use crate::commands::table;
-use crate::model::import::{Import, ImportedSite};
+use crate::model::import::{Import, ImportedSite, Provenance};
 use crate::model::text::moment;
-use crate::model::{Condition, Failure, FailureKind, Hold, Job, JobId, Name, Step, Timestamp};
+use crate::model::{Condition, Failure, FailureKind, Hold, Job, JobId, Name, Step, Timestamp, codec};
 use crate::protocol::accounts::{AccountsQuery, DirectoryView};
 use crate::protocol::client::Client;
 
@@ -292,6 +292,10 @@ impl Importer {
             job.hold.get_or_insert(Hold::Admin);
             Arc::make_mut(&mut job.spec).admin_comment.get_or_insert(cause.into());
         }
+        let mut digest = flate2::Crc::new();
+        // Slurm moves these times by itself, as when a partition closes.
+        digest.update(&codec::encode(&Job { eligible: None, begin: None, ..job.clone() }));
+        job.receipt = Provenance::Queue(digest.sum()).receipt();
         let bytes =
             script.len() + context.variables.iter().chain(&context.arguments).map(|each| each.len()).sum::<usize>();
         self.weight += WAITING_WEIGHT + bytes / BYTES_PER_WEIGHT;

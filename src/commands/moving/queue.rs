@@ -24,7 +24,7 @@ pub const COLUMNS: &[&str] = &[
     "Comment", "admin_comment", "SubmitTime", "EligibleTime", "AccrueTime", "Deadline", "TimeLimit", "MinTime", "Nice",
     "Requeue", "Dependency", "NumNodes", "MaxNodes", "NumCPUs", "NumTasks", "cpus-per-task", "NTPerNode", "MinCPUs",
     "MinMemory", "MinTmpDisk", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task",
-    "cpus-per-tres", "mem-per-tres", "Licenses", "Feature", "ReqNodes", "ExcNodes", "OverSubscribe", "Contiguous",
+    "cpus-per-tres", "mem-per-tres", "Licenses", "Feature", "ReqNodes", "OverSubscribe", "Contiguous",
     "Command", "WorkDir", "StdIn", "StdOut", "StdErr",
 ];
 
@@ -186,7 +186,7 @@ fn needs(row: &Row, asked: Needs, facts: &Facts) -> anyhow::Result<Needs> {
         nodes > 1 && tasks <= nodes && asked.tasks.is_none() && generic.iter().all(|need| need.per != Per::Job);
     let are_tasks_chosen = tasks > nodes.saturating_mul(tasks_per_node.unwrap_or(1)) && asked.tasks_per_gpu.is_none();
     let sharing = match &*row.text("OverSubscribe") {
-        "NO" if asked.sharing == Sharing::Exclusive || row.name("SubmitLine").is_none() => Sharing::Exclusive,
+        "NO" => Sharing::Exclusive,
         "USER" => Sharing::ExclusiveUser,
         "YES" => Sharing::Oversubscribe,
         _ => Sharing::Default,

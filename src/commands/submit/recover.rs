@@ -11,6 +11,7 @@ use super::script::Script;
 pub fn recover(script: &[u8], line: &[u8], environment: Environment) -> (Options, Vec<String>) {
     let script = Script { name: "its script".into(), text: script.to_vec() };
     let directives = script.directives("#SBATCH").unwrap_or_default().into_iter().map(|directive| directive.words);
+    let line = without_wrapped(line, &script.text);
     let words = line.split(|&byte| byte == b' ').skip(1).take_while(|word| !word.starts_with(b"--wrap"));
     let typed: Vec<_> = words.map(|word| OsString::from_vec(word.to_vec())).collect();
     let (mut settings, mut dropped) = (Vec::new(), Vec::new());
@@ -40,6 +41,16 @@ pub fn recover(script: &[u8], line: &[u8], environment: Environment) -> (Options
         }
     }
     (gather(&kept).unwrap_or_default(), dropped)
+}
+
+/// Options may follow `--wrap`. Its command is the script's text after the first empty line.
+fn without_wrapped(line: &[u8], script: &[u8]) -> Vec<u8> {
+    let position = |text: &[u8], part: &[u8]| text.windows(part.len()).position(|window| window == part);
+    let rest = position(line, b" --wrap").zip(position(script, b"\n\n")).and_then(|(option, gap)| {
+        let command = script[gap + 2..].strip_suffix(b"\n")?;
+        Some([&line[..option], line.get(option + " --wrap=".len()..)?.strip_prefix(command)?].concat())
+    });
+    rest.unwrap_or_else(|| line.to_vec())
 }
 
 const KNOWN_TO_THE_QUEUE: [&str; 14] = [

@@ -144,8 +144,8 @@ impl<'a> Importer<'a> {
 
     /// An earlier import may have queued it here too.
     fn running(&mut self, id: JobId) {
-        let is_older = |job: &&Arc<Job>| matches!(Provenance::of(job), Provenance::Queue(from) if from < self.taken);
-        let Some(job) = self.scheduler.state.job(id).filter(is_older).cloned() else { return };
+        let is_imported = |job: &&Arc<Job>| matches!(Provenance::of(job), Provenance::Queue(_));
+        let Some(job) = self.scheduler.state.job(id).filter(is_imported).cloned() else { return };
         if !job.is_pending() {
             return self.remark(format!("job {id} runs under both schedulers; cancel it in one"));
         }
@@ -157,7 +157,6 @@ impl<'a> Importer<'a> {
     }
 
     fn waiting(&mut self, mut job: Job) {
-        job.receipt = Provenance::Queue(self.taken).receipt();
         if self.is_id_taken(&job) {
             return self.refuse(job.id, ID_TAKEN);
         }
@@ -187,14 +186,17 @@ impl<'a> Importer<'a> {
     /// Takes out of an array the tasks that have gone their own way here, and says whether anything is left to queue.
     fn keep_unstarted(&self, job: &mut Job) -> bool {
         let state = &self.scheduler.state;
-        let is_outdated = |live: &Arc<Job>| {
-            live.is_pending() && matches!(Provenance::of(live), Provenance::Queue(from) if from < self.taken)
-        };
+        // What its owner has changed here stands, unless the job has changed in the other queue too.
+        let is_outdated = |live: &Arc<Job>| live.is_pending() && live.receipt != job.receipt;
         let ended = |id| self.history_of(id).filter(|other| other.restarts >= job.restarts);
         if state.job(job.id).is_some_and(|live| !is_outdated(live)) || ended(job.id).any(|other| other.id == job.id) {
             return false;
         }
-        let Some(tasks) = job.tasks() else { return true };
+        let Some(mut tasks) = job.tasks() else { return true };
+        // A waiting task that was cancelled here has left no record.
+        if let Some(still_waiting) = state.job(job.id).and_then(|live| live.tasks()) {
+            tasks = tasks.intersection(&still_waiting);
+        }
         let live = state.members(job.family()).map(|other| &**other).filter(|other| other.id != job.id);
         let others = live.chain(ended(job.family())).filter_map(Job::tasks);
         let left = tasks.without(&others.flat_map(|tasks| tasks.ranges().to_vec()).collect::<Vec<_>>().into());
