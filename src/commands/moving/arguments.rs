@@ -6,20 +6,51 @@ use foldhash::HashMap;
 ///
 /// The file's layout changes with each release, but not how a list is written: its count, and then each string's length,
 /// bytes and closing zero, with numbers of four bytes, the greatest first.
-pub struct ArgumentLists<'a>(HashMap<&'a [u8], Vec<Vec<&'a [u8]>>>);
+pub struct ArgumentLists<'a> {
+    state: &'a [u8],
+    /// This release prints a script's arguments after its path.
+    are_shown: bool,
+    /// Without repeats.
+    by_path: HashMap<&'a [u8], Vec<Vec<&'a [u8]>>>,
+    /// Where each list is, in order.
+    places: Vec<usize>,
+    /// Where a job's record may begin, by the gid and the id there. In 24.11 twelve zeros part the two.
+    heads: HashMap<(u32, u32), Vec<usize>>,
+}
+
+/// A job's name comes within so many bytes of its id.
+const NAME_REACH: usize = 512;
 
 impl<'a> ArgumentLists<'a> {
-    pub fn find(state: &'a [u8]) -> Self {
-        let mut lists = HashMap::<_, Vec<_>>::default();
+    pub fn find(state: &'a [u8], are_shown: bool) -> Self {
+        let mut found =
+            Self { state, are_shown, by_path: HashMap::default(), places: Vec::new(), heads: HashMap::default() };
         let starts = (8..state.len()).filter(|&at| state[at] == b'/' && state[at - 4..at - 2] == [0, 0]);
-        for mut list in starts.filter_map(|at| list_at(&state[at - 8..])) {
-            lists.entry(list.remove(0)).or_default().push(list);
+        for (place, mut list) in starts.filter_map(|at| Some((at - 8, list_at(&state[at - 8..])?))) {
+            found.by_path.entry(list.remove(0)).or_default().push(list);
+            found.places.push(place);
         }
-        for each in lists.values_mut() {
+        for (place, bytes) in state.windows(20).enumerate().filter(|(_, bytes)| bytes[4..16] == [0; 12]) {
+            if let Some((gid, id)) = number(&mut &bytes[..4]).zip(number(&mut &bytes[16..]).filter(|&id| id > 0)) {
+                found.heads.entry((gid as u32, id as u32)).or_default().push(place);
+            }
+        }
+        for each in found.by_path.values_mut() {
             each.sort_unstable();
             each.dedup();
         }
-        Self(lists)
+        found
+    }
+
+    /// Those in the job's own record, where that can be told from all others.
+    pub fn of_job(&self, id: u32, gid: u32, name: &[u8], path: &[u8]) -> Option<Vec<&'a [u8]>> {
+        let name = [&(name.len() as u32 + 1).to_be_bytes(), name, b"\0"].concat();
+        let is_named = |head: &&usize| self.state[**head..].windows(name.len()).take(NAME_REACH).any(|it| it == name);
+        let heads: Vec<_> = self.heads.get(&(gid, id))?.iter().filter(is_named).collect();
+        let [head] = heads[..] else { return None };
+        let next = self.places.get(self.places.partition_point(|place| place < head))?;
+        let mut list = list_at(&self.state[*next..])?;
+        (list.remove(0) == path).then_some(list)
     }
 
     /// `command` is the script's path, which older releases follow with its arguments. `line` is the command line that
@@ -29,10 +60,14 @@ impl<'a> ArgumentLists<'a> {
         let mut fitting = Vec::new();
         for (path, shown) in blanks.chain([command.len()]).map(|at| command.split_at(at)) {
             let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-            for list in self.0.get(path).into_iter().flatten() {
+            for list in self.by_path.get(path).into_iter().flatten() {
                 let typed: Vec<u8> = list.iter().flat_map(|word| [b" ", *word].concat()).collect();
-                let ends_line = line.is_empty() || line.ends_with(&[name, &typed].concat());
-                if ends_line && (shown.is_empty() || shown == typed) {
+                let is_shown = shown == typed && (self.are_shown || !shown.is_empty());
+                let fits = match line {
+                    [] => is_shown,
+                    _ => line.ends_with(&[name, &typed].concat()) && (is_shown || shown.is_empty()),
+                };
+                if fits {
                     fitting.push(list);
                 }
             }
@@ -41,10 +76,11 @@ impl<'a> ArgumentLists<'a> {
     }
 }
 
+fn number(bytes: &mut &[u8]) -> Option<usize> {
+    Some(u32::from_be_bytes(bytes.split_off(..4)?.try_into().ok()?) as usize)
+}
+
 fn list_at(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
-    fn number(bytes: &mut &[u8]) -> Option<usize> {
-        Some(u32::from_be_bytes(bytes.split_off(..4)?.try_into().ok()?) as usize)
-    }
     let count = number(&mut bytes).filter(|&count| count > 0)?;
     let string = |_| {
         let length = number(&mut bytes)?;

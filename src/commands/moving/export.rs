@@ -79,6 +79,11 @@ fn number(field: &[u8]) -> Option<i64> {
     std::str::from_utf8(field).ok()?.parse().ok()
 }
 
+fn in_own_record<'a>(job: &Record, lists: &ArgumentLists<'a>) -> Option<Vec<&'a [u8]>> {
+    let get = |name| field(job, queue::COLUMNS, name);
+    lists.of_job(number(get("JobID"))? as u32, number(get("GroupID"))? as u32, get("Name"), get("Command"))
+}
+
 impl Exporter {
     fn setting(&self, key: &str) -> &str {
         self.config.get(key).map_or("", String::as_str)
@@ -267,21 +272,21 @@ impl Exporter {
         let line_of = |job: &Record| lines.get(get(job, "ArrayJobID")).map_or(&[][..], Vec::as_slice);
         let arguments_of = |job: &Record, lists: &ArgumentLists| match get(job, "Command") {
             b"" | b"(null)" => Some(Vec::new()),
-            command => match lists.of(command, line_of(job)) {
+            command => match lists.of(command, line_of(job)).or_else(|| in_own_record(job, lists)) {
                 Some(words) => Some(words.iter().flat_map(|word| [*word, b"\0"].concat()).collect()),
                 None => arguments::has_none(command, line_of(job)).then(Vec::new),
             },
         };
-        let mut saved = Vec::new();
+        let (mut saved, are_shown) = (Vec::new(), self.setting("SLURM_VERSION") < "23");
         for settling in 0..=MOST_SETTLINGS {
             saved = std::fs::read(state.join("job_state")).unwrap_or_default();
-            let lists = ArgumentLists::find(&saved);
+            let lists = ArgumentLists::find(&saved, are_shown);
             if settling == MOST_SETTLINGS || waiting.iter().all(|job| arguments_of(job, &lists).is_some()) {
                 break;
             }
             std::thread::sleep(SETTLING_TIME);
         }
-        let lists = ArgumentLists::find(&saved);
+        let lists = ArgumentLists::find(&saved, are_shown);
         let added = ["ExcNodes", "SubmitLine", "Script", "Environment", "Arguments", "ArgumentsKnown"];
         let excluded = self.excluded_nodes()?;
         self.out.columns("queue", &[queue::COLUMNS, &added].concat())?;

@@ -48,7 +48,7 @@ struct Importer {
     weight: usize,
     /// The attempt whose steps are being read.
     open: Option<(Job, Vec<Step>)>,
-    /// For each id: how many attempts have ended, and when the last was submitted.
+    /// For each id that has a line to come: how many attempts have ended, and when the last was submitted.
     ended: HashMap<JobId, (u32, Timestamp)>,
     /// Jobs and arrays of Slurm's queue that are not in rota's, and the owners and names of those.
     behind: HashSet<JobId>,
@@ -205,8 +205,11 @@ impl Importer {
                 let left = self.survey.attempts.entry(id).or_insert(1);
                 *left = left.saturating_sub(1);
                 let earlier = self.ended.get(&id).map_or(0, |(count, _)| *count);
-                history::job(row, id, earlier, *left > 0).map(|job| {
-                    self.ended.insert(id, (job.restarts.saturating_add(1), job.submitted));
+                let is_followed = *left > 0;
+                history::job(row, id, earlier, is_followed).map(|job| {
+                    if is_followed {
+                        self.ended.insert(id, (job.restarts.saturating_add(1), job.submitted));
+                    }
                     self.open = Some((job, Vec::new()));
                 })
             }

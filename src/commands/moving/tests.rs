@@ -75,10 +75,15 @@ fn arguments_are_taken_only_where_they_are_certain() {
     let state =
         [&["/w/s.sh", "a b", "c"][..], &["/w/s.sh", "d"], &["/w/t.sh", "a b"], &["/w/t.sh", "a", "b"]].map(list);
     let state = state.concat();
-    let lists = ArgumentLists::find(&state);
+    let lists = ArgumentLists::find(&state, false);
     assert_eq!(lists.of(b"/w/s.sh", b"sbatch -H s.sh a b c"), Some(vec![&b"a b"[..], b"c"]));
     assert_eq!(lists.of(b"/w/s.sh d", b""), Some(vec![&b"d"[..]]));
     assert_eq!((lists.of(b"/w/s.sh", b""), lists.of(b"/w/t.sh", b"sbatch t.sh a b")), (None, None));
+    let record = |id: u8, words| [&[0, 0, 0, 9][..], &[0; 15], &[id], b"\0\0\0\x02t\0", &list(words)].concat();
+    let state = [record(1, &["/w/t.sh", "a b"]), record(2, &["/w/t.sh", "a", "b"])].concat();
+    let lists = ArgumentLists::find(&state, false);
+    assert_eq!(lists.of_job(2, 9, b"t", b"/w/t.sh"), Some(vec![&b"a"[..], b"b"]));
+    assert_eq!((lists.of_job(2, 9, b"u", b"/w/t.sh"), lists.of_job(3, 9, b"t", b"/w/t.sh")), (None, None));
     assert!(has_none(b"/w/u.sh", b"sbatch ./u.sh") && !has_none(b"/w/u.sh", b"sbatch u.sh u.sh"));
 }
 
