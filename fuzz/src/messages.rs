@@ -119,7 +119,7 @@ impl Cluster {
     }
 
     fn end(&mut self, node: Name, attempt: Attempt, outcome: Outcome) {
-        let end = NodeEnd { ago: 0, exit: Some(Exit::default()), usage: Default::default(), outcome, node_fault: None };
+        let end = NodeEnd { ago: 0, exit: Some(Exit::default()), usage: Default::default(), outcome, node_fault: None, gpus: None };
         self.report(node, Report::Ended(attempt, Box::new(end)));
     }
 
@@ -166,7 +166,7 @@ fn busy_cluster() -> Cluster {
         cluster.command(rig::user(1), Operation::Submit { token, job: Box::new(rig::job(words)), script: None });
     }
     cluster.exit(JobId(2));
-    let step = CreateStep { token: u64::MAX, job: JobId(1), spec: StepSpec::default(), wait: false };
+    let step = CreateStep { token: u64::MAX, job: JobId(1), spec: StepSpec::default(), wait: false, others: Vec::new() };
     cluster.command(rig::user(1), Operation::CreateStep(Arc::new(step)));
     assert_eq!((cluster.state().jobs().count(), cluster.state().active_jobs().count()), (3, 1));
     cluster

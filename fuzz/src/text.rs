@@ -66,7 +66,7 @@ fn configuration(text: &str) {
     }
     let mut files = text.split('\0').map(|file| config::syntax::read_text(Path::new("conf"), file).unwrap_or_default());
     let [main, gres, cgroup] = [(); 3].map(|()| files.next().unwrap_or_default());
-    let _ = config::build(&main, &gres, &cgroup);
+    let _ = config::build(&main, &gres, &cgroup, || Ok(cgroup.clone()));
 }
 
 /// Options such as `--nodefile` read the file that they name, so no path may leave the working directory.
@@ -76,7 +76,7 @@ fn has_path(text: &str) -> bool {
 
 fn scripts(text: &str) {
     let Some(script) = Script::new("script".into(), text.into()).ok().filter(|_| !has_path(text)) else { return };
-    let _ = sbatch::interpret(&script, Vec::new(), Vec::new(), Default::default()).map(|options| options.new_job());
+    let _ = sbatch::interpret(&script, Vec::new(), Default::default()).map(|options| options.new_job());
     for dialect in [Dialect::Pbs, Dialect::GridEngine] {
         let _ = grid::reading::read_script(dialect, &script).map(|mut job| job.settle());
     }

@@ -21,6 +21,8 @@ fn shape(command: &Command) -> Shape {
         "srun" => Shape::Getopt { operands: "executable [args...]" },
         "sbatch" => Shape::Getopt { operands: "[script [args...]]" },
         "salloc" => Shape::Getopt { operands: "[command [args...]]" },
+        "sattach" => Shape::Getopt { operands: "<jobid.stepid>" },
+        "sbcast" => Shape::Getopt { operands: "SOURCE DEST" },
         "scancel" => Shape::Getopt { operands: "[job_id[_task][.step]...]" },
         "squeue" | "sinfo" | "sprio" | "sshare" | "sdiag" => Shape::Getopt { operands: "" },
         "sacct" => Shape::Keywords { operands: "" },

@@ -19,6 +19,7 @@ pub struct Draft {
     pub sample_interval: i64,
     pub confines_by_cgroup: bool,
     pub whole_nodes: bool,
+    pub has_switches: bool,
     /// From `SelectTypeParameters`: the unit, and whether memory is consumable.
     pub consumables: Option<(AllocationUnit, bool)>,
     pub health_program: Option<String>,

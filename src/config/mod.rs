@@ -10,6 +10,7 @@ mod partitions;
 mod settings;
 mod syntax;
 mod table;
+mod topology;
 mod values;
 mod writing;
 
@@ -61,7 +62,7 @@ pub fn key_path(conf: &Path) -> PathBuf {
     conf.with_file_name("cluster.key")
 }
 
-/// Reads the file, and `gres.conf` and `cgroup.conf` if they are beside it.
+/// Reads the file, and `gres.conf`, `cgroup.conf` and `topology.conf` if they are beside it.
 pub fn load(path: &Path) -> Result<Loaded, ConfigError> {
     load_with(Some(path), &[])
 }
@@ -84,7 +85,7 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
         Some(path) => syntax::read_file(&path),
         None => Ok(Vec::new()),
     };
-    let mut loaded = build(&main, &neighbour("gres.conf")?, &neighbour("cgroup.conf")?)?;
+    let mut loaded = build(&main, &neighbour("gres.conf")?, &neighbour("cgroup.conf")?, || neighbour("topology.conf"))?;
     cluster::show(&mut loaded.shown, PATH_ROW, path.map_or("(null)".into(), |path| path.display().to_string()));
     Ok(loaded)
 }
@@ -92,10 +93,16 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
 #[cfg(any(test, feature = "internals"))]
 pub fn from_text(slurm_conf: &str, gres_conf: &str) -> Result<Loaded, ConfigError> {
     let main = syntax::read_text(Path::new(MAIN_FILE), slurm_conf)?;
-    build(&main, &syntax::read_text(Path::new("gres.conf"), gres_conf)?, &[])
+    build(&main, &syntax::read_text(Path::new("gres.conf"), gres_conf)?, &[], || Ok(Vec::new()))
 }
 
-fn build(main: &[Line], gres: &[Line], cgroup: &[Line]) -> Result<Loaded, ConfigError> {
+/// `topology` is read only if the main file asks for it.
+fn build(
+    main: &[Line],
+    gres: &[Line],
+    cgroup: &[Line],
+    topology: impl FnOnce() -> Result<Vec<Line>, ConfigError>,
+) -> Result<Loaded, ConfigError> {
     let mut warnings = Warnings::default();
     let (mut draft, mut shown) = cluster::read(main, &mut warnings)?;
     cgroup::read(cgroup, &mut draft, &mut warnings)?;
@@ -104,6 +111,9 @@ fn build(main: &[Line], gres: &[Line], cgroup: &[Line]) -> Result<Loaded, Config
     config.agent.memory_check = config.agent.sample_interval.filter(|_| draft.kills_over_memory);
     config.nodes = nodes::read(main, draft.agent_port, &mut warnings)?;
     gres::merge(gres, &mut config, &mut warnings)?;
+    if draft.has_switches {
+        topology::read(&topology()?, &mut config, &mut warnings)?;
+    }
     partitions::read(main, &mut config, draft.disable_root_jobs, &mut warnings)?;
     for name in config.jobs.idle_gpus.partitions() {
         if !config.partitions.iter().any(|partition| partition.name.eq_ignore_ascii_case(name)) {
@@ -116,12 +126,13 @@ fn build(main: &[Line], gres: &[Line], cgroup: &[Line]) -> Result<Loaded, Config
 }
 
 /// Every key that rota knows, under the name of the file or line that takes it.
-pub fn key_tables() -> [(&'static str, Vec<KeyInfo>); 5] {
+pub fn key_tables() -> [(&'static str, Vec<KeyInfo>); 6] {
     [
         ("slurm.conf", table::describe(keys::all())),
         ("NodeName lines", table::describe(nodes::KEYS)),
         ("PartitionName lines", table::describe(partitions::KEYS)),
         ("gres.conf", table::describe(gres::KEYS)),
         ("cgroup.conf", table::describe(cgroup::KEYS)),
+        ("topology.conf", table::describe(topology::KEYS)),
     ]
 }

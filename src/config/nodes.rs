@@ -50,7 +50,7 @@ pub static KEYS: &[Key<Draft>] = &[
     works("State", "", "DOWN, DRAIN or FUTURE keeps jobs off the node", |d, v| put(&mut d.state, state(v))),
     works("Reason", "", "Why it is down or drained", |d, v| put(&mut d.reason, text(v))),
     works("Comment", "", "A note that scontrol shows", |d, v| put(&mut d.spec.comment, optional::<Name>(v))),
-    unneeded("BcastAddr", "", "there is no sbcast"),
+    unneeded("BcastAddr", "", "files travel as the streams of steps do"),
     missing("CpuBind", "use srun --cpu-bind"),
     missing("RestrictedCoresPerGPU", "use MaxCPUsPerNode on the partitions without GPUs"),
 ];

@@ -44,6 +44,7 @@ fn assumed_duration(text: &str) -> Result<TimeLimit, TextError> {
 
 pub fn scheduler_defaults(scheduling: &mut SchedulingSettings) {
     scheduling.max_reservation = 50;
+    scheduling.max_switch_wait = 300;
     scheduling.default_duration = TimeLimit::of(duration::DAY);
     scheduling.duration_offset = duration::MINUTE;
 }
@@ -61,6 +62,7 @@ pub fn scheduler(draft: &mut Draft, text: &str) -> Outcome {
             "default_duration" => put(&mut scheduling.default_duration, assumed_duration(value)),
             "duration_offset" => put(&mut scheduling.duration_offset, span(value)),
             "bf_min_age_reserve" => put(&mut scheduling.min_age_to_reserve, values::seconds(value)),
+            "max_switch_wait" => put(&mut scheduling.max_switch_wait, values::seconds(value)),
             "backfill_order" => put(&mut scheduling.backfill_order, choice(value, &orders)),
             "monitor" => on(&mut scheduling.monitor),
             "kill_invalid_depend" => on(&mut draft.config.jobs.kill_invalid_dependency),
@@ -98,6 +100,21 @@ pub fn controller(draft: &mut Draft, text: &str) -> Outcome {
 fn listening_address(text: &str) -> Result<String, TextError> {
     let is_sound = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
     is_sound.then(|| text.into()).ok_or_else(|| TextError::new(text, "an address", "write it as in 127.0.0.1:8080"))
+}
+
+pub fn launch(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| {
+        (word == "use_interactive_step").then(|| on(&mut draft.config.jobs.uses_interactive_step))
+    })
+}
+
+/// A plugin that rota lacks must not keep the cluster from starting.
+pub fn topology(draft: &mut Draft, text: &str) -> Outcome {
+    let known = values::plugin(text, &[("tree", true), ("default", false), ("none", false), ("flat", false)]);
+    let remark = format!("{text} is not supported, so switches play no part; use topology/tree");
+    draft.remarks.extend(known.is_err().then_some((Support::Missing, remark)));
+    draft.has_switches = known.unwrap_or(false);
+    Ok(())
 }
 
 pub fn agent(draft: &mut Draft, text: &str) -> Outcome {

@@ -32,6 +32,8 @@ pub struct Config {
     pub licenses: Vec<(Name, u32)>,
     pub gres_types: Vec<Name>,
     pub mcs: McsSettings,
+    /// Empty without `topology/tree`.
+    pub switches: Vec<crate::model::Switch>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -144,6 +146,9 @@ pub struct CgroupSettings {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobSettings {
+    /// `LaunchParameters=use_interactive_step`, and `InteractiveStepOptions`.
+    pub uses_interactive_step: bool,
+    pub interactive_step: String,
     pub first_job_id: u32,
     pub max_job_count: u32,
     /// One more than the highest index.
@@ -214,6 +219,7 @@ pub struct SchedulingSettings {
     pub duration_offset: Seconds,
     /// `bf_min_age_reserve`.
     pub min_age_to_reserve: Seconds,
+    pub max_switch_wait: Seconds,
     pub backfill_order: BackfillOrder,
     /// Write the `schedule` file.
     pub monitor: bool,

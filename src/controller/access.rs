@@ -49,6 +49,10 @@ pub fn check(state: &State, caller: &Caller, request: &Request) -> Result<(), Fa
 fn check_bounds(request: &Request) -> Result<(), Failure> {
     match request {
         Request::Submit(asked) => asked.job.check_bounds(),
+        Request::CreateStep(asked) if !asked.others.is_empty() => {
+            crate::model::check_named(asked.others.len(), 0)?;
+            asked.others.iter().map(|(_, spec)| spec).chain([&asked.spec]).try_for_each(|spec| spec.check_bounds())
+        }
         Request::Estimate(asked) => asked.0.check_bounds(),
         Request::CreateStep(asked) => asked.spec.check_bounds(),
         Request::ActOnJobs(asked) => asked.filter.check_bounds().and_then(|()| asked.action.check_bounds()),

@@ -112,8 +112,14 @@ impl Parts {
         let sieve = Sieve::new(filter.without_jobs());
         let mut parts = Vec::new();
         let mut add = |origin, job: &Job, tasks: Option<&IndexSet>| {
+            // Waiting components are cancelled only together, so the leader stands for them all.
+            let is_whole = filter.jobs.get(origin).is_none_or(|named| *named == job.family().into());
+            if job.component().is_some() && job.is_pending() && is_whole {
+                let whole = (Some((false, Reverse(job.id))), origin, job.id.into());
+                return parts.extend((!job.is_follower()).then_some(whole));
+            }
             let tasks = job.tasks().map(|own| tasks.map_or(own.clone(), |named| own.intersection(named)));
-            parts.push((Some((!job.is_pending(), Reverse(job.id))), origin, JobRef { id: job.family(), tasks }));
+            parts.push((Some((!job.is_pending(), Reverse(job.id))), origin, JobRef::part_of(job, tasks)));
         };
         if filter.jobs.is_empty() {
             // Without a user in the filter, other people's jobs are not what was meant.

@@ -17,6 +17,9 @@ pub async fn submit(exchange: &mut Exchange<'_>, Submit { token, job, batch }: S
     if batch.is_some() != (kind == JobKind::Batch) || (job.array.is_some() && kind != JobKind::Batch) {
         return Err(Failure::other("a batch job needs a script, and no other job takes one or can be an array"));
     }
+    if job.array.is_some() && !job.followers.is_empty() {
+        return Err(FailureKind::BadArray.because("a heterogeneous job cannot be an array"));
+    }
     let script = batch.map(|(text, context)| Script {
         text: Blob::new(text.into_vec()),
         context: Blob::new(codec::encode(&context)),

@@ -28,6 +28,7 @@ impl Watchers {
         let bells = lock(&self.bells);
         if !bells.is_empty() {
             let ids = changes.jobs.keys().copied().chain(changes.ended.iter().map(|job| job.family()));
+            let ids = ids.chain(changes.jobs.values().flatten().filter_map(|job| Some(job.component()?.leader)));
             ids.filter_map(|id| bells.get(&id)).for_each(|bell| bell.send_replace(()));
         }
     }
@@ -130,7 +131,9 @@ async fn follow(exchange: &mut Exchange<'_>, id: JobId) -> io::Result<Woken> {
 
 pub async fn create_step(exchange: &mut Exchange<'_>, asked: Arc<CreateStep>) -> io::Result<()> {
     let shared = exchange.shared;
-    let mut subscription = Subscription::new(&shared.watchers, asked.job);
+    // A step across components waits for room in any of them.
+    let component = shared.snapshot().state.job(asked.job).and_then(|job| job.component());
+    let mut subscription = Subscription::new(&shared.watchers, component.map_or(asked.job, |it| it.leader));
     let mut has_told = false;
     let result = loop {
         match exchange.commit(Operation::CreateStep(asked.clone())).await {

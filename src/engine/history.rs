@@ -57,7 +57,7 @@ pub fn dependency_references<'a>(dependencies: impl IntoIterator<Item = &'a Depe
 pub fn needs_history(state: &State, parent: &JobRef) -> bool {
     match state.named(parent).next() {
         None => true,
-        Some(job) => parent.tasks.is_none() && job.array.is_some() && job.family() == parent.id,
+        Some(job) => parent.tasks.is_none() && job.has_relatives() && job.family() == parent.id,
     }
 }
 

@@ -69,7 +69,9 @@ impl Engine {
                 Ok(Reply::Acted(scheduler.act(caller, asked.token, &asked.filter, &asked.action, past)))
             }
             Operation::CreateStep(asked) => {
-                scheduler.create_step(caller, asked.token, asked.job, &asked.spec).map(Reply::Step)
+                let others = asked.others.iter().map(|(job, spec)| (*job, spec));
+                let parts: Vec<_> = [(asked.job, &asked.spec)].into_iter().chain(others).collect();
+                scheduler.create_step_across(caller, asked.token, &parts).map(Reply::Step)
             }
             Operation::EditNodes(edit) => scheduler.edit_nodes(caller, edit).map(Reply::Done),
             Operation::EditPartition(edit) => scheduler.edit_partition(caller, edit).map(Reply::Done),
@@ -119,7 +121,16 @@ impl Engine {
         {
             hints.push(format!("it cannot run as it is: {cause}"));
         }
-        Ok(Submitted { id, cluster: state.config.cluster_name.clone(), hints })
+        let (config, cluster) = (&state.config, state.config.cluster_name.clone());
+        let interactive_step =
+            (is_attended && config.jobs.uses_interactive_step).then(|| config.jobs.interactive_step.clone());
+        Ok(Submitted {
+            id,
+            cluster,
+            hints,
+            interactive_step,
+            has_prolog: is_attended && !config.agent.prolog.is_empty(),
+        })
     }
 
     fn reconfigure(

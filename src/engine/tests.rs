@@ -32,7 +32,7 @@ impl Bench {
 
     fn action(&mut self, id: u32, tasks: Option<std::ops::Range<u32>>, action: JobAction) -> Box<Command> {
         self.tokens += 1;
-        let jobs = vec![JobRef { id: JobId(id), tasks: tasks.map(FromIterator::from_iter) }];
+        let jobs = vec![JobRef { id: JobId(id), tasks: tasks.map(FromIterator::from_iter), offset: None }];
         let asked = ActOnJobs { token: self.tokens, filter: JobFilter { jobs, ..JobFilter::default() }, action };
         Command::new(Arc::new(user(1)), Operation::Act(Box::new(asked)))
     }
@@ -185,7 +185,7 @@ fn history_that_was_read_before_a_recovery_is_not_trusted() {
 fn depending_on_one_task_asks_history_for_that_task() {
     let mut bench = Bench::new();
     let child = bench.submission(job("after=afterok:1_7:1_9"));
-    let task = |task| JobRef { id: JobId(1), tasks: Some(FromIterator::from_iter([task])) };
+    let task = |task| JobRef { id: JobId(1), tasks: Some(FromIterator::from_iter([task])), offset: None };
     assert_eq!(child.operation.history_named(), [task(7), task(9)]);
 }
 

@@ -37,7 +37,8 @@ fn check_size(options: &impl Serialize) -> Checked {
 impl NewJob {
     pub fn check_bounds(&self) -> Checked {
         self.dependency.check_bounds()?;
-        self.spec.check_parts()?;
+        at_most(super::MOST_COMPONENTS, self.followers.len() + 1, "components of a heterogeneous job")?;
+        self.followers.iter().chain([&self.spec]).try_for_each(JobSpec::check_parts)?;
         check_size(self)
     }
 }
@@ -89,6 +90,7 @@ impl Annotations {
 impl Needs {
     fn check_bounds(&self) -> Checked {
         at_most(hostlist::MAX_NAMES, self.required_nodes.len().max(self.excluded_nodes.len()), "nodes in a list")?;
+        at_most(self.required_nodes.len(), self.layout.as_ref().map_or(0, |layout| layout.len()), "nodes with tasks")?;
         at_most(LONGEST_NAME, self.mcs_label().map_or(0, |label| label.len()), "the bytes of a name")?;
         at_most(MOST_KINDS, self.gres.len().max(self.licenses.len()), "kinds of generic resources or licences")?;
         self.constraint.iter().chain(&self.preference).try_for_each(|each| each.check_bounds())

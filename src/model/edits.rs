@@ -55,6 +55,9 @@ pub struct NewJob {
     pub priority: Option<u32>,
     /// Refuse the job unless it can start at once.
     pub immediate: bool,
+    /// The further components of a heterogeneous job.
+    #[serde(default)]
+    pub followers: Vec<JobSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -38,10 +38,14 @@ pub enum StepId {
     Numbered(u32),
 }
 
+/// The number of the step in which `salloc` runs its shell. It is Slurm's, and no job has that many steps.
+pub const INTERACTIVE_STEP: u32 = 0xffff_fffa;
+
 impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Batch => f.write_str("batch"),
+            Self::Numbered(INTERACTIVE_STEP) => f.write_str("interactive"),
             Self::Numbered(number) => number.fmt(f),
         }
     }

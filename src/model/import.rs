@@ -92,7 +92,8 @@ impl Import {
     /// What history may already have of its jobs, and of the jobs that they wait for.
     pub fn references(&self) -> Vec<JobRef> {
         // Naming a task keeps the rest of its array from being read.
-        let alone = |job: &Job| JobRef { id: job.id, tasks: job.task().map(|task| IndexSet::from_iter([task])) };
+        let alone =
+            |job: &Job| JobRef { offset: None, id: job.id, tasks: job.task().map(|task| IndexSet::from_iter([task])) };
         let parents = self.waiting.iter().flat_map(|job| job.dependency.parents()).map(|parent| parent.job);
         let whole = self.waiting.iter().flat_map(|job| [job.id, job.family()]).chain(parents).map(JobRef::from);
         JobRef::merge(self.ended.iter().map(|(job, _)| alone(job)).chain(whole))

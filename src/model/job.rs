@@ -169,6 +169,8 @@ pub enum Outcome {
     Requeued,
     /// The script could not be started, for the reason given.
     LaunchFailed(String),
+    /// Only in `Job::sizes`: the attempt went on with fewer nodes.
+    Resized,
 }
 
 impl Job {
@@ -189,8 +191,13 @@ impl Job {
         Attempt { job: self.id, number: self.restarts }
     }
 
-    /// The array's id, or the job's own.
+    /// The id of its array or of its heterogeneous job, or else its own.
     pub fn family(&self) -> JobId {
+        self.component().map_or(self.array_id(), |component| component.leader)
+    }
+
+    /// The array's id, or the job's own.
+    pub fn array_id(&self) -> JobId {
         self.array.as_ref().map_or(self.id, |array| array.id)
     }
 
@@ -335,6 +342,7 @@ impl Outcome {
             Self::NodeFailed(_) => JobState::NodeFail,
             Self::Preempted { .. } => JobState::Preempted,
             Self::Requeued => JobState::Requeued,
+            Self::Resized => JobState::Resizing,
         }
     }
 }

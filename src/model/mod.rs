@@ -1,6 +1,7 @@
 //! The vocabulary that every layer shares, and how it is read and written as text.
 
 mod bounds;
+mod component;
 mod counts;
 mod dependency;
 mod failure;
@@ -15,6 +16,7 @@ mod node;
 mod partition;
 mod reference;
 mod reservation;
+mod resize;
 mod run;
 mod sieve;
 mod spec;
@@ -31,6 +33,7 @@ pub mod link;
 pub mod text;
 
 pub use bounds::*;
+pub use component::*;
 pub use counts::*;
 pub use dependency::*;
 pub use failure::*;
@@ -45,6 +48,7 @@ pub use node::*;
 pub use partition::*;
 pub use reference::*;
 pub use reservation::*;
+pub use resize::*;
 pub use run::*;
 pub use sieve::*;
 pub use spec::*;

@@ -40,6 +40,9 @@ pub struct Needs {
     pub use_min_nodes: bool,
     #[serde(default)]
     pub mcs: Option<Box<Mcs>>,
+    /// `--distribution=arbitrary`: how many tasks each of the required nodes runs.
+    #[serde(default)]
+    pub layout: Option<Box<[(Name, u32)]>>,
 }
 
 /// Multi-category security: `--mcs-label` and `--exclusive=mcs`, and after admission what `MCSPlugin` makes of them.
@@ -51,6 +54,11 @@ pub struct Mcs {
 }
 
 impl Needs {
+    /// `None` unless the layout is arbitrary.
+    pub fn tasks_on(&self, node: &Name) -> Option<u32> {
+        Some(self.layout.as_ref()?.iter().find(|(name, _)| name == node).map_or(0, |(_, tasks)| *tasks))
+    }
+
     pub fn mcs_label(&self) -> Option<&Name> {
         self.mcs.as_ref()?.label.as_ref()
     }

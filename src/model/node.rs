@@ -36,6 +36,21 @@ pub struct NodeSpec {
     /// Those that are told of a job's GPUs, where `gres.conf` says. Otherwise the cards decide.
     #[serde(default)]
     pub gpu_runtimes: Option<Vec<GpuRuntime>>,
+    /// Those above it, from the top.
+    #[serde(default)]
+    pub switches: Vec<Name>,
+}
+
+/// A line of `topology.conf`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Switch {
+    pub name: Name,
+    /// A leaf's is 0.
+    pub level: u32,
+    pub link_speed: u32,
+    /// All that are beneath it.
+    pub nodes: Vec<Name>,
+    pub children: Vec<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -39,6 +39,14 @@ pub struct Run {
     pub message: Option<Box<(u32, String)>>,
     #[serde(default)]
     pub gpus: Option<Box<GpuRecord>>,
+    /// For the leader of a heterogeneous job, with itself first.
+    #[serde(default)]
+    pub components: Vec<super::ComponentRun>,
+    #[serde(default)]
+    pub resizes: Vec<super::Resize>,
+    /// It has had one. There is only one number for that.
+    #[serde(default)]
+    pub has_interactive_step: bool,
 }
 
 /// A job's or a step's part of one node.

@@ -40,9 +40,12 @@ pub struct JobSpec {
     /// What an operator has added to the priority.
     #[serde(default)]
     pub site_factor: i32,
+    /// Set by the scheduler.
+    #[serde(default)]
+    pub component: Option<Box<super::Component>>,
 }
 
-/// Options that are kept only to be shown again.
+/// Options that few jobs have. All but `switches` are kept only to be shown again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Annotations {
     pub extra: Option<Name>,
@@ -142,4 +145,29 @@ pub struct Context {
     pub limits: Vec<(u32, u64)>,
     /// Set by `--propagate`: apply all of `limits`, whatever `PropagateResourceLimits` says.
     pub limits_chosen: bool,
+    #[serde(default)]
+    pub container: Option<Box<Container>>,
+}
+
+/// The container that a script or the tasks of a step run in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    /// A path, or a name in a registry. Empty for a named container that an earlier step has made.
+    pub image: Bytes,
+    pub name: Option<Name>,
+    pub mounts: Vec<Mount>,
+    pub work_dir: Option<Bytes>,
+    /// The variables that keep the host's value although the image sets them.
+    pub kept_variables: Vec<Name>,
+    pub mounts_home: bool,
+    pub is_writable: bool,
+    pub remaps_root: bool,
+    pub runs_entrypoint: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: Bytes,
+    pub target: Bytes,
+    pub is_read_only: bool,
 }

@@ -26,6 +26,12 @@ pub struct StepSpec {
     pub line: Bytes,
     #[serde(default)]
     pub annotations: Option<Box<Annotations>>,
+    /// `srun --interactive`: one task that sees all that the job has on its first node, and holds none of it.
+    #[serde(default)]
+    pub interactive: bool,
+    /// `--het-group`: the job has to be this component of a heterogeneous one.
+    #[serde(default)]
+    pub component: Option<u32>,
 }
 
 /// What `scontrol show step` repeats of a step's options.

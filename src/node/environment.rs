@@ -77,6 +77,10 @@ impl Environment {
         self.0.entry(name.into()).or_insert(value.into());
     }
 
+    pub fn remove_if(&mut self, is_unwanted: impl Fn(&str) -> bool) {
+        self.0.retain(|name, _| !name.to_str().is_some_and(&is_unwanted));
+    }
+
     pub fn remove_prefixed(&mut self, prefixes: &[&str]) {
         self.0.retain(|name, _| !prefixes.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes())));
     }

@@ -44,6 +44,17 @@ pub enum ToShepherd {
     /// Comes with a connection to an `scontrol`.
     ListProcesses(CommandVersion),
     GpuReadings(GpuReadings),
+    /// Each of these comes with a connection: to an `salloc`, an `sbcast` and an `sattach`.
+    IsReady(CommandVersion),
+    Deliver,
+    Watch(u32, CommandVersion),
+}
+
+impl ToShepherd {
+    pub fn comes_with_client(&self) -> bool {
+        use ToShepherd::*;
+        matches!(self, Attach(..) | Sample { .. } | ListProcesses(_) | IsReady(_) | Deliver | Watch(..))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,6 +102,8 @@ pub enum ToRunner {
     Committed,
     /// Not their children.
     SignalTasks(i32),
+    /// Comes with a connection to an `sattach`.
+    Watcher(CommandVersion),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -22,7 +22,7 @@ fn line(kind: &str, text: impl Display) -> String {
 /// `subject` is like `JOB 7` or `STEP 7.0`. Nothing is said of an ordinary end.
 pub fn ending(subject: &str, node: &str, outcome: &Outcome) -> Option<String> {
     let (cause, more) = match outcome {
-        Outcome::Exited => return None,
+        Outcome::Resized | Outcome::Exited => return None,
         Outcome::TimedOut => (" DUE TO TIME LIMIT", None),
         Outcome::Deadline => (" DUE TO TIME LIMIT", Some("the job's --deadline has passed".into())),
         Outcome::Preempted { by } => (" DUE TO PREEMPTION", Some(format!("job {by} needed the resources"))),

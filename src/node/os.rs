@@ -1,4 +1,4 @@
-//! System calls, among them all that need `unsafe`.
+//! System calls, among them those that need `unsafe`.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};

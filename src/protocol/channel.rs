@@ -58,6 +58,10 @@ impl Channel {
         !self.outbox.is_empty()
     }
 
+    pub fn unsent_bytes(&self) -> usize {
+        self.outbox.len()
+    }
+
     pub fn poll_fd(&self) -> PollFd<'_> {
         let write = if self.has_unsent() { PollFlags::POLLOUT } else { PollFlags::empty() };
         PollFd::new(self.stream.as_fd(), PollFlags::POLLIN | write)

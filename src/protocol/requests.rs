@@ -124,6 +124,12 @@ pub struct Submitted {
     pub id: JobId,
     pub cluster: Name,
     pub hints: Vec<String>,
+    /// With `use_interactive_step`: the arguments of the `srun` that a bare `salloc` runs.
+    #[serde(default)]
+    pub interactive_step: Option<String>,
+    /// The nodes run a `Prolog`, which `salloc` waits for.
+    #[serde(default)]
+    pub has_prolog: bool,
 }
 
 /// `--test-only`.
@@ -169,6 +175,9 @@ pub struct CreateStep {
     pub job: JobId,
     pub spec: StepSpec,
     pub wait: bool,
+    /// The step's parts in other components, which are created with it or not at all. The same token then finds each.
+    #[serde(default)]
+    pub others: Vec<(JobId, StepSpec)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::{Channel, Ready};
 use super::frame;
 use crate::model::codec::Version;
-use crate::model::{Bytes, Context, Exit, Name, StepId};
+use crate::model::{Bytes, Context, Exit, IndexSet, Name, StepId};
 
 /// How long a step and its `srun` wait for each other when the way between them is cut.
 pub const RECONNECT_PATIENCE: Duration = Duration::from_secs(300);
@@ -26,6 +26,76 @@ pub enum Purpose {
     Sample,
     /// Answered with a `Vec<StepProcess>` for all of the attempt's steps on the node.
     ListProcesses,
+    /// Answered with a list of one `bool`: whether the `Prolog` is over.
+    IsReady,
+    /// A `Parcel` follows, and its contents in blocks of which the last is empty. Answered with a `Result<(), String>`.
+    Deliver,
+    /// `ToWatcher` and `WatcherInput` follow.
+    Watch,
+}
+
+/// A file that `sbcast` sends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Parcel {
+    pub path: Bytes,
+    pub replaces: bool,
+    pub mode: u32,
+    /// When it was last read, and last written.
+    pub times: Option<(u32, u32)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToWatcher {
+    /// The first message: the node's ranks that have not ended.
+    Running(Vec<u32>),
+    Output(u32, Stream, Bytes),
+    Exited(u32, Exit),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WatcherInput {
+    /// `None` is every rank.
+    pub rank: Option<u32>,
+    pub bytes: Bytes,
+}
+
+/// What the PMIx servers of a step's nodes say to each other, by way of `srun`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pmix {
+    /// From a node, its part. To a node, the parts of all.
+    Fence {
+        ranks: IndexSet,
+        data: Bytes,
+    },
+    /// For what a rank has published. `srun` fills in the position of the node that asks.
+    Ask {
+        rank: u32,
+        ticket: u32,
+        asker: u32,
+    },
+    Answer {
+        ticket: u32,
+        asker: u32,
+        data: Option<Bytes>,
+    },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PmixWorld {
+    pub namespace: String,
+    /// Each with its ranks.
+    pub nodes: Vec<(Name, IndexSet)>,
+    /// It was asked for by name, so the step does not run without it.
+    pub is_required: bool,
+}
+
+/// A step in a heterogeneous job, with its parts in all components.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Whole {
+    pub name: String,
+    pub tasks: u32,
+    /// `NAME=value` each. They replace those that describe the part alone.
+    pub variables: Vec<Bytes>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +119,9 @@ pub enum ToStep {
     },
     /// Every node is in the PMI barrier, and these are their keys.
     Release(Vec<(String, String)>),
+    Pmix(Pmix),
+    /// For the X11 client of this number. Empty if the display has hung up.
+    Display(u32, Bytes),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -65,6 +138,9 @@ pub enum FromStep {
     Abort,
     /// All output is sent, and the controller knows of the end unless it is away.
     Done,
+    Pmix(Pmix),
+    /// From the X11 client of this number. Empty if it has hung up.
+    Display(u32, Bytes),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +177,13 @@ pub struct Launch {
     pub keep_job_counts: bool,
     #[serde(default)]
     pub narration: Option<Narration>,
+    #[serde(default)]
+    pub pmix: Option<PmixWorld>,
+    #[serde(default)]
+    pub whole: Option<Whole>,
+    /// Forward X11, for clients that show this cookie.
+    #[serde(default)]
+    pub display_cookie: Option<Bytes>,
 }
 
 /// What is said of the tasks on standard error.

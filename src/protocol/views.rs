@@ -50,6 +50,8 @@ pub struct ClusterView {
     pub cluster: Name,
     pub nodes: Vec<NodeView>,
     pub partitions: Vec<PartitionView>,
+    #[serde(default)]
+    pub switches: Vec<crate::model::Switch>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

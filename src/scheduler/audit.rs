@@ -42,8 +42,10 @@ pub fn audit_indexes(scheduler: &Scheduler) -> Result<(), String> {
         if let Some(end) = end {
             licenses.take(Span::until(end.at), &state.license_amounts(&job.spec.needs.licenses));
         }
-        let should_queue =
-            job.is_pending() && gate(job, scheduler.now).is_none() && state.partitions_of(job).next().is_some();
+        let should_queue = job.is_pending()
+            && !job.is_follower()
+            && gate(job, scheduler.now).is_none()
+            && state.partitions_of(job).next().is_some();
         ensure!(
             !should_queue || scheduler.planner.is_queued(job.id) != Some(false),
             "job {} is missing from the queue",

@@ -71,6 +71,9 @@ impl Scheduler {
         if has_started || has_ended {
             self.triggers.add_event(job.clone());
         }
+        if job.component().is_some() && job.verdict().is_some() {
+            self.triggers.add_component_end(job.clone());
+        }
         if has_ended {
             self.statistics.count_end(&job);
         }
@@ -121,7 +124,7 @@ impl Scheduler {
 
     /// Those of `ids` that history may know more about. The caller looks them up, and passes what it finds as `past`.
     pub fn wants_history(&self, ids: impl IntoIterator<Item = JobId>) -> Vec<JobId> {
-        let is_whole_and_live = |id: &JobId| self.state.job(*id).is_some_and(|job| job.array.is_none());
+        let is_whole_and_live = |id: &JobId| self.state.job(*id).is_some_and(|job| !job.has_relatives());
         ids.into_iter().filter(|id| !is_whole_and_live(id)).collect()
     }
 

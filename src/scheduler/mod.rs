@@ -186,6 +186,17 @@ impl Scheduler {
         events::abandon(self, id);
     }
 
+    /// One step in several components of a job. The outcome is that of the first.
+    pub fn create_step_across(
+        &mut self,
+        caller: &Caller,
+        token: u64,
+        parts: &[(JobId, &StepSpec)],
+    ) -> Result<StepOutcome, Failure> {
+        events::create_step(self, caller, token, parts)
+    }
+
+    #[cfg(test)]
     pub fn create_step(
         &mut self,
         caller: &Caller,
@@ -193,7 +204,7 @@ impl Scheduler {
         id: JobId,
         spec: &StepSpec,
     ) -> Result<StepOutcome, Failure> {
-        events::create_step(self, caller, token, id, spec)
+        self.create_step_across(caller, token, &[(id, spec)])
     }
 
     /// `past` is what history knows of `Import::references`.

@@ -66,7 +66,7 @@ pub(super) fn append(writing: &WriteTransaction, changes: &Changes) -> Result<()
         }
         let end_key = [time_key(ending.at), place.in_history()].concat();
         ends.insert(&end_key[..], &key(&[place.family.0, place.task, high, low])[..])?;
-        if job.array.is_some() {
+        if job.has_relatives() {
             tasks.insert(&place.in_tasks()[..], &[][..])?;
         }
     }
@@ -119,7 +119,7 @@ impl Store {
         let mut keys = Vec::new();
         let task = |key: &[u8], _: &[u8]| Ok(HistoryKey::from_numbers(numbers(key)));
         let attempts_of = |id: JobId| scan(&history, &key(&[id.0]), |_, job| Ok(HistoryKey::of(&codec::decode(job)?)));
-        for JobRef { id, tasks: wanted } in references {
+        for JobRef { id, tasks: wanted, .. } in references {
             keys.extend(attempts_of(*id)?);
             match wanted.as_ref().filter(|wanted| wanted.len() == 1).and_then(|wanted| wanted.first()) {
                 Some(only) => {

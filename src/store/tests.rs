@@ -201,7 +201,7 @@ fn a_task_is_recalled_with_the_later_attempts_of_the_record_that_it_was_cancelle
         vec![ended(2, 0, Tasks::Many(vec![(4, 5)].into())), ended(3, 1, Tasks::One(4)), ended(2, 1, Tasks::One(5))];
     let store = Store::open(directory.path()).unwrap();
     store.commit(&Changes { ended, ..Changes::default() }, &[]).unwrap();
-    let recalled = store.recall(&[JobRef { id: JobId(1), tasks: Some(vec![(4, 4)].into()) }]).unwrap();
+    let recalled = store.recall(&[JobRef { id: JobId(1), tasks: Some(vec![(4, 4)].into()), offset: None }]).unwrap();
     assert_eq!(Vec::from_iter(recalled.iter().map(|job| job.attempt().to_string())), ["3-1", "2-1", "2-0"]);
 }
 

@@ -68,17 +68,14 @@ impl<'a> JobRow<'a> {
     }
 
     pub fn label(&self) -> Cell<'a> {
-        match self.job.array {
-            Some(_) => job_label(self.job).into(),
-            None => self.job.id.0.into(),
-        }
+        if self.job.has_relatives() { job_label(self.job).into() } else { self.job.id.0.into() }
     }
 
     /// By array, then by task, with those that wait last.
     pub fn rank(&self) -> u64 {
         const LAST: u32 = u32::MAX >> 1;
         let task = self.job.task().filter(|_| !self.job.is_pending()).map_or(LAST, |task| task.min(LAST));
-        u64::from(self.job.family().0) << 31 | u64::from(task)
+        u64::from(self.job.array_id().0) << 31 | u64::from(task)
     }
 
     pub fn array_task(&self) -> Cell<'a> {
@@ -232,7 +229,7 @@ pub fn stream(job: &Job, descriptor: usize, expand_patterns: bool) -> Option<Str
     let files = &job.spec.files;
     let default_output = if job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
     let pattern = match (descriptor, [&files.stdin, &files.stdout, &files.stderr][descriptor]) {
-        _ if job.spec.kind != JobKind::Batch => return None,
+        _ if !job.has_script() => return None,
         (_, Some(given)) => given.as_slice(),
         (0, None) => b"/dev/null",
         (1, None) => default_output.as_bytes(),

@@ -329,7 +329,8 @@ fn format_and_order(matches: &ArgMatches) -> (Format, String) {
 
 /// Slurm's order beneath any sort: the latest start first, and then the jobs without one, the newest first.
 fn tie_break(view: &JobView, now: Timestamp) -> (Reverse<Timestamp>, u32, u32) {
-    let (family, task) = (view.job.family().0, view.job.task().unwrap_or(u32::MAX));
+    let within = view.job.task().or(view.job.component().map(|component| component.offset));
+    let (family, task) = (view.job.family().0, within.unwrap_or(u32::MAX));
     view.start(now).map_or((Reverse(Timestamp(i64::MIN)), !family, task), |start| (Reverse(start), family, task))
 }
 

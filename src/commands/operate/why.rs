@@ -118,6 +118,7 @@ fn fate(job: &Job, now: Timestamp) -> String {
         Outcome::NodeFailed(node) => format!("node {node} failed"),
         Outcome::Preempted { by } => format!("it had to make room for job {by}"),
         Outcome::Requeued => "it was requeued".into(),
+        Outcome::Resized => "it gave nodes back".into(),
         Outcome::LaunchFailed(cause) => format!("it could not be started: {cause}"),
     };
     match job.active() {

@@ -12,11 +12,11 @@ use crate::commands::cli;
 use crate::commands::submit::options::{Options, Tool};
 use crate::model::edits::{JobAction, JobFilter};
 use crate::model::text::hostlist;
-use crate::model::{Failure, FailureKind, Job, JobId, JobKind, Name, Outcome};
+use crate::model::{Failure, FailureKind, Job, JobId, JobKind, JobRef, Outcome};
 use crate::node::os;
 use crate::protocol::channel::{self, readable};
 use crate::protocol::client::{self, Client};
-use crate::protocol::requests::{ActOnJobs, ListJobs, Submit, WatchJob};
+use crate::protocol::requests::{ActOnJobs, ListJobs, Submit, Submitted, WatchJob};
 
 /// How long a job is attended while the controller is away.
 const WATCH_PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -25,7 +25,7 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Allocation {
     pub job: Arc<Job>,
-    pub cluster: Name,
+    pub submitted: Submitted,
     /// Readable once the job has been ended from outside.
     pub revoked: PipeReader,
     news: News,
@@ -74,10 +74,10 @@ impl Allocation {
                 return Ok(None);
             }
             if job.active().is_some_and(|run| !run.configuring) {
-                if interrupts.is_some() {
+                if interrupts.is_some() || job.component().is_some() {
                     inform(&format!("job {id} has been allocated resources"));
                 }
-                return Ok(Some(Self { job, cluster: submitted.cluster, revoked, news }));
+                return Ok(Some(Self { job, submitted, revoked, news }));
             }
             if job.is_pending() && interrupts.is_none() {
                 if let Some(obstacle) = obstacle(client, &job) {
@@ -108,7 +108,11 @@ impl Allocation {
 
 /// A job that is already over needs nothing more.
 pub fn act(id: JobId, action: JobAction) -> Result<(), Failure> {
-    let filter = JobFilter { jobs: vec![id.into()], ..JobFilter::default() };
+    act_on(id.into(), action)
+}
+
+pub fn act_on(job: JobRef, action: JobAction) -> Result<(), Failure> {
+    let filter = JobFilter { jobs: vec![job], ..JobFilter::default() };
     Client::with_patience(FAREWELL_PATIENCE).list(ActOnJobs { token: client::token(), filter, action }).map(drop)
 }
 

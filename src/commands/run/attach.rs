@@ -2,18 +2,22 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
 use crate::model::codec::Version;
-use crate::model::{Failure, FailureKind};
+use crate::model::edits::JobFilter;
+use crate::model::{Failure, FailureKind, Job, JobRef};
 use crate::protocol::channel::{self, Channel, Ready};
-use crate::protocol::requests::{Answer, Attach, Request};
+use crate::protocol::client::Client;
+use crate::protocol::requests::{Answer, Attach, ListJobs, Request};
 use crate::protocol::step::Purpose;
 use crate::protocol::{client, versions};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const PROLOG_PAUSE: Duration = Duration::from_millis(100);
 
 /// A request to be attached, until it is answered.
 pub struct Knock {
@@ -68,20 +72,43 @@ impl Knock {
     }
 }
 
+/// A connection to a job's shepherd, which has been told the purpose.
+pub fn join(attach: Attach, purpose: Purpose) -> anyhow::Result<Channel> {
+    let (mut knock, until) = (Knock::new(attach)?, Instant::now() + PATIENCE);
+    while Instant::now() < until {
+        let ready = channel::wait(&mut [knock.channel.poll_fd()], Some(until))?;
+        if knock.hear(&ready, purpose).transpose()?.is_some() {
+            return Ok(knock.channel);
+        }
+    }
+    Err(Failure::from(FailureKind::TimedOut).into())
+}
+
 /// Asks a job's shepherd something that it answers with one list.
 pub fn ask_node<T: DeserializeOwned>(attach: Attach, purpose: Purpose) -> anyhow::Result<Vec<T>> {
-    let (mut knock, until) = (Knock::new(attach)?, Instant::now() + PATIENCE);
-    let mut is_attached = false;
-    while Instant::now() < until && !knock.channel.is_closed() {
-        let ready = channel::wait(&mut [knock.channel.poll_fd()], Some(until))?;
-        if !is_attached {
-            is_attached = knock.hear(&ready, purpose).transpose()?.is_some();
-            continue;
-        }
-        knock.channel.exchange(&ready);
-        if let Some(answer) = knock.channel.take() {
+    let (mut node, until) = (join(attach, purpose)?, Instant::now() + PATIENCE);
+    while Instant::now() < until && !node.is_closed() {
+        let ready = channel::wait(&mut [node.poll_fd()], Some(until))?;
+        node.exchange(&ready);
+        if let Some(answer) = node.take() {
             return Ok(answer);
         }
     }
-    Err(Failure::from(if knock.channel.is_closed() { FailureKind::AlreadyDone } else { FailureKind::TimedOut }).into())
+    Err(Failure::from(if node.is_closed() { FailureKind::AlreadyDone } else { FailureKind::TimedOut }).into())
+}
+
+pub fn await_prolog(attach: &Attach) -> anyhow::Result<()> {
+    while ask_node::<bool>(attach.clone(), Purpose::IsReady)? != [true] {
+        std::thread::sleep(PROLOG_PAUSE);
+    }
+    Ok(())
+}
+
+/// The job, or its components.
+pub fn running_jobs(named: JobRef) -> Result<Vec<Arc<Job>>, Failure> {
+    let filter = JobFilter { jobs: vec![named], ..JobFilter::default() };
+    let views = Client::default().list(ListJobs { filter, with_ended: false, with_hidden: true })?;
+    let none = if views.is_empty() { FailureKind::NoSuchJob } else { FailureKind::StillPending };
+    let jobs: Vec<_> = views.into_iter().map(|view| view.job).filter(|job| job.active().is_some()).collect();
+    if jobs.is_empty() { Err(none.into()) } else { Ok(jobs) }
 }

@@ -1,9 +1,11 @@
-//! Commands that run processes: the agent, `rota up`, `srun`, `salloc` and `sstat`.
+//! Commands that run processes: the agent, `rota up`, `srun`, `salloc`, and those that reach into a running job.
 
 mod allocation;
 mod attach;
 mod likeness;
 mod salloc;
+mod sattach;
+mod sbcast;
 mod srun;
 mod sstat;
 mod up;
@@ -22,6 +24,8 @@ use crate::node::gpus;
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "srun", describe: || options::describe(Tool::Srun), run: srun::run },
     Command { name: "salloc", describe: || options::describe(Tool::Salloc), run: salloc::run },
+    Command { name: "sattach", describe: sattach::describe, run: sattach::run },
+    Command { name: "sbcast", describe: sbcast::describe, run: sbcast::run },
     Command { name: "sstat", describe: sstat::describe, run: sstat::run },
     Command { name: "up", describe: up::describe, run: up::run },
     Command { name: "agent", describe: describe_agent, run: run_agent },

@@ -9,25 +9,41 @@ use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 
 use super::allocation::{self, Allocation};
+use super::attach::await_prolog;
 use super::{catch, pending};
 use crate::commands::submit::options::{self, Options, Tool};
 use crate::commands::{cli, flags};
 use crate::model::edits::JobAction;
-use crate::model::{Exit, Job, NodeSpec};
+use crate::model::text::hostlist;
+use crate::model::{Exit, Job, NodeSpec, StepId};
 use crate::node::variables::Environment;
 use crate::node::{os, owner};
 use crate::protocol::channel::{self, readable};
 use crate::protocol::client::Client;
-use crate::protocol::requests::ListNodes;
+use crate::protocol::requests::{Attach, ListNodes};
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let options = options::read(Tool::Salloc, arguments);
-    let inform = |line: String| (!options.quiet).then(|| cli::say(format_args!("salloc: {line}")));
+    let inform = |line: String| {
+        if !options.quiet {
+            cli::say(format_args!("salloc: {line}"));
+        }
+    };
     let mut client = Client::default();
     flags::check_cluster(&mut client, &options.clusters)?;
+    if options.launch.x11.is_some() {
+        super::srun::check_display()?;
+    }
     let Some(allocation) = Allocation::obtain(&options, &mut client)? else { return Ok(ExitCode::FAILURE) };
     let id = allocation.job.id;
     inform(format!("Granted job allocation {id}"));
+    if allocation.submitted.has_prolog
+        && let Err(error) = await_prologs(&allocation, &inform)
+    {
+        cli::say(format_args!("salloc: error: job {id} has not come up on its nodes: {error}"));
+        allocation::act(id, JobAction::Cancel)?;
+        return Ok(ExitCode::FAILURE);
+    }
     allocation.say_ready(&options);
     if options.launch.no_shell {
         return Ok(ExitCode::SUCCESS);
@@ -50,13 +66,34 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     Ok(exit.status().into())
 }
 
+fn await_prologs(allocation: &Allocation, inform: &dyn Fn(String)) -> anyhow::Result<()> {
+    let mut jobs: Vec<_> = allocation.job.started_components().collect();
+    jobs.extend(jobs.is_empty().then(|| Job::clone(&allocation.job)));
+    let mut nodes = Vec::new();
+    inform("Waiting for resource configuration".into());
+    for job in &jobs {
+        for grant in job.run().iter().flat_map(|run| &run.nodes) {
+            await_prolog(&Attach { node: grant.node.clone(), attempt: job.attempt(), step: StepId::Batch })?;
+            nodes.push(&grant.node);
+        }
+    }
+    inform(format!("Nodes {} are ready for job", hostlist::fold(nodes)));
+    Ok(())
+}
+
 fn start(options: &Options, allocation: &Allocation) -> anyhow::Result<Child> {
     let shell = || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into());
     let program = options.command.first().cloned().unwrap_or_else(shell);
     let mut environment = Environment::of_context(&options.context().variables);
     let node = allocation.job.spec.needs.threads_per_core.and_then(|_| first_node(&allocation.job));
-    environment.enter_job(&allocation.job, &allocation.cluster, node.as_ref());
+    environment.enter_job(&allocation.job, &allocation.submitted.cluster, node.as_ref());
     let mut command = owner::command(&program, &environment);
+    if let Some(arguments) = allocation.submitted.interactive_step.as_ref().filter(|_| options.command.is_empty()) {
+        // The site has written the arguments for a shell to read.
+        environment.set_os("SHELL", &program);
+        command = owner::command("/bin/sh", &environment);
+        command.arg("-c").arg(format!("exec \"$0\" srun {arguments}")).arg(std::env::current_exe()?);
+    }
     command.args(options.command.iter().skip(1)).current_dir(&options.launch.work_dir);
     let started = os::start_afresh(&mut command, None).spawn();
     started

@@ -8,7 +8,7 @@ use crate::commands::cli;
 use crate::commands::table::{self, Cell, Field, Report, Style};
 use crate::model::edits::JobFilter;
 use crate::model::text::job_ref;
-use crate::model::{FailureKind, Job, JobKind, Name, StepId};
+use crate::model::{FailureKind, Job, Name, StepId};
 use crate::protocol::client::Client;
 use crate::protocol::requests::{Attach, ListJobs};
 use crate::protocol::step::{Purpose, TaskSample};
@@ -183,7 +183,7 @@ fn choose_steps(job: &Job, wanted: Option<StepId>, all: bool) -> Vec<(StepId, Ve
     let names = |grants: &[crate::model::Grant]| {
         Vec::from_iter(grants.iter().filter(|grant| !grant.finished).map(|grant| grant.node.clone()))
     };
-    let batch = (job.spec.kind == JobKind::Batch).then(|| (StepId::Batch, names(&run.nodes[..1])));
+    let batch = job.has_script().then(|| (StepId::Batch, names(&run.nodes[..1])));
     let numbered = run.steps.iter().map(|step| (StepId::Numbered(step.number), names(&step.nodes)));
     match wanted {
         None if !all => numbered.chain(batch).take(1).collect(),

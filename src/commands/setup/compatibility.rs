@@ -17,7 +17,7 @@ const PREAMBLE: &str = "\
 rota follows Slurm 24.11. `rota compatibility` prints this page from the tables that the commands themselves use,
 and `rota doctor FILE` says which parts of it bear on your `slurm.conf`.
 
-There are no heterogeneous jobs, PMIx, federations, burst buffers, plugins or power saving. An option that would
+There are no federations, burst buffers, plugins or power saving. An option that would
 change what a job gets is refused, or accepted with a hint that it has no effect; it is never dropped in silence.
 [Asking for resources](requests.md#where-slurm-differs) lists the requests that the two read differently.
 ";

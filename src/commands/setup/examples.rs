@@ -27,6 +27,8 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("sinfo -R", "Show why nodes are down or drained."),
     ("sacct -j 41 -o JobID,State,Elapsed,MaxRSS", "Show how a job ended, and the memory that it used."),
     ("sacct -a -X -S now-7days -s FAILED", "List everyone's failed jobs of the past week."),
+    ("sattach --label 41.0", "Follow the output of a running step."),
+    ("sbcast input.dat /tmp/input.dat", "In a job: copy a file to each of its nodes."),
     ("sstat -a -j 41 -o JobID,MaxRSS,AveCPU", "Show what each step of a running job has used."),
     ("seff 41", "Show how much of its CPUs, memory and GPUs a job has used."),
     ("rota usage --start 2026-01-01 --by month,account --csv", "List each account's hours by month, with GPU use."),

@@ -6,14 +6,14 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::options::{self, Environment, Mistake, Options, Setting, Source, Tool};
+use super::options::{self, Environment, Mistake, Options, Part, Setting, Tool};
 use super::script::{Directive, Script};
 use super::{grid, lsf};
 use crate::commands::cli;
 use crate::commands::flags::check_cluster;
 use crate::model::edits::NewJob;
 use crate::model::text::{excerpt, hostlist, moment};
-use crate::model::{Failure, FailureKind, JobId, JobState};
+use crate::model::{Failure, FailureKind, JobId, JobState, MOST_COMPONENTS};
 use crate::protocol::client::{self, Client};
 use crate::protocol::requests::{Estimate, Submit, Submitted, WatchJob};
 
@@ -47,10 +47,10 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 }
 
 fn prepare(arguments: &[OsString]) -> Result<(Options, Script), Mistake> {
-    let (typed, command) = options::split(Tool::Sbatch, arguments, &Source::CommandLine)?;
-    options::answer_questions(Tool::Sbatch, &typed);
-    let mut script = match (typed.iter().rfind(|setting| setting.option.long == "wrap"), command.first()) {
-        (_, Some(separator)) if separator == ":" => return Err(Mistake::heterogeneous(&Source::CommandLine)),
+    let parts = options::split_parts(Tool::Sbatch, arguments)?;
+    parts.iter().for_each(|part| options::answer_questions(Tool::Sbatch, &part.typed));
+    let wrap = parts.iter().flat_map(|part| &part.typed).rfind(|setting| setting.option.long == "wrap");
+    let mut script = match (wrap, parts.last().and_then(|part| part.command.first())) {
         (Some(_), Some(_)) => {
             let mistake = Mistake::error("Script arguments not permitted with --wrap option");
             return Err(mistake.hint("put quotes around the whole command"));
@@ -58,7 +58,7 @@ fn prepare(arguments: &[OsString]) -> Result<(Options, Script), Mistake> {
         (Some(wrap), None) => wrapped(&wrap.value),
         (None, path) => Script::read(path.map(OsString::as_os_str))?,
     };
-    let mut options = interpret(&script, typed, command, Environment::current())?;
+    let mut options = interpret(&script, parts, Environment::current())?;
     if !options.batch.preamble.is_empty() {
         script = script.with_preamble(&options.batch.preamble)?;
         options.hints.push("there are no burst buffers, so the #BB and #DW lines of --bbf have no effect".into());
@@ -72,12 +72,7 @@ fn wrapped(command: &[u8]) -> Script {
     Script { name: "--wrap".into(), text: [head, command, b"\n"].concat() }
 }
 
-pub(super) fn interpret(
-    script: &Script,
-    typed: Vec<Setting>,
-    command: Vec<OsString>,
-    environment: Environment,
-) -> Result<Options, Mistake> {
+pub(super) fn interpret(script: &Script, mut parts: Vec<Part>, environment: Environment) -> Result<Options, Mistake> {
     if !script.has_interpreter() {
         let lines = [
             "This does not look like a batch script.  The first",
@@ -88,13 +83,22 @@ pub(super) fn interpret(
             Mistake::errors(&lines).hint(format_args!("{}make #!/bin/bash the very first line", script.line(1)))
         );
     }
-    let mut directives = Vec::new();
+    let mut groups = vec![Vec::new()];
     for directive in script.directives(PREFIX)? {
-        directives.extend(settings_of(&directive)?);
+        let (settings, ends_component) = settings_of(&directive)?;
+        groups.last_mut().into_iter().for_each(|group| group.extend(settings.iter().cloned()));
+        groups.extend(ends_component.then(Vec::new));
     }
-    let (mut settings, hints) = from_other_schedulers(script, directives.iter().chain(&typed), &environment)?;
-    settings.extend(directives);
-    let mut options = Options::gather(Tool::Sbatch, settings, typed, command, environment)?;
+    if groups.len() > MOST_COMPONENTS {
+        return Err(options::too_many());
+    }
+    let command = parts.last().map(|part| part.command.clone()).unwrap_or_default();
+    parts.resize(parts.len().max(groups.len()), Part { command, ..Part::default() });
+    parts.iter_mut().zip(groups).for_each(|(part, directives)| part.directives = directives);
+    let own = parts.iter().flat_map(|part| part.directives.iter().chain(&part.typed));
+    let (settings, hints) = from_other_schedulers(script, own, &environment)?;
+    parts[0].directives.splice(..0, settings);
+    let mut options = Options::gather_all(Tool::Sbatch, parts, environment)?;
     options.hints.extend(hints);
     options.hints.extend(script.overlooked(PREFIX));
     if options.job.spec.warning.as_ref().is_some_and(|warning| !warning.batch_only) && !script.names_launcher() {
@@ -126,12 +130,13 @@ fn from_other_schedulers<'a>(
     Ok((settings, hints))
 }
 
-fn settings_of(Directive { words, source }: &Directive) -> Result<Vec<Setting>, Mistake> {
+/// And whether the line ends a component.
+fn settings_of(Directive { words, source }: &Directive) -> Result<(Vec<Setting>, bool), Mistake> {
     let (settings, rest) = options::split(Tool::Sbatch, words, source)?;
-    let Some(stray) = rest.first().map(|word| excerpt(&word.to_string_lossy())) else { return Ok(settings) };
+    let Some(stray) = rest.first().map(|word| excerpt(&word.to_string_lossy())) else { return Ok((settings, false)) };
     let fix = match settings.last() {
-        _ if ["hetjob", "packjob"].contains(&stray.to_ascii_lowercase().as_str()) => {
-            return Err(Mistake::heterogeneous(source));
+        _ if rest.len() == 1 && ["hetjob", "packjob"].contains(&stray.to_ascii_lowercase().as_str()) => {
+            return Ok((settings, true));
         }
         Some(last) if matches!(&last.value[..], b"=" | b"") || stray.starts_with('=') => {
             format!("write --{}=VALUE with no blanks around the =, or put # before a comment", last.option.long)
@@ -187,7 +192,7 @@ fn refusal(options: &Options, failure: Failure) -> Mistake {
     Mistake::errors(&lines).hint(failure.detail)
 }
 
-fn announce(options: &Options, Submitted { id, cluster, hints }: &Submitted) -> std::io::Result<()> {
+fn announce(options: &Options, Submitted { id, cluster, hints, .. }: &Submitted) -> std::io::Result<()> {
     let line = match (options.batch.parsable, options.clusters.is_empty()) {
         _ if options.quiet => return Ok(()),
         (true, true) => format!("{id}\n"),

@@ -206,12 +206,16 @@ fn targets(client: &mut Client, filter: &JobFilter) -> Result<Vec<JobRef>, Failu
 fn reference(job: &Job, named: &[JobRef]) -> JobRef {
     let Some(tasks) = job.waiting_tasks().cloned().or_else(|| job.task().map(|task| IndexSet::from_iter([task])))
     else {
-        return job.id.into();
+        return if job.is_pending() { job.family().into() } else { JobRef::part_of(job, None) };
     };
     let chosen: Option<Vec<_>> =
         named.iter().filter(|each| each.touches(job)).map(|each| each.tasks.as_ref()).collect();
     let chosen = chosen.filter(|sets| !sets.is_empty()).map(|sets| sets.into_iter().flat_map(IndexSet::iter).collect());
-    JobRef { id: job.family(), tasks: Some(chosen.map_or_else(|| tasks.clone(), |chosen| tasks.intersection(&chosen))) }
+    JobRef {
+        id: job.family(),
+        tasks: Some(chosen.map_or_else(|| tasks.clone(), |chosen| tasks.intersection(&chosen))),
+        offset: None,
+    }
 }
 
 /// The end of input is a no.

@@ -18,7 +18,7 @@ const FILTERS: &str = "plugins that check or change jobs are not run; use limits
 const COMPLETION: &str = "no completion log is written; use sacct";
 const SENSORS: &str = "energy, network and file system use are not measured";
 const CLOCKS: &str = "CPU and GPU frequencies are left alone";
-pub const SWITCHES: &str = "placement takes no account of switches; use features and --constraint";
+pub const SWITCHES: &str = "a job gets the fewest switches, and there is nothing else to set";
 const HOOK: &str = "this program is not run";
 const FEATURE: &str = "rota does not have this feature";
 
@@ -79,7 +79,6 @@ pub static UNNEEDED: &[Key<Draft>] = &[
     unneeded("GroupUpdateForce", "1", EVENTS),
     unneeded("GroupUpdateTime", "600", EVENTS).shown(Unit("sec")),
     unneeded("InactiveLimit", "0", EVENTS).shown(Unit("sec")),
-    unneeded("LaunchParameters", "", BUILT_IN),
     unneeded("PrologFlags", "", BUILT_IN),
     unneeded("TaskPluginParam", "", BUILT_IN),
     unneeded("MaxBatchRequeue", "5", BUILT_IN),
@@ -123,7 +122,6 @@ pub static MISSING: &[Key<Draft>] = &[
     missing("CpuFreqDef", CLOCKS),
     missing("CpuFreqGovernors", CLOCKS),
     missing("GpuFreqDef", CLOCKS),
-    missing("TopologyPlugin", SWITCHES).unset("topology/default", Plain),
     missing("TopologyParam", SWITCHES),
     missing("SrunProlog", HOOK),
     missing("SrunEpilog", HOOK),
@@ -133,17 +131,16 @@ pub static MISSING: &[Key<Draft>] = &[
     missing("SlurmctldPrimaryOnProg", HOOK),
     missing("SlurmctldPrimaryOffProg", HOOK),
     missing("BurstBufferType", FEATURE),
-    missing("BcastExclude", FEATURE),
-    missing("BcastParameters", FEATURE),
+    unneeded("BcastExclude", "", "no libraries are sent along with a file"),
+    missing("BcastParameters", "files are sent as they are, and a relative path starts at the current directory"),
     missing("FederationParameters", FEATURE),
     missing("JobContainerType", FEATURE),
     missing("ScronParameters", FEATURE),
-    missing("X11Parameters", FEATURE),
+    unneeded("X11Parameters", "", "each step has an authority file of its own, on the node"),
     missing("UsePam", FEATURE).unset("no", YesNo),
     missing("VSizeFactor", FEATURE).unset("0", Unit("percent")),
     missing("PropagatePrioProcess", FEATURE).unset("0", Plain),
     missing("AllowSpecResourcesUsage", FEATURE).unset("no", YesNo),
-    missing("InteractiveStepOptions", FEATURE),
     missing("ResvOverRun", FEATURE).unset("0", Unit("min")),
     missing("SchedulerTimeSlice", FEATURE).unset("30", Unit("sec")),
 ];

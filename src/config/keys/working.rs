@@ -130,7 +130,11 @@ pub static JOBS: &[Key<Draft>] = &[
         |d, v| put(&mut d.config.agent.kill_on_bad_exit, yes_no(v))),
     key("WaitTime", "0", "The default of srun --wait",
         |d, v| put(&mut d.config.agent.wait_time, seconds(v))).shown(Unit("sec")),
-    key("MpiDefault", "none", "The default of srun --mpi: none or pmi2", mpi_default),
+    key("MpiDefault", "none", "The default of srun --mpi: none, pmi2 or pmix", mpi_default),
+    key("LaunchParameters", "", "use_interactive_step: a bare salloc opens its shell on the job's first node",
+        parameters::launch),
+    key("InteractiveStepOptions", "--interactive --preserve-env --pty $SHELL", "The arguments of the srun for that shell",
+        |d, v| put(&mut d.config.jobs.interactive_step, Ok::<_, TextError>(v.to_owned()))),
     key("PropagateResourceLimits", "ALL", "The submitter's limits that a job takes over",
         |d, v| put(&mut d.config.agent.propagated_limits, limit_numbers(v))),
     key("PropagateResourceLimitsExcept", "", "The submitter's limits that a job does not take over",
@@ -141,6 +145,8 @@ pub static JOBS: &[Key<Draft>] = &[
 pub static SCHEDULING: &[Key<Draft>] = &[
     key("SchedulerType", "sched/backfill", "sched/builtin turns backfill off",
         |d, v| put(&mut d.config.scheduling.backfill, plugin(v, &[("backfill", true), ("builtin", false)]))),
+    key("TopologyPlugin", "topology/default", "topology/tree reads topology.conf, and gives each job the fewest switches",
+        parameters::topology),
     key("SchedulerParameters", "",
         "max_reservation, default_duration, duration_offset, bf_min_age_reserve, backfill_order, monitor and qsub",
         parameters::scheduler),
@@ -228,7 +234,8 @@ fn cluster_preempt_mode(draft: &mut Draft, text: &str) -> Result<(), String> {
 
 /// A default that rota cannot serve must not break every `srun`.
 fn mpi_default(draft: &mut Draft, text: &str) -> Result<(), String> {
-    let served = plugin(text, &[("none", "none"), ("pmi2", "pmi2")]);
+    let served =
+        plugin(text.split("_v").next().unwrap_or(text), &[("none", "none"), ("pmi2", "pmi2"), ("pmix", "pmix")]);
     let remark = format!("{text} is not supported, so none is used; start MPI programs with mpirun");
     draft.remarks.extend(served.is_err().then_some((Support::Missing, remark)));
     draft.config.agent.mpi_default = served.unwrap_or("none").into();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::jobs::{live, view};
 use super::{Parts, in_parts};
 use crate::controller::shared::{Shared, Snapshot, now};
-use crate::model::{Caller, Failure, Job, JobState, Sieve, Timestamp};
+use crate::model::{Caller, Failure, INTERACTIVE_STEP, Job, JobState, Sieve, Timestamp};
 use crate::protocol::requests::ListHistory;
 use crate::protocol::views::HistoryView;
 use crate::store::HistoryKey;
@@ -38,16 +38,24 @@ pub fn history(
         let keys: Vec<_> = rows.iter().filter(|(_, live)| live.is_none()).map(|(key, _)| *key).collect();
         let mut jobs: Vec<_> = shared.store.ended(&keys)?.into_iter().map(Arc::new).collect();
         jobs.extend(rows.into_iter().filter_map(|(_, live)| live));
+        if asked.all_attempts && jobs.iter().any(|job| job.resized().is_some()) {
+            let sizes = |job: Arc<Job>| {
+                job.resized().map_or(vec![job.clone()], |_| job.sizes().into_iter().map(Arc::new).collect())
+            };
+            jobs = jobs.into_iter().flat_map(sizes).collect();
+        }
         jobs.retain(|job| {
             sieve.accepts_in_any_state(job) && is_in_window(job, &asked, now) && state.may_see(&caller, job)
         });
         jobs.sort_by_key(|job| HistoryKey::of(job));
         let with_steps = |job: Arc<Job>| {
             let mut steps = Vec::new();
-            if let Some(run) = job.run().filter(|run| asked.with_steps && run.next_step > 0) {
+            if let Some(run) =
+                job.run().filter(|run| asked.with_steps && (run.next_step > 0 || run.has_interactive_step))
+            {
                 steps = shared.store.ended_steps(job.attempt())?;
                 steps.extend(run.steps.iter().cloned());
-                steps.sort_by_key(|step| step.number);
+                steps.sort_by_key(|step| (step.number != INTERACTIVE_STEP, step.number));
                 steps.dedup_by_key(|step| step.number);
             }
             let gpus = shared.gpus.of(&job).map(|progress| progress.so_far);

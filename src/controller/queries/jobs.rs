@@ -58,7 +58,7 @@ pub fn one_live_job(state: &State, caller: &Caller, asked: &ListJobs) -> Option<
     let [reference] = &asked.filter.jobs[..] else { return None };
     let job = state
         .job(reference.id)
-        .filter(|job| job.array.is_none() && reference.touches(job) && state.may_see(caller, job))?;
+        .filter(|job| !job.has_relatives() && reference.touches(job) && state.may_see(caller, job))?;
     Some(Sieve::new(asked.filter.clone()).accepts(job).then(|| view(state, job.clone(), now())).into_iter().collect())
 }
 

@@ -33,6 +33,7 @@ pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<Cluste
         cluster: config.cluster_name.clone(),
         nodes: nodes.map(|index| node(shared, state, caller, index)).collect(),
         partitions: partitions.map(partition).collect(),
+        switches: config.switches.iter().filter(|_| shows_nodes).cloned().collect(),
     })
 }
 

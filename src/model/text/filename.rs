@@ -54,7 +54,7 @@ fn value(letter: u8, width: usize, job: &Job, place: &Place) -> Option<String> {
     let padded = |number: u32| format!("{number:0width$}");
     Some(match (letter, place.step) {
         (b'%', _) => "%".into(),
-        (b'A', _) => padded(job.family().0),
+        (b'A', _) => padded(job.array_id().0),
         (b'a', _) => padded(job.task().unwrap_or(NO_TASK)),
         (b'b', _) => padded(job.task().unwrap_or(NO_TASK) % 10),
         (b'J', StepId::Numbered(step)) => format!("{}.{step}", padded(job.id.0)),

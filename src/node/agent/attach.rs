@@ -83,7 +83,7 @@ async fn receive_remote(node: &Node, mut daemon: TlsStream, from: IpAddr) -> io:
 }
 
 /// Answers an `Attach`, and returns the message with which the shepherd is to get the connection. Root may measure
-/// any step, but only the owner may run one.
+/// and watch any step, but only the owner may run one.
 async fn admit(
     node: &Node,
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
@@ -110,6 +110,13 @@ async fn admit(
         (Purpose::Run, StepId::Numbered(step)) if uid == owner => {
             Ok(ToShepherd::Attach(step, SrunOrigin { direct, from, version }))
         }
-        (Purpose::Run, _) => Err(io::ErrorKind::PermissionDenied.into()),
+        // A job from before the upgrade has a shepherd that knows none of these.
+        (Purpose::IsReady | Purpose::Deliver | Purpose::Watch, _) if agreed == Version(1) => {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+        (Purpose::IsReady, _) => Ok(ToShepherd::IsReady(version)),
+        (Purpose::Deliver, _) => Ok(ToShepherd::Deliver),
+        (Purpose::Watch, StepId::Numbered(step)) => Ok(ToShepherd::Watch(step, version)),
+        (Purpose::Run | Purpose::Watch, _) => Err(io::ErrorKind::PermissionDenied.into()),
     }
 }

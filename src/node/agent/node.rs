@@ -13,7 +13,7 @@ use super::pool::Pool;
 use super::users::Logins;
 use crate::model::codec::Version;
 use crate::model::link::{Directions, NodeEnd, Report};
-use crate::model::{Attempt, Failure, FailureKind, Name, Outcome, StepId};
+use crate::model::{Attempt, Failure, FailureKind, INTERACTIVE_STEP, Name, Outcome, StepId};
 use crate::node::host::Host;
 use crate::node::messages::ToShepherd;
 use crate::node::record::{Entry, Record, RecordedEnd, ShepherdId};
@@ -58,6 +58,8 @@ struct Held {
     /// The highest step number admitted so far. An `srun` may attach to any step up to it, even a forgotten one, whose
     /// runner may still hold output.
     latest_step: Option<u32>,
+    /// Its number comes out of turn.
+    has_interactive_step: bool,
     end: Option<RecordedEnd>,
     stuck: Option<String>,
     /// The stop that the controller has ordered.
@@ -118,7 +120,8 @@ impl Node {
                 let owner = owner.ok_or_else(|| FailureKind::Denied.because("the job belongs to another user"))?;
                 match step {
                     _ if held.end.is_some() => return Err(FailureKind::AlreadyDone.into()),
-                    StepId::Numbered(number) if held.latest_step < Some(number) => {}
+                    StepId::Numbered(INTERACTIVE_STEP) if !held.has_interactive_step => {}
+                    StepId::Numbered(number) if number != INTERACTIVE_STEP && held.latest_step < Some(number) => {}
                     _ if held.shepherd_version.is_none() => {}
                     _ => return Ok(owner),
                 }
@@ -253,7 +256,8 @@ impl Node {
         let mut all = self.held.borrow_mut();
         let Some(held) = all.get_mut(&attempt).filter(|held| held.end.is_none()) else { return };
         if let Entry::Admitted(number) | Entry::StepForgotten(number) = entry {
-            held.latest_step = held.latest_step.max(Some(number));
+            held.has_interactive_step |= number == INTERACTIVE_STEP;
+            held.latest_step = held.latest_step.max(Some(number).filter(|&number| number != INTERACTIVE_STEP));
         }
         match entry {
             Entry::Began(ShepherdId { token, pid, uid, marks_since }) => {
@@ -306,6 +310,7 @@ impl Node {
                 shepherd_version: None,
                 steps: BTreeMap::new(),
                 latest_step: None,
+                has_interactive_step: false,
                 end: None,
                 stuck: None,
                 stop: None,

@@ -117,9 +117,9 @@ impl Naming<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::card::{Card, Instance};
-    use super::super::roll::tests::{card, roll, survey};
     use super::*;
+    use crate::node::gpus::card::{Card, Instance};
+    use crate::node::gpus::roll::tests::{card, roll, survey};
 
     fn told(gres: &str, gres_conf: &str, roll: &Roll, shown: &[u32], openable: Option<&[u32]>) -> [Option<String>; 2] {
         let loaded = crate::config::from_text(&format!("GresTypes=gpu\nNodeName=g Gres={gres}"), gres_conf).unwrap();
@@ -127,7 +127,7 @@ mod tests {
         let (mut environment, openable) = (Environment::default(), openable.map(set));
         environment.set("CUDA_VISIBLE_DEVICES", "7");
         let exposure = Exposure { shown: &set(shown), openable: openable.as_ref(), is_through_mps: false };
-        expose(&mut environment, node, &super::super::of(node), roll, exposure);
+        expose(&mut environment, node, &crate::node::gpus::of(node), roll, exposure);
         [RUNTIMES[0].1, RUNTIMES[1].1].map(|name| environment.get(name).map(|value| value.to_string_lossy().into()))
     }
 

@@ -314,8 +314,8 @@ fn links(units: &[Unit]) -> Vec<Vec<i32>> {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use super::super::card::Sighting;
     use super::*;
+    use crate::node::gpus::card::Sighting;
 
     /// Its minor number is its place on the bus.
     pub fn card(model: &str, bus: u32) -> Card {

@@ -72,8 +72,8 @@ fn missing_files(node: &NodeSpec) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::roll::tests::{card, divided, roll};
     use super::*;
+    use crate::node::gpus::roll::tests::{card, divided, roll};
 
     fn judged(gres: &str, gres_conf: &str, roll: &Roll) -> Verdict {
         let loaded = crate::config::from_text(&format!("GresTypes=gpu\nNodeName=g Gres={gres}"), gres_conf).unwrap();

@@ -1,6 +1,7 @@
 //! How a forked process becomes a batch script or a task.
 
 pub mod confinement;
+pub mod container;
 pub mod limits;
 pub mod owner;
 pub mod scratch;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::model::text::{hostlist, licenses};
-use crate::model::{GPU, Grant, IndexSet, Job, MPS, Memory, NodeSpec, SHARD, Seconds, Step};
+use crate::model::{GPU, Grant, INTERACTIVE_STEP, IndexSet, Job, MPS, Memory, NodeSpec, SHARD, Seconds, Step};
 pub use crate::node::environment::Environment;
 use crate::node::gpus::{self, Exposure, Roll};
 use crate::node::host::{Host, cpus_per_core};
@@ -40,6 +40,9 @@ const OF_A_JOB: &[&str] = &[
     "PMI_JOBID",
 ];
 
+const MPS_PERCENTAGE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
+const MPS_GRANTED: &str = "ROTA_MPS_PERCENTAGE";
+
 /// Slurm has a job without a time limit end in a year.
 const ENDLESS: Seconds = 365 * 24 * 3600;
 
@@ -60,9 +63,38 @@ impl Environment {
         self.remove_prefixed(OF_A_JOB);
         self.describe_job(job, cluster, node);
         self.describe_request(job, node);
+        self.describe_components(job, cluster);
         for (name, value) in FOR_MPIRUN {
             self.set_default(name, value);
         }
+    }
+
+    /// The script of a heterogeneous job finds each component in variables that end in `_HET_GROUP_N`.
+    pub fn describe_components(&mut self, job: &Job, cluster: &str) {
+        let Some(component) = job.component() else {
+            return self.remove_if(|name| {
+                name == "SLURM_HET_SIZE" || (name.starts_with("SLURM_") && name.contains("_HET_GROUP_"))
+            });
+        };
+        self.set("SLURM_HET_SIZE", component.count);
+        for job in job.started_components() {
+            let offset = job.id.0 - component.leader.0;
+            let mut own = Self::default();
+            own.describe_job(&job, cluster, None);
+            own.describe_request(&job, None);
+            for (name, value) in own.iter() {
+                self.set_os(&format!("{}_HET_GROUP_{offset}", name.display()), value);
+            }
+        }
+    }
+
+    /// What a script needs to know after its job has shrunk.
+    pub fn of_resized(job: &Job) -> Self {
+        let mut environment = Self::default();
+        environment.describe_job(job, "", None);
+        environment.describe_request(job, None);
+        environment.remove_if(|name| !["NODE", "NTASKS", "NPROCS"].iter().any(|part| name.contains(part)));
+        environment
     }
 
     fn describe_job(&mut self, job: &Job, cluster: &str, node: Option<&NodeSpec>) {
@@ -125,8 +157,10 @@ impl Environment {
     }
 
     fn describe_node(&mut self, host: &Host, grant: &Grant) {
-        self.set_each(["SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"], &host.node.name);
-        self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+        self.set("SLURMD_NODENAME", &host.node.name);
+        let above: String = host.node.switches.iter().map(|switch| format!("{switch}.")).collect();
+        self.set("SLURM_TOPOLOGY_ADDR", above + &host.node.name);
+        self.set("SLURM_TOPOLOGY_ADDR_PATTERN", "switch.".repeat(host.node.switches.len()) + "node");
         self.set("SLURM_CPUS_ON_NODE", grant.cpu_count());
         self.set_os(RUN_DIR_VARIABLE, &host.run_dir);
         self.set_os("SLURM_CONF", &host.configuration);
@@ -165,8 +199,13 @@ impl Environment {
         let mps = grant.gres.iter().find(|held| held.name == MPS && held.out_of > 0);
         let exposure = Exposure { shown, openable: is_filtered.then_some(&own), is_through_mps: mps.is_some() };
         gpus::expose(self, &host.node, &host.gpus, &roll, exposure);
+        // The percentage of the job that submitted this one must not pass on. One that the user has set does.
+        if self.get(MPS_GRANTED).is_some() && self.get(MPS_GRANTED) == self.get(MPS_PERCENTAGE) {
+            self.remove(MPS_PERCENTAGE);
+        }
+        self.remove(MPS_GRANTED);
         if let Some(mps) = mps {
-            self.set("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", (mps.count.saturating_mul(100) / mps.out_of).clamp(1, 100));
+            self.set_each([MPS_PERCENTAGE, MPS_GRANTED], (mps.count.saturating_mul(100) / mps.out_of).clamp(1, 100));
         }
     }
 
@@ -188,6 +227,12 @@ impl Environment {
             self.enter_job(job, &host.cluster, Some(&host.node));
         }
         let Some(grant) = step.nodes.get(position) else { return };
+        // An `srun` in this shell is to be as one in a script.
+        if step.number == INTERACTIVE_STEP {
+            self.describe_node(host, grant);
+            self.set("SLURM_NODEID", 0);
+            return self.list_gpus("SLURM_JOB_GPUS", grant);
+        }
         let layout = repeats(step.nodes.iter().map(|grant| grant.tasks));
         if !launch.keep_job_counts {
             self.set_each(["SLURM_NTASKS", "SLURM_NPROCS"], step.tasks());
@@ -209,6 +254,8 @@ impl Environment {
         for name in ["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"] {
             self.remove(name);
         }
+        self.remove_prefixed(&["PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_URI"]);
+        self.overlay(Self::of_context(launch.whole.as_ref().map_or(&[], |whole| &whole.variables)));
     }
 
     /// For a program that runs as root: nothing in it comes from the job's own environment.
@@ -250,7 +297,7 @@ fn node_list(grants: &[Grant]) -> String {
 }
 
 /// Slurm's `2(x3),1`.
-fn repeats(counts: impl Iterator<Item = u32>) -> String {
+pub fn repeats(counts: impl Iterator<Item = u32>) -> String {
     let counts: Vec<u32> = counts.collect();
     let run =
         |equal: &[u32]| if equal.len() == 1 { equal[0].to_string() } else { format!("{}(x{})", equal[0], equal.len()) };

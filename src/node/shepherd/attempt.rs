@@ -182,6 +182,15 @@ impl<'a> RunningAttempt<'a> {
                 samples.iter_mut().for_each(|sample| sample.gpus = self.gpus.of_task(step, sample.rank));
                 version.channel(client).send(&samples);
             }
+            (ToShepherd::IsReady(version), Some(client)) => {
+                version.channel(client).send(&[!matches!(self.phase, Phase::Prolog(_))].as_slice());
+            }
+            (ToShepherd::Deliver, Some(client))
+                if matches!(self.phase, Phase::Running) && !self.clock.is_suspended() =>
+            {
+                let _ = super::delivery::start(&self.context, client);
+            }
+            (ToShepherd::Watch(number, version), Some(client)) => self.steps.watch(number, client, version),
             (ToShepherd::LimitStep(number, limit), _) => self.steps.limit(number, limit),
             (ToShepherd::ListProcesses(version), Some(client)) => version.channel(client).send(&self.list_processes()),
             _ => {}
@@ -467,6 +476,7 @@ impl<'a> RunningAttempt<'a> {
             }
             batch::clean_up(&self.context);
         }
+        batch::remove_own_directory(&self.context);
         self.phase = Phase::Closing(KillSchedule::new(HOOK_TIMEOUT, Duration::from_secs(1)));
     }
 

@@ -14,7 +14,7 @@ use crate::model::text::{dialect, filename};
 use crate::model::{Context, Dialect, IndexSet};
 use crate::node::cgroup::Cgroup;
 use crate::node::environment::Environment;
-use crate::node::launch::{self, Identity, LaunchFailure, Program, owner, scratch};
+use crate::node::launch::{self, Identity, LaunchFailure, Program, container, owner, scratch};
 use crate::node::spool::JobFile;
 use crate::node::{notices, os};
 
@@ -99,6 +99,15 @@ pub fn write_to_log(context: &JobContext, submitted: &Context, text: &str, closi
     })
 }
 
+/// Forks a process of the owner's that removes the job's containers and the like, if it has had any.
+pub fn remove_own_directory(context: &JobContext) {
+    let path = scratch::own_path(context.host, &context.job);
+    let remove = || u8::from(context.identity(None).assume().is_err() || scratch::remove(&path).is_err());
+    if path.symlink_metadata().is_ok() {
+        let _ = context.forker.fork(remove);
+    }
+}
+
 fn script_cgroup(context: &JobContext) -> Option<Cgroup> {
     context.cgroup.as_ref().map(|job| job.child(CGROUP))
 }
@@ -137,13 +146,28 @@ impl Program for BatchProgram<'_> {
     fn exec(&self, environment: &Environment) -> LaunchFailure {
         let script = self.context.host.spool.job_file(self.context.job.attempt(), JobFile::Script);
         let arguments = self.submitted.arguments.iter().map(|argument| OsStr::from_bytes(argument));
-        let error = owner::command(script, environment).args(arguments).exec();
+        let mut command = match self.command(script.as_ref(), environment) {
+            Ok(command) => command,
+            Err(error) => return error.into(),
+        };
+        let error = command.args(arguments).exec();
         let cause = match error.kind() {
             io::ErrorKind::NotFound => "; the interpreter on its #! line is not on this node",
             io::ErrorKind::PermissionDenied => "; its interpreter and SlurmdSpoolDir must both allow execution",
             _ => "",
         };
         LaunchFailure::of_job(format!("cannot run the batch script: {}{cause}", owner::words(&error)))
+    }
+}
+
+impl BatchProgram<'_> {
+    fn command(&self, script: &Path, environment: &Environment) -> io::Result<std::process::Command> {
+        let Some(asked) = &self.submitted.container else { return Ok(owner::command(script, environment)) };
+        let (directory, has_gpus) =
+            (scratch::own_directory(self.context.host, &self.context.job)?, !self.context.grant.gpus().is_empty());
+        let mut command = container::prepare(asked, &directory, &[script], has_gpus, environment)?.command(environment);
+        command.arg(script);
+        Ok(command)
     }
 }
 

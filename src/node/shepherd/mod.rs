@@ -8,6 +8,7 @@ mod attempt;
 mod batch;
 mod clock;
 mod context;
+mod delivery;
 mod gpu_meter;
 mod hooks;
 mod meter;
@@ -109,10 +110,8 @@ impl Shepherd<'_> {
             agent.exchange(ready);
         }
         while let Some(agent) = &mut self.agent.0 {
-            let Some(message) = agent.take() else { break };
-            let has_client =
-                matches!(message, ToShepherd::Attach(..) | ToShepherd::Sample { .. } | ToShepherd::ListProcesses(_));
-            let client = if has_client { agent.take_fd() } else { None };
+            let Some(message) = agent.take::<ToShepherd>() else { break };
+            let client = if message.comes_with_client() { agent.take_fd() } else { None };
             match (message, &mut self.job) {
                 (ToShepherd::Run(assignment, directions), None) => {
                     while !agent.is_closed() && agent.fill() {}

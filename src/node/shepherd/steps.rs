@@ -17,7 +17,7 @@ use crate::node::cgroup::Cgroup;
 use crate::node::host::duration;
 use crate::node::launch::{confinement, limits};
 use crate::node::marks::{Mark, Marking};
-use crate::node::messages::{FromRunner, SrunOrigin, ToRunner};
+use crate::node::messages::{CommandVersion, FromRunner, SrunOrigin, ToRunner};
 use crate::node::os;
 use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
 use crate::node::step::{self, StepContext};
@@ -118,6 +118,12 @@ impl Steps {
             }
         } else if let Some(admitted) = self.admitted.get_mut(&number) {
             admitted.client = Some((client, origin));
+        }
+    }
+
+    pub fn watch(&mut self, number: u32, client: OwnedFd, version: CommandVersion) {
+        if let Some(runner) = self.runners.get_mut(&number).filter(|runner| !runner.channel.has_unsent()) {
+            runner.channel.send_with_fd(&ToRunner::Watcher(version), client);
         }
     }
 

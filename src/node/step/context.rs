@@ -26,6 +26,6 @@ pub struct StepContext<'a> {
 impl StepContext<'_> {
     /// Such as `7.0`.
     pub fn name(&self) -> String {
-        format!("{}.{}", self.job.id, self.step.number)
+        format!("{}.{}", self.job.id, crate::model::StepId::Numbered(self.step.number))
     }
 }

@@ -3,10 +3,13 @@
 
 mod binding;
 mod context;
+mod display;
 mod narration;
 mod pmi;
+mod pmix;
 mod streams;
 mod task;
+mod watchers;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -17,7 +20,8 @@ use nix::unistd::Pid;
 pub use self::context::StepContext;
 use self::pmi::Pmi;
 use self::streams::Streams;
-use self::task::{EPILOG_PATIENCE, Starter};
+use self::task::{EPILOG_PATIENCE, Services, Starter};
+use self::watchers::Watchers;
 use super::cgroup::Cgroup;
 use super::host::duration;
 use super::launch::Identity;
@@ -27,7 +31,7 @@ use super::os::{self, Reaped};
 use super::processes::{self, KillSchedule, ProcessTable};
 use crate::model::{Exit, Outcome, Usage};
 use crate::protocol::channel::{self, Channel, Ready, readable};
-use crate::protocol::step::{FromStep, Launch, RECONNECT_PATIENCE, Session, Stream, ToStep};
+use crate::protocol::step::{FromStep, Launch, RECONNECT_PATIENCE, Session, Stream, ToStep, ToWatcher};
 
 /// Output that all of a step's nodes together may have under way to `srun`.
 const OUTPUT_WINDOW: usize = 8 << 20;
@@ -65,7 +69,9 @@ struct Runner<'a> {
     tasks: HashMap<Pid, usize>,
     epilogs: HashSet<Pid>,
     streams: Streams,
-    pmi: Option<Pmi>,
+    services: Services,
+    watchers: Watchers,
+    waits_for_watchers: bool,
     kills: Option<KillSchedule>,
     stop: Option<Outcome>,
     exit: Option<Exit>,
@@ -83,7 +89,9 @@ pub fn main(context: &StepContext, shepherd: Channel) -> u8 {
         tasks: HashMap::new(),
         epilogs: HashSet::new(),
         streams: Streams::default(),
-        pmi: None,
+        services: Services::default(),
+        watchers: Watchers::default(),
+        waits_for_watchers: true,
         kills: None,
         stop: None,
         exit: None,
@@ -109,22 +117,42 @@ impl Runner<'_> {
                 fds.push(self.shepherd.poll_fd());
             }
             fds.extend(self.srun.poll_fd());
-            fds.extend(self.streams.poll_fds(self.srun.unconfirmed_bytes() < window));
-            fds.extend(self.pmi.iter().flat_map(Pmi::poll_fds));
+            let (has_room, Services { pmi, pmix, display, .. }) =
+                (self.srun.unconfirmed_bytes() < window, &self.services);
+            fds.extend(self.streams.poll_fds(has_room).chain(self.watchers.poll_fds()));
+            fds.extend(pmi.iter().flat_map(Pmi::poll_fds).chain(pmix.as_ref().and_then(|pmix| pmix.poll_fd())));
+            fds.extend(display.iter().flat_map(|display| display.poll_fds(has_room)));
             let ready = channel::wait(&mut fds, self.deadline())?;
 
             self.receive_from_shepherd(&ready);
             self.receive_from_srun(&ready);
             let messages = self.streams.pump(&ready, window.saturating_sub(self.srun.unconfirmed_bytes()));
             self.send_all(messages);
-            let messages = self.pmi.as_mut().map(|pmi| pmi.serve(&ready)).unwrap_or_default();
-            self.send_all(messages);
+            self.serve(&ready, has_room);
             if ready.has(&children) {
                 children.read_signal()?;
             }
             self.advance(Instant::now());
         }
         Ok(())
+    }
+
+    fn serve(&mut self, ready: &Ready, has_room: bool) {
+        let Services { pmi, pmix, display, .. } = &mut self.services;
+        let mut messages = pmi.as_mut().map(|pmi| pmi.serve(ready)).unwrap_or_default();
+        messages.extend(pmix.iter_mut().flat_map(|pmix| pmix.serve(ready)));
+        let of_clients = display.iter_mut().flat_map(|display| display.pump(ready, has_room));
+        messages.extend(of_clients.map(|(number, bytes)| FromStep::Display(number, bytes)));
+        self.send_all(messages);
+        for (rank, bytes) in self.watchers.listen(ready) {
+            self.streams.inject(rank, &bytes);
+        }
+        self.tell_watchers();
+    }
+
+    fn tell_watchers(&mut self) {
+        let copies = std::mem::replace(&mut self.streams.copies, (!self.watchers.is_empty()).then(Vec::new));
+        copies.iter().flatten().for_each(|copy| self.watchers.tell(copy));
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -147,6 +175,14 @@ impl Runner<'_> {
                     {
                         self.srun.connect(version.channel(client));
                         self.client = Client::Connected { direct };
+                    }
+                }
+                ToRunner::Watcher(version) => {
+                    if let (Some(client), Some(starter)) = (self.shepherd.take_fd(), &self.starter) {
+                        let mut running: Vec<_> = self.tasks.values().map(|index| starter.ranks()[*index]).collect();
+                        running.sort_unstable();
+                        self.watchers.add(version.channel(client), running);
+                        self.tell_watchers();
                     }
                 }
                 ToRunner::Abandoned => self.lose_client(),
@@ -175,9 +211,13 @@ impl Runner<'_> {
                 ToStep::End { gently: true } => self.end(None, duration(self.context.host.settings.kill_wait)),
                 ToStep::End { gently: false } => self.end(Some(self.cancelled()), Duration::ZERO),
                 ToStep::Release(keys) => {
-                    if let Some(pmi) = &mut self.pmi {
+                    if let Some(pmi) = &mut self.services.pmi {
                         pmi.release(&keys);
                     }
+                }
+                ToStep::Pmix(message) => self.services.pmix.iter_mut().for_each(|pmix| pmix.deliver(&message)),
+                ToStep::Display(number, bytes) => {
+                    self.services.display.iter_mut().for_each(|display| display.clients.deliver(number, &bytes));
                 }
             }
         }
@@ -209,12 +249,16 @@ impl Runner<'_> {
         }
         self.phase = Phase::Running;
         let mut starter = Starter::new(self.context, launch);
-        self.pmi = starter.pmi();
+        let prepared = starter.prepare().map(|services| self.services = services);
+        let remarks = std::mem::take(&mut self.services.remarks);
+        self.say(remarks);
         // If the tasks use up the descriptors, these are left to end them with.
         let spare = os::spare_descriptors();
-        let started = (0..starter.ranks().len()).try_for_each(|index| {
-            self.tasks.insert(starter.start(index, &mut self.streams, self.pmi.as_mut())?, index);
-            io::Result::Ok(())
+        let started = prepared.and_then(|()| {
+            (0..starter.ranks().len()).try_for_each(|index| {
+                self.tasks.insert(starter.start(index, &mut self.streams, self.services.pmi.as_mut())?, index);
+                io::Result::Ok(())
+            })
         });
         drop(spare);
         let tasks = self.tasks.iter().map(|(pid, index)| (starter.ranks()[*index], pid.as_raw())).collect();
@@ -281,11 +325,16 @@ impl Runner<'_> {
             Phase::Running if is_childless => self.report(now),
             Phase::Running => {
                 if self.tasks.is_empty() && self.epilogs.is_empty() {
+                    self.services.pmix = None;
                     self.kills.get_or_insert_with(KillSchedule::of_leftovers);
                 }
                 if let Some(signal) = self.kills.as_mut().and_then(|kills| kills.due(now)) {
                     processes::signal_all(&ProcessTable::own().descendants(), signal);
                 }
+            }
+            // An `sattach` gets a moment more for the last output.
+            Phase::Reported(at) if at <= now && self.watchers.has_unsent() && self.waits_for_watchers => {
+                (self.phase, self.waits_for_watchers) = (Phase::Reported(now + COMMIT_TIMEOUT), false);
             }
             Phase::Reported(at) if at <= now => {
                 self.send_all([FromStep::Done]);
@@ -326,12 +375,19 @@ impl Runner<'_> {
         let last_output = self.streams.drain(Some(rank));
         self.send_all(last_output);
         self.say(remark.unwrap_or_default());
+        self.tell_watchers();
+        self.watchers.tell(&ToWatcher::Exited(rank, exit));
+        if let Some(pmix) = self.services.pmix.as_mut().filter(|_| self.kills.is_none()) {
+            let messages = pmix.note_exit(rank);
+            self.send_all(messages);
+        }
         Some((rank, exit))
     }
 
     fn report(&mut self, now: Instant) {
         let last_output = self.streams.drain(None);
         self.send_all(last_output);
+        self.starter.iter().for_each(Starter::clean_up);
         if let Some(oom_kill) = self.context.cgroup.and_then(Cgroup::oom_kill) {
             self.say(notices::oom_kill(&self.context.name(), &oom_kill));
             self.stop.get_or_insert(Outcome::OutOfMemory);

@@ -38,6 +38,8 @@ struct Rank {
 #[derive(PartialEq, Eq)]
 enum Awaited {
     Barrier,
+    /// A barrier, after which the rank hears of its neighbours.
+    Ring,
     NodeAttribute(String),
 }
 
@@ -92,10 +94,20 @@ impl Pmi {
     pub fn release(&mut self, keys: &[(String, String)]) {
         self.keys.extend(keys.iter().cloned());
         for rank in &mut self.ranks {
-            if rank.waits_for == Some(Awaited::Barrier) {
-                rank.waits_for = None;
-                rank.send(if rank.speaks_2 { "kvs-fence-response;rc=0;" } else { "barrier_out" });
-            }
+            let neighbour = |by: u32, side: &str| {
+                let value = self.keys.get(&format!("{side} {}", (rank.number + by) % self.size));
+                value.map_or(String::new(), |value| value.replace(';', ";;"))
+            };
+            let answer = match rank.waits_for {
+                Some(Awaited::Barrier) => if rank.speaks_2 { "kvs-fence-response;rc=0;" } else { "barrier_out" }.into(),
+                Some(Awaited::Ring) => {
+                    let (left, right) = (neighbour(self.size - 1, "ring-right"), neighbour(1, "ring-left"));
+                    format!("ring-response;rc=0;ring-count={};ring-left={left};ring-right={right};", rank.number)
+                }
+                _ => continue,
+            };
+            rank.waits_for = None;
+            rank.send(&answer);
         }
     }
 
@@ -118,7 +130,7 @@ impl Pmi {
                 None => "get_result rc=-1 msg=key_not_found".into(),
             },
             "finalize" => "finalize_ack rc=0".into(),
-            "barrier_in" => return self.enter_barrier(index),
+            "barrier_in" => return self.enter_barrier(index, Awaited::Barrier),
             "publish_name" => "publish_result rc=1 msg=not_supported".into(),
             "unpublish_name" => "unpublish_result rc=1 msg=not_supported".into(),
             "lookup_name" => "lookup_result rc=1 msg=not_supported".into(),
@@ -151,7 +163,14 @@ impl Pmi {
             }
             "info-getnodeattr" => found(self.node_attributes.get(key)),
             "finalize" => "rc=0;".into(),
-            "kvs-fence" => return self.enter_barrier(index),
+            "kvs-fence" => return self.enter_barrier(index, Awaited::Barrier),
+            "ring" => {
+                let rank = self.ranks[index].number;
+                self.fresh.extend(
+                    ["ring-left", "ring-right"].map(|side| (format!("{side} {rank}"), request.get(side).into())),
+                );
+                return self.enter_barrier(index, Awaited::Ring);
+            }
             "abort" => return self.abort(),
             _ => "rc=1;errmsg=not supported;".into(),
         };
@@ -174,9 +193,9 @@ impl Pmi {
         }
     }
 
-    fn enter_barrier(&mut self, index: usize) -> Option<String> {
-        self.ranks[index].waits_for = Some(Awaited::Barrier);
-        if self.ranks.iter().all(|rank| rank.waits_for == Some(Awaited::Barrier)) {
+    fn enter_barrier(&mut self, index: usize, kind: Awaited) -> Option<String> {
+        self.ranks[index].waits_for = Some(kind);
+        if self.ranks.iter().all(|rank| matches!(rank.waits_for, Some(Awaited::Barrier | Awaited::Ring))) {
             self.messages.push(FromStep::Barrier(std::mem::take(&mut self.fresh)));
         }
         None
@@ -258,6 +277,18 @@ mod tests {
         let mut bytes = [0; 256];
         let count = rank.read(&mut bytes).unwrap();
         String::from_utf8_lossy(&bytes[..count]).into()
+    }
+
+    #[test]
+    fn each_rank_of_a_ring_hears_of_its_neighbours() {
+        let mut pmi = Pmi::new("7.0".into(), 3, "");
+        let mut rank = UnixStream::from(pmi.connect(0).unwrap());
+        ask(&mut pmi, &mut rank, "cmd=init pmi_version=2 pmi_subversion=0\n");
+        answer(&mut rank);
+        let messages = ask(&mut pmi, &mut rank, "47    cmd=ring;ring-count=1;ring-left=a;ring-right=a;");
+        assert!(matches!(&messages[..], [FromStep::Barrier(keys)] if keys.len() == 2));
+        pmi.release(&[("ring-left 1".into(), "b".into()), ("ring-right 2".into(), "c".into())]);
+        assert!(answer(&mut rank).ends_with("ring-response;rc=0;ring-count=0;ring-left=c;ring-right=b;"));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
 use crate::node::os;
 use crate::protocol::channel::{Ready, readable, writable};
-use crate::protocol::step::{FromStep, Stream, TerminalSize};
+use crate::protocol::step::{FromStep, Stream, TerminalSize, ToWatcher};
 
 /// The most that is read at once, and the longest line that is kept whole.
 const CHUNK: usize = 64 << 10;
@@ -45,8 +45,10 @@ struct Lines {
 #[derive(Default)]
 pub struct Streams {
     sources: Vec<Source>,
-    /// Each task's input, and how much of `input` it has taken.
-    sinks: Vec<(File, usize)>,
+    /// Each task's input, how much of `input` it has taken, and its rank.
+    sinks: Vec<(File, usize, u32)>,
+    /// What the tasks have written, while an `sattach` wants it.
+    pub copies: Option<Vec<ToWatcher>>,
     /// The latest input, kept until every task has taken it.
     input: Option<Vec<u8>>,
     terminal: Option<File>,
@@ -55,9 +57,9 @@ pub struct Streams {
 
 impl Streams {
     /// Each of these returns the task's end.
-    pub fn input(&mut self) -> io::Result<OwnedFd> {
+    pub fn input(&mut self, rank: u32) -> io::Result<OwnedFd> {
         let (theirs, ours) = io::pipe()?;
-        self.sinks.push((unblocked(ours.into())?, 0));
+        self.sinks.push((unblocked(ours.into())?, 0, rank));
         Ok(theirs.into())
     }
 
@@ -80,7 +82,7 @@ impl Streams {
     pub fn terminal(&mut self, size: TerminalSize) -> io::Result<[OwnedFd; 3]> {
         let OpenptyResult { master, slave } = new_terminal()?;
         os::resize_terminal(&master, size);
-        self.sinks.push((master.try_clone()?.into(), 0));
+        self.sinks.push((master.try_clone()?.into(), 0, 0));
         self.terminal = Some(master.try_clone()?.into());
         self.read_from(master, OutputStyle { rank: 0, stream: Stream::Out, by_line: false, label: None }, None)?;
         Ok([slave.try_clone()?, slave.try_clone()?, slave])
@@ -100,7 +102,7 @@ impl Streams {
 
     /// Empty `bytes` mean the end of the input.
     pub fn feed(&mut self, bytes: Vec<u8>) {
-        for (_, taken) in &mut self.sinks {
+        for (_, taken, _) in &mut self.sinks {
             *taken = 0;
         }
         match (bytes.is_empty(), &self.terminal) {
@@ -110,12 +112,19 @@ impl Streams {
         }
     }
 
+    /// What is typed at an `sattach`. A task whose input is full does not get it.
+    pub fn inject(&mut self, only: Option<u32>, bytes: &[u8]) {
+        for (pipe, ..) in self.sinks.iter_mut().filter(|(.., rank)| only.is_none_or(|only| only == *rank)) {
+            let _ = pipe.write_all(bytes);
+        }
+    }
+
     /// Output is left in the pipes while there is no room for it, which makes the tasks wait.
     pub fn poll_fds(&self, has_room: bool) -> impl Iterator<Item = PollFd<'_>> {
         let sources = self.sources.iter().filter(move |source| has_room || source.file.is_some());
         let length = self.input.as_ref().map_or(0, Vec::len);
-        let sinks = self.sinks.iter().filter(move |(_, taken)| *taken < length);
-        sources.map(|source| readable(&source.pipe)).chain(sinks.map(|(pipe, _)| writable(pipe)))
+        let sinks = self.sinks.iter().filter(move |(_, taken, _)| *taken < length);
+        sources.map(|source| readable(&source.pipe)).chain(sinks.map(|(pipe, ..)| writable(pipe)))
     }
 
     /// Moves what can be moved, and about `room` bytes at most of it towards `srun`.
@@ -127,7 +136,7 @@ impl Streams {
         let mut served = 0;
         for (index, source) in self.sources.iter_mut().enumerate() {
             if ready.has(&source.pipe) && (room > 0 || source.file.is_some()) {
-                room = room.saturating_sub(source.read(&mut self.buffer, &mut messages));
+                room = room.saturating_sub(source.read(&mut self.buffer, &mut messages, &mut self.copies));
                 served = index + 1;
             }
         }
@@ -143,7 +152,7 @@ impl Streams {
         for source in self.sources.iter_mut().filter(|source| rank.is_none_or(|rank| rank == source.lines.style.rank)) {
             let mut left = FULLEST_PIPE * CHUNK;
             loop {
-                let count = source.read(&mut self.buffer, &mut messages);
+                let count = source.read(&mut self.buffer, &mut messages, &mut self.copies);
                 if count == 0 || left == 0 {
                     break;
                 }
@@ -157,14 +166,14 @@ impl Streams {
     /// True when the input has just been taken whole.
     fn write_input(&mut self) -> bool {
         let Some(input) = &self.input else { return false };
-        self.sinks.retain_mut(|(pipe, taken)| match pipe.write(&input[*taken..]) {
+        self.sinks.retain_mut(|(pipe, taken, _)| match pipe.write(&input[*taken..]) {
             Ok(written) => {
                 *taken += written;
                 true
             }
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
         });
-        let is_taken = self.sinks.iter().all(|(_, taken)| *taken == input.len());
+        let is_taken = self.sinks.iter().all(|(_, taken, _)| *taken == input.len());
         if is_taken {
             self.input = None;
         }
@@ -174,7 +183,12 @@ impl Streams {
 
 impl Source {
     /// Returns how many bytes there were.
-    fn read(&mut self, buffer: &mut Vec<u8>, messages: &mut Vec<FromStep>) -> usize {
+    fn read(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        messages: &mut Vec<FromStep>,
+        copies: &mut Option<Vec<ToWatcher>>,
+    ) -> usize {
         buffer.resize(CHUNK, 0);
         let count = match self.pipe.read(buffer) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return 0,
@@ -182,6 +196,13 @@ impl Source {
             read => read.unwrap_or(0),
         };
         self.is_open = count > 0;
+        if let Some(copies) = copies {
+            copies.push(ToWatcher::Output(
+                self.lines.style.rank,
+                self.lines.style.stream,
+                buffer[..count].to_vec().into(),
+            ));
+        }
         let text = self.lines.push(&buffer[..count]);
         match &mut self.file {
             _ if text.is_empty() => {}

@@ -15,13 +15,15 @@ use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::binding;
 use super::context::StepContext;
+use super::display::Display;
 use super::narration::Narrator;
 use super::pmi::Pmi;
+use super::pmix;
 use super::streams::{OutputStyle, Streams};
 use crate::model::text::filename::{self, Place};
 use crate::model::{Bytes, Context, Grant, IndexSet, StepId};
 use crate::node::environment::Environment;
-use crate::node::launch::{self, Identity, LaunchFailure, Program, owner};
+use crate::node::launch::{self, Identity, LaunchFailure, Program, container, owner, scratch};
 use crate::node::{notices, os};
 use crate::protocol::step::{Launch, Route, Stream};
 
@@ -36,6 +38,21 @@ pub struct Starter<'a> {
     lost: Option<String>,
     /// Tasks that share a file open it once, so that none truncates what another has written.
     files: HashMap<PathBuf, File>,
+    container: Option<container::Prepared>,
+    /// By which each task finds the PMIx server.
+    pmix_variables: Vec<Vec<Bytes>>,
+    /// The step's own, inside the job's, if it has needed one.
+    directory: Option<PathBuf>,
+}
+
+/// What serves the tasks beside their streams.
+#[derive(Default)]
+pub struct Services {
+    pub pmi: Option<Pmi>,
+    pub pmix: Option<pmix::Service>,
+    pub display: Option<Display>,
+    /// For the tasks' standard error.
+    pub remarks: String,
 }
 
 impl<'a> Starter<'a> {
@@ -53,7 +70,16 @@ impl<'a> Starter<'a> {
         if environment.get("PWD").is_some() {
             environment.set_os("PWD", if lost.is_some() { Path::new("/tmp") } else { directory });
         }
-        Self { context, launch, environment, lost, files: HashMap::new() }
+        Self {
+            context,
+            launch,
+            environment,
+            lost,
+            files: HashMap::new(),
+            container: None,
+            pmix_variables: Vec::new(),
+            directory: None,
+        }
     }
 
     pub fn ranks(&self) -> &[u32] {
@@ -65,8 +91,55 @@ impl<'a> Starter<'a> {
         Some(Narrator { host, grant: self.grant(), launch, asked: launch.narration.as_ref()? })
     }
 
-    pub fn pmi(&self) -> Option<Pmi> {
-        self.launch.pmi.as_ref().map(|mapping| Pmi::new(self.context.name(), self.context.step.tasks(), mapping))
+    /// The step's name and its count of tasks, in all components.
+    fn whole(&self) -> (String, u32) {
+        let own = || (self.context.name(), self.context.step.tasks());
+        self.launch.whole.as_ref().map_or_else(own, |whole| (whole.name.clone(), whole.tasks))
+    }
+
+    /// Gets ready all that the tasks need, so that none starts if something lacks.
+    pub fn prepare(&mut self) -> io::Result<Services> {
+        let (StepContext { host, job, step, .. }, launch, (name, tasks)) = (self.context, &self.launch, self.whole());
+        let mut services =
+            Services { pmi: launch.pmi.as_ref().map(|it| Pmi::new(name, tasks, it)), ..Services::default() };
+        if launch.pmix.is_none() && launch.display_cookie.is_none() && launch.context.container.is_none() {
+            return Ok(services);
+        }
+        let of_job = scratch::own_directory(host, job)?;
+        let directory = self.directory.insert(of_job.join(format!("step-{}", step.number)));
+        scratch::make_private(directory)?;
+        if let Some(cookie) = &launch.display_cookie {
+            services
+                .display
+                .insert(Display::open(directory.join("Xauthority"), cookie)?)
+                .announce(&mut self.environment);
+        }
+        if let Some(asked) = &launch.context.container {
+            let has_gpus = !step.nodes[self.context.position].gpus().is_empty();
+            self.container = Some(container::prepare(asked, &of_job, &[directory], has_gpus, &self.environment)?);
+        }
+        if let Some(world) = &launch.pmix {
+            match pmix::Service::start(self.context, launch, world, directory) {
+                Ok(service) => self.pmix_variables = std::mem::take(&mut services.pmix.insert(service).variables),
+                Err(cause) if world.is_required => {
+                    return Err(io::Error::other(format!("{}: {cause}", host.node.name)));
+                }
+                Err(cause) if tasks > 1 => {
+                    services.remarks =
+                        notices::hint(format_args!("on {}, each MPI task runs alone, as {cause}", host.node.name));
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(services)
+    }
+
+    /// Once the tasks are gone.
+    pub fn clean_up(&self) {
+        if let Some(directory) = &self.directory {
+            let _ = scratch::remove(directory);
+            let _ = scratch::remove(&directory.with_file_name(container::unnamed_copy()));
+        }
     }
 
     pub fn start(&mut self, index: usize, streams: &mut Streams, pmi: Option<&mut Pmi>) -> io::Result<Pid> {
@@ -100,7 +173,7 @@ impl<'a> Starter<'a> {
     fn open_streams(&mut self, rank: u32, streams: &mut Streams) -> io::Result<[OwnedFd; 3]> {
         let input = match &self.launch.stdin {
             Route::File(pattern) => owner::open_input(&self.path(pattern, rank))?.into(),
-            route if route.relays(rank) => streams.input()?,
+            route if route.relays(rank) => streams.input(rank)?,
             _ => File::open("/dev/null")?.into(),
         };
         let output = self.open_output(Stream::Out, rank, streams)?;
@@ -113,7 +186,7 @@ impl<'a> Starter<'a> {
 
     fn open_output(&mut self, stream: Stream, rank: u32, streams: &mut Streams) -> io::Result<OwnedFd> {
         let launch = &self.launch;
-        let tasks = self.context.step.tasks();
+        let (_, tasks) = self.whole();
         let width = tasks.saturating_sub(1).to_string().len();
         let label = launch.label.then(|| format!("{rank:width$}: "));
         let style = OutputStyle { rank, stream, by_line: !launch.unbuffered && (launch.label || tasks > 1), label };
@@ -197,14 +270,16 @@ impl Program for Task<'_> {
     }
 
     fn environment(&self) -> io::Result<Environment> {
-        let Starter { context, launch, .. } = self.starter;
+        let Starter { launch, pmix_variables, .. } = self.starter;
         let mut environment = self.starter.environment_of(self.index);
+        environment.overlay(Environment::of_context(pmix_variables.get(self.index).map_or(&[], Vec::as_slice)));
         if let Some(socket) = &self.pmi {
             fcntl(socket, F_SETFD(FdFlag::empty()))?;
             environment.set("PMI_FD", socket.as_raw_fd());
             environment.set("PMI_RANK", launch.ranks[self.index]);
-            environment.set("PMI_SIZE", context.step.tasks());
-            environment.set("PMI_JOBID", context.name());
+            let (name, tasks) = self.starter.whole();
+            environment.set("PMI_SIZE", tasks);
+            environment.set("PMI_JOBID", name);
         }
         Ok(environment)
     }
@@ -218,7 +293,12 @@ impl Program for Task<'_> {
             os::kill(Pid::this(), libc::SIGSTOP);
         }
         let programs = &self.starter.launch.programs;
-        match programs.get(self.index).or(programs.first()).and_then(|line| line.split_first()) {
+        let line = programs.get(self.index).or(programs.first());
+        if let Some((container, line)) = self.starter.container.as_ref().zip(line) {
+            let error = container.command(environment).args(line.iter().map(|word| OsStr::from_bytes(word))).exec();
+            return LaunchFailure::of_job(format!("cannot run apptainer: {}", owner::words(&error)));
+        }
+        match line.and_then(|line| line.split_first()) {
             Some((program, arguments)) => execute(OsStr::from_bytes(program), arguments, environment),
             None => LaunchFailure::of_job("there is no program to run"),
         }

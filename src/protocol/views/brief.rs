@@ -42,7 +42,7 @@ pub fn abridge(views: impl Iterator<Item = JobView>) -> Vec<Listed> {
     for view in views {
         let (job, terms) = (&*view.job, &view.job.terms);
         let has_start = view.planned.is_some() || job.begin.is_some();
-        if job.state() != JobState::Pending || job.array.is_some() || job.partitions().len() != 1 || has_start {
+        if job.state() != JobState::Pending || job.has_relatives() || job.partitions().len() != 1 || has_start {
             listed.push(Listed::Whole(view));
             continue;
         }

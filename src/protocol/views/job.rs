@@ -31,10 +31,10 @@ impl JobView {
     }
 }
 
-/// `7`, `7_3`, or `7_[4-9%2]`.
+/// `7`, `7+1`, `7_3`, or `7_[4-9%2]`.
 pub fn job_label(job: &Job) -> String {
     match (job.task(), task_label(job)) {
-        (_, None) => job.id.to_string(),
+        (_, None) => crate::model::JobRef::part_of(job, None).to_string(),
         (Some(_), Some(task)) => format!("{}_{task}", job.family()),
         (None, Some(tasks)) => format!("{}_[{tasks}]", job.family()),
     }
@@ -63,7 +63,9 @@ fn stepped(tasks: &IndexSet) -> Option<String> {
 
 /// The batch script as the step that Slurm shows it as.
 pub fn batch_step(job: &Job) -> Option<Step> {
-    let run = job.run().filter(|run| job.spec.kind == JobKind::Batch && !run.configuring)?;
+    let run = job.run().filter(|run| {
+        job.has_script() && job.recorded_state() != crate::model::JobState::Resizing && !run.configuring
+    })?;
     let first = run.nodes.first()?;
     let mut tres = Tres { cpus: first.cpus.len(), memory_mb: first.memory_mb, nodes: 1, ..Tres::default() };
     for gres in &first.gres {

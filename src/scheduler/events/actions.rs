@@ -16,7 +16,7 @@ use crate::model::{
     Phase, Run, Sieve, StepId, Suspension,
 };
 use crate::scheduler::door::Scheduler;
-use crate::scheduler::jobs::{Catalog, array_part, receipt};
+use crate::scheduler::jobs::{Catalog, array_part, is_requeued, receipt};
 use crate::scheduler::rules::MOST_DEMOTED;
 use crate::scheduler::state::State;
 
@@ -98,7 +98,13 @@ impl Action<'_> {
                 .jobs()
                 .filter(|job| rest.accepts(job) && self.scheduler.state.may_see(self.caller, job));
             for id in found.map(|job| job.id).collect::<Vec<_>>() {
-                let failure = self.act_on(id, None).err();
+                // The leader has the lowest id, so a component that is still waiting was found without it.
+                let is_alone = self.scheduler.state.job(id).is_some_and(|job| {
+                    job.is_follower()
+                        && self.scheduler.state.job(job.family()).is_some_and(|leader| leader.is_pending())
+                });
+                let failure = is_alone.then(|| self.parts_waiting_components(&id.into())).flatten();
+                let failure = failure.or_else(|| self.act_on(id, None).err());
                 // Without a user in the filter, other people's jobs are not what was meant.
                 let matters = |failure: &Failure| match failure.kind {
                     FailureKind::Denied => !rest.users.is_empty(),
@@ -114,7 +120,9 @@ impl Action<'_> {
             } else {
                 before
             };
-            let result = if !records.is_empty() {
+            let result = if let Some(refusal) = self.parts_waiting_components(reference) {
+                Err(refusal)
+            } else if !records.is_empty() {
                 self.act_on_named(&records, reference.tasks.as_ref(), &rest)
             } else if was_live {
                 Err(FailureKind::AlreadyDone.into())
@@ -124,6 +132,15 @@ impl Action<'_> {
             failures.extend(result.err().map(|failure| (reference.clone(), failure)));
         }
         failures
+    }
+
+    /// A component that is cancelled before the start would leave the script without what it expects.
+    fn parts_waiting_components(&self, reference: &JobRef) -> Option<Failure> {
+        let job = self.scheduler.state.job(reference.id).filter(|job| reference.touches(job) && job.is_pending())?;
+        let leader = job.component().filter(|_| job.is_follower() || reference.offset.is_some())?.leader;
+        let refusal = FailureKind::Other("Operation not permitted on individual component of heterogeneous job".into());
+        (*self.action == JobAction::Cancel && self.authorize(job).is_ok())
+            .then(|| refusal.because(format!("until it starts, it is cancelled as a whole: scancel {leader}")))
     }
 
     /// An array's action succeeds if it fits the state of any of its tasks.
@@ -156,6 +173,9 @@ impl Action<'_> {
         let mut ended = self.past.named(reference).peekable();
         match self.action {
             _ if ended.peek().is_none() => Err(FailureKind::NoSuchJob.into()),
+            JobAction::Requeue(_) if reference.offset.is_some() => {
+                Err(FailureKind::Disabled.because("a component is requeued only with all of its job"))
+            }
             JobAction::Requeue(hold) => ended.try_for_each(|job| self.requeue_ended(job, *hold)),
             _ => Err(FailureKind::AlreadyDone.into()),
         }
@@ -198,6 +218,8 @@ impl Action<'_> {
                 running(&job)?;
                 limit_steps(self.scheduler, &job, *step, *edit)?;
             }
+            // The others follow their leader.
+            JobAction::Complete(_) if job.is_follower() => {}
             JobAction::Complete(exit) => complete_job(self.scheduler, Job::clone(&job), *exit),
         }
         Ok(())
@@ -265,6 +287,15 @@ impl Action<'_> {
     fn requeue_running(&mut self, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
         running(job)?;
         self.check_requeue(job)?;
+        let goes_on = |other: &&Arc<Job>| other.verdict().is_none() || is_requeued(other);
+        if job
+            .component()
+            .is_some_and(|it| self.scheduler.state.members(it.leader).filter(goes_on).count() < it.count as usize)
+        {
+            return Err(
+                FailureKind::Disabled.because("one of its components has ended; cancel the job, and requeue it then")
+            );
+        }
         let mut job = job.clone();
         self.scheduler.state.settle_requeue(self.caller, &mut job, hold)?;
         stop_job(self.scheduler, &job, Outcome::Requeued, true);
@@ -274,6 +305,9 @@ impl Action<'_> {
     fn requeue_ended(&mut self, job: &Job, hold: Option<Hold>) -> Result<(), Failure> {
         self.authorize(job)?;
         self.check_requeue(job)?;
+        if job.is_follower() && self.scheduler.state.job(job.family()).is_none_or(|leader| !leader.is_pending()) {
+            return Err(FailureKind::Disabled.because(format!("it is requeued only with all of job {}", job.family())));
+        }
         let age = self.scheduler.state.config.jobs.min_job_age;
         if job.ending().is_some_and(|ending| self.scheduler.now - ending.at > age) {
             return Err(FailureKind::NoSuchJob

@@ -65,6 +65,7 @@ fn apply(scheduler: &mut Scheduler, round: &mut Round, decision: Decision) {
                 Arc::make_mut(&mut scheduler.state.plan).bookings.push(booking);
             }
         }
+        Decision::All(each) => each.into_iter().for_each(|decision| apply(scheduler, round, decision)),
         Decision::Refuse { shape, cause } => {
             Arc::make_mut(&mut scheduler.state.plan).obstacles.insert(shape, cause);
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::components::spread_component_ends;
 use super::lifecycle::put_dependent;
 use super::pairing::part_paired_tasks;
 use crate::model::{Condition, Job, JobId, Progress};
@@ -22,6 +23,7 @@ pub fn put_with_dependency(scheduler: &mut Scheduler, mut job: Job, past: &Catal
 
 /// Passes on every start and end, and those that they cause in turn. A child hears of all its parents at once.
 pub fn spread_dependency_events(scheduler: &mut Scheduler) {
+    spread_component_ends(scheduler);
     while !scheduler.triggers.pending_events().records().is_empty() {
         let events = scheduler.triggers.take_events();
         let of = |parent| scheduler.triggers.dependents_of(parent);
@@ -31,6 +33,7 @@ pub fn spread_dependency_events(scheduler: &mut Scheduler) {
         for job in events.records() {
             tell_next_singleton(scheduler, job);
         }
+        spread_component_ends(scheduler);
     }
 }
 

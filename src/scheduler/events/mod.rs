@@ -2,6 +2,7 @@
 
 mod actions;
 mod arrays;
+mod components;
 mod configure;
 mod decisions;
 mod dependents;
@@ -13,6 +14,7 @@ mod pairing;
 mod pass;
 mod rebuild;
 mod reservations;
+mod shrink;
 mod steps;
 mod submit;
 mod time;

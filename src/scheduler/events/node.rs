@@ -111,9 +111,13 @@ impl<'a> NodeEvents<'a> {
 
     /// Has a node end an attempt that no longer counts there, and keeps work off it until then.
     fn disown(&mut self, attempt: Attempt) {
+        self.disown_for(attempt, Outcome::NodeFailed(self.name().clone()));
+    }
+
+    pub fn disown_for(&mut self, attempt: Attempt, outcome: Outcome) {
         let name = self.name().clone();
         self.scheduler.state.nodes.add_stray(self.index, attempt);
-        let directions = Directions { stop: Some(Outcome::NodeFailed(name.clone())), ..Directions::default() };
+        let directions = Directions { stop: Some(outcome), ..Directions::default() };
         self.scheduler.outbox.order(&name, Order::Direct(attempt, directions));
     }
 

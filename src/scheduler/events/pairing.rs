@@ -18,7 +18,8 @@ pub fn part_paired_tasks(scheduler: &mut Scheduler, id: JobId, events: &Catalog)
     let mut parts = Vec::new();
     for (job, task) in paired.filter_map(Clause::awaited).map(|each| (each.job, each.task)).collect::<BTreeSet<_>>() {
         let parent = Parent { job, task };
-        let (awaited, counterparts) = (JobRef::from(parent), JobRef { id: parent.job, tasks: child.tasks() });
+        let (awaited, counterparts) =
+            (JobRef::from(parent), JobRef { id: parent.job, tasks: child.tasks(), offset: None });
         let ended = events.named(&counterparts).filter(|job| job.ending().is_some() && awaited.touches(job));
         let ended: Vec<_> = ended.filter_map(|job| Some((job.tasks()?, job.state() == JobState::Completed))).collect();
         let has_room = scheduler.state.jobs.len() + ended.len() <= scheduler.state.config.jobs.max_job_count as usize;

@@ -2,38 +2,68 @@
 
 use crate::model::edits::LimitEdit;
 use crate::model::link::Order;
-use crate::model::{Caller, Failure, FailureKind, Job, JobId, Outcome, Step, StepSpec};
+use std::sync::Arc;
+
+use crate::model::{Caller, Failure, FailureKind, INTERACTIVE_STEP, Job, JobId, Outcome, Step, StepSpec};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::receipt;
 use crate::scheduler::steps::{StepOutcome, propose_step};
 
+/// Creates every part, or none.
 pub fn create_step(
     scheduler: &mut Scheduler,
     caller: &Caller,
     token: u64,
-    id: JobId,
-    spec: &StepSpec,
+    parts: &[(JobId, &StepSpec)],
 ) -> Result<StepOutcome, Failure> {
+    let token = receipt(caller.user.uid, token);
+    let mut proposed: Vec<(Arc<Job>, Box<Step>)> = Vec::new();
+    for &(id, spec) in parts {
+        let job = job_for_step(scheduler, caller, id, spec)?;
+        if proposed.iter().any(|(other, _)| other.id == id || other.family() != job.family()) {
+            return Err(Failure::other("a step has at most one part in each component of one job"));
+        }
+        let run = job.active().ok_or(FailureKind::StillPending)?;
+        if let Some(step) = run.steps.iter().find(|step| step.token == token) {
+            return Ok(StepOutcome::Created(job.clone(), Box::new(step.clone())));
+        }
+        match propose_step(&scheduler.state, &job, run, token, spec, scheduler.now)? {
+            StepOutcome::Created(job, step) => proposed.push((job, step)),
+            blocked @ StepOutcome::Blocked(_) => return Ok(blocked),
+        }
+    }
+    let mut created = None;
+    for (job, step) in proposed {
+        scheduler.outbox.order_all(&step.nodes, Order::AdmitStep(job.attempt(), step.clone()));
+        let job = scheduler.amend(&job, |run| {
+            if step.number != INTERACTIVE_STEP {
+                run.next_step = step.number + 1;
+            }
+            run.has_interactive_step |= step.number == INTERACTIVE_STEP;
+            run.steps.push(Step::clone(&step));
+        });
+        // The leader keeps the count, as it outlasts every other component.
+        if let Some(leader) = scheduler.state.job(job.family()).filter(|_| job.is_follower()).cloned() {
+            scheduler.amend(&leader, |run| run.next_step = run.next_step.max(job.run().map_or(0, |run| run.next_step)));
+        }
+        created.get_or_insert(StepOutcome::Created(job, step));
+    }
+    created.ok_or(FailureKind::NoSuchJob.into())
+}
+
+fn job_for_step(scheduler: &Scheduler, caller: &Caller, id: JobId, spec: &StepSpec) -> Result<Arc<Job>, Failure> {
+    let job = scheduler.state.job(id);
+    if let Some(offset) = spec.component
+        && job.is_none_or(|job| job.component().map_or(0, |component| component.offset) != offset)
+    {
+        return Err(FailureKind::NoSuchJob.because(format!("the job has no component {offset}, or that has ended")));
+    }
     let unknown = if id.0 <= scheduler.counters.job { FailureKind::AlreadyDone } else { FailureKind::NoSuchJob };
-    let job = scheduler.state.job(id).ok_or(unknown)?.clone();
+    let job = job.ok_or(unknown)?;
     if caller.user.uid != job.owner.uid {
         return Err(FailureKind::Denied.because(format!("job {id} is another user's")));
     }
-    let run = job.active().ok_or(FailureKind::StillPending)?;
-    let token = receipt(caller.user.uid, token);
-    if let Some(step) = run.steps.iter().find(|step| step.token == token) {
-        return Ok(StepOutcome::Created(job.clone(), Box::new(step.clone())));
-    }
-    let step = match propose_step(&scheduler.state, &job, run, token, spec, scheduler.now)? {
-        StepOutcome::Created(_, step) => step,
-        blocked @ StepOutcome::Blocked(_) => return Ok(blocked),
-    };
-    scheduler.outbox.order_all(&step.nodes, Order::AdmitStep(job.attempt(), step.clone()));
-    let job = scheduler.amend(&job, |run| {
-        run.next_step += 1;
-        run.steps.push(Step::clone(&step));
-    });
-    Ok(StepOutcome::Created(job, step))
+    Ok(job.clone())
 }
 
 pub fn stop_step(scheduler: &mut Scheduler, job: &Job, number: u32, outcome: Outcome) -> Result<(), Failure> {

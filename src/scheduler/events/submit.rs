@@ -7,7 +7,10 @@ use super::dependents::{put_with_dependency, recall};
 use super::lifecycle::stop_job;
 use super::pass::pass;
 use crate::model::edits::NewJob;
-use crate::model::{Caller, Failure, FailureKind, Hold, Job, JobId, JobSpec, Outcome, Payload, Phase, Terms};
+use crate::model::{
+    Caller, Component, Dependency, Failure, FailureKind, Hold, Job, JobId, JobKind, JobSpec, Outcome, Payload, Phase,
+    Terms,
+};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::{new_array, receipt};
 use crate::scheduler::rules::check_dependency;
@@ -34,18 +37,28 @@ pub fn submit(
     if new.priority.is_some_and(|priority| priority > 0) && !scheduler.state.is_operator(caller) {
         return Err(FailureKind::Denied.because("only an operator may set a priority"));
     }
-    if new.spec.nice < 0 && !scheduler.state.is_operator(caller) {
+    if new.followers.iter().chain([&new.spec]).any(|spec| spec.nice < 0) && !scheduler.state.is_operator(caller) {
         return Err(
             FailureKind::Other("Invalid --nice value".into()).because("only an operator may set a negative one")
         );
     }
     let id = scheduler.next_job_id();
-    let mut job = Job {
+    let (kind, count) = (new.spec.kind, new.followers.len() as u32 + 1);
+    if id.0.checked_add(count - 1).is_none() {
+        return Err(FailureKind::QueueFull.because("the job ids have run out"));
+    }
+    let as_component = |offset: u32, spec: JobSpec| {
+        let component = (count > 1).then(|| Box::new(Component { leader: id, offset, count }));
+        // Only the leader has a command to attend it.
+        let kind = if offset > 0 && kind == JobKind::Attended { JobKind::Detached } else { kind };
+        Arc::new(JobSpec { admin_comment: None, site_factor: 0, component, kind, ..spec })
+    };
+    let job = Job {
         id,
         restarts: 0,
         array: new.array.map(|array| new_array(id, array, scheduler.state.config.jobs.max_array_size)).transpose()?,
         owner: caller.user.clone(),
-        spec: Arc::new(JobSpec { admin_comment: None, site_factor: 0, ..new.spec }),
+        spec: as_component(0, new.spec),
         terms: Terms::default(),
         payload: payload.map(Arc::new),
         receipt,
@@ -60,17 +73,31 @@ pub fn submit(
     };
     let past = recall(scheduler, job.dependency.parents().map(|parent| parent.job), past);
     check_dependency(&scheduler.state, &job, &past)?;
-    scheduler.state.label_new_job(&mut job)?;
-    let admitted = scheduler.state.admit(caller, &mut job, None, scheduler.now);
+    let follower = |(offset, spec): (u32, JobSpec)| Job {
+        id: JobId(id.0 + offset),
+        spec: as_component(offset, JobSpec { requeue: job.spec.requeue, ..spec }),
+        payload: None,
+        dependency: Dependency::default(),
+        ..job.clone()
+    };
+    let mut jobs: Vec<_> = (1..).zip(new.followers).map(follower).collect();
+    jobs.insert(0, job);
+    jobs.iter_mut().try_for_each(|job| scheduler.state.label_new_job(job))?;
+    let admitted = admit_together(scheduler, caller, &mut jobs);
     // Slurm spends an id on a job that gets as far as its nodes, and scripts that count on ids expect that.
     if admitted.as_ref().err().is_none_or(|failure| failure.kind == FailureKind::NeverFits) {
-        scheduler.take_job_id();
+        for _ in 0..count {
+            scheduler.take_job_id();
+        }
     }
     admitted?;
 
-    scheduler.statistics.submitted += job.count();
-    scheduler.state.learn_from(&job);
-    put_with_dependency(scheduler, job, &past);
+    // The leader comes last, as its dependency may end it at once, and the others with it.
+    for job in jobs.into_iter().rev() {
+        scheduler.statistics.submitted += job.count();
+        scheduler.state.learn_from(&job);
+        put_with_dependency(scheduler, job, &past);
+    }
     if new.immediate {
         pass(scheduler);
         if let Some(job) = scheduler.state.job(id).filter(|job| job.is_pending()).cloned() {
@@ -81,4 +108,22 @@ pub fn submit(
     }
     scheduler.receipts.keep(receipt, id, scheduler.now);
     Ok(id)
+}
+
+/// Each component counts against the limits that the next has to be within.
+fn admit_together(scheduler: &Scheduler, caller: &Caller, jobs: &mut [Job]) -> Result<(), Failure> {
+    if let [job] = jobs {
+        return scheduler.state.admit(caller, job, None, scheduler.now);
+    }
+    let mut state = scheduler.state.clone();
+    for job in jobs.iter_mut() {
+        state.admit(caller, job, None, scheduler.now)?;
+        state.accounting.observe(None, Some(job), scheduler.now);
+    }
+    if jobs[0].hold.is_none() && state.components_clash(&Vec::from_iter(jobs.iter().cloned().map(Arc::new))) {
+        return Err(
+            FailureKind::NeverFits.because("each component needs nodes and licences of its own, and there are too few")
+        );
+    }
+    Ok(())
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::arrays::single_out;
 use super::dependents::put_with_dependency;
 use super::lifecycle::put_dependent;
+use super::lifecycle::put_or_finish;
+use super::shrink::{given_back, shrink};
 use crate::model::edits::JobEdit;
 use crate::model::{Caller, Failure, FailureKind, IndexSet, Job};
 use crate::scheduler::door::Scheduler;
@@ -20,9 +22,13 @@ pub fn update_job(
     past: &Catalog,
 ) -> Result<(), Failure> {
     let mut job = Job::clone(before);
-    let mut needs_admission = false;
+    let (mut needs_admission, mut gone) = (false, Vec::new());
     for edit in edits {
         authorize_edit(&scheduler.state, caller, &job, edit)?;
+        if let Some(nodes) = given_back(&job, edit) {
+            gone = nodes?;
+            continue;
+        }
         match apply_edit(&mut job, edit, scheduler.now)? {
             EditKind::Label => {}
             _ if !job.is_pending() && matches!(edit, JobEdit::Qos(_)) && scheduler.state.is_operator(caller) => {
@@ -62,7 +68,8 @@ pub fn update_job(
     }
     scheduler.planner.invalidate();
     if !job.is_pending() {
-        scheduler.put(job);
+        shrink(scheduler, caller, &mut job, &gone);
+        put_or_finish(scheduler, job);
     } else if has_new_dependency {
         put_with_dependency(scheduler, job, past);
     } else {

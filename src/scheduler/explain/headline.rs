@@ -83,6 +83,20 @@ impl State {
             }
             Wait::License(name) => format!("running jobs and reservations leave too few of the licence {name}"),
             Wait::LicenseGone(name) => format!("it asks for more of the licence {name} than the cluster now has"),
+            Wait::Component(label, cause) => {
+                format!("it starts only together with {label}, which waits for {}", cause.reason())
+            }
+            Wait::ComponentsClash => {
+                "each of its components needs nodes and licences of its own, and there are too few".into()
+            }
+            Wait::Resources | Wait::Priority if self.switch_wait(job).is_some_and(|(_, until)| until > now) => {
+                let (most, until) = self.switch_wait(job).unwrap_or_default();
+                let left = duration::short(until - now);
+                format!("it waits for room under at most {most} of the leaf switches, and in {left} for any room")
+            }
+            Wait::Resources if job.component().is_some() => {
+                format!("job {} is next, and waits for room for all its components at once", job.family())
+            }
             Wait::Resources => format!("it is next in partition {partition}, and waits for room"),
             Wait::Priority => {
                 format!("jobs ahead of it in partition {partition} wait too, and it cannot start without delaying them")
@@ -101,6 +115,7 @@ impl State {
             Wait::Held(hold) if *hold == Hold::Admin || job.imposed.contains(&Restriction::Hold) => {
                 vec![format!("An administrator can let it go with `scontrol release {id}`.")]
             }
+            Wait::Component(label, _) => vec![format!("`rota why {label}` says more.")],
             Wait::Held(_) => vec![format!("`scontrol release {id}` lets it go.")],
             Wait::Begin(begin) if job.put_off_until() == Some(*begin) => only_an_administrator(),
             Wait::Throttle if job.imposed.iter().any(|each| matches!(each, Restriction::Throttle(_))) => {

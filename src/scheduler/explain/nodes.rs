@@ -116,7 +116,7 @@ fn describe(lack: &Lack, demand: &Demand, machine: &Machine, state: &str) -> (&'
 }
 
 pub fn label(job: &Job) -> String {
-    JobRef { id: job.family(), tasks: job.task().map(|task| vec![(task, task)].into()) }.to_string()
+    JobRef::part_of(job, job.task().map(|task| vec![(task, task)].into())).to_string()
 }
 
 /// The jobs that end on its planned nodes before it starts, and those that hold its licences.

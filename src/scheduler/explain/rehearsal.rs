@@ -46,10 +46,15 @@ impl Rehearsal {
         if let Some(job) = self.0.state.job(id) {
             self.0.put(Job { dependency: Default::default(), ..Job::clone(job) });
         }
-        let prospect = self.prospect(id).ok_or_else(|| {
+        let mut prospect = self.prospect(id).ok_or_else(|| {
             let headline = self.0.state.job(id).map(|job| self.0.state.headline(caller, job, self.0.now));
             FailureKind::Busy.because(format!("no start can be planned: {}", headline.unwrap_or_default()))
         })?;
+        let followers = self.0.state.members(id).filter(|job| job.is_follower());
+        for follower in followers.filter_map(|job| self.outlook(job.id)) {
+            prospect.cpus += follower.cpus;
+            prospect.nodes.extend(follower.nodes);
+        }
         Ok(Prospect { start: prospect.start.map(|start| start.max(begin.unwrap_or(start))), ..prospect })
     }
 
@@ -65,8 +70,16 @@ impl Rehearsal {
         if let Some(tasks) = job.waiting_tasks() {
             self.0.put(array_part(&job, id, &tasks.first_n(1)));
         }
-        self.0.planner.focus_on(id);
+        let leader = job.component().map_or(id, |component| component.leader);
+        if leader != id {
+            self.0.put(Job::clone(self.0.state.job(leader)?));
+        }
+        self.0.planner.focus_on(leader);
         update_plan(&mut self.0);
+        self.outlook(id)
+    }
+
+    fn outlook(&self, id: JobId) -> Option<Prospect> {
         let state = &self.0.state;
         if let Some(run) = state.job(id)?.run() {
             let nodes = run.nodes.iter().map(|grant| grant.node.clone()).collect();

@@ -62,8 +62,8 @@ impl Catalog {
 
     pub fn milestones(&self, reference: &JobRef) -> Milestones {
         match reference.tasks {
-            None => self.milestones.get(&reference.id).copied().unwrap_or_default(),
-            Some(_) => self.named(reference).fold(Milestones::default(), |milestones, job| milestones.with(job)),
+            None if reference.offset.is_none() => self.milestones.get(&reference.id).copied().unwrap_or_default(),
+            _ => self.named(reference).fold(Milestones::default(), |milestones, job| milestones.with(job)),
         }
     }
 }

@@ -16,7 +16,7 @@ pub struct Jobs {
     active_tasks: imbl::OrdMap<JobId, u32>,
 }
 
-/// One record of an array. They sort by array, and then by task.
+/// One record of an array or of a heterogeneous job. They sort by array, and then by task.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Member {
     array: JobId,
@@ -27,7 +27,7 @@ struct Member {
 
 impl Member {
     fn of(job: &Job) -> Option<Self> {
-        job.array.is_some().then(|| Self { array: job.family(), task: job.task(), record: job.id })
+        job.has_relatives().then(|| Self { array: job.family(), task: job.task(), record: job.id })
     }
 }
 
@@ -100,7 +100,7 @@ impl Jobs {
     }
 
     pub fn set_active(&mut self, job: &Job, end: ExpectedEnd) {
-        if job.array.is_some() {
+        if job.has_relatives() {
             *self.active_tasks.entry(job.family()).or_default() += 1;
         }
         self.active.insert(job.id, end);

@@ -39,6 +39,10 @@ pub enum Wait {
     License(Name),
     /// The configuration has lost the licence, or has too few left.
     LicenseGone(Name),
+    /// Another component of its heterogeneous job, by its label, has this cause to wait.
+    Component(String, Box<Self>),
+    /// Even an idle cluster cannot hold all of its job's components at once.
+    ComponentsClash,
     /// It is next, and there is no room.
     Resources,
     /// A job ahead of it waits too.
@@ -73,6 +77,8 @@ impl Wait {
             Self::NodesReserved { maintenance: true, .. } => "ReqNodeNotAvail, Reserved for maintenance",
             Self::NodesReserved { .. } => "ReqNodeNotAvail, May be reserved for other job",
             Self::License(_) | Self::LicenseGone(_) => "Licenses",
+            Self::Component(_, cause) => return cause.reason(),
+            Self::ComponentsClash => "BadConstraints",
             Self::Resources => "Resources",
             Self::Priority => "Priority",
         })

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::parts::Division;
+use super::network::Network;
 use crate::config::Config;
 use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, Tres};
 use crate::scheduler::timeline::Resources;
@@ -22,6 +22,7 @@ pub struct Inventory {
     pub partitions: Vec<Vec<usize>>,
     /// For each class of alike nodes, the first of them.
     pub classes: Vec<usize>,
+    pub network: Network,
     by_name: HashMap<Name, usize>,
     /// The same with every GPU in service, if some are not.
     sound: Option<Box<Self>>,
@@ -41,6 +42,17 @@ pub struct Machine {
     pub cpus: IndexSet,
     /// How many CPUs a core has, as they are scheduled.
     pub threads: u32,
+}
+
+/// How one pool of parts lies on a node's GPUs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Division {
+    /// The pool's, in `Resources`.
+    pub position: usize,
+    /// How many parts each GPU has.
+    pub parts: Vec<i64>,
+    /// Only one GPU is divided at a time, as one MPS server serves one.
+    pub one_gpu: bool,
 }
 
 impl Inventory {
@@ -69,7 +81,8 @@ impl Inventory {
         }
         let members = |names: &[Name]| names.iter().filter_map(|name| inventory.find(name)).collect();
         let partitions = config.partitions.iter().map(|partition| members(&partition.nodes)).collect();
-        Self { partitions, ..inventory }
+        let network = Network::new(&config.switches, config.nodes.len(), |name| inventory.find(name));
+        Self { partitions, network, ..inventory }
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {

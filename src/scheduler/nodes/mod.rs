@@ -4,6 +4,7 @@ mod detected_gpus;
 mod devices;
 mod footprint;
 mod inventory;
+mod network;
 mod node;
 mod parts;
 mod table;
@@ -13,5 +14,6 @@ pub use self::footprint::Footprint;
 pub use self::inventory::{
     CPU, FIRST_GRES, Inventory, MEMORY, Machine, WHOLE_CPU, add_gres, add_licenses, amount, licensed, tres_of,
 };
+pub use self::network::Network;
 pub use self::node::{Link, Node, Tenant, is_exclusive, sharers, shortfall};
 pub use self::table::Nodes;

@@ -1,18 +1,7 @@
 //! GPUs in parts: shards, and MPS. A job's parts are all of one GPU, which no job then gets whole.
 
-use super::inventory::{FIRST_GRES, Machine, amount};
+use super::inventory::{Division, FIRST_GRES, Machine, amount};
 use crate::model::{GPU, Grant, GresGrant, GresSpec, MPS, divides_gpus};
-
-/// How one pool of parts lies on a node's GPUs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Division {
-    /// The pool's, in `Resources`.
-    pub position: usize,
-    /// How many parts each GPU has.
-    parts: Vec<i64>,
-    /// Only one GPU is divided at a time, as one MPS server serves one.
-    one_gpu: bool,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {

@@ -14,6 +14,7 @@ impl ShapeHash {
         let (spec, terms) = (&job.spec, &job.terms);
         let who = (job.owner.uid, &terms.account, &terms.qos, &spec.reservation);
         let when = (spec.time_limit, spec.time_min, spec.deadline, terms.time_limit);
-        Self(HASHER.hash_one((partition, who, when, &spec.needs, terms.memory)))
+        let switches = spec.annotations.as_ref().and_then(|each| Some((each.switches?, job.eligible)));
+        Self(HASHER.hash_one((partition, who, when, &spec.needs, terms.memory, &spec.component, switches)))
     }
 }

@@ -16,6 +16,8 @@ pub struct Candidates<'a> {
     inventory: &'a Inventory,
     /// `Demand::threshold` of each class of node.
     thresholds: Vec<Option<Resources>>,
+    /// Nodes that are other components'.
+    taken: &'a [usize],
 }
 
 impl<'a> Candidates<'a> {
@@ -31,7 +33,15 @@ impl<'a> Candidates<'a> {
     fn among(inventory: &'a Inventory, state: &'a State, demand: &'a Demand) -> Self {
         let thresholds = inventory.classes.iter().map(|&node| demand.threshold(&inventory.nodes[node])).collect();
         let reservation = demand.spec.reservation.as_ref().and_then(|name| state.reservation(name));
-        Self { state, demand, reservation, inventory, thresholds }
+        Self { state, demand, reservation, inventory, thresholds, taken: &[] }
+    }
+
+    pub fn as_if_sound(&self) -> Self {
+        Self::when_sound(self.state, self.demand).without(self.taken)
+    }
+
+    pub fn without(self, taken: &'a [usize]) -> Self {
+        Self { taken, ..self }
     }
 
     /// Only those that also have the features that the job prefers.
@@ -59,6 +69,7 @@ impl<'a> Candidates<'a> {
         let is_full = needs.required_nodes.len() >= self.demand.max_nodes as usize;
         let reserved = self.reservation.filter(|each| !each.nodes.is_empty() && !each.has(ReservationFlag::AnyNodes));
         !needs.excluded_nodes.contains(name)
+            && !self.taken.contains(&node)
             && (!is_full || needs.required_nodes.contains(name))
             && reserved.is_none_or(|reservation| reservation.nodes.iter().any(|each| each.node == *name))
     }
@@ -68,7 +79,10 @@ impl<'a> Candidates<'a> {
     }
 
     pub fn offer(&self, node: usize, free: Resources) -> Option<Offer> {
-        let room = self.demand.room(self.machine(node), &free)?;
+        let mut room = self.demand.room(self.machine(node), &free)?;
+        if let Some(tasks) = self.demand.needs().tasks_on(&self.machine(node).spec.name) {
+            room.tasks = Some(tasks.into()).filter(|tasks| (1..=room.tasks).contains(tasks))?;
+        }
         Some(Offer { node, free, room, cost: 0 })
     }
 
@@ -79,7 +93,7 @@ impl<'a> Candidates<'a> {
         let offers = nodes.filter_map(|node| {
             let machine = self.machine(node);
             let alike = &mut rooms[machine.class];
-            if alike.is_none() {
+            if alike.is_none() || self.demand.needs().layout.is_some() {
                 *alike = self.offer(node, machine.capacity.clone());
             }
             let mut reserved = self.reservation.iter().flat_map(|reservation| &reservation.nodes);

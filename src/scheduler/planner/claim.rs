@@ -36,12 +36,7 @@ impl Trial<'_> {
             return self.refuse(Wait::Limit(hit));
         }
         if is_head {
-            self.board.last_claim = self.board.last_claim.max(Some(self.key));
-            if !state.config.scheduling.backfill {
-                for &node in &state.topology.partitions[demand.partition] {
-                    self.board.close(node);
-                }
-            }
+            self.lead_partition(demand.partition);
         }
         let mut booking = None;
         if let Some((span, slot)) = found {
@@ -53,10 +48,23 @@ impl Trial<'_> {
         Decision::Book(Book { partition: demand.partition, shape: self.shape(), obstacle, head, booking })
     }
 
-    /// `None` also if the job may not book, or has booked in another partition.
-    fn find_slot(&self, search: &Search, is_head: bool) -> Option<Slot> {
+    pub fn lead_partition(&mut self, partition: usize) {
+        self.board.last_claim = self.board.last_claim.max(Some(self.key));
+        if !self.state.config.scheduling.backfill {
+            for &node in &self.state.topology.partitions[partition] {
+                self.board.close(node);
+            }
+        }
+    }
+
+    /// False if the job may not book, or has booked in another partition.
+    pub fn is_to_book(&self, search: &Search, is_head: bool) -> bool {
         let is_focus = self.mode.focus == Some(self.job.id);
-        if !(is_focus || self.may_book(search, is_head)) || self.state.plan.booking(self.job.id).is_some() {
+        (is_focus || self.may_book(search, is_head)) && self.state.plan.booking(self.job.id).is_none()
+    }
+
+    fn find_slot(&self, search: &Search, is_head: bool) -> Option<Slot> {
+        if !self.is_to_book(search, is_head) {
             return None;
         }
         let before = self.board.previous.booking(self.job.id).filter(|booking| booking.shape == self.shape());
@@ -124,7 +132,7 @@ impl Trial<'_> {
 }
 
 /// What keeps the job from starting even on empty nodes, if anything does.
-fn obstacle(search: &Search) -> Option<Wait> {
+pub fn obstacle(search: &Search) -> Option<Wait> {
     let (state, nodes) = (search.nodes.state, &search.nodes);
     let is_out = |&node: &usize| match state.nodes[node].withheld {
         None => !state.nodes[node].is_in_service() && nodes.threshold(node).is_some(),
@@ -156,7 +164,7 @@ fn obstacle(search: &Search) -> Option<Wait> {
     nodes.on_empty(is_open).is_none().then(|| Wait::NodesReserved { reservation: (*first).into(), maintenance })
 }
 
-fn as_if_running(state: &State, job: &Job, demand: &Demand, nodes: &[(usize, u64)], now: Timestamp) -> Job {
+pub fn as_if_running(state: &State, job: &Job, demand: &Demand, nodes: &[(usize, u64)], now: Timestamp) -> Job {
     let grant =
         |&(node, _): &(usize, u64)| Grant { node: state.topology.nodes[node].spec.name.clone(), ..Grant::default() };
     let run = Run {

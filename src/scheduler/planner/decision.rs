@@ -12,6 +12,8 @@ pub enum Decision {
     Start(Start),
     Preempt(Preempt),
     Book(Book),
+    /// For the components of a heterogeneous job: all starts, or all bookings.
+    All(Vec<Decision>),
     /// Jobs of this shape can neither start nor book.
     Refuse {
         shape: ShapeHash,

@@ -8,6 +8,7 @@ mod binding;
 mod board;
 mod candidates;
 mod claim;
+mod components;
 mod decision;
 mod demand;
 mod eviction;
@@ -122,6 +123,8 @@ impl Planner {
     /// Puts the job's new record in the queue, or takes the job out of it.
     pub fn job_changed(&mut self, state: &State, job: &Arc<Job>, now: Timestamp) {
         self.usage_changed |= job.run().is_some();
+        // Only its leader is in the queue, and waits for whatever any component waits for.
+        self.stale |= job.component().is_some() && state.job(job.family()).is_some_and(|leader| leader.is_pending());
         let last_claim = self.board.as_ref().and_then(|board| board.last_claim);
         self.stale |= self.queue.keys_of(job.id).iter().any(|&key| Some(key) <= last_claim);
         self.queue.replace(state, job.id, Queue::takes(job).then_some(job));
@@ -345,6 +348,9 @@ impl Planner {
         }
 
         let mut trial = Trial { state, now, queue: &self.queue, board, job, key, mode: self.mode };
+        if job.component().is_some() {
+            return trial.try_components(&shape.demand);
+        }
         let mut decision = None;
         if may_fit {
             decision = trial.try_to_start(&shape.demand);
@@ -376,6 +382,7 @@ impl Planner {
                 self.queue.preemptors.remove(&preempt.job.id);
             }
             Decision::Refuse { .. } => self.queue.refuse_shape(key, round.board.number, Refusal::Barred),
+            Decision::All(each) => round.needs_new_plan |= matches!(each.first(), Some(Decision::Start(_))),
             Decision::Preempt(_) | Decision::Book(_) => {}
         }
     }

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 
 use super::demand::Demand;
 use crate::model::FeatureChoice;
+use crate::model::IndexSet;
+use crate::scheduler::nodes::Network;
 use crate::scheduler::nodes::{Footprint, Inventory, Machine};
 use crate::scheduler::plan::{Placement, Portion, Share};
 use crate::scheduler::timeline::Resources;
@@ -35,6 +37,7 @@ impl Score {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Ranked<'a> {
     offer: &'a Offer,
     machine: &'a Machine,
@@ -88,6 +91,36 @@ pub fn place(
         }
     }
     ranked.sort_unstable_by_key(by_merit);
+    if inventory.network.is_known() && demand.max_nodes > 1 {
+        return under_fewest_switches(demand, &inventory.network, &ranked);
+    }
+    choose_in_any_order(demand, ranked)
+}
+
+/// Under the lowest switch that has room, and beneath that under the fewest leaves. Of equal switches it takes the
+/// fullest, which leaves the others to wider jobs.
+fn under_fewest_switches(demand: &Demand, network: &Network, ranked: &[Ranked]) -> Option<Placement> {
+    let mut rooms = vec![0_u64; network.switches.len()];
+    for each in ranked {
+        rooms[network.leaf_of(each.offer.node)] += if each.required { 1 << 32 } else { each.useful.tasks };
+    }
+    let under = |(level, nodes): &(u32, IndexSet)| {
+        let mut beneath: Vec<_> =
+            ranked.iter().filter(|each| nodes.contains(each.offer.node as u32)).copied().collect();
+        let (spare, leaf) = (beneath.len(), |each: &Ranked| network.leaf_of(each.offer.node));
+        beneath.sort_by_key(|each| (each.offer.cost, each.machine.spec.weight, Reverse(rooms[leaf(each)]), leaf(each)));
+        let placement = choose_in_any_order(demand, beneath.clone())?;
+        beneath.retain(|each| placement.binary_search_by_key(&each.offer.node, |portion| portion.node).is_ok());
+        let size = Reverse(if demand.wants_most_nodes { placement.len() } else { 0 });
+        let cost: i64 = beneath.iter().map(|each| each.offer.cost).fold(0, i64::saturating_add);
+        let weight = beneath.iter().map(|each| each.machine.spec.weight).max();
+        let leaves = network.spanned_by(placement.iter().map(|portion| portion.node));
+        Some(((size, cost, weight, *level, leaves, placement.len(), spare), placement))
+    };
+    network.switches.iter().filter_map(under).min_by_key(|(merit, _)| *merit).map(|(_, placement)| placement)
+}
+
+fn choose_in_any_order(demand: &Demand, mut ranked: Vec<Ranked>) -> Option<Placement> {
     choose(demand, &ranked).or_else(|| {
         // Too many small nodes came first, so try the largest first: by generic resources, and then by tasks.
         ranked.sort_by_key(|each| (!each.required, Reverse((each.useful.gres, each.useful.tasks))));

@@ -219,7 +219,7 @@ impl Queue {
     }
 
     pub fn takes(job: &Job) -> bool {
-        job.is_pending() && job.eligible.is_some()
+        job.is_pending() && job.eligible.is_some() && !job.is_follower()
     }
 
     fn new_keys(&mut self, state: &State, job: &Job) -> SmallVec<[QueueKey; 1]> {

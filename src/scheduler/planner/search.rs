@@ -144,6 +144,13 @@ impl<'a> Search<'a> {
                 Score::new(state.mix.stranding(machine, free, taken), before.minus(Footprint::of(machine, taken)))
             }
         })
+        .filter(|placement| self.is_close_enough(placement, self.now))
+    }
+
+    /// Whether `--switches` lets the job start there at that time.
+    pub fn is_close_enough(&self, placement: &Placement, start: Timestamp) -> bool {
+        let spanned = || self.nodes.state.topology.network.spanned_by(placement.iter().map(|portion| portion.node));
+        self.nodes.state.switch_wait(self.job).is_none_or(|(most, until)| start >= until || spanned() <= most)
     }
 
     /// A start now with the job's time limit, or with as much of it above `--time-min` as the board allows.

@@ -31,11 +31,33 @@ impl Search<'_> {
         let too_late = kept.as_ref().map_or(Timestamp::NEVER, |kept| kept.start).min(self.last_chance());
         let first = self.licensed(self.nodes.reservation.map_or(self.now, |each| each.start).max(self.now + 1));
         let openings = first.map_or(Vec::new(), |first| self.openings(first, too_late, before));
-        let (start, placement) =
-            self.first_fit(&openings, too_late).or(kept.map(|kept| (kept.start, kept.placement)))?;
+        let found = self.fit_or_give_in(first, &openings, too_late);
+        let (start, placement) = found.or(kept.map(|kept| (kept.start, kept.placement)))?;
         let (start, placement) = self.nearest_to_free(start, placement);
         let sooner = || openings.iter().filter(|(opens, _)| *opens < start).map(|(_, node)| *node).collect();
         Some(Slot { start, placement, open_sooner: (start <= too_late && self.follows_nodes_alone()).then(sooner) })
+    }
+
+    /// The earliest start from `from` and before `too_late`, whatever was planned before.
+    pub fn earliest_from(&self, from: Timestamp, too_late: Timestamp) -> Option<(Timestamp, Placement)> {
+        let too_late = too_late.min(self.last_chance());
+        let first = self.licensed(self.nodes.reservation.map_or(from, |each| each.start.max(from)))?;
+        self.fit_or_give_in(Some(first), &self.openings(first, too_late, None), too_late)
+    }
+
+    /// No node gains room when the wait for few switches ends, so the sweep has to begin again there.
+    fn fit_or_give_in(
+        &self,
+        first: Option<Timestamp>,
+        openings: &[(Timestamp, usize)],
+        too_late: Timestamp,
+    ) -> Option<(Timestamp, Placement)> {
+        match self.nodes.state.switch_wait(self.job).map(|(_, until)| until).filter(|&until| Some(until) > first) {
+            Some(until) => self
+                .first_fit(openings, too_late.min(until))
+                .or_else(|| self.first_fit(&self.openings(first.and(self.licensed(until))?, too_late, None), too_late)),
+            None => self.first_fit(openings, too_late),
+        }
     }
 
     /// When each node first has room for a share, if that is before `too_late`.
@@ -70,7 +92,7 @@ impl Search<'_> {
         let nodes = self.nodes.partition_nodes().filter(|&node| self.opens(node, latest) == Some(latest));
         let offers: Vec<_> = nodes.filter_map(|node| self.offer_at(node, latest)).collect();
         let nearer = match self.place_later(&offers) {
-            Some(nearer) if self.has_licenses(latest) => nearer,
+            Some(nearer) if self.has_licenses(latest) && self.is_close_enough(&nearer, start) => nearer,
             _ => return (start, placement),
         };
         let fits_from = |from| {
@@ -178,6 +200,7 @@ impl Search<'_> {
             }
             if open.could_suffice(demand)
                 && let Some(placement) = self.place_later(&open.offers())
+                && self.is_close_enough(&placement, start)
             {
                 return Some((start, placement));
             }

@@ -59,7 +59,7 @@ pub fn next_alarm(state: &State, job: &Job, now: Timestamp) -> Option<Timestamp>
             [
                 // After a restart the begin time may be past, and the job not yet eligible.
                 job.begin.filter(|&begin| begin > now || (job.eligible.is_none() && gate(job, now).is_none())),
-                due.min(),
+                due.chain(ahead(state.switch_wait(job).map(|(_, until)| until))).min(),
                 last_start(job).map(|last| last + 1),
                 ahead(job.eligible.map(|since| since + state.config.scheduling.min_age_to_reserve)),
             ]

@@ -86,7 +86,7 @@ pub fn advance_clause(
 fn counterpart(parent: &JobRef, child: &Job, events: &Catalog) -> Option<Milestones> {
     let tasks = child.tasks()?;
     let covers = |job: &&Arc<Job>| job.tasks().is_some_and(|theirs| tasks.without(&theirs).is_empty());
-    let paired = JobRef { id: parent.id, tasks: Some(tasks.clone()) };
+    let paired = JobRef { id: parent.id, tasks: Some(tasks.clone()), offset: None };
     let records = events.named(&paired).filter(|job| parent.touches(job)).filter(covers);
     records.map(|job| Milestones::default().with(job)).find(|milestones| milestones.any_ended)
 }

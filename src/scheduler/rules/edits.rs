@@ -85,6 +85,9 @@ fn waiting(change: impl FnOnce()) -> EditKind {
 
 fn apply_to_terms(spec: &mut JobSpec, edit: JobEdit) {
     let needs = &mut spec.needs;
+    if matches!(edit, JobEdit::Nodes(_) | JobEdit::Cpus(_) | JobEdit::Tasks(_) | JobEdit::RequiredNodes(_)) {
+        needs.layout = None;
+    }
     let count = |count: u32| Some(count).filter(|&count| count > 0);
     match edit {
         JobEdit::Partitions(partitions) => spec.partitions = partitions,

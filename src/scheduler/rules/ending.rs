@@ -4,7 +4,7 @@ use super::precedence::prevailing_hold;
 use crate::config::Config;
 use crate::model::link::NodeEnd;
 use crate::model::{
-    Exit, Hold, IndexSet, Job, JobKind, Name, Outcome, Preemption, Restriction, Seconds, Stop, Timestamp, Usage,
+    Exit, Hold, IndexSet, Job, Name, Outcome, Preemption, Restriction, Seconds, Stop, Timestamp, Usage,
 };
 use crate::scheduler::outbox::Outbox;
 use crate::scheduler::steps::end_step_on;
@@ -21,7 +21,7 @@ pub fn end_on_node(
     now: Timestamp,
     outbox: &mut Outbox,
 ) -> bool {
-    let (attempt, is_batch, no_kill) = (job.attempt(), job.spec.kind == JobKind::Batch, job.spec.no_kill);
+    let (attempt, is_batch, no_kill) = (job.attempt(), job.has_script(), job.spec.no_kill);
     let (may_requeue, has_restarted, hold) = (job.terms.requeue, job.restarts > 0, job.hold);
     let runs_once = job.imposed.contains(&Restriction::NoRequeue);
     let Some(run) = job.active_mut() else { return false };
@@ -62,6 +62,7 @@ pub fn end_on_node(
     };
     // The report may be older than a suspension, up to which the job has been charged.
     let earliest = run.suspension.map_or(run.started + run.suspended_for, |suspension| suspension.since);
+    let earliest = run.resizes.last().map_or(earliest, |resize| resize.at.max(earliest));
     let stop = cause.stop((now - end.ago.max(0)).max(earliest), config);
     let carries_on = no_kill && position > 0 && matches!(stop.outcome, Outcome::NodeFailed(_));
     match &mut run.stop {

@@ -42,7 +42,7 @@ impl State {
         }
         job.hold = prevailing_hold(job, wanted.or(job.hold.filter(|_| job.ending().is_none())));
         // A task that had ended has missed what was imposed on the rest of its array since.
-        if let Some(rest) = self.job(job.family()).filter(|_| job.ending().is_some()) {
+        if let Some(rest) = self.job(job.array_id()).filter(|_| job.ending().is_some()) {
             if rest.waiting_tasks().is_some() && is_held_by_operator(rest) {
                 job.hold = Some(Hold::Admin);
             }

@@ -1,6 +1,6 @@
 //! Why a job waits. Worked out when asked, by the checks that the pass itself makes, so it is never out of date.
 
-use crate::model::{Job, Name, Outcome, Timestamp};
+use crate::model::{Job, JobRef, Name, Outcome, Timestamp};
 use crate::scheduler::jobs::{Wait, gate};
 use crate::scheduler::plan::ShapeHash;
 use crate::scheduler::planner::Demand;
@@ -9,6 +9,22 @@ use crate::scheduler::state::State;
 impl State {
     /// Why a pending job waits.
     pub fn wait(&self, job: &Job, now: Timestamp) -> Wait {
+        let own = self.own_wait(job, now);
+        let is_for_room = |wait: &Wait| matches!(wait, Wait::Resources | Wait::Priority);
+        let Some(component) = job.component().filter(|_| is_for_room(&own)) else { return own };
+        let mut of_leader = None;
+        for other in self.members(component.leader).filter(|other| other.id != job.id && other.is_pending()) {
+            match self.own_wait(other, now) {
+                wait if is_for_room(&wait) => of_leader = of_leader.or((!other.is_follower()).then_some(wait)),
+                // The planner notes on the leader what holds for them all.
+                wait @ Wait::ComponentsClash => return wait,
+                wait => return Wait::Component(JobRef::part_of(other, None).to_string(), Box::new(wait)),
+            }
+        }
+        of_leader.unwrap_or(own)
+    }
+
+    fn own_wait(&self, job: &Job, now: Timestamp) -> Wait {
         if let Some(wait) = gate(job, now) {
             return wait;
         }

@@ -16,6 +16,8 @@ pub struct Triggers {
     singletons: SingletonIndex,
     /// Starts and ends that dependents have yet to hear of.
     dependency_events: Catalog,
+    /// Ends that the other components have yet to hear of.
+    component_ends: std::collections::VecDeque<Arc<Job>>,
 }
 
 impl Triggers {
@@ -62,6 +64,14 @@ impl Triggers {
     /// Notes that the job has started or ended.
     pub fn add_event(&mut self, job: Arc<Job>) {
         self.dependency_events.push(job);
+    }
+
+    pub fn add_component_end(&mut self, job: Arc<Job>) {
+        self.component_ends.push_back(job);
+    }
+
+    pub fn pop_component_end(&mut self) -> Option<Arc<Job>> {
+        self.component_ends.pop_front()
     }
 
     pub fn pending_events(&self) -> &Catalog {

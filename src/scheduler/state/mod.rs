@@ -67,14 +67,15 @@ impl State {
         self.jobs.active()
     }
 
-    /// The live records of an array: those of several tasks, and then single tasks in order.
+    /// The live records of an array: those of several tasks, and then single tasks in order. For a leader, its
+    /// components in order.
     pub fn members(&self, array: JobId) -> impl Iterator<Item = &Arc<Job>> {
         self.jobs.members(array, None, Some(u32::MAX))
     }
 
     /// The live records that a reference touches.
     pub fn named<'a>(&'a self, reference: &'a JobRef) -> impl Iterator<Item = &'a Arc<Job>> {
-        let alone = self.job(reference.id).filter(|job| job.array.is_none() || job.family() != job.id);
+        let alone = self.job(reference.id).filter(|job| !job.has_relatives() || job.family() != job.id);
         let all_tasks = reference.tasks.as_ref().map_or(&[(0, u32::MAX)][..], |tasks| tasks.ranges());
         let members =
             self.jobs.members(reference.id, None, None).chain(self.jobs.single_tasks(reference.id, all_tasks));
@@ -89,6 +90,13 @@ impl State {
     pub fn is_throttled(&self, job: &Job) -> bool {
         let throttle = job.array.as_ref().and_then(|array| array.throttle);
         throttle.is_some_and(|most| self.jobs.active_tasks(job.family()) >= most)
+    }
+
+    /// `--switches`: the most leaf switches that the job starts under, and until when it insists.
+    pub fn switch_wait(&self, job: &Job) -> Option<(u32, Timestamp)> {
+        let (most, wait) = job.spec.annotations.as_ref()?.switches.filter(|_| self.topology.network.is_known())?;
+        let longest = self.config.scheduling.max_switch_wait;
+        Some((most, job.eligible? + if wait > 0 { wait.min(longest) } else { longest }))
     }
 
     pub fn partition_index(&self, name: &str) -> Option<usize> {

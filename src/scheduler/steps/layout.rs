@@ -151,6 +151,10 @@ impl<'a> Request<'a> {
         let own: Vec<_> = chosen.iter().map(|vacancy| u64::from(vacancy.grant.tasks)).collect();
         let own_fits = has_all_nodes && own.iter().zip(&rooms).all(|(own, room)| own <= room);
         let job_has_tasks = job.spec.needs.tasks.or(job.spec.needs.tasks_per_node).is_some();
+        if needs.layout.is_some() {
+            let asked = |vacancy: &Vacancy| needs.tasks_on(&vacancy.grant.node).map(u64::from);
+            return chosen.iter().map(|each| asked(each).filter(|tasks| (1..=each.tasks).contains(tasks))).collect();
+        }
         match (needs.tasks.map(u64::from), needs.tasks_per_node) {
             (Some(tasks), _) if own_fits && tasks == own.iter().sum::<u64>() => Some(own),
             (Some(tasks), _) => Some(deal(tasks, 1, &rooms, !self.spec.pack)),

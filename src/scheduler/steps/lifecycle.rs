@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::model::link::NodeEnd;
 use crate::model::{
-    Failure, FailureKind, GPU, Grant, Job, JobId, Name, Outcome, Run, Step, StepRequest, StepSpec, Timestamp, codec,
+    Failure, FailureKind, GPU, Grant, INTERACTIVE_STEP, Job, JobId, Name, Outcome, Run, Step, StepRequest, StepSpec,
+    Timestamp, codec,
 };
 use crate::scheduler::nodes::tres_of;
 use crate::scheduler::state::State;
@@ -53,19 +54,24 @@ pub fn propose_step(
     }
 
     let holders: Vec<_> = run.steps.iter().filter(|step| !step.overlap && !spec.overlap).collect();
-    let Ok(nodes) = state.lay_out(spec, job, run, &holders) else {
+    if spec.interactive && run.has_interactive_step {
+        return Err(FailureKind::Disabled.because("a job has one interactive step; use `srun --overlap --pty`"));
+    }
+    let whole_first_node = || Ok(run.nodes.iter().take(1).map(|grant| Grant { tasks: 1, ..grant.clone() }).collect());
+    let Ok(nodes) = (if spec.interactive { whole_first_node() } else { state.lay_out(spec, job, run, &holders) })
+    else {
         // It waits only if it would fit without the other steps.
         state.lay_out(spec, job, run, &[])?;
         return Ok(StepOutcome::Blocked(describe(job.id, &holders)));
     };
     let step = Step {
-        number: run.next_step,
+        number: if spec.interactive { INTERACTIVE_STEP } else { next_number(state, job, run) },
         token,
         name: spec.name.clone(),
         line: spec.line[..spec.line.len().min(LONGEST_LINE)].to_vec().into(),
         started: now,
         time_limit: spec.time_limit,
-        overlap: spec.overlap,
+        overlap: spec.overlap || spec.interactive,
         tres: tres_of(&nodes, &state.config),
         nodes,
         exit: Default::default(),
@@ -76,6 +82,12 @@ pub fn propose_step(
         has_new_limit: false,
     };
     Ok(StepOutcome::Created(job.clone(), Box::new(step)))
+}
+
+/// The components of a job count their steps together.
+fn next_number(state: &State, job: &Job, run: &Run) -> u32 {
+    let leader = job.component().and_then(|component| state.job(component.leader)?.active());
+    run.next_step.max(leader.map_or(0, |leader| leader.next_step))
 }
 
 /// Notes in the run that a step is over on one node, and takes it out for history if that was its last.

@@ -107,8 +107,11 @@ fn many_scattered_tasks_are_acted_on_together() {
     let mut rig = one_node("MaxArraySize=10000");
     let array = rig.submit("hold array=0-9999");
     let mut act_on_every = |step, action| {
-        let jobs =
-            (0..10_000).step_by(step).map(|task| JobRef { id: array, tasks: Some([task].into_iter().collect()) });
+        let jobs = (0..10_000).step_by(step).map(|task| JobRef {
+            id: array,
+            tasks: Some([task].into_iter().collect()),
+            offset: None,
+        });
         let (token, filter) = (rig.token(), JobFilter { jobs: jobs.collect(), ..JobFilter::default() });
         rig.scheduler.act(&user(1), token, &filter, &action, &[]).len()
     };

@@ -1,6 +1,7 @@
 //! The scheduler as a function of events and the time.
 
 mod bounds;
+mod components;
 mod gpus;
 mod lifecycle;
 mod planning;
@@ -10,6 +11,7 @@ mod reconfiguring;
 mod recovery;
 mod requests;
 mod sharing;
+mod shrinking;
 
 use super::rig::{Rig, START, job, user};
 use crate::model::edits::{JobAction, JobFilter};
@@ -56,7 +58,7 @@ impl Rig {
     }
 
     fn task(&self, array: JobId, task: u32) -> JobId {
-        let reference = JobRef { id: array, tasks: Some(vec![(task, task)].into()) };
+        let reference = JobRef { id: array, tasks: Some(vec![(task, task)].into()), offset: None };
         self.scheduler.state().named(&reference).next().unwrap().id
     }
 

@@ -236,7 +236,7 @@ impl World {
             Request::Submit(job) => Operation::Submit { token, job, script: None },
             Request::Act(filter, action) => Operation::Act(Box::new(ActOnJobs { token, filter: *filter, action })),
             Request::Step(job, spec) => {
-                Operation::CreateStep(Arc::new(CreateStep { token, job, spec: *spec, wait: false }))
+                Operation::CreateStep(Arc::new(CreateStep { others: Vec::new(), token, job, spec: *spec, wait: false }))
             }
             Request::Nodes(edit) => Operation::EditNodes(edit),
             Request::Partition(edit) => Operation::EditPartition(edit),

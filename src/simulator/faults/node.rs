@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Bug;
 use super::dice::Dice;
 use crate::model::link::{Directions, NodeEnd, Order, Registration, Report};
-use crate::model::{Attempt, Exit, GpuFault, Grant, Hardware, Job, JobKind, Name, NodeSpec, Outcome, Seconds};
+use crate::model::{Attempt, Exit, GpuFault, Grant, Hardware, Job, Name, NodeSpec, Outcome, Seconds};
 
 #[derive(Debug)]
 pub enum FromNode {
@@ -191,7 +191,7 @@ impl Node {
 
     fn launch(&mut self, job: Arc<Job>, directions: Directions, dice: &mut Dice) -> Option<Attempt> {
         let (attempt, run) = (job.attempt(), job.run()?);
-        let has_script = job.spec.kind == JobKind::Batch && run.nodes[0].node == self.spec.name;
+        let has_script = job.has_script() && run.nodes[0].node == self.spec.name;
         let grant = run.grant(&self.spec.name)?.clone();
         let life = if dice.one_in(60) {
             let (node_fault, outcome) = (Some("the prolog failed".into()), Outcome::LaunchFailed("prolog".into()));

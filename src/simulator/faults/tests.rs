@@ -13,7 +13,7 @@ fn the_promises_hold_under_faults() {
 
 #[test]
 fn seeds_that_have_found_bugs_pass() {
-    for seed in [782, 3895, 19_128] {
+    for seed in [338, 782, 3895, 19_128] {
         run(seed..seed + 1).unwrap();
     }
 }

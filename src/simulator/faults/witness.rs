@@ -10,7 +10,7 @@ use super::node::{Life, Node, script_exit};
 use super::site::LICENSES;
 use super::workload::{Command, Request};
 use crate::model::edits::JobAction;
-use crate::model::{Attempt, GPU, IndexSet, Job, JobId, JobKind, Name, NoticeCause, Outcome, Seconds, Timestamp};
+use crate::model::{Attempt, GPU, IndexSet, Job, JobId, Name, NoticeCause, Outcome, Run, Seconds, Timestamp};
 use crate::scheduler::State;
 
 /// A job, or one task of an array, as its submitter knows it.
@@ -37,11 +37,14 @@ pub struct Witness {
 pub fn tasks(job: &Job) -> Vec<Task> {
     match job.waiting_tasks() {
         Some(tasks) => tasks.iter().map(|task| (job.family(), Some(task))).collect(),
-        None => vec![(job.family(), job.task())],
+        None => vec![(job.array_id(), job.task())],
     }
 }
 
 fn cpu_seconds(job: &Job, now: Timestamp) -> Seconds {
+    if job.resized().is_some() {
+        return job.sizes().iter().map(|size| cpu_seconds(size, now)).sum();
+    }
     job.run().map_or(0, |run| run.tres.cpus as i64 * job.elapsed(now))
 }
 
@@ -58,6 +61,14 @@ impl Witness {
     pub fn see_grants(&mut self, state: &State, known: Option<Vec<Attempt>>, bug: Option<Bug>) -> Result<Vec<Attempt>> {
         for job in state.active_jobs().filter(|job| known.as_ref().is_some_and(|all| !all.contains(&job.attempt()))) {
             let (needs, grants) = (&job.spec.needs, job.run().map_or(&[][..], |run| &run.nodes));
+            if let (Some(component), Some(run)) = (job.component(), job.run()) {
+                let mut others = state.members(component.leader).filter(|other| other.id != job.id);
+                let is_with_it = |theirs: &Run| {
+                    theirs.started == run.started && grants.iter().all(|it| theirs.grant(&it.node).is_none())
+                };
+                let is_together = run.stop.is_some() || others.all(|other| other.run().is_some_and(is_with_it));
+                ensure!(is_together, "job {} has not started beside its other components", job.id);
+            }
             let has_licenses = needs.licenses.is_empty() || !state.config.licenses.is_empty();
             ensure!(has_licenses, "job {} has started without its licence", job.id);
             for need in &needs.gres {
@@ -88,7 +99,7 @@ impl Witness {
         let Request::Submit(job) = &command.request else { return };
         match &job.array {
             Some(array) => self.acknowledged.extend(array.tasks.iter().map(|task| (id, Some(task)))),
-            None => self.acknowledged.extend([(id, None)]),
+            None => self.acknowledged.extend((0..=job.followers.len() as u32).map(|at| (JobId(id.0 + at), None))),
         }
     }
 
@@ -96,7 +107,7 @@ impl Witness {
         let (name, new) = (node.name(), &node.held[&attempt]);
         ensure!(self.starts.insert((attempt, name.clone())), "attempt {attempt} started twice on {name}");
         if new.job.run().is_some_and(|run| run.nodes[0].node == *name) {
-            let task = (new.job.family(), new.job.task());
+            let task = (new.job.array_id(), new.job.task());
             ensure!(self.scripts.insert((task, attempt.number)), "the script of attempt {attempt} started twice");
         }
         let alive = || node.held.iter().filter(|(_, held)| held.has_processes());
@@ -114,8 +125,8 @@ impl Witness {
     pub fn see_end(&mut self, job: &Job) -> Result<()> {
         self.see_record(job)?;
         self.used += cpu_seconds(job, Timestamp::NEVER);
-        if job.spec.kind == JobKind::Batch && job.verdict().is_some_and(|(_, outcome)| *outcome == Outcome::Exited) {
-            let has_run = self.scripts.contains(&((job.family(), job.task()), job.restarts));
+        if job.has_script() && job.verdict().is_some_and(|(_, outcome)| *outcome == Outcome::Exited) {
+            let has_run = self.scripts.contains(&((job.array_id(), job.task()), job.restarts));
             ensure!(has_run && job.exit() == script_exit(job), "attempt {} has an exit it never had", job.attempt());
         }
         Ok(())

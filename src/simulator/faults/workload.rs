@@ -140,7 +140,13 @@ impl Users<'_> {
         let array = (kind == JobKind::Batch && dice.one_in(4))
             .then(|| NewArray { tasks: (0..dice.between(1, 4)).collect(), throttle: dice.rarely(2, &[1, 2]) });
         let (begin, hold) = (dice.rarely(10, &[self.now + 10, self.now + 200]), dice.one_in(15));
+        let mut followers = Vec::new();
+        while array.is_none() && self.dice.one_in(8) {
+            followers.push(JobSpec { needs: self.needs(), ..spec.clone() });
+        }
+        let dice = &mut *self.dice;
         NewJob {
+            followers,
             spec,
             array,
             begin,
@@ -199,8 +205,9 @@ impl Users<'_> {
 
     fn meddle(&mut self, job: &Job) -> Request {
         let update = |edit| JobAction::Update(vec![edit]);
-        let action = match self.dice.below(15) {
+        let action = match self.dice.below(16) {
             0 | 1 => JobAction::Cancel,
+            15 => update(JobEdit::Nodes(NodeCount { min: 1, max: 1 })),
             2 => JobAction::Hold { releasable: false },
             3 => JobAction::Release,
             4 | 5 => JobAction::Requeue(self.dice.rarely(4, &[Hold::Requeued])),
@@ -215,7 +222,7 @@ impl Users<'_> {
             _ => JobAction::Complete(Exit::default()),
         };
         let tasks = job.array.as_ref().and_then(|_| self.dice.rarely(2, &[0..1, 1..3])).map(IndexSet::from_iter);
-        act(JobRef { id: if tasks.is_some() { job.family() } else { job.id }, tasks }, action)
+        act(JobRef { id: if tasks.is_some() { job.family() } else { job.id }, tasks, offset: None }, action)
     }
 
     /// The administrator restrains a job, and its owner tries every way out.
@@ -295,10 +302,12 @@ pub fn amnesty(state: &State, now: Timestamp) -> Vec<Request> {
             None if job.hold.is_some() => JobAction::Release,
             // It was submitted held, or asks for a type of GPU that is gone.
             None if state.reason(job, now) == "BadConstraints" => JobAction::Cancel,
+            // Its components are more than may run at once.
+            None if job.component().is_some() && state.reason(job, now).ends_with("JobsLimit") => JobAction::Cancel,
             _ => continue,
         };
         let tasks = job.waiting_tasks().cloned().or_else(|| Some(IndexSet::from_iter([job.task()?])));
-        requests.push(act(JobRef { id: job.family(), tasks }, action));
+        requests.push(act(JobRef { id: job.family(), tasks, offset: None }, action));
     }
     requests
 }

@@ -6,7 +6,6 @@ use super::Session;
 use super::show::print_lines;
 use super::words::complaint;
 use crate::commands::{cli, host};
-use crate::model::JobKind;
 use crate::model::edits::JobFilter;
 use crate::model::text::moment;
 use crate::protocol::requests::{ListJobs, ListNodes, Ping};
@@ -47,7 +46,7 @@ pub fn show_agent(session: &mut Session, _: Option<&str>) -> anyhow::Result<Exit
     let mut steps = Vec::new();
     for job in views.iter().map(|view| &view.job) {
         let Some(run) = job.active() else { continue };
-        if job.spec.kind == JobKind::Batch && run.nodes.first().is_some_and(|grant| grant.node == *name) {
+        if job.has_script() && run.nodes.first().is_some_and(|grant| grant.node == *name) {
             steps.push(format!("{}.batch", job.id));
         }
         let here = run.steps.iter().filter(|step| step.nodes.iter().any(|grant| grant.node == *name));

@@ -1,7 +1,8 @@
 //! What `scontrol show` prints of each kind of record, in the notation of [`Template`](super::template::Template).
 
 pub const JOB: &[&str] = &[
-    "JobId ArrayJobId? ArrayTaskId? ArrayTaskThrottle? JobName:=Name",
+    "JobId ArrayJobId? ArrayTaskId? ArrayTaskThrottle? HetJobId? HetJobOffset? JobName:=Name",
+    "HetJobIdSet?",
     "UserId GroupId MCS_label",
     "Priority:=PriorityLong Nice Account QOS WCKey?",
     "JobState:=State Reason Dependency",
@@ -11,6 +12,7 @@ pub const JOB: &[&str] = &[
     "SubmitTime EligibleTime",
     "AccrueTime:=EligibleTime",
     "StartTime EndTime Deadline",
+    "ResizeTime?",
     "PreemptTime?",
     "SuspendTime SecsPreSuspend LastSchedEval Scheduler",
     "Partition AllocNode:Sid",

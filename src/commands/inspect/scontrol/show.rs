@@ -18,7 +18,7 @@ use crate::commands::table::json::Shape;
 use crate::commands::table::{self, Field, json};
 use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref, moment};
-use crate::model::{FailureKind, Grant, GresGrant, JobRef, Name, StepId};
+use crate::model::{FailureKind, Grant, GresGrant, JobRef, Name, StepId, Switch};
 use crate::protocol::requests::{ListJobs, ListLicenses, ListNodes, ListReservations, Ping};
 use crate::protocol::views::{BaseState, JobView, LicenseView, gres_label};
 
@@ -39,8 +39,9 @@ const ENTITIES: &Vocabulary<Show> = &[
     ("aliases", aliases),
     ("slurmd", daemons::show_agent),
     ("daemons", daemons::show_local),
+    ("topology", topology),
     // What a cluster without them prints is nothing.
-    ("topology federation burstbuffer frontend", |_, _| Ok(ExitCode::SUCCESS)),
+    ("federation burstbuffer frontend", |_, _| Ok(ExitCode::SUCCESS)),
 ];
 
 const LICENSE_FIELDS: &[Field<LicenseView>] = &[
@@ -108,6 +109,26 @@ fn placement(grants: &[Grant]) -> Vec<String> {
     let alike = grants.chunk_by(|a, b| held(a) == held(b));
     let lines = alike.map(|grants| format!("  Nodes={} {}", granted_hosts(grants, ""), held(&grants[0])));
     grants.first().map(|_| format!("JOB_GRES={}", filled(totals.join(","), NULL))).into_iter().chain(lines).collect()
+}
+
+/// Every switch, or one, or those above a node.
+fn topology(session: &mut Session, name: Option<&str>) -> anyhow::Result<ExitCode> {
+    let all = session.client.ask(ListNodes).map_err(failed("slurm_load_topo error"))?.switches;
+    let is_named =
+        |switch: &&Switch| name.is_none_or(|name| switch.name == name || switch.nodes.iter().any(|node| node == name));
+    let line = |Switch { name, level, link_speed, nodes, children }: &Switch| {
+        let beneath =
+            if children.is_empty() { String::new() } else { format!(" Switches={}", hostlist::fold(children)) };
+        format!("SwitchName={name} Level={level} LinkSpeed={link_speed} Nodes={}{beneath}", hostlist::fold(nodes))
+    };
+    let lines: Vec<_> = all.iter().filter(is_named).map(line).collect();
+    match name.filter(|_| lines.is_empty() && !all.is_empty()) {
+        Some(name) => Err(complaint(
+            format!("Topology information contains no switch or node named {name}"),
+            "`scontrol show topology` lists them",
+        )),
+        None => print_lines(lines),
+    }
 }
 
 fn steps(session: &mut Session, id: Option<&str>) -> anyhow::Result<ExitCode> {

@@ -1,5 +1,8 @@
 //! `scontrol update JobId=…`.
 
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 
@@ -9,11 +12,15 @@ use super::words::{Change, Setting, Vocabulary, complaint, first_name};
 use super::{Session, jobs};
 use crate::commands::host::now;
 use crate::commands::inspect::options::{self, number};
+use crate::commands::table;
+use crate::model::Job;
 use crate::model::edits::{JobAction, JobEdit, JobFilter, LimitEdit};
 use crate::model::text::{
     constraint, dependency, duration, gres, hostlist, job_ref, licenses, mail, moment, nodes, size,
 };
 use crate::model::{Bytes, Constraint, Memory, Name, Per, Sharing, StepId};
+use crate::node::variables::Environment;
+use crate::protocol::requests::ListJobs;
 
 type Read = fn(&str) -> anyhow::Result<JobEdit>;
 
@@ -73,11 +80,35 @@ pub fn run(session: &mut Session, jobs: &str, settings: &[Setting]) -> anyhow::R
         return Err(complaint("No changes specified", "add settings, as in `scontrol update JobId=7 TimeLimit=30`"));
     }
     let users = owners.iter().map(|owner| owner.value.into()).collect();
-    jobs::act(
-        session,
-        JobFilter { jobs: jobs::parse_ids(jobs)?, users, ..JobFilter::default() },
-        JobAction::Update(edits),
-    )
+    let filter = JobFilter { jobs: jobs::parse_ids(jobs)?, users, ..JobFilter::default() };
+    let may_shrink = edits.iter().any(|edit| matches!(edit, JobEdit::Nodes(_) | JobEdit::RequiredNodes(_)));
+    let status = jobs::act(session, filter.clone(), JobAction::Update(edits))?;
+    if may_shrink && status == ExitCode::SUCCESS {
+        let views = session.client.list(ListJobs { filter, with_ended: false, with_hidden: true })?;
+        views.iter().filter(|view| view.job.active().is_some()).try_for_each(|view| write_resize_scripts(&view.job))?;
+    }
+    Ok(status)
+}
+
+/// What a script sources to learn of its job's new size. The values are counts and names of nodes.
+fn write_resize_scripts(job: &Job) -> anyhow::Result<()> {
+    let variables = Environment::of_resized(job);
+    let stem = format!("slurm_job_{}_resize", job.id);
+    for (ending, set, between) in [("sh", "export", "="), ("csh", "setenv", " ")] {
+        let line = |(name, value): (&OsString, &OsString)| {
+            let value = shlex::try_quote(&value.to_string_lossy()).map(String::from).unwrap_or_default();
+            format!("{set} {}{between}{value}\n", name.display())
+        };
+        // Root may be in a directory where a user has left a link.
+        let path = format!("{stem}.{ending}");
+        let _ = std::fs::remove_file(&path);
+        let written = File::create_new(&path)
+            .and_then(|mut file| file.write_all(String::from_iter(variables.iter().map(line)).as_bytes()));
+        written.with_context(|| format!("the job has shrunk, but {path} cannot be written"))?;
+    }
+    Ok(table::print(&format!(
+        "To reset Slurm environment variables, execute\n  For bash or sh shells:  . ./{stem}.sh\n  For csh shells:         source ./{stem}.csh\n"
+    ))?)
 }
 
 fn read(setting: &Setting) -> anyhow::Result<JobEdit> {

@@ -29,18 +29,37 @@ const BACKLOG: usize = 1 << 20;
 /// How soon a terminal is tried again by an `srun` in the background.
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(300);
 /// The position in `outlets` of `srun`'s own standard error.
-const OWN: usize = 2;
+const OWN: usize = 0;
+
+/// The position in `outlets` of some tasks' output. That of their errors follows.
+#[derive(Clone, Copy)]
+pub struct Outlets(usize);
+
+impl Outlets {
+    pub const FIRST: Self = Self(1);
+}
 
 pub struct Console {
     input: Option<File>,
     input_resumes: Option<Instant>,
-    /// For the tasks' output, their errors and `srun`'s messages.
-    outlets: [Outlet; 3],
-    /// One queue for all three, which keeps them in order.
+    outlets: Vec<Outlet>,
+    /// One queue for all, which keeps them in order.
     queue: VecDeque<(usize, VecDeque<u8>)>,
     queued: usize,
-    /// To be restored, while the terminal is raw.
-    modes: Option<Termios>,
+    raw: Option<RawTerminal>,
+}
+
+/// Standard input passes every key on until this is dropped.
+pub struct RawTerminal(Termios);
+
+impl RawTerminal {
+    /// `None` if it is no terminal.
+    pub fn enter() -> Option<Self> {
+        let modes = tcgetattr(io::stdin()).ok()?;
+        let mut raw = modes.clone();
+        cfmakeraw(&mut raw);
+        tcsetattr(io::stdin(), SetArg::TCSADRAIN, &raw).ok().map(|()| Self(modes))
+    }
 }
 
 struct Outlet {
@@ -52,57 +71,61 @@ struct Outlet {
 
 impl Console {
     /// Opens the files that are `srun`'s to open, and fills in the routes of `launch`.
-    pub fn open(asked: &options::Launch, created: &CreatedStep, launch: &mut Launch) -> io::Result<Self> {
-        let place = Place { step: StepId::Numbered(created.step.number), node: "", node_index: 0, task: 0 };
-        let route = |name: &Option<Bytes>| {
-            let (route, local) = route(name.as_ref().map_or(b"all", |name| name), created.step.tasks());
-            let expanded = local.map(|pattern| filename::expand(pattern, &created.job, &place));
-            (route, expanded.map(|path| asked.work_dir.join(PathBuf::from(OsStr::from_bytes(&path)))))
-        };
-        let (input, output) = (route(&asked.input), route(&asked.output));
-        let errors = match &asked.error {
-            Some(_) if asked.error != asked.output => route(&asked.error),
-            _ if output.1.is_some() || matches!(output.0, Route::File(_)) => (Route::WithOutput, output.1.clone()),
-            _ => (output.0.clone(), None),
-        };
-        let own = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-        let log = |path: &Option<PathBuf>, stream| {
-            path.as_ref().map_or_else(|| own(stream), |path| owner::open_log(path, launch.append))
-        };
-        let (stdout, stderr) = (io::stdout(), io::stderr());
+    pub fn open(asked: &options::Launch, created: &CreatedStep, tasks: u32, launch: &mut Launch) -> io::Result<Self> {
+        let (input, path) = resolve(&asked.input, asked, created, tasks);
         let mut console = Self {
-            input: Some(input.1.as_ref().map_or_else(|| own(&io::stdin()), |path| owner::open_input(path))?),
+            input: Some(path.map_or_else(|| duplicate(io::stdin()), |path| owner::open_input(&path))?),
             input_resumes: None,
-            outlets: [log(&output.1, &stdout)?, log(&errors.1, &stderr)?, own(&stderr)?].map(Outlet::new),
+            outlets: vec![Outlet::new(duplicate(io::stderr())?)],
             queue: VecDeque::new(),
             queued: 0,
-            modes: None,
+            raw: None,
         };
-        (launch.stdin, launch.stdout, launch.stderr) = (input.0, output.0, errors.0);
+        launch.stdin = input;
+        console.add_outlets(asked, created, tasks, launch)?;
         if asked.pty {
-            console.lend_terminal(launch)?;
+            console.lend_terminal(launch);
         }
         console.input.take_if(|_| matches!(launch.stdin, Route::Null | Route::File(_)));
         Ok(console)
     }
 
-    /// Every key goes to rank 0, whose own terminal gives it its meaning.
-    fn lend_terminal(&mut self, launch: &mut Launch) -> io::Result<()> {
-        let (Some(size), Ok(modes)) = (os::terminal_size(io::stdin()), tcgetattr(io::stdin())) else {
-            cli::error("srun", "Not using a pseudo-terminal, disregarding --pty option");
-            return Ok(());
+    /// For a part of the step whose output goes elsewhere than the first's.
+    pub fn add_outlets(
+        &mut self,
+        asked: &options::Launch,
+        created: &CreatedStep,
+        tasks: u32,
+        launch: &mut Launch,
+    ) -> io::Result<Outlets> {
+        let output = resolve(&asked.output, asked, created, tasks);
+        let errors = match &asked.error {
+            Some(_) if asked.error != asked.output => resolve(&asked.error, asked, created, tasks),
+            _ if output.1.is_some() || matches!(output.0, Route::File(_)) => (Route::WithOutput, output.1.clone()),
+            _ => (output.0.clone(), None),
         };
-        let mut raw = modes.clone();
-        cfmakeraw(&mut raw);
-        tcsetattr(io::stdin(), SetArg::TCSADRAIN, &raw)?;
-        self.modes = Some(modes);
+        let first = Outlets(self.outlets.len());
+        for (path, own) in [(&output.1, &io::stdout() as &dyn AsFd), (&errors.1, &io::stderr())] {
+            let file = path.as_ref().map_or_else(|| duplicate(own), |path| owner::open_log(path, launch.append))?;
+            self.outlets.push(Outlet::new(file));
+        }
+        (launch.stdout, launch.stderr) = (output.0, errors.0);
+        Ok(first)
+    }
+
+    /// Every key goes to rank 0, whose own terminal gives it its meaning.
+    fn lend_terminal(&mut self, launch: &mut Launch) {
+        let Some((size, raw)) = os::terminal_size(io::stdin()).and_then(|size| Some((size, RawTerminal::enter()?)))
+        else {
+            return cli::error("srun", "Not using a pseudo-terminal, disregarding --pty option");
+        };
+        self.raw = Some(raw);
         (launch.terminal, launch.stdin, launch.stdout, launch.stderr) =
             (Some(size), Route::Rank(0), Route::Null, Route::Null);
-        Ok(())
     }
 
     pub fn has_terminal(&self) -> bool {
-        self.modes.is_some()
+        self.raw.is_some()
     }
 
     pub fn is_congested(&self) -> bool {
@@ -142,8 +165,8 @@ impl Console {
         Some(bytes.into())
     }
 
-    pub fn print(&mut self, stream: Stream, bytes: Vec<u8>) {
-        self.enqueue(stream as usize, bytes);
+    pub fn print(&mut self, outlets: Outlets, stream: Stream, bytes: Vec<u8>) {
+        self.enqueue(outlets.0 + stream as usize, bytes);
     }
 
     /// A line of `srun`'s own, after the output that came before it.
@@ -180,9 +203,9 @@ impl Console {
     }
 }
 
-impl Drop for Console {
+impl Drop for RawTerminal {
     fn drop(&mut self) {
-        let _ = self.modes.as_ref().map(|modes| tcsetattr(io::stdin(), SetArg::TCSADRAIN, modes));
+        let _ = tcsetattr(io::stdin(), SetArg::TCSADRAIN, &self.0);
     }
 }
 
@@ -203,6 +226,23 @@ impl Outlet {
             Some(_) => Err(io::ErrorKind::WouldBlock.into()),
         }
     }
+}
+
+fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// How a stream travels, and the path of the file that `srun` is to open for it.
+pub fn resolve(
+    name: &Option<Bytes>,
+    asked: &options::Launch,
+    created: &CreatedStep,
+    tasks: u32,
+) -> (Route, Option<PathBuf>) {
+    let place = Place { step: StepId::Numbered(created.step.number), node: "", node_index: 0, task: 0 };
+    let (route, local) = route(name.as_ref().map_or(b"all", |name| name), tasks);
+    let expanded = local.map(|pattern| filename::expand(pattern, &created.job, &place));
+    (route, expanded.map(|path| asked.work_dir.join(OsStr::from_bytes(&path))))
 }
 
 /// How a stream travels, and the pattern of a file that is the same for all tasks, which `srun` opens itself.

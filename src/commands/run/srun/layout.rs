@@ -1,6 +1,7 @@
 //! Which rank runs where.
 
 use crate::commands::submit::options::Distribution;
+use crate::model::{Grant, Name};
 
 /// The longest value that PMI passes on.
 const LONGEST_MAPPING: usize = 1000;
@@ -8,7 +9,7 @@ const LONGEST_MAPPING: usize = 1000;
 /// The ranks on each node, given how many tasks each runs.
 pub fn number(counts: &[u32], distribution: Distribution) -> Vec<Vec<u32>> {
     let at_a_time = match distribution {
-        Distribution::Block => u32::MAX,
+        Distribution::Block | Distribution::Arbitrary => u32::MAX,
         Distribution::Cyclic => 1,
         Distribution::Plane(size) => size.max(1),
     };
@@ -22,6 +23,13 @@ pub fn number(counts: &[u32], distribution: Distribution) -> Vec<Vec<u32>> {
         }
     }
     ranks
+}
+
+/// The ranks on each of these nodes, given the node of each rank.
+pub fn as_listed(nodes: &[Grant], hosts: &[Name]) -> Vec<Vec<u32>> {
+    let ranks_on =
+        |grant: &Grant| (0..).zip(hosts).filter(|(_, host)| **host == grant.node).map(|(rank, _)| rank).collect();
+    nodes.iter().map(ranks_on).collect()
 }
 
 /// `(vector,(FIRST_NODE,NODES,TASKS_ON_EACH),...)`. Empty if too long: MPI then compares host names.

@@ -2,32 +2,36 @@
 
 mod bindings;
 mod console;
+mod display;
+mod fences;
 mod layout;
 mod links;
 mod multi_prog;
 mod narration;
+mod part;
 mod supervisor;
+mod world;
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use self::console::Console;
-use self::multi_prog::Programs;
+pub use self::console::RawTerminal;
+use self::console::{Console, Outlets};
+use self::part::Part;
 use self::supervisor::{Ending, Supervisor};
 use super::allocation::{self, Allocation};
-use crate::commands::submit::options::{self, Distribution, Options, Tool};
+use crate::commands::submit::options::{self, DisplayNodes, Options, Tool};
 use crate::commands::{cli, flags, submit};
 use crate::model::edits::JobAction;
-use crate::model::{Bytes, Exit, Failure, FailureKind, JobId, StepId};
+use crate::model::{Exit, Failure, FailureKind, JobId, JobRef, StepId, StepSpec};
 use crate::node::os;
 use crate::protocol::client::{self, Client};
 use crate::protocol::requests::{CreateStep, CreatedStep, StepProgress};
-use crate::protocol::step::{Launch, Narration};
+use crate::protocol::step::{Launch, Route};
 
 /// Inside a job, a controller that is away is waited for: failing would fail the job.
 const STEP_PATIENCE: Duration = Duration::from_secs(600);
@@ -60,61 +64,65 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     Ok(ending?.exit.status().into())
 }
 
+/// For `salloc --x11`, whose steps do the forwarding.
+pub fn check_display() -> anyhow::Result<()> {
+    display::Server::find().map(drop)
+}
+
 /// All that can be checked before anything is asked of the controller.
 struct Plan<'a> {
     options: &'a Options,
-    programs: Programs,
-    /// What is the same for every node.
-    launch: Launch,
+    parts: Vec<Part<'a>>,
+    display: Option<display::Server>,
 }
 
 impl<'a> Plan<'a> {
     fn new(options: &'a Options) -> anyhow::Result<Self> {
-        anyhow::ensure!(!options.command.is_empty(), "No command given to execute.");
-        let (asked, needs) = (&options.launch, options.step_spec().needs);
-        let bytes = |path: &Path| Bytes::from(path.as_os_str().as_bytes());
-        let narration = Narration {
-            cpu_binding: asked.cpu_bind.as_deref().is_some_and(bindings::is_verbose),
-            gpu_binding: asked.gpu_bind.as_deref().is_some_and(bindings::is_verbose),
-            level: asked.node_log_level.clone(),
-            stopped_tasks: asked.stopped_tasks,
-        };
-        let launch = Launch {
-            narration: Some(narration).filter(|narration| *narration != Narration::default()),
-            context: crate::model::Context { arguments: Vec::new(), ..options.context() },
-            work_dir: bytes(&asked.work_dir),
-            label: asked.label,
-            unbuffered: asked.unbuffered,
-            cpus_per_task: needs.cpus_per_task,
-            tasks_per_node: needs.tasks_per_node,
-            cpu_binding: bindings::of_cpus(asked.cpu_bind.as_deref().unwrap_or(""))?,
-            gpu_binding: bindings::of_gpus(asked.gpu_bind.as_deref().unwrap_or(""))?,
-            task_prolog: asked.task_prolog.as_deref().map(bytes),
-            task_epilog: asked.task_epilog.as_deref().map(bytes),
-            keep_job_counts: asked.preserve_env,
-            ..Launch::default()
-        };
-        Ok(Self { options, programs: Programs::new(&options.command, asked.multi_prog)?, launch })
+        let parts = options.components().map(Part::new).collect::<anyhow::Result<_>>()?;
+        let wants_display = options.components().any(|each| each.launch.x11.is_some());
+        let display = wants_display.then(display::Server::find).transpose()?;
+        Ok(Self { options, parts, display })
     }
 
     fn run(&self, client: &mut Client, job: JobId, allocation: Option<&Allocation>) -> anyhow::Result<Ending> {
-        let created = self.create_step(client, job).with_context(|| format!("Unable to create step for job {job}"))?;
-        self.run_hook(self.options.launch.prolog.as_deref(), &created);
+        let created = self.create(client, job).with_context(|| format!("Unable to create step for job {job}"))?;
+        self.run_hook(self.options.launch.prolog.as_deref(), &created[0]);
         let supervisor = self.prepare(&created, allocation).inspect_err(|_| {
-            let _ = allocation::act(job, JobAction::CancelStep(StepId::Numbered(created.step.number)));
+            for part in &created {
+                let _ = allocation::act_on(
+                    JobRef::part_of(&part.job, None),
+                    JobAction::CancelStep(StepId::Numbered(part.step.number)),
+                );
+            }
         })?;
         let ending = supervisor.run()?;
-        self.run_hook(self.options.launch.epilog.as_deref(), &created);
+        self.run_hook(self.options.launch.epilog.as_deref(), &created[0]);
         Ok(ending)
     }
 
-    fn create_step(&self, client: &mut Client, job: JobId) -> Result<Box<CreatedStep>, Failure> {
+    /// The first request creates every part, and the others only fetch theirs.
+    fn create(&self, client: &mut Client, first: JobId) -> Result<Vec<CreatedStep>, Failure> {
+        let part = |(offset, part): (u32, &Part)| {
+            (part.options.launch.job.unwrap_or(JobId(first.0 + offset)), part.options.step_spec())
+        };
+        let (token, parts) = (client::token(), Vec::from_iter((0..).zip(&self.parts).map(part)));
+        let request = |(at, (job, spec)): (usize, (JobId, StepSpec))| CreateStep {
+            token,
+            job,
+            spec,
+            wait: true,
+            others: if at == 0 { parts[1..].to_vec() } else { Vec::new() },
+        };
+        parts.iter().cloned().enumerate().map(|part| self.create_step(client, request(part)).map(|it| *it)).collect()
+    }
+
+    fn create_step(&self, client: &mut Client, request: CreateStep) -> Result<Box<CreatedStep>, Failure> {
         let until = self
             .options
             .launch
             .immediate
             .map(|seconds| Instant::now() + Duration::from_secs(seconds.saturating_sub(1).into()));
-        let request = CreateStep { token: client::token(), job, spec: self.options.step_spec(), wait: until.is_none() };
+        let (job, request) = (request.job, CreateStep { wait: until.is_none(), ..request });
         let mut was_blocked = false;
         let mut explain = |progress| {
             if let StepProgress::Blocked(cause) = progress
@@ -146,23 +154,45 @@ impl<'a> Plan<'a> {
 
     fn prepare<'s>(
         &'s self,
-        created: &'s CreatedStep,
+        created: &'s [CreatedStep],
         allocation: Option<&'s Allocation>,
     ) -> anyhow::Result<Supervisor<'s>> {
-        let asked = &self.options.launch;
-        let counts: Vec<u32> = created.step.nodes.iter().map(|grant| grant.tasks).collect();
-        let ranks = layout::number(&counts, asked.distribution.unwrap_or(Distribution::Block));
-        let mut shared = self.launch.clone();
-        shared.append = asked.append.unwrap_or(created.settings.append_output);
-        shared.pmi = asked.pmi.unwrap_or(created.settings.mpi_default == "pmi2").then(|| layout::pmi_mapping(&ranks));
-        let programs = ranks.iter().map(|ranks| self.programs.of(ranks)).collect::<anyhow::Result<Vec<_>>>()?;
-        if self.options.verbose > 0 {
-            narration::of_launch(created, &ranks).iter().for_each(|line| cli::inform("srun", line));
+        let (asked, first) = (&self.options.launch, &created[0]);
+        let tasks = created.iter().map(|part| part.step.tasks()).sum();
+        let mut of_first = Launch { append: asked.append.unwrap_or(first.settings.append_output), ..Launch::default() };
+        let mut console = Console::open(asked, first, tasks, &mut of_first)?;
+        let (mut launches, mut outlets, mut next_rank) = (Vec::new(), Vec::new(), 0);
+        for (part, created) in self.parts.iter().zip(created) {
+            let (theirs, mut streams, mut outlet) = (&part.options.launch, of_first.clone(), Outlets::FIRST);
+            if (&theirs.output, &theirs.error) != (&asked.output, &asked.error) {
+                outlet = console.add_outlets(theirs, created, tasks, &mut streams)?;
+            }
+            if theirs.input != asked.input {
+                let (route, path) = console::resolve(&theirs.input, theirs, created, tasks);
+                streams.stdin = path.and(theirs.input.clone()).map_or(route, Route::File);
+            }
+            let mut own = part.launches(created, next_rank, &streams)?;
+            let shown = match part.options.launch.x11 {
+                None => 0..0,
+                Some(DisplayNodes::All) => 0..own.len(),
+                Some(DisplayNodes::First) => 0..1,
+                Some(DisplayNodes::Last) => own.len() - 1..own.len(),
+            };
+            for (_, launch) in &mut own[shown] {
+                launch.display_cookie =
+                    self.display.as_ref().map(|server| server.steps_cookie.as_slice().to_vec().into());
+            }
+            if self.options.verbose > 0 {
+                let ranks = Vec::from_iter(own.iter().map(|(_, launch)| launch.ranks.clone()));
+                narration::of_launch(created, &ranks).iter().for_each(|line| cli::inform("srun", line));
+            }
+            launches.append(&mut own);
+            outlets.resize(launches.len(), outlet);
+            next_rank += created.step.tasks();
         }
-        let console = Console::open(asked, created, &mut shared)?;
-        let launches =
-            ranks.into_iter().zip(programs).map(|(ranks, programs)| Launch { ranks, programs, ..shared.clone() });
-        Ok(Supervisor::new(self.options, created, allocation, console, launches)?)
+        let mpi = self.options.components().find_map(|each| each.launch.mpi);
+        world::describe(&mut launches, first, mpi, allocation.map(|allocation| &*allocation.job));
+        Ok(Supervisor::new(self.options, first, allocation, console, self.display.as_ref(), launches, outlets)?)
     }
 
     /// `--prolog` and `--epilog` run here, with the step's command as their arguments.

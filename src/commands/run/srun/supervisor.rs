@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 
-use super::console::Console;
+use super::console::{Console, Outlets};
+use super::display::{Clients, Server};
+use super::fences::Fences;
 use super::links::Link;
 use crate::commands::run::allocation::Allocation;
 use crate::commands::run::{catch, pending};
@@ -16,7 +18,7 @@ use crate::model::{Exit, FailureKind, IndexSet, StepId};
 use crate::node::{limits, os, owner};
 use crate::protocol::channel::{self, Ready, readable};
 use crate::protocol::requests::{Attach, CreatedStep};
-use crate::protocol::step::{FromStep, Launch, ToStep};
+use crate::protocol::step::{FromStep, Launch, Pmix, ToStep};
 
 const CAUGHT: [Signal; 9] = {
     use Signal::*;
@@ -27,6 +29,8 @@ const SECOND_INTERRUPT: Duration = Duration::from_secs(1);
 const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 /// How long a node is waited for after its tasks must have been killed.
 const LAST_WORDS: Duration = Duration::from_secs(10);
+/// What may be under way between the display and one node.
+const DISPLAY_WINDOW: usize = 4 << 20;
 const KILLED: Exit = Exit { signal: libc::SIGKILL as u8, code: 0 };
 
 pub struct Ending {
@@ -41,6 +45,14 @@ struct Node {
     reads_input: bool,
     has_input: bool,
     is_in_barrier: bool,
+    x11_clients: Clients,
+    outlets: Outlets,
+}
+
+impl Node {
+    fn has_room(&self) -> bool {
+        self.link.session.unconfirmed_bytes() < DISPLAY_WINDOW
+    }
 }
 
 pub struct Supervisor<'a> {
@@ -53,6 +65,9 @@ pub struct Supervisor<'a> {
     nodes: Vec<Node>,
     /// Put by the nodes that are in the PMI barrier.
     keys: Vec<(String, String)>,
+    fences: Fences,
+    display: Option<&'a Server>,
+    tasks: u32,
     ending: Ending,
     last_interrupt: Option<Instant>,
     kill_at: Option<Instant>,
@@ -68,16 +83,27 @@ impl<'a> Supervisor<'a> {
         created: &'a CreatedStep,
         allocation: Option<&'a Allocation>,
         console: Console,
-        launches: impl Iterator<Item = Launch>,
+        display: Option<&'a Server>,
+        launches: Vec<(Attach, Launch)>,
+        outlets: Vec<Outlets>,
     ) -> io::Result<Self> {
         limits::lift_open_files();
-        let (attempt, step) = (created.job.attempt(), StepId::Numbered(created.step.number));
-        let nodes = created.step.nodes.iter().zip(launches).map(|(grant, launch)| {
-            let mut link = Link::new(Attach { node: grant.node.clone(), attempt, step });
+        let fences = Fences::new(launches.iter().map(|(_, launch)| launch.ranks.iter().copied().collect()).collect());
+        let tasks = launches.iter().map(|(_, launch)| launch.ranks.len() as u32).sum();
+        let nodes = launches.into_iter().zip(outlets).map(|((attach, launch), outlets)| {
+            let mut link = Link::new(attach);
             let running = launch.ranks.iter().copied().collect();
             let reads_input = launch.ranks.iter().any(|rank| launch.stdin.relays(*rank));
             link.send(&ToStep::Launch(Box::new(launch)));
-            Node { link, running, reads_input, has_input: false, is_in_barrier: false }
+            Node {
+                link,
+                running,
+                reads_input,
+                has_input: false,
+                is_in_barrier: false,
+                outlets,
+                x11_clients: Clients::default(),
+            }
         });
         Ok(Self {
             options,
@@ -87,6 +113,9 @@ impl<'a> Supervisor<'a> {
             signals: catch(&CAUGHT)?,
             nodes: nodes.collect(),
             keys: Vec::new(),
+            fences,
+            display,
+            tasks,
             ending: Ending { exit: Exit::default(), was_interrupted: false },
             last_interrupt: None,
             kill_at: None,
@@ -106,6 +135,7 @@ impl<'a> Supervisor<'a> {
                 self.note_revocation(allocation);
             }
             (0..self.nodes.len()).for_each(|index| self.hear(index, &ready, now));
+            self.end_hopeless_fence();
             if self.kill_at.take_if(|at| *at <= now).is_some() {
                 self.time_out();
             }
@@ -125,6 +155,7 @@ impl<'a> Supervisor<'a> {
         fds.extend(self.allocation.map(|allocation| readable(&allocation.revoked)));
         fds.extend(self.console.poll_fds(wants_input));
         fds.extend(self.nodes.iter().filter_map(|node| node.link.poll_fd()));
+        fds.extend(self.open_nodes().flat_map(|node| node.x11_clients.conduits.poll_fds(node.has_room())));
         let of_nodes = self.open_nodes().flat_map(|node| [node.link.deadline(), self.give_up_at]);
         channel::wait(&mut fds, of_nodes.chain([self.kill_at, self.console.deadline()]).flatten().min())
     }
@@ -145,21 +176,36 @@ impl<'a> Supervisor<'a> {
                 self.ending.exit = self.ending.exit.max(Exit { signal: 0, code: 1 });
             }
         }
-        if !self.console.is_congested() {
-            self.nodes.iter_mut().for_each(|node| node.link.session.confirm());
+        for node in &mut self.nodes {
+            let has_room = node.has_room();
+            for (number, bytes) in node.x11_clients.conduits.pump(ready, has_room) {
+                node.link.send(&ToStep::Display(number, bytes));
+            }
+            if !self.console.is_congested() && node.x11_clients.conduits.unwritten() < DISPLAY_WINDOW {
+                node.link.session.confirm();
+            }
         }
     }
 
     fn hear(&mut self, index: usize, ready: &Ready, now: Instant) {
         for message in self.nodes[index].link.session.receive(ready) {
             match message {
-                FromStep::Output(stream, bytes) => self.console.print(stream, bytes.into_vec()),
+                FromStep::Output(stream, bytes) => {
+                    self.console.print(self.nodes[index].outlets, stream, bytes.into_vec())
+                }
                 FromStep::InputTaken => self.nodes[index].has_input = false,
                 FromStep::Exited(exits) => self.note_exits(index, exits),
                 FromStep::Stopping => self.note_abort(),
                 FromStep::Barrier(keys) => self.join_barrier(index, keys),
                 FromStep::Abort => self.terminate(false),
                 FromStep::Done => self.close(index),
+                FromStep::Pmix(message) => self.pass_on(index, message),
+                FromStep::Display(number, bytes) => {
+                    let node = &mut self.nodes[index];
+                    if !self.display.is_some_and(|server| node.x11_clients.receive(server, number, &bytes)) {
+                        node.link.send(&ToStep::Display(number, Default::default()));
+                    }
+                }
             }
         }
         let link = &mut self.nodes[index].link;
@@ -230,6 +276,24 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn pass_on(&mut self, from: usize, message: Pmix) {
+        if let Some((nodes, message)) = self.fences.route(from, message) {
+            let message = ToStep::Pmix(message);
+            nodes.into_iter().for_each(|index| self.nodes[index].link.send(&message));
+        }
+    }
+
+    fn end_hopeless_fence(&mut self) {
+        let is_missed = |&index: &usize| self.nodes[index].running.is_empty() && self.fences.awaits(index);
+        if let Some(index) = (0..self.nodes.len()).find(is_missed).filter(|_| self.give_up_at.is_none()) {
+            let node = self.nodes[index].link.attach.node.clone();
+            self.console
+                .say(format_args!("error: the tasks on {node} have ended, and the others wait for them in MPI"));
+            self.terminate(false);
+            self.expect_end();
+        }
+    }
+
     fn take_signals(&mut self, now: Instant) {
         for signal in pending(&self.signals) {
             match signal {
@@ -266,7 +330,7 @@ impl<'a> Supervisor<'a> {
 
     fn show_tasks(&mut self) {
         let running: IndexSet = self.nodes.iter().flat_map(|node| node.running.iter()).collect();
-        let exited = IndexSet::from_iter(0..self.created.step.tasks()).without(&running);
+        let exited = IndexSet::from_iter(0..self.tasks).without(&running);
         for (ranks, state) in [(running, "running"), (exited, "exited")].iter().filter(|(ranks, _)| !ranks.is_empty()) {
             self.console.say(format_args!("{} {}: {state}", self.name(), tasks(ranks)));
         }
@@ -332,7 +396,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn name(&self) -> String {
-        format!("StepId={}.{}", self.created.job.id, self.created.step.number)
+        format!("StepId={}.{}", self.created.job.id, StepId::Numbered(self.created.step.number))
     }
 }
 

@@ -54,7 +54,7 @@ fn parse_job(text: &str) -> Option<JobRef> {
         }
         None => (job, None),
     };
-    Some(JobRef { id: JobId(digits(id).filter(|&id| id > 0)?), tasks })
+    Some(JobRef { id: JobId(digits(id).filter(|&id| id > 0)?), tasks, offset: None })
 }
 
 /// Whether `text` fits a pattern in which `*` is any text and `?` any character.

@@ -49,7 +49,7 @@ fn choose_places(job: &mut Translation, cluster: &ClusterView) -> Result<(), Str
 pub fn dependency(job: &Translation, own_jobs: &[(JobId, Name)]) -> Option<String> {
     let clauses = job.parents.iter().flat_map(|(kind, parent)| {
         let parents: Vec<String> = match parse_job(parent) {
-            Some(JobRef { id, tasks: Some(tasks) }) => tasks.iter().map(|task| format!("{id}_{task}")).collect(),
+            Some(JobRef { id, tasks: Some(tasks), .. }) => tasks.iter().map(|task| format!("{id}_{task}")).collect(),
             Some(whole) => vec![whole.id.to_string()],
             None => own_jobs.iter().filter(|(_, name)| fits(parent, name)).map(|(id, _)| id.to_string()).collect(),
         };

@@ -12,7 +12,8 @@ use crate::model::{Bytes, Context};
 
 /// After `SLURM_`, how the variables start that describe an enclosing job. Left in a new job's environment, they
 /// would be taken for requests by its `srun`.
-const OF_ENCLOSING_JOB: [&str; 15] = [
+const OF_ENCLOSING_JOB: [&str; 17] = [
+    "ARBITRARY_",
     "ARRAY_",
     "CPUS_PER_",
     "CPU_BIND",
@@ -28,6 +29,7 @@ const OF_ENCLOSING_JOB: [&str; 15] = [
     "STEP",
     "THREADS_PER_CORE",
     "TRES_",
+    "X11",
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -112,6 +114,7 @@ impl Options {
             umask: self.umask(),
             limits: LIMITS.into_iter().map(|(_, resource)| resource).filter(is_wanted).filter_map(soft_limit).collect(),
             limits_chosen: self.limits.is_some(),
+            container: self.container.clone(),
         }
     }
 
@@ -127,6 +130,8 @@ impl Options {
         // `srun --export` is about this step alone, where that of `sbatch` is also the default of the job's steps.
         let is_told = |(name, _): &&(&str, OsString)| self.tool != Tool::Srun || *name != "SLURM_EXPORT_ENV";
         set.extend(self.announced.iter().filter(is_told).map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+        let by_component = self.announced_by_component();
+        set.extend(by_component.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
         let leaves_a_job = self.launch.job.is_none() && self.environment.get("", "SLURM_JOB_ID").is_some();
         let passes = |name: &[u8]| match name.strip_prefix(b"SLURM_") {
             Some(rest) => !(leaves_a_job && OF_ENCLOSING_JOB.iter().any(|start| rest.starts_with(start.as_bytes()))),
@@ -136,6 +141,14 @@ impl Options {
         let inherited = inherited.filter(|(name, _)| passes(name) && !set.contains_key(name));
         let all = inherited.chain(set.iter().map(|(name, value)| (*name, *value)));
         all.map(|(name, value)| [name, b"=", value].concat().into()).collect()
+    }
+
+    /// For a new heterogeneous job, so that its steps in each component start from that component's options.
+    fn announced_by_component(&self) -> Vec<(String, &OsString)> {
+        let is_new = !self.followers.is_empty() && self.launch.job.is_none();
+        let all = self.components().enumerate().filter(|_| is_new);
+        let each = all.flat_map(|(offset, options)| options.announced.iter().map(move |variable| (offset, variable)));
+        each.map(|(offset, (name, value))| (format!("{name}_HET_GROUP_{offset}"), value)).collect()
     }
 
     fn umask(&self) -> u32 {

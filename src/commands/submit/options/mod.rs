@@ -1,5 +1,8 @@
 //! The options of `sbatch`, `salloc` and `srun`: one table, read from scripts, variables and the command line.
 
+mod arbitrary;
+mod components;
+mod container;
 mod context;
 mod dates;
 mod defined;
@@ -19,6 +22,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+pub use components::{Part, split_parts, too_many};
 pub use context::{Environment, Export};
 pub use getopt::split;
 pub use mistake::Mistake;
@@ -28,7 +32,7 @@ pub use table::all;
 
 use crate::commands::{cli, help, host};
 use crate::model::edits::NewJob;
-use crate::model::{Bytes, JobId, JobKind, Name, Origin, StepSpec, Timestamp};
+use crate::model::{Bytes, Container, JobId, JobKind, Name, Origin, StepSpec, Timestamp};
 
 /// What was asked for, from all sources together.
 #[derive(Debug, Default)]
@@ -46,7 +50,10 @@ pub struct Options {
     /// Slurm's own warnings, and rota's hints.
     pub warnings: Vec<String>,
     pub hints: Vec<String>,
+    /// The further components of a heterogeneous job or step.
+    pub followers: Vec<Self>,
     pub(super) job: NewJob,
+    container: Option<Box<Container>>,
     pub(super) export: Export,
     /// Variables that tell the job what was asked for.
     pub(super) announced: Vec<(&'static str, OsString)>,
@@ -89,8 +96,12 @@ pub struct Launch {
     pub cpu_bind: Option<String>,
     /// Also from `--tres-bind`, and as `--gpus-per-task` and `--ntasks-per-gpu` imply.
     pub gpu_bind: Option<String>,
-    /// Whether to serve PMI to the tasks.
-    pub pmi: Option<bool>,
+    pub mpi: Option<Mpi>,
+    /// `--nodelist` with its repeats, or `SLURM_HOSTFILE`.
+    pub hosts: Vec<Name>,
+    pub x11: Option<DisplayNodes>,
+    /// `--bcast`. Empty for the working directory.
+    pub broadcast: Option<PathBuf>,
     pub preserve_env: bool,
     pub disable_status: bool,
     pub quit_on_interrupt: bool,
@@ -113,6 +124,23 @@ pub enum Distribution {
     Cyclic,
     /// So many tasks on each node in turn.
     Plane(u32),
+    /// As `Launch::hosts` says.
+    Arbitrary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mpi {
+    None,
+    Pmi2,
+    Pmix,
+}
+
+/// Which of a step's nodes get a display.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DisplayNodes {
+    All,
+    First,
+    Last,
 }
 
 /// What only `sbatch` does.
@@ -129,18 +157,11 @@ pub struct Batch {
 /// Reads the command line and the variables, and prints any warnings. After a mistake, the help or the version,
 /// this exits as Slurm's commands do.
 pub fn read(tool: Tool, arguments: Vec<OsString>) -> Options {
-    let read = split(tool, &arguments, &Source::CommandLine).and_then(|(typed, command)| {
-        answer_questions(tool, &typed);
-        Options::gather(tool, Vec::new(), typed, command, Environment::current())
+    let read = split_parts(tool, &arguments).and_then(|parts| {
+        parts.iter().for_each(|part| answer_questions(tool, &part.typed));
+        Options::gather_all(tool, parts, Environment::current())
     });
     let mut options = read.unwrap_or_else(|mistake| std::process::exit(mistake.report(tool.name()).into()));
-    if std::env::var_os("SLURM_HOSTFILE").is_some_and(|path| !path.is_empty()) {
-        cli::error(
-            tool.name(),
-            "SLURM_HOSTFILE asks for an arbitrary layout, which is not supported; unset it and use -w",
-        );
-        std::process::exit(1);
-    }
     options.record_line(tool.name(), &arguments);
     options.print_defined();
     options.print_warnings(tool.name());
@@ -155,7 +176,7 @@ pub fn answer_questions(tool: Tool, typed: &[Setting]) {
         "help" => Some(help::page(&mut describe(tool))),
         "usage" => Some(help::usage(&mut describe(tool))),
         "version" => Some(format!("slurm {}\n", cli::SLURM_VERSION)),
-        "mpi" if setting.value == b"list" => Some("MPI plugin types are...\n\tnone\n\tpmi2\n".into()),
+        "mpi" if setting.value == b"list" => Some("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\n".into()),
         _ => None,
     });
     if let Some(text) = answer {
@@ -187,6 +208,7 @@ impl Options {
             (spec.files.stdin, spec.files.stdout, spec.files.stderr) = (stream(input), stream(output), stream(error));
             spec.files.append = *append;
         }
+        job.followers = self.followers.iter().map(|follower| follower.new_job().spec).collect();
         job.immediate = self.launch.immediate.is_some_and(|seconds| seconds <= 1);
         job
     }
@@ -223,6 +245,7 @@ impl Options {
         let mut line = words.collect::<Vec<_>>().join(&b' ');
         line.truncate(MAX_LINE_BYTES);
         self.job.spec.origin.line = line.into();
+        self.followers.iter_mut().for_each(|follower| follower.record_line(command, arguments));
     }
 
     /// Says something that only `-vv` shows.

@@ -1,9 +1,9 @@
 //! The options that need more than a line of the table.
 
-use super::values::{Bad, Parsed, Value, choice, count, file_contents, name, path, put};
+use super::values::{Bad, Parsed, Value, choice, count, distinct, file_contents, name, path, put};
 use super::{Distribution, Export, Options, Source};
 use crate::model::text::{self, after_prefix, digits, excerpt, gres, items, size};
-use crate::model::{Annotations, FailureKind, GPU, GresNeed, Memory, Per, Sharing};
+use crate::model::{Annotations, FailureKind, GPU, GresNeed, Memory, Name, Per, Sharing};
 
 pub fn memory(options: &mut Options, form: fn(u64) -> Memory, text: &str) -> Parsed<()> {
     let megabytes = size::parse_mb(text)?;
@@ -93,6 +93,12 @@ pub fn profile(options: &mut Options, value: &Value) -> Parsed<()> {
     put(&mut annotations(options).profile, name(&Vec::from_iter(named).join(",")))
 }
 
+/// The repeats are kept for `--distribution=arbitrary`.
+pub fn required_nodes(options: &mut Options, names: Vec<Name>) -> Parsed<()> {
+    options.job.spec.needs.required_nodes = distinct(names.clone());
+    put(&mut options.launch.hosts, names)
+}
+
 /// `COUNT[@TIME]`.
 pub fn switches(options: &mut Options, value: &Value) -> Parsed<()> {
     let (most, wait) = value.split_once('@').unwrap_or((value, "0"));
@@ -145,10 +151,8 @@ pub fn distribution(options: &mut Options, value: &Value) -> Parsed<()> {
             ("cyclic", "") => Some(Distribution::Cyclic),
             ("plane", "") => Some(Distribution::Plane(inherited_size().unwrap_or(1u32).max(1))),
             ("plane", size) => Some(Distribution::Plane(count(size)?)),
-            ("arbitrary", "") => {
-                return Err(Bad::Value("arbitrary layouts are not supported; use block, cyclic or plane=N".into()));
-            }
-            _ => return Err(Bad::Value(format!("`{}` is not block, cyclic or plane=N", excerpt(item)))),
+            ("arbitrary" | "hostfile", "") => Some(Distribution::Arbitrary),
+            _ => return Err(Bad::Value(format!("`{}` is not block, cyclic, plane=N or arbitrary", excerpt(item)))),
         };
     }
     options.announce("SLURM_DISTRIBUTION", Vec::from_iter(items(value).map(without_stars)).join(","));

@@ -51,10 +51,6 @@ impl Options {
         command: Vec<OsString>,
         environment: Environment,
     ) -> Result<Self, Mistake> {
-        let may_be_separator = if tool == Tool::Sbatch { &command[..command.len().min(1)] } else { &command[..] };
-        if may_be_separator.iter().any(|word| word == ":") {
-            return Err(Mistake::heterogeneous(&Source::CommandLine));
-        }
         check_rivals(directives.iter().chain(&typed))?;
         check_node_gpus(&directives).and_then(|()| check_node_gpus(&typed))?;
         let variables = from_variables(tool, &environment, &typed);
@@ -76,6 +72,17 @@ impl Options {
         {
             // As in Slurm, --ntasks-per-core overrides --hint.
             options.job.spec.needs.threads_per_core = None;
+        }
+        if options.step.interactive {
+            (options.job.spec.needs, options.launch.gpu_bind) = (Needs::default(), None);
+        } else {
+            options.settle_layout(|long| names(&typed, long) || names(&directives, long))?;
+        }
+        if options.container.as_ref().is_some_and(|each| each.image.is_empty() && each.name.is_none()) {
+            options.container = None;
+            options
+                .hints
+                .push("the --container options have no effect without --container-image or --container-name".into());
         }
         options.check_relative()?;
         options.settle_counts();
@@ -302,13 +309,6 @@ impl Tool {
             Self::Salloc => "Job submit/allocate failed",
             Self::Srun => "Unable to allocate resources",
         }
-    }
-}
-
-impl Mistake {
-    pub fn heterogeneous(source: &Source) -> Self {
-        Self::error("Heterogeneous jobs are not supported")
-            .hint(format_args!("{source}submit each component as a job of its own"))
     }
 }
 

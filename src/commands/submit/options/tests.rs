@@ -16,7 +16,11 @@ fn environment(variables: &str) -> Environment {
 
 fn sbatch(script: &str, variables: &str, line: &str) -> Result<Options, Mistake> {
     let (typed, command) = split(Tool::Sbatch, &words(line), &Source::CommandLine)?;
-    interpret(&Script::new("job.sh".into(), script.into())?, typed, command, environment(variables))
+    interpret(
+        &Script::new("job.sh".into(), script.into())?,
+        vec![Part { typed, command, directives: Vec::new() }],
+        environment(variables),
+    )
 }
 
 fn directives(lines: &str) -> Result<Options, Mistake> {
@@ -135,8 +139,7 @@ fn mistakes_are_refused_with_the_line_and_the_fix() {
         ("#SBATCH --mem=1G --mem-per-cpu=1G", "keep one of"),
         ("#SBATCH --partiton=a", "did you mean --partition?"),
         ("#SBATCH -t", "write -t TIME"),
-        ("#SBATCH hetjob", "a job of its own"),
-        ("#SBATCH --container=/x", "apptainer"),
+        ("#SBATCH --container=/x", "--container-image"),
     ];
     for (lines, fix) in cases {
         let hint = directives(lines).expect_err(lines).hint;
@@ -297,10 +300,47 @@ fn a_launchers_daemon_gets_all_of_its_node() {
 }
 
 #[test]
-fn components_and_pmix_are_refused_by_name() {
-    assert_eq!(srun("", "-n1 a : -n2 b").unwrap_err().lines, ["error: Heterogeneous jobs are not supported"]);
-    assert_eq!(srun("SLURM_MPI_TYPE=pmix_v4", "a").unwrap_err().lines, ["error: PMIx is not supported"]);
-    assert_eq!(srun("SLURM_MPI_TYPE=pmix", "--mpi=pmi2 a").unwrap().launch.pmi, Some(true));
+fn any_version_of_pmix_is_the_nodes() {
+    assert_eq!(srun("SLURM_MPI_TYPE=pmix_v4", "a").unwrap().launch.mpi, Some(Mpi::Pmix));
+    assert_eq!(srun("SLURM_MPI_TYPE=pmix", "--mpi=pmi2 a").unwrap().launch.mpi, Some(Mpi::Pmi2));
+}
+
+fn components(variables: &str, line: &str) -> Result<Options, Mistake> {
+    let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+    Options::gather_all(Tool::Srun, split_parts(Tool::Srun, &words)?, environment(variables))
+}
+
+#[test]
+fn later_components_keep_some_options_and_may_borrow_a_command() {
+    let job = components("", "-t 5 --mem=1G -n 3 : --mem-per-cpu=2 : -t 7 b").unwrap().new_job();
+    let each =
+        |spec: &JobSpec| (spec.name.clone(), spec.time_limit.unwrap().seconds(), spec.needs.tasks, spec.needs.memory);
+    assert_eq!(each(&job.spec), ("b".into(), Some(300), Some(3), Some(Memory::PerNode(1024))));
+    assert_eq!(each(&job.followers[0]), ("b".into(), Some(300), None, Some(Memory::PerCpu(2))));
+    assert_eq!(each(&job.followers[1]).1, Some(420));
+}
+
+#[test]
+fn a_job_waits_for_what_any_component_waits_for() {
+    assert_eq!(components("", "-d afterok:1 : : -d afterok:2 a").unwrap().new_job().dependency.clauses.len(), 2);
+}
+
+#[test]
+fn a_step_starts_from_the_variables_of_each_component() {
+    let job = "SLURM_JOB_ID=7 SLURM_NTASKS=2 SLURM_NTASKS_HET_GROUP_0=2 SLURM_NTASKS_HET_GROUP_2=5";
+    let options = components(job, "--het-group=0,2 a : --het-group=1 b").unwrap();
+    let each = |it: &Options| (it.launch.job.unwrap().0, it.step_spec().needs.tasks, it.command[0].clone());
+    let expected = [(7, Some(2), "a".into()), (8, None, "b".into()), (9, Some(5), "a".into())];
+    assert_eq!(Vec::from_iter(options.components().map(each)), expected);
+    assert!(components(job, "--het-group=1 a : b").unwrap_err().lines[0].contains("Duplicate"));
+    assert!(components("", "--het-group=1 a").is_err());
+}
+
+#[test]
+fn an_arbitrary_layout_counts_each_nodes_tasks() {
+    let needs = srun("", "-m arbitrary -w b,a,b,b -n 3 true").unwrap().step_spec().needs;
+    assert_eq!((needs.tasks_on(&"a".into()), needs.tasks_on(&"b".into()), needs.tasks), (Some(1), Some(2), Some(3)));
+    assert!(srun("", "-m arbitrary -w a,b -n 3 true").unwrap_err().hint.contains("names 2"));
 }
 
 proptest! {

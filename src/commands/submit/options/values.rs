@@ -7,7 +7,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Source;
+use super::{Mpi, Source};
 use crate::model::text::{self, TextError, after_prefix, duration, excerpt, hostlist, items};
 use crate::model::{Bytes, Constraint, Failure, FailureKind, Name, NodeCount};
 
@@ -90,7 +90,7 @@ pub fn names(text: &str) -> Vec<Name> {
     distinct(items(text).map(Name::from).collect())
 }
 
-fn distinct(mut names: Vec<Name>) -> Vec<Name> {
+pub fn distinct(mut names: Vec<Name>) -> Vec<Name> {
     let mut seen = HashSet::new();
     names.retain(|name| seen.insert(name.clone()));
     names
@@ -117,21 +117,16 @@ pub fn file_contents(path: &Path) -> Parsed<Vec<u8>> {
     }
 }
 
-/// A value with a slash in it names a file.
 pub fn hosts(value: &Value) -> Parsed<Vec<Name>> {
-    if value.contains('/') {
-        return hosts_in_file(value);
-    }
-    refused_as(FailureKind::NoSuchNode, hostlist::expand(value)).map(distinct)
+    hosts_with_repeats(value).map(distinct)
 }
 
-pub fn hosts_in_file(value: &Value) -> Parsed<Vec<Name>> {
-    let contents = file_contents(&path(value))?;
-    let text = String::from_utf8_lossy(&contents);
-    let lines: Vec<_> =
-        text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split(['#', '*']).next()).collect();
-    let names = distinct(hostlist::expand(&lines.join(","))?);
-    if names.is_empty() { Err(Bad::Value(format!("{} names no node", &**value))) } else { Ok(names) }
+/// A value with a slash in it names a file.
+pub fn hosts_with_repeats(value: &Value) -> Parsed<Vec<Name>> {
+    if value.contains('/') {
+        return super::arbitrary::hosts_in_file(&path(value));
+    }
+    refused_as(FailureKind::NoSuchNode, hostlist::expand(value))
 }
 
 pub fn node_count(text: &str) -> Parsed<NodeCount> {
@@ -154,10 +149,8 @@ pub fn priority(text: &str) -> Parsed<u32> {
     if text.eq_ignore_ascii_case("top") { Ok(u32::MAX - 2) } else { number(text) }
 }
 
-pub fn mpi(text: &str) -> Parsed<bool> {
-    if after_prefix(text, "pmix").is_some() {
-        let fix = "start Open MPI programs with mpirun inside the job, or use --mpi=pmi2 with MPICH";
-        return Err(Bad::Worded("PMIx is not supported".into(), fix.into()));
-    }
-    choice(text, &[("none", false), ("pmi2", true), ("openmpi", false)])
+/// Whichever version of PMIx is named, the node's is used.
+pub fn mpi(text: &str) -> Parsed<Mpi> {
+    let kinds = [("none", Mpi::None), ("pmi2", Mpi::Pmi2), ("pmix", Mpi::Pmix), ("openmpi", Mpi::None)];
+    choice(if after_prefix(text, "pmix_v").is_some() { "pmix" } else { text }, &kinds)
 }

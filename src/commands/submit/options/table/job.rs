@@ -1,6 +1,7 @@
 //! Options that say what the job is and what it needs.
 
 use super::*;
+use crate::commands::submit::options::arbitrary::hosts_in_file;
 use crate::commands::submit::options::row::works;
 use crate::commands::submit::options::setters::*;
 use crate::commands::submit::options::values::*;
@@ -93,9 +94,11 @@ pub static RESOURCES: &[JobOption] = &[
     works("--batch=FEATURES", SBATCH, "Of the job's nodes, one with these features comes first and runs the script",
         |o, v| put(&mut o.job.spec.batch_features, constraint(v)?)).env("SBATCH_BATCH"),
     works("-w --nodelist=NODES", ALL, "Nodes that it must have",
-        |o, v| put(&mut o.job.spec.needs.required_nodes, hosts(v)?)),
+        |o, v| required_nodes(o, hosts_with_repeats(v)?)),
     works("-F --nodefile=FILE", ALL, "Like --nodelist, from a file",
-        |o, v| put(&mut o.job.spec.needs.required_nodes, hosts_in_file(v)?)),
+        |o, v| required_nodes(o, hosts_in_file(&path(v))?)),
+    works("--switches=N[@TIME]", ALL, "Wait so long for nodes under at most so many leaf switches", switches)
+        .env("*REQ_SWITCH"),
     works("-x --exclude=NODES", ALL, "Nodes that it must not have",
         |o, v| put(&mut o.job.spec.needs.excluded_nodes, hosts(v)?)),
     works("--exclusive[=user|mcs]", ALL, "Share nodes with no other job, user or label; in a step, like --exact",
@@ -118,7 +121,7 @@ pub static RESOURCES: &[JobOption] = &[
     works("--threads-per-core=N", ALL, "Use so many threads of each core",
         |o, v| put(&mut o.job.spec.needs.threads_per_core, count(v)?)).env("*THREADS_PER_CORE"),
     works("-B --extra-node-info=S[:C[:T]]", ALL, "Sockets, cores and threads together", topology),
-    works("-m --distribution=LAYOUT", ALL, "How tasks are numbered across nodes: block, cyclic or plane=N", distribution)
+    works("-m --distribution=LAYOUT", ALL, "How tasks are numbered across nodes: block, cyclic, plane=N or arbitrary", distribution)
         .env("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
 ];
 

@@ -1,14 +1,19 @@
 //! Options that say how the job's processes run, and how the command itself behaves.
 
 use super::*;
+use crate::commands::submit::options::DisplayNodes::{self, All, First, Last};
 use crate::commands::submit::options::Export;
+use crate::commands::submit::options::container::{self, container};
 use crate::commands::submit::options::row::works;
 use crate::commands::submit::options::setters::{export_file, verbose};
 use crate::commands::submit::options::values::*;
 use crate::config::{QSUB_DIALECTS, limit_numbers};
 use crate::model::JobId;
+use crate::model::text::job_ref;
 use crate::model::text::signal;
 
+const DISPLAY_NODES: [(&str, DisplayNodes); 5] =
+    [("", All), ("all", All), ("first", First), ("batch", First), ("last", Last)];
 const OPEN_MODES: [(&str, bool); 4] = [("append", true), ("truncate", false), ("a", true), ("t", false)];
 
 /// Of a level of logging, by its name or its number.
@@ -43,7 +48,7 @@ pub static FILES: &[JobOption] = &[
 #[rustfmt::skip]
 pub static RUNNING: &[JobOption] = &[
     works("--jobid=JOB", SRUN, "Run a step in this job",
-        |o, v| put(&mut o.launch.job, JobId(number(v)?))).env("SLURM_JOBID SLURM_JOB_ID"),
+        |o, v| put(&mut o.launch.job, if v.contains('+') { job_ref::parse(v)?.0.id } else { JobId(number(v)?) })).env("SLURM_JOBID SLURM_JOB_ID"),
     works("--exact", SRUN, "Take only the CPUs that the tasks need", |o, _| put(&mut o.step.exact, true)).env("*EXACT"),
     works("--whole", SRUN, "Take all that the job has on the step's nodes", |o, _| put(&mut o.step.exact, false)),
     works("--overlap[=force]", SRUN, "Share resources with other steps",
@@ -59,8 +64,18 @@ pub static RUNNING: &[JobOption] = &[
     works("--pty[=FD]", SRUN, "Give the first task a terminal", |o, _| put(&mut o.launch.pty, true)),
     works("--multi-prog", SRUN, "The program is a file that gives each task its own command",
         |o, _| put(&mut o.launch.multi_prog, true)),
-    works("--mpi=none|pmi2", SRUN, "The start-up service for MPI; PMIx is refused",
-        |o, v| put(&mut o.launch.pmi, mpi(v)?)).env("*MPI_TYPE"),
+    works("--mpi=none|pmi2|pmix", SRUN, "The start-up service for MPI",
+        |o, v| put(&mut o.launch.mpi, mpi(v)?)).env("*MPI_TYPE"),
+    // It is read before anything is applied, as each component has variables of its own.
+    works("--het-group=LIST", SRUN, "Run in these components of a heterogeneous job", |_, _| Ok(())),
+    works("--interactive", SRUN, "For salloc's shell: one task on the first node, which holds none of the job's CPUs",
+        |o, _| put(&mut o.step.interactive, true)),
+    works("--bcast[=PATH]", SRUN, "Copy the program to each node, and run the copy",
+        |o, v| put(&mut o.launch.broadcast, path(v))).env("*BCAST"),
+    works("--x11[=all|first|last]", SALLOC_SRUN, "Forward the display to these nodes", |o, v| {
+        o.announce("SLURM_X11", if v.is_empty() { "all" } else { v });
+        put(&mut o.launch.x11, choice(v, &DISPLAY_NODES)?)
+    }).env("SLURM_X11"),
     works("--cpu-bind=TYPE", SRUN, "Which CPUs each task runs on",
         |o, v| put(&mut o.launch.cpu_bind, v.to_string())).env("*CPU_BIND"),
     works("-K --kill-on-bad-exit[=0|1]", SRUN, "End the step when one task fails",
@@ -91,6 +106,35 @@ pub static RUNNING: &[JobOption] = &[
     works("-K --kill-command[=SIGNAL]", SALLOC, "Signal the command when the allocation ends",
         |o, v| put(&mut o.launch.kill_command, if v.is_empty() { libc::SIGTERM } else { signal::parse(v)? }))
         .env("*KILL_CMD"),
+];
+
+#[rustfmt::skip]
+pub static CONTAINERS: &[JobOption] = &[
+    works("--container-image=IMAGE", SBATCH_SRUN, "Run in a container: [REGISTRY#]IMAGE[:TAG], or a .sqsh or .sif file",
+        |o, v| put(&mut container(o).image, bytes(v))).env("+PYXIS_CONTAINER_IMAGE"),
+    works("--container-mounts=LIST", SBATCH_SRUN, "What it sees of the node: SOURCE:TARGET[:ro],...", container::mounts)
+        .env("+PYXIS_CONTAINER_MOUNTS"),
+    works("--container-workdir=PATH", SBATCH_SRUN, "The working directory inside it; the default is /",
+        |o, v| put(&mut container(o).work_dir, bytes(v))).env("+PYXIS_CONTAINER_WORKDIR"),
+    works("--container-name=NAME", SBATCH_SRUN, "Keep it under this name for the job's later steps", container::name)
+        .env("+PYXIS_CONTAINER_NAME"),
+    works("--container-env=NAMES", SBATCH_SRUN, "Variables that keep their value although the image sets them", |o, v| {
+        container(o).kept_variables.extend(names(v));
+        Ok(())
+    }).env("+PYXIS_CONTAINER_ENV"),
+    works("--container-mount-home", SBATCH_SRUN, "Let it see the home directory",
+        |o, _| put(&mut container(o).mounts_home, true)).env("+PYXIS_CONTAINER_MOUNT_HOME"),
+    works("--no-container-mount-home", SBATCH_SRUN, "Do not; the default", |o, _| put(&mut container(o).mounts_home, false)),
+    works("--container-writable", SBATCH_SRUN, "Let its files be changed",
+        |o, _| put(&mut container(o).is_writable, true)).env("+PYXIS_CONTAINER_WRITABLE"),
+    works("--container-readonly", SBATCH_SRUN, "Do not; the default", |o, _| put(&mut container(o).is_writable, false)),
+    works("--container-remap-root", SBATCH_SRUN, "Appear as root inside it",
+        |o, _| put(&mut container(o).remaps_root, true)).env("+PYXIS_CONTAINER_REMAP_ROOT"),
+    works("--no-container-remap-root", SBATCH_SRUN, "Do not; the default", |o, _| put(&mut container(o).remaps_root, false)),
+    works("--container-entrypoint", SBATCH_SRUN, "Run the command through the image's entry point",
+        |o, _| put(&mut container(o).runs_entrypoint, true)).env("+PYXIS_CONTAINER_ENTRYPOINT"),
+    works("--no-container-entrypoint", SBATCH_SRUN, "Do not; the default",
+        |o, _| put(&mut container(o).runs_entrypoint, false)),
 ];
 
 #[rustfmt::skip]

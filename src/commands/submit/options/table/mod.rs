@@ -14,12 +14,13 @@ const SBATCH_SRUN: &[Tool] = &[Tool::Sbatch, Tool::Srun];
 const SALLOC_SRUN: &[Tool] = &[Tool::Salloc, Tool::Srun];
 const SBATCH_SALLOC: &[Tool] = &[Tool::Sbatch, Tool::Salloc];
 
-pub static SECTIONS: [(&str, &[JobOption]); 8] = [
+pub static SECTIONS: [(&str, &[JobOption]); 9] = [
     ("Parallel run options", job::JOB),
     ("Constraint options", job::RESOURCES),
     ("GPU scheduling options", job::GPUS),
     ("File and environment options", launch::FILES),
     ("Launch options", launch::RUNNING),
+    ("Container options", launch::CONTAINERS),
     ("Other options", launch::COMMAND),
     ("Other spellings", inert::ALIASES),
     ("Without effect", inert::INERT),
