@@ -54,6 +54,9 @@ pub fn page(command: &mut Command) -> String {
 /// For `--usage`.
 pub fn usage(command: &mut Command) -> String {
     match shape(command) {
+        Shape::Getopt { operands } if command.get_name() == "sattach" => {
+            format!("Usage: sattach [options] {operands}\n")
+        }
         Shape::Getopt { operands } => synopsis(command, operands),
         Shape::Keywords { .. } if command.get_after_help().is_some() => page(command),
         Shape::Keywords { operands } => {

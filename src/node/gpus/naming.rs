@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::Gpu;
 use super::card::NVIDIA_FILE;
+use super::gpu::Gpu;
 use super::roll::{Entry, Roll, Unit};
 use crate::model::GpuRuntime::{self, *};
 use crate::model::{IndexSet, NodeSpec};
@@ -127,7 +127,7 @@ mod tests {
         let (mut environment, openable) = (Environment::default(), openable.map(set));
         environment.set("CUDA_VISIBLE_DEVICES", "7");
         let exposure = Exposure { shown: &set(shown), openable: openable.as_ref(), is_through_mps: false };
-        expose(&mut environment, node, &crate::node::gpus::of(node), roll, exposure);
+        expose(&mut environment, node, &crate::node::gpus::gpu::of(node), roll, exposure);
         [RUNTIMES[0].1, RUNTIMES[1].1].map(|name| environment.get(name).map(|value| value.to_string_lossy().into()))
     }
 

@@ -79,6 +79,10 @@ fn jobs(session: &mut Session, id: Option<&str>) -> anyhow::Result<ExitCode> {
     if views.is_empty() && id.is_some() {
         return Err(failed("slurm_load_jobs error")(FailureKind::NoSuchJob.into()).into());
     }
+    if views.iter().any(|view| view.job.component().is_some()) {
+        // Components stay in order, though they end in any.
+        views.sort_by_key(|view| view.job.array_id());
+    }
     let references: Vec<_> = named.into_iter().map(|(job, _)| job).collect();
     views.iter_mut().for_each(|view| arrays::narrow(view, &references));
     let rows = views.iter().map(|view| JobRow::new(view, &listing));
