@@ -43,14 +43,7 @@ pub fn prepare(
     environment: &Environment,
 ) -> io::Result<Prepared> {
     let runtime = find_runtime(environment)?;
-    let root = match Image::of(&container.image) {
-        Image::File(path)
-            if path.extension().is_some_and(|it| it == "sif") && !container.is_writable && container.name.is_none() =>
-        {
-            existing(&path, "image")?
-        }
-        image => unpack(container, &image, &runtime, directory, environment)?,
-    };
+    let root = unpack(container, &Image::of(&container.image), &runtime, directory, environment)?;
     let mut arguments: Vec<OsString> =
         ["--silent", if container.runs_entrypoint { "run" } else { "exec" }, "--no-eval"].map(Into::into).into();
     let mut add =
@@ -145,6 +138,7 @@ fn existing(path: &Path, what: &str) -> io::Result<PathBuf> {
 }
 
 /// Unpacks the image once for all of the job's steps on this node. What is written to it is seen only under its name.
+/// Mounting a `.sif` file instead would need /dev/fuse, which a node may keep from its users.
 fn unpack(
     container: &Container,
     image: &Image,
