@@ -9,6 +9,7 @@ mod inspect;
 mod log;
 mod moving;
 mod operate;
+mod rest;
 mod run;
 mod setup;
 mod submit;
@@ -45,6 +46,7 @@ fn commands() -> impl Iterator<Item = &'static Command> {
         inspect::COMMANDS,
         accounts::COMMANDS,
         operate::COMMANDS,
+        rest::COMMANDS,
         moving::COMMANDS,
         setup::COMMANDS,
     ]

@@ -97,6 +97,26 @@ pub fn controller(draft: &mut Draft, text: &str) -> Outcome {
     })
 }
 
+pub fn other_authentication(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| {
+        matches!(word, "auth/jwt" | "jwt").then(|| on(&mut draft.config.controller.tokens.enabled))
+    })
+}
+
+pub fn tokens(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, value| {
+        let tokens = &mut draft.config.controller.tokens;
+        Some(match word {
+            "jwt_key" => put(&mut tokens.key, values::optional::<std::path::PathBuf>(value)),
+            "jwks" => put(&mut tokens.provider_keys, values::optional::<std::path::PathBuf>(value)),
+            "userclaimfield" => put(&mut tokens.user_claim, values::optional::<Name>(value)),
+            "max_token_lifespan" => put(&mut tokens.max_lifespan, values::seconds(value)),
+            "disable_token_creation" => on(&mut tokens.only_superuser_creates),
+            _ => return None,
+        })
+    })
+}
+
 fn listening_address(text: &str) -> Result<String, TextError> {
     let is_sound = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
     is_sound.then(|| text.into()).ok_or_else(|| TextError::new(text, "an address", "write it as in 127.0.0.1:8080"))

@@ -87,6 +87,20 @@ pub struct ControllerSettings {
     pub purge_after: Option<Seconds>,
     /// `SlurmctldParameters=http=ADDRESS:PORT`.
     pub http: Option<String>,
+    pub tokens: TokenSettings,
+}
+
+/// `AuthAltTypes=auth/jwt` and `AuthAltParameters`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TokenSettings {
+    pub enabled: bool,
+    /// `jwt_key`: the site's own HS256 key.
+    pub key: Option<PathBuf>,
+    /// `jwks`: an identity provider's public keys.
+    pub provider_keys: Option<PathBuf>,
+    pub user_claim: Option<Name>,
+    pub max_lifespan: Option<Seconds>,
+    pub only_superuser_creates: bool,
 }
 
 /// What the controller hands to each agent.

@@ -32,6 +32,7 @@ fn required(request: &Request) -> Access {
         ReservationEdit(_) | Diagnose(_) => Access::Operator,
         NodeEdit(_) | PartitionEdit(_) | Reconfigure(_) | Shutdown(_) => Access::Admin,
         Backup(_) | Import(_) => Access::Superuser,
+        CreateToken(_) | WithToken(_) | Identify(_) => Access::Anyone,
     }
 }
 

@@ -11,6 +11,7 @@ use tracing::warn;
 
 use super::shared::Shared;
 use crate::directory::{self, Cache, Identity, Outage};
+use crate::model::text::excerpt;
 use crate::model::{Caller, Failure, FailureKind, Login, Name, User, codec};
 
 const FILE_NAME: &str = "users";
@@ -24,11 +25,17 @@ pub struct Callers {
     users: Cache<Identity>,
     /// For a caller whose group is none of their own.
     groups: Cache<Name>,
+    /// For the users of tokens, who come by name.
+    names: directory::Names,
 }
 
 impl Default for Callers {
     fn default() -> Self {
-        Self { users: Cache::new(directory::identity), groups: Cache::new(directory::group_name) }
+        Self {
+            users: Cache::new(directory::identity),
+            groups: Cache::new(directory::group_name),
+            names: Default::default(),
+        }
     }
 }
 
@@ -51,6 +58,17 @@ impl Callers {
         Ok(Arc::new(Caller { user: User { uid, gid, name, group: group.unwrap_or_else(|| number(gid)) }, groups }))
     }
 
+    /// A user by name or uid, in their primary group.
+    pub async fn find_named(&self, name: &Name) -> Result<Arc<Caller>, Failure> {
+        let found = self.names.get(name, LONG_PATIENCE).await.map_err(|outage| {
+            FailureKind::Unreachable
+                .because(format!("the controller cannot look up {name} in its host's users: {outage}"))
+        })?;
+        let unknown = || FailureKind::BadToken.because(format!("the controller's host has no user {}", excerpt(name)));
+        let (uid, gid) = found.ok_or_else(unknown)?;
+        self.find(uid, gid).await
+    }
+
     /// What goes with the launch of this user's job. It never waits.
     pub fn login(&self, uid: u32) -> Option<Login> {
         self.users.last(uid).map(|identity| identity.login.clone())
@@ -59,6 +77,7 @@ impl Callers {
     pub fn expire(&self) {
         self.users.expire();
         self.groups.expire();
+        self.names.forget();
     }
 
     fn restore(&self, path: &Path) {

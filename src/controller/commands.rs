@@ -9,16 +9,16 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::dispatch::dispatch;
 use super::exchange::Exchange;
-use super::queries;
 use super::reply::Duplex;
 use super::shared::Shared;
 use super::users::CONNECTIONS_PER_USER;
+use super::{queries, tokens};
 use crate::model::codec::{Version, format1};
 use crate::model::{Failure, FailureKind};
 use crate::protocol::agent::Relayed;
 use crate::protocol::frame;
 use crate::protocol::guard::{self, refuse};
-use crate::protocol::requests::Request;
+use crate::protocol::requests::{Request, WithToken};
 use crate::protocol::tunnel::{self, Visit};
 
 pub async fn accept(shared: Arc<Shared>, listener: UnixListener) {
@@ -74,6 +74,38 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
 }
 
 async fn serve(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
+    match request {
+        Request::WithToken(outer) => serve_for_token(exchange, *outer).await,
+        request => serve_in_turn(exchange, request).await,
+    }
+}
+
+/// From here on the request is one of the token's user, with their rights and out of their share.
+async fn serve_for_token(mut exchange: Exchange<'_>, outer: WithToken) -> io::Result<()> {
+    let caller = match tokens::caller(&mut exchange, outer.credentials).await {
+        Ok(caller) => caller,
+        Err(failure) => return exchange.finish::<WithToken>(Err(failure)).await,
+    };
+    let allowance = exchange.shared.users.allowance(caller.user.uid);
+    let Ok(_connection) = allowance.connections.try_acquire() else {
+        return exchange.finish::<WithToken>(Err(too_many())).await;
+    };
+    // A budget of its own: the outer request holds some of its sender's, who may be the same user.
+    let budget = tokio::sync::Semaphore::new(frame::MAX_FRAME);
+    match guard::decode_request(outer.request.into_vec(), &budget).await {
+        Ok((Request::CreateToken(_), _)) => {
+            let failure = FailureKind::Denied.because("a token cannot renew itself; run `scontrol token`");
+            exchange.finish::<WithToken>(Err(failure)).await
+        }
+        Ok((request, _)) => {
+            let stream = &mut *exchange.stream;
+            serve_in_turn(Exchange { caller, allowance: &allowance, stream, ..exchange }, request).await
+        }
+        Err(failure) => exchange.finish::<WithToken>(Err(failure)).await,
+    }
+}
+
+async fn serve_in_turn(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
     use Request::{ListBriefly, ListHistory, ListJobs, ListPriorities, ReadEnvironment, ReadScript};
     let is_listing = matches!(
         request,

@@ -8,7 +8,7 @@ use super::changes::{edit_reservation, estimate, reconfigure, submit};
 use super::exchange::Exchange;
 use super::reply::{pack_last, pack_part, send};
 use super::shared::{lock, now, record};
-use super::{access, accounts, actions, import, queries, watch};
+use super::{access, accounts, actions, import, queries, tokens, watch};
 use crate::engine::Operation;
 use crate::model::Failure;
 use crate::model::accounts::AccountsEdit;
@@ -130,6 +130,16 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
         }
         Request::AccountsEdit(edit) => exchange.change::<AccountsEdit>(Operation::EditAccounts(*edit)).await,
         Request::Reconfigure(_) => exchange.finish::<Reconfigure>(reconfigure(shared, caller).await).await,
+        Request::CreateToken(asked) => {
+            exchange
+                .query::<CreateToken>(move |_, snapshot| tokens::create(&snapshot.state.config, &caller, &asked))
+                .await
+        }
+        Request::WithToken(_) => exchange.finish::<WithToken>(Err(Failure::other("a request takes one token"))).await,
+        Request::Identify(_) => {
+            let cluster = shared.snapshot().state.config.cluster_name.clone();
+            exchange.finish::<Identify>(Ok(Identified { user: caller.user.clone(), cluster })).await
+        }
         Request::Shutdown(_) => {
             let answered = exchange.finish::<Shutdown>(Ok(())).await;
             shared.shutdown.notify_one();

@@ -23,6 +23,7 @@ mod reply;
 mod shared;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod turns;
 mod users;
 mod watch;
@@ -37,6 +38,8 @@ use sd_notify::NotifyState;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
+
+pub use self::tokens::check_keys;
 
 use self::driver::Driver;
 use self::shared::{Input, Shared, now};

@@ -1,6 +1,7 @@
 //! The host's database of users and groups. It may be a server that is slow, or down.
 
 mod cache;
+mod names;
 
 use std::ffi::CString;
 use std::io;
@@ -10,6 +11,7 @@ use nix::unistd::{self, Gid, Uid};
 use serde::{Deserialize, Serialize};
 
 pub use self::cache::{Cache, Outage};
+pub use self::names::Names;
 use crate::model::{Login, Name};
 
 /// A user, with the name of each of their groups that has one.

@@ -87,6 +87,8 @@ pub enum FailureKind {
     /// Anything that no client of Slurm's matches on, in full.
     #[error("{0}")]
     Other(String),
+    #[error("Protocol authentication error")]
+    BadToken,
 }
 
 impl FailureKind {

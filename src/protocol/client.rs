@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::requests::{Answer, Ask, Request};
+use super::requests::{Answer, Ask, Credentials, Request, WithToken};
 use super::{frame, versions};
 use crate::model::codec::{NewFields, Version};
 use crate::model::{Failure, FailureKind};
@@ -40,6 +40,7 @@ pub struct Client {
     connection: Option<BufReader<UnixStream>>,
     /// Lowered if the daemon turns out to be older.
     version: Version,
+    credentials: Option<Credentials>,
 }
 
 impl Default for Client {
@@ -51,7 +52,19 @@ impl Default for Client {
 impl Client {
     /// Keeps trying an absent controller for this long, counted anew after each answer.
     pub fn with_patience(patience: Duration) -> Self {
-        Self { patience, connection: None, version: Version::CURRENT }
+        Self { patience, connection: None, version: Version::CURRENT, credentials: None }
+    }
+
+    /// Asks in the name of a token's user, and not of this process's.
+    pub fn with_credentials(self, credentials: Option<Credentials>) -> Self {
+        Self { credentials, ..self }
+    }
+
+    fn pack(&self, request: &Request) -> Result<Vec<u8>, Failure> {
+        let packed = pack_request(self.version, request)?;
+        let Some(credentials) = self.credentials.clone() else { return Ok(packed) };
+        let body = frame::read_body(&mut packed.as_slice()).map_err(|error| describe(&error))?;
+        pack_request(self.version, &WithToken { credentials, request: body.into() }.into())
     }
 
     /// For requests with a single answer.
@@ -88,7 +101,7 @@ impl Client {
         let request: Request = request.into();
         // Its token makes it safe to send again, and its user would otherwise have to find out whether it was queued.
         let mut may_retry_late = matches!(request, Request::Submit(_));
-        let mut packed = pack_request(self.version, &request)?;
+        let mut packed = self.pack(&request)?;
         let mut failing_since = None;
         loop {
             let mut answered = false;
@@ -100,7 +113,7 @@ impl Client {
                 Ok(Reply::Last(last)) => return Ok(last),
                 Ok(Reply::OlderDaemon(version)) => {
                     (self.connection, self.version) = (None, version);
-                    packed = pack_request(version, &request)?;
+                    packed = self.pack(&request)?;
                     continue;
                 }
                 Ok(Reply::Failed(failure)) if failure.kind != FailureKind::Unreachable => return Err(failure),

@@ -91,6 +91,9 @@ macro_rules! each_request {
             ListBriefly -> Vec<Listed>,
             ReadEnvironment -> Vec<Bytes>,
             Import -> Vec<Remark>,
+            CreateToken -> String,
+            WithToken -> (),
+            Identify -> Identified,
         }
     };
 }
@@ -295,4 +298,44 @@ pub struct Explained {
     /// For a job that runs or has run.
     #[serde(default)]
     pub gpus: Option<GpuProgress>,
+}
+
+/// `scontrol token`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CreateToken {
+    /// `None` is the caller.
+    pub user: Option<Name>,
+    pub lifespan: Option<u32>,
+}
+
+/// Another request, which is made in the name of the token's user and answered as if it had come alone.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WithToken {
+    pub credentials: Credentials,
+    /// The body of its frame.
+    pub request: Bytes,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    pub token: String,
+    /// Whom the token is to speak for, by name or uid. Only root's and `SlurmUser`'s may speak for another.
+    pub user: Option<Name>,
+}
+
+/// A token is as good as a password, so no log may get it.
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
+    }
+}
+
+/// Whom the controller takes the caller for.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Identify;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Identified {
+    pub user: User,
+    pub cluster: Name,
 }

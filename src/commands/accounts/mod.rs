@@ -1,10 +1,10 @@
 //! Commands about accounts, shares and priorities.
 
-mod sacctmgr;
+pub mod sacctmgr;
 mod seff;
 mod sprio;
 mod sreport;
-mod sshare;
+pub mod sshare;
 mod usage;
 mod words;
 

@@ -63,12 +63,16 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let rows = view.rows.iter().filter(is_shown);
     let rows = rows.map(|own| Row { view: &view, own, account: indents.indent(&own.key, own.parent.as_ref()) });
     if let Some(notation) = Notation::chosen(&matches) {
-        notation
-            .print(json!({"shares": {"shares": rows.map(|row| row.json()).collect::<Value>(), "total_shares": 0}}))?;
+        notation.print(document(&view, is_shown))?;
     } else {
         Report::new(Row::FIELDS, &format, Style::from_matches(&matches))?.print(rows)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub fn document(view: &SharesView, is_shown: impl Fn(&&ShareRow) -> bool) -> Value {
+    let rows = view.rows.iter().filter(is_shown).map(|own| Row { view, own, account: String::new() }.json());
+    json!({"shares": {"shares": rows.collect::<Value>(), "total_shares": 0}})
 }
 
 fn say_requested(kind: &str, names: &[Name]) {

@@ -1,9 +1,9 @@
 //! Values that several tables of fields print alike.
 
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 
 use crate::commands::table::Cell;
-use crate::commands::table::json::Shape;
+use crate::commands::table::json::{Shape, Shaped};
 use crate::model::text::{hostlist, size};
 use crate::model::{Exit, Grant, Name, Seconds, TimeLimit};
 
@@ -61,17 +61,39 @@ pub fn licenses(licenses: &[(Name, u32)], word: &'static str) -> Cell<'static> {
     filled(each.collect::<Vec<_>>().join(","), word)
 }
 
-pub fn exit_json(exit: Exit) -> Value {
-    let signal = nix::sys::signal::Signal::try_from(i32::from(exit.signal)).ok();
-    let optional = |number: Option<u8>| Shape::Optional.of(&number.map(u32::from).into());
-    json!({
-        "status": [if exit.signal != 0 { "SIGNALED" } else if exit.code != 0 { "ERROR" } else { "SUCCESS" }],
-        "return_code": optional((exit.signal == 0).then_some(exit.code)),
-        "signal": {
-            "id": optional((exit.signal != 0).then_some(exit.signal)),
-            "name": signal.map_or("", |signal| signal.as_str().trim_start_matches("SIG")),
-        },
-    })
+pub struct ExitJson(pub Exit);
+
+impl Serialize for ExitJson {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Code<'c> {
+            status: [&'static str; 1],
+            return_code: Shaped<'c>,
+            signal: Signal<'c>,
+        }
+        #[derive(Serialize)]
+        struct Signal<'c> {
+            id: Shaped<'c>,
+            name: &'static str,
+        }
+        let Exit { code, signal } = self.0;
+        let known = nix::sys::signal::Signal::try_from(i32::from(signal));
+        let name = known.map_or("", |signal| signal.as_str().trim_start_matches("SIG"));
+        let [return_code, id] = [(signal == 0).then_some(code), (signal != 0).then_some(signal)]
+            .map(|number| Cell::from(number.map(u32::from)));
+        let written = Code {
+            status: [if signal != 0 {
+                "SIGNALED"
+            } else if code != 0 {
+                "ERROR"
+            } else {
+                "SUCCESS"
+            }],
+            return_code: Shaped(Shape::Optional, &return_code),
+            signal: Signal { id: Shaped(Shape::Optional, &id), name },
+        };
+        written.serialize(serializer)
+    }
 }
 
 /// A value that belongs to a resource, such as `gres/gpu:2`.

@@ -3,11 +3,9 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use serde_json::{Value, json};
-
 use super::cells::{self, NA, filled, granted_hosts};
 use crate::commands::table::Cell;
-use crate::commands::table::json;
+use crate::commands::table::json::Parser;
 use crate::model::text::{filename, gres};
 use crate::model::*;
 use crate::protocol::views::{JobView, gres_in_use, job_label, task_label};
@@ -20,6 +18,7 @@ pub struct Listing {
     /// `--noconvert`.
     pub in_megabytes: bool,
     pub expand_patterns: bool,
+    pub parser: Parser,
 }
 
 #[derive(Clone, Copy)]
@@ -32,27 +31,6 @@ pub struct JobRow<'a> {
 impl<'a> JobRow<'a> {
     pub fn new(view: &'a JobView, listing: &'a Listing) -> Self {
         Self { view, job: &view.job, listing }
-    }
-
-    pub fn json(&self) -> Value {
-        let mut object = json::object(Self::FIELDS.iter().chain(Self::DETAILS), self);
-        object["exit_code"] = cells::exit_json(self.job.exit());
-        object["derived_exit_code"] = cells::exit_json(self.derived_exit());
-        object["gres_detail"] = self.grants().iter().map(granted_gres).filter(|gres| !gres.is_empty()).collect();
-        let part = |(index, grant): (usize, &Grant)| {
-            json!({
-                "index": index,
-                "name": grant.node,
-                "cpus": {"count": grant.cpu_count()},
-                "memory": {"allocated": grant.memory_mb},
-            })
-        };
-        object["job_resources"] = self.job.run().map_or(json!({}), |run| {
-            let allocation: Vec<_> = run.nodes.iter().enumerate().map(part).collect();
-            let list = granted_hosts(&run.nodes, "").to_string();
-            json!({"nodes": {"count": run.nodes.len(), "list": list, "allocation": allocation}, "cpus": run.tres.cpus})
-        });
-        object
     }
 
     pub fn grants(&self) -> &'a [Grant] {
@@ -198,6 +176,28 @@ impl<'a> JobRow<'a> {
             Sharing::ExclusiveUser => "USER",
             Sharing::Oversubscribe => "YES",
         }
+    }
+
+    /// As JSON has it.
+    pub fn sharing_word(&self) -> &'static str {
+        match self.needs().sharing {
+            Sharing::Default => "",
+            Sharing::Exclusive => "none",
+            Sharing::ExclusiveUser => "user",
+            Sharing::Oversubscribe => "oversubscribe",
+        }
+    }
+
+    /// Those of Slurm's flags that say what was asked for.
+    pub fn flags(&self) -> String {
+        let flags = [
+            (self.job.spec.kill_on_invalid_dependency == Some(true), "KILL_INVALID_DEPENDENCY"),
+            (self.job.spec.kill_on_invalid_dependency == Some(false), "NO_KILL_INVALID_DEPENDENCY"),
+            (self.needs().spread, "SPREAD_JOB"),
+            (self.needs().use_min_nodes, "PREFER_MINIMUM_NODE_COUNT"),
+            (self.job.component().is_some(), "HETEROGENEOUS_JOB"),
+        ];
+        flags.iter().filter(|(is_set, _)| *is_set).map(|(_, name)| *name).collect::<Vec<_>>().join(",")
     }
 
     pub fn gres(&self, per: Per) -> Cell<'a> {

@@ -1,17 +1,18 @@
 //! Commands that show the cluster and change what is in it.
 
-mod arrays;
+pub mod arrays;
 mod cells;
 mod job_fields;
-mod job_row;
-mod node_fields;
+mod job_json;
+pub mod job_row;
+pub mod node_fields;
 mod options;
-mod partition_fields;
+pub mod partition_fields;
 mod plan;
-mod reservation_fields;
-mod sacct;
-mod scontrol;
-mod sdiag;
+pub mod reservation_fields;
+pub mod sacct;
+pub mod scontrol;
+pub mod sdiag;
 mod sinfo;
 mod squeue;
 mod step_fields;

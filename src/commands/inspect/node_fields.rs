@@ -22,7 +22,7 @@ pub const FIELDS: &[F] = &[
     F::new("AvailableFeatures", |n| Cell::list(&n.spec.features, NULL)).json("features", List),
     F::new("ActiveFeatures", |n| Cell::list(&n.spec.features, NULL)).json("active_features", List),
     F::new("Gres", |n| Cell::or(n.gres(), NULL)).json("gres", Text),
-    F::new("GresDrain", |n| Cell::or(n.withheld_gpus.as_ref().map(|(all, _)| format!("gpu:{}(IDX:{all})", all.len())), NA)),
+    F::new("GresDrain", |n| Cell::or(n.withheld_gpus.as_ref().map(|(all, _)| format!("gpu:{}(IDX:{all})", all.len())), NA)).json("gres_drained", Text),
     F::new("GresUsed", |n| n.gres_used().into()).json("gres_used", Text),
     F::new("NodeAddr", |n| (&n.spec.address).into()).json("address", Text),
     F::new("NodeHostName", |n| (&n.spec.hostname).into()).json("hostname", Text),

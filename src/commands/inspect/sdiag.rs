@@ -147,7 +147,12 @@ fn text(counters: &Diagnostics, now: Timestamp) -> String {
     text
 }
 
-fn document(counters: &Diagnostics, now: Timestamp) -> Value {
+/// The keys of the plain figures in JSON.
+pub fn keys() -> impl Iterator<Item = &'static str> {
+    sections(&Diagnostics::default(), Timestamp(0)).into_iter().flat_map(|(_, figures)| figures).map(|(_, key, _)| key)
+}
+
+pub fn document(counters: &Diagnostics, now: Timestamp) -> Value {
     let mut object =
         json!({"req_time": Shape::Set.of(&now.into()), "req_time_start": Shape::Set.of(&counters.since.into())});
     for (_, key, figure) in sections(counters, now).into_iter().flat_map(|(_, figures)| figures) {
@@ -160,8 +165,13 @@ fn document(counters: &Diagnostics, now: Timestamp) -> Value {
         who
     };
     let (requests, users) = (counters.requests.iter(), counters.users.iter());
+    object["bf_depth_sum"] = counters.total_depth.into();
+    object["bf_cycle_sum"] = counters.passes.total_us.into();
     object["bf_when_last_cycle"] = Shape::Set.of(&counters.last_pass_at.into());
-    object["rpcs_by_message_type"] = requests.map(|(name, it)| timed(json!({"message_type": name}), it)).collect();
+    // Requests have no numbers here, and none is queued or dropped.
+    let kind =
+        |name| json!({"type_id": 0, "message_type": name, "queued": 0, "dropped": 0, "cycle_last": 0, "cycle_max": 0});
+    object["rpcs_by_message_type"] = requests.map(|(name, it)| timed(kind(name), it)).collect();
     object["rpcs_by_user"] =
         users.map(|(user, it)| timed(json!({"user_id": user.uid, "user": user.name}), it)).collect();
     object

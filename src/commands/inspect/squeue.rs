@@ -192,6 +192,7 @@ impl<'m> Query<'m> {
         let shows_cluster = matches!(&self.format, Format::Names(names) if names.to_lowercase().contains("cluster"));
         let listing = Listing {
             now: host::now(),
+            parser: json::Parser::default(),
             cluster: if notation.is_some() || shows_cluster { client.ask(Ping)?.cluster } else { Name::default() },
             in_megabytes: matches.get_flag("noconvert"),
             expand_patterns: matches.get_flag("expand-patterns"),
@@ -220,17 +221,16 @@ impl<'m> Query<'m> {
 
     fn print_document(&self, client: &mut Client, listing: &Listing, notation: Notation) -> anyhow::Result<()> {
         let of_steps = self.matches.contains_id("steps");
-        let mut objects = Vec::new();
-        self.fetch(client, false, |views| {
-            if of_steps {
-                let rows = StepRow::running(views, &self.named, listing);
-                objects.extend(rows.iter().map(|row| json::object(StepRow::FIELDS, row)));
-            } else {
-                objects.extend(views.iter().map(|view| JobRow::new(view, listing).json()));
-            }
+        let mut views = Vec::new();
+        self.fetch(client, false, |part| {
+            views.extend_from_slice(part);
             Ok(())
         })?;
-        Ok(notation.print_list(if of_steps { "steps" } else { "jobs" }, objects)?)
+        if of_steps {
+            let rows = StepRow::running(&views, &self.named, listing);
+            return Ok(notation.print_list("steps", rows.iter().map(|row| json::object(StepRow::FIELDS, row)))?);
+        }
+        Ok(notation.print_list("jobs", views.iter().map(|view| JobRow::new(view, listing)))?)
     }
 
     /// `lay_out` adds the lines of each part of the answer. Its rows borrow from that part, so it has its own layout.

@@ -35,6 +35,8 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("scontrol show job 41", "Show all that is known of a job."),
     ("scontrol update NodeName=c1 State=DRAIN Reason=disk", "Let a node finish its jobs, and give it no more."),
     ("scontrol reconfigure", "Put a changed slurm.conf in force."),
+    ("scontrol token lifespan=3600", "Print a token with which a program can use the REST API as you for an hour."),
+    ("slurmrestd 127.0.0.1:6820 unix:/run/rota-rest/socket", "Serve the REST API on a port and on a Unix socket."),
     ("sdiag", "Show how busy the controller is, and with whose requests."),
     ("sacctmgr -i add account physics Fairshare=40", "Add an account with 40 shares."),
     ("sacctmgr -i add user alice Account=physics", "Let a user charge jobs to it."),

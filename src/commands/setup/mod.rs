@@ -24,6 +24,25 @@ pub(super) const COMMANDS: &[Command] = &[
 
 /// The commands that other schedulers have too, and that links make available under their own names.
 pub const LINKED: &[&str] = &[
-    "qdel", "qstat", "qsub", "sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol",
-    "sdiag", "seff", "sinfo", "sprio", "squeue", "sreport", "srun", "sshare", "sstat",
+    "qdel",
+    "qstat",
+    "qsub",
+    "sacct",
+    "sacctmgr",
+    "salloc",
+    "sattach",
+    "sbatch",
+    "sbcast",
+    "scancel",
+    "scontrol",
+    "sdiag",
+    "seff",
+    "sinfo",
+    "slurmrestd",
+    "sprio",
+    "squeue",
+    "sreport",
+    "srun",
+    "sshare",
+    "sstat",
 ];

@@ -1,5 +1,6 @@
 //! Commands that submit and cancel jobs.
 
+mod described;
 mod grid;
 mod lsf;
 pub mod options;
@@ -8,6 +9,7 @@ mod sbatch;
 mod scancel;
 mod script;
 
+pub use described::Described;
 pub use grid::{Row as QsubRow, tables as qsub_tables};
 pub use recover::recover;
 pub use sbatch::estimate;

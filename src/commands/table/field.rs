@@ -16,7 +16,7 @@ pub struct Field<R> {
     pub listed: bool,
     /// In a [`Layout`](super::Layout), aligned on the right, a long value overflows instead of being cut.
     pub(super) spills: bool,
-    pub(super) json: Option<(&'static str, Shape)>,
+    pub json: Option<(&'static str, Shape)>,
     value: Value<R>,
     rank: Option<fn(&R) -> Cell<'_>>,
 }

@@ -1,8 +1,11 @@
 //! `--json` and `--yaml`, in the shape of Slurm's data parser v0.0.42.
 
-use std::io;
+use std::borrow::Cow;
+use std::io::{self, Write};
 
 use clap::ArgMatches;
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::{Cell, Field};
@@ -28,24 +31,51 @@ pub enum Shape {
 
 impl Shape {
     pub fn of(self, cell: &Cell) -> Value {
+        json!(Shaped(self, cell))
+    }
+}
+
+/// A cell as it is written in JSON.
+pub struct Shaped<'c>(pub Shape, pub &'c Cell<'c>);
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Figure {
+    Whole(i64),
+    Real(f64),
+}
+
+#[derive(Serialize)]
+struct Optional {
+    set: bool,
+    infinite: bool,
+    number: Figure,
+}
+
+impl Serialize for Shaped<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(shape, cell) = *self;
         let text = || match cell {
-            Cell::Absent(_) | Cell::Unbounded(_) => String::new(),
-            Cell::Text(text) | Cell::Hosts(text) | Cell::Measure(_, text) => text.to_string(),
-            _ => cell.to_string(),
+            Cell::Absent(_) | Cell::Unbounded(_) => Cow::Borrowed(""),
+            Cell::Text(text) | Cell::Hosts(text) | Cell::Measure(_, text) => Cow::Borrowed(&**text),
+            _ => cell.to_string().into(),
         };
-        let number = || if let Cell::Real(real, _) = cell { Some(json!(real)) } else { cell.number().map(Value::from) };
-        let optional = |number: Option<Value>| {
-            let infinite = matches!(cell, Cell::Unbounded(_));
-            json!({"set": number.is_some(), "infinite": infinite, "number": number.unwrap_or(0.into())})
+        let figure = || {
+            if let Cell::Real(real, _) = cell { Some(Figure::Real(*real)) } else { cell.number().map(Figure::Whole) }
         };
-        match self {
-            Self::Text => text().into(),
-            Self::Number => number().unwrap_or(0.into()),
-            Self::Flag => cell.number().is_some_and(|number| number != 0).into(),
-            Self::List => text().split(',').filter(|item| !item.is_empty()).collect(),
-            Self::Optional => optional(number()),
-            Self::Minutes => optional(cell.number().map(|seconds| (seconds / 60).into())),
-            Self::Set => Self::Optional.of(&cell.number().unwrap_or(0).into()),
+        let optional = |figure: Option<Figure>| Optional {
+            set: figure.is_some(),
+            infinite: figure.is_none() && matches!(cell, Cell::Unbounded(_)),
+            number: figure.unwrap_or(Figure::Whole(0)),
+        };
+        match shape {
+            Shape::Text => serializer.serialize_str(&text()),
+            Shape::Number => figure().unwrap_or(Figure::Whole(0)).serialize(serializer),
+            Shape::Flag => serializer.serialize_bool(cell.number().is_some_and(|number| number != 0)),
+            Shape::List => serializer.collect_seq(text().split(',').filter(|item| !item.is_empty())),
+            Shape::Optional => optional(figure()).serialize(serializer),
+            Shape::Minutes => optional(cell.number().map(|seconds| Figure::Whole(seconds / 60))).serialize(serializer),
+            Shape::Set => optional(Some(Figure::Whole(cell.number().unwrap_or(0)))).serialize(serializer),
         }
     }
 }
@@ -74,6 +104,23 @@ pub fn put(object: &mut Value, path: &str, value: impl Into<Value>) {
     *path.split('.').fold(object, |object, key| &mut object[key]) = value.into();
 }
 
+/// The versions of Slurm's data parser that the REST API speaks. `--json` is the last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Parser {
+    V40,
+    V41,
+    #[default]
+    V42,
+}
+
+impl Parser {
+    pub const ALL: [Self; 3] = [Self::V40, Self::V41, Self::V42];
+
+    pub fn name(self) -> &'static str {
+        ["v0.0.40", "v0.0.41", "v0.0.42"][self as usize]
+    }
+}
+
 /// How a document is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notation {
@@ -88,26 +135,73 @@ impl Notation {
     }
 
     /// Prints a document that is one list, and the time of it.
-    pub fn print_list(self, key: &str, items: impl IntoIterator<Item = Value>) -> io::Result<()> {
+    pub fn print_list<T: Serialize>(self, key: &str, items: impl IntoIterator<Item = T>) -> io::Result<()> {
         let now = Cell::Moment(std::time::SystemTime::now().into());
-        self.print(json!({key: items.into_iter().collect::<Value>(), "last_update": Shape::Set.of(&now)}))
+        self.write(&ListDocument::new(key, items, ending(json!({"last_update": Shape::Set.of(&now)}))))
     }
 
-    /// Prints the object with the `meta`, `errors` and `warnings` that end each of Slurm's documents.
-    pub fn print(self, mut document: Value) -> io::Result<()> {
-        let mut release = SLURM_VERSION.split('.');
-        let version = json!({"major": release.next(), "minor": release.next(), "micro": release.next()});
-        let command: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-        document["meta"] = json!({
-            "plugin": {"type": "", "name": "", "data_parser": "data_parser/v0.0.42", "accounting_storage": ""},
-            "command": command,
-            "slurm": {"version": version, "release": SLURM_VERSION},
-        });
-        document["errors"] = json!([]);
-        document["warnings"] = json!([]);
-        match self {
-            Self::Json => super::print(&format!("{document:#}\n")),
-            Self::Yaml => super::print(&serde_saphyr::to_string(&document).map_err(io::Error::other)?),
+    pub fn print(self, document: Value) -> io::Result<()> {
+        self.write(&ending(document))
+    }
+
+    fn write(self, document: &impl Serialize) -> io::Result<()> {
+        if self == Self::Yaml {
+            return super::print(&serde_saphyr::to_string(document).map_err(io::Error::other)?);
         }
+        let mut output = io::BufWriter::with_capacity(60 << 10, io::stdout().lock());
+        serde_json::to_writer_pretty(&mut output, document)?;
+        output.write_all(b"\n")?;
+        output.flush()
+    }
+}
+
+/// The object with the `meta`, `errors` and `warnings` that end each of Slurm's documents.
+fn ending(mut document: Value) -> Value {
+    let command: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    document["meta"] = json!({
+        "plugin": {"type": "", "name": "", "data_parser": "data_parser/v0.0.42", "accounting_storage": ""},
+        "command": command,
+        "slurm": release(),
+    });
+    document["errors"] = json!([]);
+    document["warnings"] = json!([]);
+    document
+}
+
+/// `meta.slurm`.
+pub fn release() -> Value {
+    let mut release = SLURM_VERSION.split('.');
+    let version = json!({"major": release.next(), "minor": release.next(), "micro": release.next()});
+    json!({"version": version, "release": SLURM_VERSION})
+}
+
+/// A long list under a key, and then the entries of an object. Each item is made as it is written, so the document can
+/// be written once.
+pub struct ListDocument<'k, I> {
+    key: &'k str,
+    items: Items<I>,
+    rest: Value,
+}
+
+struct Items<I>(std::cell::Cell<Option<I>>);
+
+impl<'k, I> ListDocument<'k, I> {
+    pub fn new(key: &'k str, items: I, rest: Value) -> Self {
+        Self { key, items: Items(Some(items).into()), rest }
+    }
+}
+
+impl<I: IntoIterator<Item: Serialize>> Serialize for Items<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.take().ok_or_else(|| serde::ser::Error::custom("the list has been written"))?)
+    }
+}
+
+impl<I: IntoIterator<Item: Serialize>> Serialize for ListDocument<'_, I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry(self.key, &self.items)?;
+        self.rest.as_object().into_iter().flatten().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        map.end()
     }
 }

@@ -25,8 +25,6 @@ const FEATURE: &str = "rota does not have this feature";
 pub static UNNEEDED: &[Key<Draft>] = &[
     unneeded("AuthType", "", AUTH),
     unneeded("AuthInfo", "", AUTH),
-    unneeded("AuthAltTypes", "", AUTH),
-    unneeded("AuthAltParameters", "", AUTH),
     unneeded("CredType", "", AUTH),
     unneeded("HashPlugin", "", AUTH),
     unneeded("TLSType", "", AUTH),

@@ -48,3 +48,18 @@ pub fn format(events: &[MailEvent]) -> String {
     }
     names.join(",")
 }
+
+/// The names that differ in JSON, and what they are there.
+pub const JSON_NAMES: [(&str, &str); 5] = [
+    ("INVALID_DEPEND", "INVALID_DEPENDENCY"),
+    ("TIME_LIMIT_50", "TIME=50%"),
+    ("TIME_LIMIT_80", "TIME=80%"),
+    ("TIME_LIMIT_90", "TIME=90%"),
+    ("TIME_LIMIT", "TIME=100%"),
+];
+
+pub fn format_for_json(events: &[MailEvent]) -> String {
+    let names = format(events);
+    let renamed = items(&names).map(|name| JSON_NAMES.iter().find(|(own, _)| *own == name).map_or(name, |pair| pair.1));
+    renamed.collect::<Vec<_>>().join(",")
+}

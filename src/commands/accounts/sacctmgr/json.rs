@@ -10,12 +10,12 @@ use super::grammar::{Listing, Subject, Switch};
 use super::show::numbered_resources;
 use crate::commands::accounts::{amount_json, raw_share};
 use crate::commands::table::Cell;
-use crate::commands::table::json::{self, Notation, Shape};
+use crate::commands::table::json::{self, Shape};
 use crate::model::accounts::*;
 use crate::model::{Name, PreemptMode};
 use crate::protocol::accounts::DirectoryView;
 
-const ASSOCIATION_LIMITS: [(&str, Limit); 15] = [
+pub const ASSOCIATION_LIMITS: [(&str, Limit); 15] = [
     ("max.jobs.per.count", Limit::GrpJobs),
     ("max.jobs.per.accruing", Limit::GrpAccrue),
     ("max.jobs.per.submitted", Limit::GrpSubmit),
@@ -33,7 +33,7 @@ const ASSOCIATION_LIMITS: [(&str, Limit); 15] = [
     ("min.priority_threshold", Limit::MinPriority),
 ];
 
-const QOS_LIMITS: [(&str, Limit); 23] = [
+pub const QOS_LIMITS: [(&str, Limit); 23] = [
     ("max.active_jobs.accruing", Limit::GrpAccrue),
     ("max.active_jobs.count", Limit::GrpJobs),
     ("max.jobs.count", Limit::GrpSubmit),
@@ -59,7 +59,7 @@ const QOS_LIMITS: [(&str, Limit); 23] = [
     ("min.tres.per.job", Limit::MinTres),
 ];
 
-const QOS_FLAGS: [(QosFlag, &str); 11] = [
+pub const QOS_FLAGS: [(QosFlag, &str); 11] = [
     (QosFlag::PartitionMinNodes, "PARTITION_MINIMUM_NODE"),
     (QosFlag::PartitionMaxNodes, "PARTITION_MAXIMUM_NODE"),
     (QosFlag::PartitionTimeLimit, "PARTITION_TIME_LIMIT"),
@@ -74,7 +74,7 @@ const QOS_FLAGS: [(QosFlag, &str); 11] = [
 ];
 
 /// The rows are those of the table, in which an account or a user has one for each association that is shown.
-pub fn print(listing: &Listing, rows: &[Row], notation: Notation) -> io::Result<()> {
+pub fn document(listing: &Listing, rows: &[Row]) -> io::Result<Value> {
     let with_coordinators = listing.has(Switch::WithCoord);
     let (key, objects): (_, Value) = match listing.subject {
         Subject::Entity(Entity::Account) => {
@@ -96,7 +96,7 @@ pub fn print(listing: &Listing, rows: &[Row], notation: Notation) -> io::Result<
         Subject::Absent { key, .. } => (key, json!([])),
         Subject::RunawayJobs => ("jobs", json!([])),
     };
-    notation.print(json!({key: objects}))
+    Ok(json!({key: objects}))
 }
 
 fn or_empty(name: Option<&Name>) -> &str {

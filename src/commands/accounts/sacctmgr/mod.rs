@@ -3,7 +3,7 @@
 mod columns;
 mod dump;
 mod grammar;
-mod json;
+pub mod json;
 mod load;
 mod settings;
 mod show;
@@ -125,6 +125,11 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
             terminal::converse("sacctmgr", quits, |words| manager.obey(words))
         }
     }
+}
+
+/// What `sacctmgr --json show WORDS` prints.
+pub fn document(client: &mut Client, words: &[String]) -> anyhow::Result<serde_json::Value> {
+    Ok(show::document(&grammar::listing(words, false)?, &ask(client, AccountsQuery::Directory)?)?)
 }
 
 impl Manager {

@@ -27,11 +27,25 @@ const CLUSTER: &str = "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES
 const FIRST_ADDED_TRES: usize = 1001;
 
 pub fn print(listing: &Listing, view: &DirectoryView, style: Style, notation: Option<Notation>) -> anyhow::Result<()> {
+    if let Some(notation) = notation {
+        return Ok(notation.print(document(listing, view)?)?);
+    }
+    if listing.subject == Subject::RunawayJobs {
+        return Ok(table::print(&format!("Runaway Jobs: No runaway jobs found on cluster {}\n", view.cluster))?);
+    }
+    let format = if listing.format.is_empty() { default_format(listing) } else { listing.format.join(",") };
+    with_rows(listing, view, |rows| {
+        Ok(Report::new(&columns::fields(listing.has(Switch::Tree)), &format, style)?.print(rows)?)
+    })
+}
+
+pub fn document(listing: &Listing, view: &DirectoryView) -> std::io::Result<serde_json::Value> {
+    with_rows(listing, view, |rows| super::json::document(listing, &rows))
+}
+
+fn with_rows<T>(listing: &Listing, view: &DirectoryView, take: impl FnOnce(Vec<Row>) -> T) -> T {
     let branches = branches(listing, &view.directory);
     let rows = match listing.subject {
-        Subject::RunawayJobs if notation.is_none() => {
-            return Ok(table::print(&format!("Runaway Jobs: No runaway jobs found on cluster {}\n", view.cluster))?);
-        }
         _ if !admits(&listing.selection.clusters, &view.cluster) => Vec::new(),
         Subject::Entity(Entity::Account) => accounts(listing, view, &branches),
         Subject::Entity(Entity::User | Entity::Coordinator) => users(listing, view, &branches),
@@ -43,11 +57,7 @@ pub fn print(listing: &Listing, view: &DirectoryView, style: Style, notation: Op
         Subject::Tres => numbered_resources(view).map(|tres| Row { tres: Some(tres), ..Row::blank(view) }).collect(),
         Subject::Absent { .. } | Subject::RunawayJobs => Vec::new(),
     };
-    if let Some(notation) = notation {
-        return Ok(super::json::print(listing, &rows, notation)?);
-    }
-    let format = if listing.format.is_empty() { default_format(listing) } else { listing.format.join(",") };
-    Ok(Report::new(&columns::fields(listing.has(Switch::Tree)), &format, style)?.print(rows)?)
+    take(rows)
 }
 
 fn default_format(listing: &Listing) -> String {

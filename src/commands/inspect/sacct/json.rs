@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::record::{Across, Record, cpu_ms};
 use crate::commands::accounts::amount_json;
-use crate::commands::inspect::cells::{self, granted_hosts};
+use crate::commands::inspect::cells::{ExitJson, granted_hosts};
 use crate::commands::inspect::job_row::stream;
 use crate::commands::table::json::{self, Shape::*};
 use crate::model::accounts::BUILT_IN_RESOURCES;
@@ -22,9 +22,16 @@ impl Record<'_> {
         put("array.limits.max.running.tasks", json!(array.and_then(|array| array.throttle).unwrap_or(0)));
         put("array.task_id", Optional.of(&job.task().into()));
         put("array.task", json!(job.waiting_tasks().and(task_label(job)).unwrap_or_default()));
+        let (account, cluster) = (job.terms.account.as_deref().unwrap_or(""), &self.history.cluster);
+        put("association", json!({"account": account, "cluster": cluster, "partition": "", "user": job.owner.name}));
+        put("het.job_id", json!(job.component().map_or(0, |component| component.leader.0)));
+        put("het.job_offset", Optional.of(&job.component().map(|component| component.offset).into()));
+        put("wckey.flags", json!([]));
+        put("script", json!(""));
+        put("used_gres", json!(""));
         put("hold", json!(job.hold.is_some()));
-        put("derived_exit_code", cells::exit_json(self.derived_exit()));
-        put("exit_code", cells::exit_json(self.exit()));
+        put("derived_exit_code", json!(ExitJson(self.derived_exit())));
+        put("exit_code", json!(ExitJson(self.exit())));
         put("state.current", json!([self.state().name()]));
         let (per_cpu, per_node) = match job.terms.memory {
             Some(Memory::PerCpu(size)) => (Some(size), None),
@@ -54,7 +61,7 @@ impl Record<'_> {
         self.with_cpu_times(json!({
             "step": {"id": self.with_step(self.job.id.to_string()).to_string(), "name": self.step.map(|(_, it)| &it.name)},
             "state": [self.state().name()],
-            "exit_code": cells::exit_json(self.exit()),
+            "exit_code": ExitJson(self.exit()),
             "time": {
                 "elapsed": self.elapsed(),
                 "start": Set.of(&self.start().into()),

@@ -112,15 +112,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     if flags::is_verbose(&matches) {
         cli::inform("sacct", selection.summary(now));
     }
-    let units = if matches.get_flag("noconvert") { Units::AsStored } else { Units::Fitting };
-    let window = (selection.since.unwrap_or(Timestamp(0)), selection.until.unwrap_or(now));
-    let listing = Listing {
-        now,
-        units: matches.get_one("units").copied().unwrap_or(units),
-        expand_patterns: matches.get_flag("expand-patterns"),
-        window: matches.get_flag("truncate").then_some(window),
-    };
-    let query = Query { matches, selection, listing };
+    let query = Query::new(matches, selection, now);
     let [scripts, variables] = ["batch-script", "env-vars"].map(|flag| query.matches.get_flag(flag));
     ensure!(!(scripts && variables), "Options --batch-script and --env-vars are mutually exclusive");
     if scripts {
@@ -138,13 +130,47 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-struct Query {
+pub struct Query {
     matches: ArgMatches,
     selection: Selection,
     listing: Listing,
 }
 
 impl Query {
+    fn new(matches: ArgMatches, selection: Selection, now: Timestamp) -> Self {
+        let units = if matches.get_flag("noconvert") { Units::AsStored } else { Units::Fitting };
+        let window = (selection.since.unwrap_or(Timestamp(0)), selection.until.unwrap_or(now));
+        let listing = Listing {
+            now,
+            units: matches.get_one("units").copied().unwrap_or(units),
+            expand_patterns: matches.get_flag("expand-patterns"),
+            window: matches.get_flag("truncate").then_some(window),
+        };
+        Self { matches, selection, listing }
+    }
+
+    /// What `sacct` would ask with these options.
+    pub fn with_options(options: Vec<String>) -> anyhow::Result<Self> {
+        let matches =
+            describe().try_get_matches_from(options).map_err(|error| anyhow::anyhow!(cli::first_paragraphs(&error)))?;
+        let now = host::now();
+        let selection = Selection::new(&matches, now)?;
+        Ok(Self::new(matches, selection, now))
+    }
+
+    pub fn records(&self, client: &mut Client) -> anyhow::Result<Vec<HistoryView>> {
+        let mut records = Vec::new();
+        self.fetch_through(client, true, |part| {
+            records.extend_from_slice(part);
+            Ok(())
+        })?;
+        Ok(records)
+    }
+
+    pub fn json(&self, history: &HistoryView) -> serde_json::Value {
+        self.record(history).json(self.steps(history, self.batch_step(history).as_ref()))
+    }
+
     fn print_report(&self) -> anyhow::Result<()> {
         let format = self.format();
         let report = |style| Report::new(Record::FIELDS, &format, style);
@@ -164,14 +190,8 @@ impl Query {
     }
 
     fn print_document(&self, notation: Notation) -> anyhow::Result<()> {
-        let mut jobs = Vec::new();
-        self.fetch(true, |part| {
-            for history in part {
-                jobs.push(self.record(history).json(self.steps(history, self.batch_step(history).as_ref())));
-            }
-            Ok(())
-        })?;
-        Ok(notation.print_list("jobs", jobs)?)
+        let records = self.records(&mut Client::default())?;
+        Ok(notation.print_list("jobs", records.iter().map(|history| self.json(history)))?)
     }
 
     fn print_stored(
@@ -195,15 +215,20 @@ impl Query {
         })
     }
 
+    fn fetch(&self, with_steps: bool, each: impl FnMut(&[HistoryView]) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        self.fetch_through(&mut Client::default(), with_steps, each)
+    }
+
     /// Hands on each part of the answer, of which there is at least one.
-    fn fetch(
+    fn fetch_through(
         &self,
+        client: &mut Client,
         with_steps: bool,
         mut each: impl FnMut(&[HistoryView]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         let mut found_any = false;
-        Client::default().stream(self.selection.request(with_steps), |mut part| {
+        client.stream(self.selection.request(with_steps), |mut part| {
             found_any |= !part.is_empty();
             part.retain(|history| self.selection.accepts(history));
             part.iter_mut().for_each(|history| arrays::narrow(&mut history.view, &self.selection.filter.jobs));

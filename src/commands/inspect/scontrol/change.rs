@@ -11,6 +11,7 @@ use crate::commands::table;
 use crate::model::Name;
 use crate::model::edits::{NodeChange, NodeEdit, PartitionEdit, ReservationEdit};
 use crate::model::text::hostlist;
+use crate::protocol::client::Client;
 use crate::protocol::requests::ListNodes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +92,7 @@ pub fn update(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
         Entity::Job => return update_job::run(session, name, &settings),
         Entity::Step => return update_job::limit_steps(session, name, &settings),
         Entity::Node => {
-            let edit = node_edit(session, name, &settings)?;
+            let edit = node_edit(&mut session.client, name, &settings)?;
             session.client.ask(edit).map_err(failed)?;
         }
         Entity::Partition => {
@@ -140,9 +141,16 @@ pub fn delete(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-fn node_edit(session: &mut Session, list: &str, settings: &[Setting]) -> anyhow::Result<NodeEdit> {
+/// Does what `update NodeName=LIST KEY=VALUE...` would.
+pub fn change_nodes(client: &mut Client, list: &str, pairs: &[(&str, String)]) -> anyhow::Result<()> {
+    let settings: Vec<_> = pairs.iter().map(|(key, value)| Setting { key, change: Change::Set, value }).collect();
+    let edit = node_edit(client, list, &settings)?;
+    Ok(client.ask(edit)?)
+}
+
+fn node_edit(client: &mut Client, list: &str, settings: &[Setting]) -> anyhow::Result<NodeEdit> {
     let nodes = match list.eq_ignore_ascii_case("all") {
-        true => session.client.ask(ListNodes)?.nodes.into_iter().map(|node| node.spec.name).collect(),
+        true => client.ask(ListNodes)?.nodes.into_iter().map(|node| node.spec.name).collect(),
         false => hostlist::expand(list)?,
     };
     ensure!(!nodes.is_empty(), "NodeName names no node");

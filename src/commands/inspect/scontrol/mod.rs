@@ -10,6 +10,7 @@ mod processes;
 mod reservations;
 mod show;
 mod template;
+mod token;
 mod update_job;
 mod words;
 
@@ -29,8 +30,11 @@ use crate::model::Hold;
 use crate::model::edits::JobAction;
 use crate::protocol::client::Client;
 use crate::protocol::requests::{Ping, Reconfigure, Shutdown};
+pub use change::change_nodes;
 use jobs::act_on_words;
+pub use show::LICENSE_FIELDS;
 use template::Form;
+pub use update_job::job_edit;
 use words::{Vocabulary, complaint, first_name};
 
 struct Session {
@@ -70,6 +74,7 @@ const VERBS: &Vocabulary<Verb> = &[
     ("listjobs", ("[NODE]: list the jobs that have processes on this node", processes::list_jobs)),
     ("liststeps", ("[NODE]: list their steps", processes::list_steps)),
     ("pidinfo", ("PID: say which job a process of this node belongs to, and when that ends", processes::explain)),
+    ("token", ("[lifespan=SECONDS|infinite] [username=USER]: print a token for slurmrestd", token::print)),
     ("ping", ("- say whether the controller answers", ping)),
     ("reconfigure", ("- read the configuration again", reconfigure)),
     ("shutdown", ("- stop the controller; jobs run on", |it, _| Ok(it.client.ask(Shutdown).map(|()| ExitCode::SUCCESS)?))),

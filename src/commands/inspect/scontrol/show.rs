@@ -44,7 +44,7 @@ const ENTITIES: &Vocabulary<Show> = &[
     ("federation burstbuffer frontend", |_, _| Ok(ExitCode::SUCCESS)),
 ];
 
-const LICENSE_FIELDS: &[Field<LicenseView>] = &[
+pub const LICENSE_FIELDS: &[Field<LicenseView>] = &[
     Field::<LicenseView>::new("LicenseName", |it| (&it.name).into()).json("LicenseName", Shape::Text),
     Field::<LicenseView>::new("Total", |it| it.total.into()).json("Total", Shape::Number),
     Field::<LicenseView>::new("Used", |it| it.used.into()).json("Used", Shape::Number),
@@ -87,7 +87,7 @@ fn jobs(session: &mut Session, id: Option<&str>) -> anyhow::Result<ExitCode> {
     views.iter_mut().for_each(|view| arrays::narrow(view, &references));
     let rows = views.iter().map(|view| JobRow::new(view, &listing));
     if let Some(notation) = session.notation {
-        notation.print_list("jobs", rows.map(|row| row.json()))?;
+        notation.print_list("jobs", rows)?;
     } else if views.is_empty() {
         table::print("No jobs in the system\n")?;
     } else {

@@ -111,6 +111,11 @@ fn write_resize_scripts(job: &Job) -> anyhow::Result<()> {
     ))?)
 }
 
+/// What `KEY=VALUE` would do.
+pub fn job_edit(key: &str, value: &str) -> anyhow::Result<JobEdit> {
+    read(&Setting { key, change: Change::Set, value })
+}
+
 fn read(setting: &Setting) -> anyhow::Result<JobEdit> {
     let (names, read) = setting.find(KEYS)?;
     let edit = match (*names, setting.signed()) {

@@ -87,6 +87,13 @@ fn controller(config: &Config, findings: &mut Findings) {
             "move it to a local disk",
         );
     }
+    if settings.tokens.enabled
+        && let Err(problem) = crate::controller::check_keys(settings)
+    {
+        let fix =
+            "a key is 32 random bytes in a file of mode 600 that the controller's user owns; only they can check it";
+        findings.add(Warning, format_args!("no token will be accepted: {problem}"), fix);
+    }
     for hook in settings.prolog.iter().chain(&settings.epilog) {
         program(hook, findings);
     }
