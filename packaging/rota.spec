@@ -39,14 +39,14 @@ systemd-tmpfiles --create /usr/lib/tmpfiles.d/rota.conf
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload
     # On an upgrade. Jobs run on through this.
-    [ "$1" -eq 1 ] || systemctl try-restart rota-controller.service rota-agent.service
+    [ "$1" -eq 1 ] || systemctl try-restart rota-controller.service rota-agent.service rota-rest.service
 fi
 exit 0
 
 %preun
 if [ "$1" -eq 0 ]; then
-    systemctl --no-reload --quiet disable rota-agent.service rota-controller.service
-    [ ! -d /run/systemd/system ] || systemctl stop rota-agent.service rota-controller.service
+    systemctl --no-reload --quiet disable rota-rest.service rota-agent.service rota-controller.service
+    [ ! -d /run/systemd/system ] || systemctl stop rota-rest.service rota-agent.service rota-controller.service
 fi
 exit 0
 

@@ -9,11 +9,12 @@ use std::path::Path;
 
 use rota::commands::accounts::{sacctmgr, sreport};
 use rota::commands::inspect::{job_row::JobRow, sacct, scontrol};
+use rota::commands::rest::{account_edits, body, description, jobs};
 use rota::commands::run::srun;
 use rota::commands::submit::options::{self, Options, Source, Tool};
 use rota::commands::submit::{grid, sbatch, script::Script};
 use rota::commands::table::{Layout, Order, Report, Style};
-use rota::model::accounts::Action;
+use rota::model::accounts::{Action, Entity};
 use rota::model::text::*;
 use rota::model::{Dialect, Per, Timestamp};
 use rota::{config, node, protocol, simulator};
@@ -21,7 +22,7 @@ use rota::{config, node, protocol, simulator};
 const NOW: Timestamp = Timestamp(1_700_000_000);
 
 /// In the order of the letters that pick them.
-const FAMILIES: [fn(&str); 12] = [
+const FAMILIES: [fn(&str); 13] = [
     values,
     configuration,
     scripts,
@@ -34,6 +35,7 @@ const FAMILIES: [fn(&str); 12] = [
     srun_settings,
     pmi,
     |text| drop(simulator::swf::read(text.as_bytes())),
+    rest_body,
 ];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -126,4 +128,22 @@ fn pmi(text: &str) {
     rank.write_all(format!("{text}\n").as_bytes()).unwrap();
     let ready = protocol::channel::wait(&mut Vec::from_iter(pmi.poll_fds()), None).unwrap();
     pmi.serve(&ready);
+}
+
+/// As the body of each route that takes one.
+fn rest_body(text: &str) {
+    let Ok(value) = body::parse(text.as_bytes()) else { return };
+    let each = |read: &dyn Fn(body::Fields)| body::Fields::of(value.clone(), "").into_iter().for_each(read);
+    each(&|fields| {
+        let described = description::submission(&mut [fields], Some("#!/bin/sh".into()), &mut Vec::new());
+        drop(described.map(|described| described.request()));
+    });
+    each(&|mut fields| drop(description::edits(&mut fields, &mut Vec::new())));
+    each(&|mut fields| drop(jobs::selection(&mut fields, &mut Vec::new())));
+    for read in [account_edits::account, account_edits::user, account_edits::association, account_edits::qos] {
+        each(&|mut fields| drop(read(&mut fields)));
+    }
+    for entity in [Entity::Account, Entity::User] {
+        each(&|mut fields| drop(account_edits::addition(&mut fields, entity)));
+    }
 }

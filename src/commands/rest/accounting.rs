@@ -98,7 +98,14 @@ pub fn associations(call: &mut Call) -> Outcome {
         ("qos", "QosLevel"),
         ("user", "Users"),
     ];
-    show(call, "associations", &conditions)
+    let mut document = listing(call, "associations", &conditions)?;
+    if call.parser == Parser::V40 {
+        for row in document["associations"].as_array_mut().into_iter().flatten() {
+            let keys = ["account", "cluster", "partition", "user", "id"];
+            row["id"] = keys.into_iter().map(|key| (key, row[key].clone())).collect();
+        }
+    }
+    Ok(document.into())
 }
 
 pub fn qos(call: &mut Call) -> Outcome {
@@ -111,10 +118,14 @@ pub fn wckeys(call: &mut Call) -> Outcome {
 
 /// `conditions` has parameters, and `sacctmgr`'s keys for them.
 pub fn show(call: &mut Call, subject: &str, conditions: &[(&str, &str)]) -> Outcome {
+    Ok(listing(call, subject, conditions)?.into())
+}
+
+fn listing(call: &mut Call, subject: &str, conditions: &[(&str, &str)]) -> anyhow::Result<Value> {
     let mut words = vec![subject.to_owned()];
     words.extend((!call.name.is_empty()).then(|| format!("Names={}", call.name)));
     words
         .extend(conditions.iter().filter_map(|(parameter, key)| Some(format!("{key}={}", call.parameter(parameter)?))));
     words.extend(SWITCHES.iter().filter(|(parameter, _)| call.is_on(parameter)).map(|(_, word)| String::from(*word)));
-    Ok(sacctmgr::document(&mut call.client, &words)?.into())
+    sacctmgr::document(&mut call.client, &words)
 }

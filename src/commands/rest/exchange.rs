@@ -35,13 +35,7 @@ type Answer = Response<Either<Full<Bytes>, Channel<Bytes, io::Error>>>;
 
 pub async fn answer(server: Arc<Server>, peer: Peer, request: Request<Incoming>) -> Answer {
     let line = format!("{} {} {}", peer.address, request.method(), request.uri().path());
-    let answer = respond(&server, peer, request).await.unwrap_or_else(|(status, text)| {
-        let mut answer = whole(status, "text/plain", format!("{text}\n").into());
-        if status == StatusCode::UNAUTHORIZED {
-            answer.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        answer
-    });
+    let answer = respond(&server, peer, request).await.unwrap_or_else(|(status, text)| plain(status, &text));
     if server.settings.is_verbose {
         info!("{}: {}", printable(&line), answer.status());
     }
@@ -77,6 +71,11 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request<Incoming>) -
     spawn_blocking(move || {
         let outcome = call.run(identified, &bytes);
         let status = outcome.as_ref().err().map_or(StatusCode::OK, Refusal::status);
+        if let (StatusCode::BAD_REQUEST, Err(refusal)) = (status, &outcome) {
+            // As in Slurm, what is no JSON is not answered in JSON.
+            sender.send(plain(status, &refusal.description)).ok();
+            return;
+        }
         let mut output =
             BufWriter::with_capacity(PIECE_BYTES, Outlet { status, head: Some(sender), pieces: None, runtime });
         let written = call.write(outcome, &mut output, is_pretty);
@@ -122,6 +121,10 @@ async fn read_body(headers: &HeaderMap, body: Incoming) -> Result<Bytes, (Status
     }
 }
 
+fn plain(status: StatusCode, text: &str) -> Answer {
+    whole(status, "text/plain", format!("{text}\n").into())
+}
+
 fn whole(status: StatusCode, content_type: &'static str, body: Bytes) -> Answer {
     with_head(status, content_type, Either::Left(Full::new(body)))
 }
@@ -131,6 +134,9 @@ fn with_head<B>(status: StatusCode, content_type: &'static str, body: B) -> Resp
     *response.status_mut() = status;
     let headers = [(header::CONTENT_TYPE, content_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
     response
 }
 

@@ -178,6 +178,7 @@ fn from_tables(name: &str, parser: Parser) -> Vec<Member> {
         "stats_msg" => {
             sdiag::keys().filter(|key| is_slurms_statistic(key, parser)).map(|key| (key.into(), "integer")).collect()
         }
+        "assoc" if parser == Parser::V40 => [of_limits("", &ASSOCIATION_LIMITS), written("id:assoc_short")].concat(),
         "assoc" => of_limits("", &ASSOCIATION_LIMITS),
         "qos" => of_limits("limits.", &QOS_LIMITS),
         "assoc_shares_obj_wrap" if parser < Parser::V42 => {
