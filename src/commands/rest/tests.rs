@@ -67,7 +67,10 @@ fn a_job_gets_nothing_of_the_servers() {
     let variables: Vec<_> = context.variables.iter().map(|each| String::from_utf8_lossy(each)).collect();
     let foreign: Vec<_> = variables.iter().filter(|each| !each.starts_with("SLURM_SUBMIT_HOST=")).collect();
     assert_eq!(foreign, ["A=b c", "SLURM_SUBMIT_DIR=/work"]);
-    assert_eq!((context.limits.len(), context.umask, context.arguments), (0, 0o022, vec!["first".into()]));
+    assert_eq!(
+        (context.limits.len(), context.umask, context.arguments),
+        (0, 0o022, vec![crate::model::Bytes::from("first")])
+    );
     assert_eq!(submitted(json!({"required_nodes": "/etc/hosts"})).unwrap_err(), "required_nodes takes names of nodes");
     assert!(submitted(json!({"current_working_directory": "work"})).is_err());
 }
