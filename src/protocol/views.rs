@@ -1,6 +1,8 @@
 //! What queries are answered with: records, and what the controller works out about them.
 
 mod brief;
+mod fate;
+mod figures;
 mod job;
 mod node_state;
 mod plan;
@@ -11,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::*;
 pub use brief::*;
+pub use fate::*;
+pub use figures::*;
 pub use job::*;
 pub use node_state::*;
 pub use plan::*;

@@ -112,6 +112,28 @@ impl Store {
         Ok(keys)
     }
 
+    /// Hands over ended attempts, the latest first, until `visit` returns false. `before` is one that was visited.
+    pub fn visit_ended_before(
+        &self,
+        before: Option<(Timestamp, Attempt)>,
+        mut visit: impl FnMut(Job) -> bool,
+    ) -> Result<()> {
+        let reading = self.read()?;
+        let (ends, history) = (reading.open_table(ENDS)?, reading.open_table(HISTORY)?);
+        let past = before
+            .map_or(vec![0xff; 17], |(at, attempt)| [time_key(at), key(&[attempt.job.0, attempt.number])].concat());
+        for row in ends.range(..&past[..])?.rev() {
+            let (end, value) = row?;
+            let Some(job) = history.get(&HistoryKey::at_end(end.value(), value.value()).in_history()[..])? else {
+                continue;
+            };
+            if !visit(codec::decode(job.value())?) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Every ended attempt of the records that the references may touch, in order.
     pub fn ended_among(&self, references: &[JobRef]) -> Result<Vec<HistoryKey>> {
         let reading = self.read()?;

@@ -70,8 +70,14 @@ fn of_jobs(status: &Status) -> Vec<Metric> {
         Metric::gauge("longest_wait_seconds", "How long the job that has been eligible longest has waited.");
     for view in &status.jobs {
         let JobView { job, reason, .. } = view;
-        let (partition, state) = (job.partitions().join(","), job.state().name().to_lowercase());
-        let (account, user) = (job.terms.account.as_deref().unwrap_or_default(), job.owner.name.as_str());
+        let shown = job.partitions().iter().filter(|name| !status.hidden_partitions.contains(name));
+        let partition = shown.map(|name| name.as_str()).collect::<Vec<_>>().join(",");
+        let state = job.state().name().to_lowercase();
+        // The jobs of hidden partitions count, under no name.
+        let (account, user) = match partition.is_empty() {
+            true => ("", ""),
+            false => (job.terms.account.as_deref().unwrap_or_default(), job.owner.name.as_str()),
+        };
         let count = job.count() as f64;
         jobs.add([("partition", &partition), ("account", account), ("user", user), ("state", &state)], count);
         for resource in resources(view.tres()) {
@@ -117,7 +123,8 @@ fn of_shares(status: &Status) -> Vec<Metric> {
     let mut shares = Metric::gauge("share_ratio", "An account's or a user's normalised shares.");
     let mut usage = Metric::gauge("usage_billing_seconds", "Its decayed usage.");
     let mut factors = Metric::gauge("fair_share_factor", "Its fair-share factor.");
-    for row in &status.shares {
+    let is_hidden = |name| status.hidden_partitions.contains(name);
+    for row in status.shares.iter().filter(|row| !row.key.partition.as_ref().is_some_and(is_hidden)) {
         let (user, partition) = (row.key.user.as_deref(), row.key.partition.as_deref());
         let labels = [
             ("account", row.key.account.as_str()),

@@ -1,7 +1,8 @@
 //! The status page and the metrics, which show what a user without any rights may see.
 
+mod background;
 mod metrics;
-mod page;
+mod pages;
 mod server;
 
 use std::sync::Arc;
@@ -11,17 +12,18 @@ use tracing::{error, info};
 
 use super::shared::{Shared, Snapshot, now};
 use super::{accounts, queries};
-use crate::config::PrivateData;
-use crate::model::{Caller, GpuProgress, Job, Timestamp, User};
+use crate::model::{Caller, GpuProgress, Job, Name, Timestamp, User};
 use crate::protocol::accounts::{AccountsQuery, ShareRow, SharesView};
 use crate::protocol::views::{ClusterView, Diagnostics, JobView, LicenseView};
-use server::Document;
+use crate::scheduler::State;
 
+/// What the metrics are made from.
 struct Status {
     now: Timestamp,
     /// Empty if `PrivateData` keeps it.
     cluster: ClusterView,
     jobs: Vec<JobView>,
+    hidden_partitions: Vec<Name>,
     /// Of those of `jobs` whose GPUs have been read.
     gpus: Vec<(Arc<Job>, GpuProgress)>,
     licenses: Vec<LicenseView>,
@@ -35,27 +37,24 @@ pub async fn run(shared: Arc<Shared>) {
     match TcpListener::bind(&address).await.and_then(|listener| Ok((listener.local_addr()?, listener))) {
         Ok((bound, listener)) => {
             info!("the status page is at http://{bound}/");
-            server::serve(listener, documents(shared)).await;
+            let site = pages::Site::new(shared.clone());
+            let metrics = move || metrics::render(&Status::of(&shared, &shared.snapshot())?);
+            server::serve(listener, site, Box::new(metrics)).await;
         }
         Err(cause) => error!("no status page: cannot listen on {address} ({cause}); change SlurmctldParameters=http="),
     }
 }
 
-fn documents(shared: Arc<Shared>) -> Arc<[Document]> {
-    let for_metrics = shared.clone();
-    let metrics = move || metrics::render(&Status::of(&for_metrics, &for_metrics.snapshot())?);
-    let page = move || {
-        let snapshot = shared.snapshot();
-        let (state, status) = (&snapshot.state, Status::of(&shared, &snapshot)?);
-        let plan = queries::plan(state, &nobody(), status.now).unwrap_or_default();
-        // A sentence may name an account's usage. Slurm's word for the wait is open to anyone.
-        if state.config.accounting.private == PrivateData::default() {
-            page::render(&status, &plan, |job| state.headline(&nobody(), job, status.now))
-        } else {
-            page::render(&status, &plan, |job| state.reason(job, status.now).into())
-        }
-    };
-    Arc::new([Document::new("/", page::CONTENT_TYPE, page), Document::new("/metrics", metrics::CONTENT_TYPE, metrics)])
+/// Whether all of the job's partitions are hidden.
+fn is_hidden(state: &State, job: &Job) -> bool {
+    job.partitions().iter().all(|name| state.config.partition(name).is_some_and(|partition| partition.hidden))
+}
+
+/// Whether the node is in hidden partitions and in no other.
+fn is_node_hidden(state: &State, node: usize) -> bool {
+    let all = || state.config.partitions.iter().zip(&state.topology.partitions);
+    let is_in = |hidden: bool| all().any(|(partition, nodes)| partition.hidden == hidden && nodes.contains(&node));
+    is_in(true) && !is_in(false)
 }
 
 /// No user has this uid, and none an empty name, so it owns nothing and coordinates nothing.
@@ -72,7 +71,14 @@ impl Status {
             now,
             cluster: queries::cluster(shared, state, &caller).unwrap_or_else(|_| unseen()),
             jobs: jobs.map(|job| queries::view(state, job.clone(), now)).collect(),
-            gpus: (state.active_jobs().filter(|job| state.may_see(&caller, job)))
+            hidden_partitions: state
+                .config
+                .partitions
+                .iter()
+                .filter(|it| it.hidden)
+                .map(|it| it.name.clone())
+                .collect(),
+            gpus: (state.active_jobs().filter(|job| state.may_see(&caller, job) && !is_hidden(state, job)))
                 .filter_map(|job| Some((job.clone(), shared.gpus.of(job)?)))
                 .collect(),
             licenses: queries::licenses(state),

@@ -216,3 +216,9 @@ fn payload(shared: &Shared, state: &State, caller: &Caller, reference: &JobRef) 
     }
     job.payload.as_deref().copied().ok_or_else(|| Failure::other("Job script not specified"))
 }
+
+/// Of each waiting job that has one, or of the first of its tasks.
+pub fn expected_starts(shared: &Shared) -> foldhash::HashMap<crate::model::JobId, Timestamp> {
+    let snapshot = shared.snapshot();
+    snapshot.state.plan.bookings.iter().filter_map(|booking| Some((booking.job, booking.start()?))).collect()
+}

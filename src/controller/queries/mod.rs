@@ -1,6 +1,7 @@
 //! Answers that are read from a snapshot or from history, off the loop.
 
 mod explain;
+mod gaps;
 mod history;
 mod jobs;
 mod nodes;
@@ -8,8 +9,9 @@ mod plan;
 mod status;
 
 pub use explain::explain;
+pub use gaps::gaps_in;
 pub use history::history;
-pub use jobs::{briefs, environment, foremost_ended, jobs, one_live_job, script, view};
+pub use jobs::{briefs, environment, expected_starts, foremost_ended, jobs, one_live_job, script, view};
 pub use nodes::{cluster, licenses, locate, reservations};
 pub use plan::plan;
 pub use status::{diagnostics, pong, shown_config};

@@ -1,6 +1,6 @@
 //! The plan, without the names that `PrivateData` keeps from the caller.
 
-use crate::model::{Caller, Failure, FailureKind, Job, Name, Timestamp};
+use crate::model::{Caller, Failure, FailureKind, Job, Name, Seconds, Timestamp};
 use crate::protocol::views::{Gap, Holder, NodePlan, PlanView, Room, Slot, SlotKind, job_label};
 use crate::scheduler::{Claim, Claimant, Extent, State};
 
@@ -20,7 +20,7 @@ pub fn plan(state: &State, caller: &Caller, now: Timestamp) -> Result<PlanView, 
         capacity: room(picture.capacity),
         open: state.nodes[node].is_ready(),
         slots: picture.claims.iter().map(|claim| slot(state, caller, claim)).collect(),
-        gaps: picture.gaps.into_iter().map(|(extent, longest)| Gap { room: room(extent), longest }).collect(),
+        gaps: gaps(state, node, picture.gaps),
     });
     Ok(PlanView { now, nodes: nodes.collect() })
 }
@@ -39,6 +39,13 @@ fn slot(state: &State, caller: &Caller, claim: &Claim) -> Slot {
         }
     };
     Slot { kind, holder, start: claim.start, end: claim.end, room: room(claim.extent) }
+}
+
+fn gaps(state: &State, node: usize, found: Vec<(Extent, Option<Seconds>)>) -> Vec<Gap> {
+    let all = state.config.partitions.iter().zip(&state.topology.partitions);
+    let own = all.filter(|(_, nodes)| nodes.contains(&node)).map(|(partition, _)| partition);
+    let gaps: Vec<_> = found.into_iter().map(|(extent, longest)| Gap { room: room(extent), longest }).collect();
+    super::gaps::gaps_in_any(state, own, &gaps)
 }
 
 fn room(Extent { cpus, memory_mb, gpus }: Extent) -> Room {

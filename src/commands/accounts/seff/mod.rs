@@ -1,21 +1,21 @@
 //! `seff`: how much of what it held a job has used.
 
-mod figures;
 mod spread;
+mod units;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Arg;
 
-use self::figures::{Figures, percent, size};
+use self::units::{percent, size};
 use crate::commands::{cli, host, table};
 use crate::model::edits::JobFilter;
 use crate::model::text::{duration, job_ref};
 use crate::model::{Job, JobState, Memory};
 use crate::protocol::client::Client;
 use crate::protocol::requests::ListHistory;
-use crate::protocol::views::{HistoryView, job_label};
+use crate::protocol::views::{Figures, HistoryView, job_label};
 
 /// As Slurm's.
 const NOT_FOUND: u8 = 2;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::figures::{Figures, percent, size};
+use super::units::{percent, size};
 use crate::model::text::{duration, size::format_mb};
 use crate::model::{JobId, JobState};
+use crate::protocol::views::Figures;
 
 /// Above the most that any task has needed.
 const MARGIN: f64 = 1.2;
