@@ -78,16 +78,35 @@ fn nothing_else_is_served_and_an_idle_client_blocks_no_other() {
     assert!(ask(&address, "not a request").starts_with("HTTP/1.1 400"));
 }
 
+const PAGES: [&str; 12] = [
+    "/", "/jobs", "/jobs?state=waiting", "/jobs?state=ended&q=3", "/job/1", "/job/3", "/nodes", "/node/g1", "/gpus",
+    "/plan", "/shares", "/history",
+];
+
+fn all_pages(address: &str) -> String {
+    PAGES.iter().map(|path| ask(address, &format!("GET {path}"))).collect()
+}
+
 #[test]
-#[ignore = "needs chromium"]
-fn a_browser_makes_no_element_of_a_jobs_name() {
+fn no_page_has_what_private_data_keeps() {
     let (cluster, address) = serving("");
-    let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };
-    let document = cluster.ok(&format!(
-        "chromium --headless {sandbox} --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-         --disable-component-update --disable-sync --user-data-dir=profile --dump-dom http://{address}/"
-    ));
-    let as_text = format!("<bdi>{}</bdi>", HOSTILE_NAME.replace('<', "&lt;").replace('>', "&gt;"));
-    assert!(document.contains("<title>test · rota</title>") && document.contains(&as_text), "{document}");
-    assert_eq!(document.matches("<i class=\"running\" title=").count(), 3, "{document}");
+    cluster.ok("sbatch -W -J third --wrap true");
+    let user = format!("user/{}", cluster.ok("id -un"));
+    let kept = [("jobs", &["img src", "second", "third"][..]), ("nodes", &["node/g1", "a100"]), ("usage", &["CPU-hours"])];
+    let open = all_pages(&address);
+    assert!(open.contains(&user) && kept.iter().flat_map(|(_, words)| *words).all(|word| open.contains(word)), "{open}");
+    for (kind, words) in kept {
+        cluster.ok(&format!("sed -i /^PrivateData/d ../slurm.conf; echo PrivateData={kind} >>../slurm.conf; scontrol reconfigure"));
+        let pages = all_pages(&address);
+        words.iter().for_each(|word| assert!(!pages.contains(word), "{word} under PrivateData={kind}: {pages}"));
+    }
+}
+
+#[test]
+fn the_plan_offers_only_what_a_partition_allows() {
+    let (cluster, _) = serving("");
+    cluster.ok("scontrol update partition=main MaxTime=90");
+    assert!(cluster.ok("rota plan -w c1").ends_with("for up to 1:30:00"));
+    cluster.ok("scontrol update partition=main State=DOWN");
+    assert!(!cluster.ok("rota plan -w c1").contains("CPUs,"));
 }

@@ -13,7 +13,8 @@ busy=$(batch "srun sh -c '$(compute 0 2048 80)'" -G 2)
 unread=$(batch 'sleep 3600' -G 1)
 idle=$(batch 'sleep 3600' -G 1 -o idle.out)
 spared=$(batch 'sleep 3600' -G 1 -p Dev -o spared.out)
-metrics() { exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3; }
+get() { exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET /%s HTTP/1.0\r\n\r\n' "$1" >&3; cat <&3; }
+metrics() { get metrics; }
 gres() { grep -o 'gres/[^,]*' | xargs; }
 
 expect 'sstat has the use' 'gres/gpumem=2G gres/gpuutil=80' "sstat -nP -j $busy.0 -o TRESUsageInMax | gres"
@@ -25,6 +26,8 @@ expect 'its log has the warning and the end' 2 "grep -c -e 'it will be ended in 
 expect 'and so has its mail' 'GPUs idle|Ended for idle GPUs' "grep -oP '^user1: .*id=$idle Name=wrap \K[^,]*' mail | paste -sd'|'"
 expect 'rota why says so' 1 "rota why $idle | grep -c 'its GPUs had all been idle for 0:0'"
 expect 'a partition can be spared the end, and is warned once' "RUNNING 1" "echo \$(state $spared) \$(grep -c idle spared.out)"
+expect 'the page has it first, and the use of the others' "job/$spared idle for 40%" \
+    "get gpus | grep -oE 'job/$spared|idle for|>40%' | tr -d '>' | uniq | head -n 3 | xargs"
 expect 'a failed reading is no idleness, nor is one idle GPU of two' 'RUNNING 0' \
     "echo \$(state $unread,$busy) \$(grep -c -e id=$unread -e id=$busy mail)"
 

@@ -152,7 +152,7 @@ pub fn offers<'m>(scene: &Scene, machines: impl IntoIterator<Item = &'m Machine>
             }
             listed.push(measures(gap));
             rows.push(vec![
-                words::size_of(gap.room.cpus, gap.room.memory_mb, gap.room.gpus as f64).into(),
+                words::size_of(gap.room.cpus, words::rounded_down(gap.room.memory_mb), gap.room.gpus as f64).into(),
                 gap.longest.map_or("any time".into(), |longest| format!("up to {}", words::span(longest))).into(),
                 partition_text(scene, partition),
                 scene.nodes(alike.iter().map(|(_, node)| *node)),

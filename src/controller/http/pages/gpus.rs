@@ -50,14 +50,19 @@ pub fn by_model(scene: &Scene) -> Option<Section> {
             format!("{}{} on {nodes}", alike[0].1, if alike.len() > 1 { " each" } else { "" })
         };
         let places: Vec<_> = model.free.chunk_by(|a, b| a.1 == b.1).map(place).collect();
-        let reasons: Vec<_> =
-            model.unavailable.iter().map(|(why, count)| format!("{} {why}", number(*count))).collect();
+        let reasons = match Vec::from_iter(&model.unavailable)[..] {
+            [] => String::new(),
+            [(why, _)] => format!("({why})"),
+            ref several => {
+                format!("({})", several.iter().map(|(why, count)| format!("{} {why}", number(**count))).collect::<Vec<_>>().join(", "))
+            }
+        };
         vec![
             Text::link(name, super::layout::address_with("nodes", [("q", name.as_str())])),
             Text::from(number(model.free.iter().map(|(_, count)| count).sum())).class("strong"),
             Text::from(places.join("; ")).class("prose"),
             number(model.in_use).into(),
-            Text::from(number(model.unavailable.values().sum())).aside(reasons.join(", ")),
+            Text::from(number(model.unavailable.values().sum())).aside(reasons),
         ]
     };
     let headers = ["Model", "Free", "Where", "In use", "Unavailable"];

@@ -93,7 +93,7 @@ fn waiting(scene: &Scene, job: &Arc<Job>, reference: JobRef) -> Vec<Section> {
         let start = start.map(|at| format!(" It should start {}.", when(scene, at))).unwrap_or_default();
         return vec![headline(format!("It waits ({reason}).{start}"), false)];
     }
-    let why = scene.state().headline(&nobody(), job, scene.now);
+    let why = words::in_one_unit(&scene.state().headline(&nobody(), job, scene.now));
     let mut sections = vec![headline(format!("It waits ({reason}): {why}."), false)];
     match scene.explanation(reference).as_deref() {
         Some(Some(explanation)) => sections.extend(explained(scene, job, explanation)),
@@ -126,8 +126,7 @@ fn explained(scene: &Scene, job: &Job, explanation: &Explanation) -> Vec<Section
             place.partition
         )
     }));
-    let in_one_unit = |note: &String| if note.contains("memory") { words::in_one_unit(note) } else { note.clone() };
-    sentences.extend(explanation.notes.iter().map(in_one_unit));
+    sentences.extend(explanation.notes.iter().map(|note| words::in_one_unit(note)));
     for suggestion in &explanation.suggestions {
         if matches!(&suggestion.edit, JobEdit::Partitions(names) if !names.iter().all(|name| scene.shows_partition(name)))
         {
@@ -136,12 +135,11 @@ fn explained(scene: &Scene, job: &Job, explanation: &Explanation) -> Vec<Section
         let start = suggestion.start.filter(|_| !suggestion.starts_now).map_or("now".into(), |at| when(scene, at));
         sentences.push(format!(
             "With {} it would start {start}: scontrol update job {} {}",
-            suggestion.option, job.id, suggestion.setting
+            words::in_one_unit(&suggestion.option), job.id, suggestion.setting
         ));
     }
     let group = |group: &NodeGroup| {
-        let detail = if group.cause == "memory" { words::in_one_unit(&group.detail) } else { group.detail.clone() };
-        vec![scene.nodes(&group.nodes), Text::from(detail).class("prose")]
+        vec![scene.nodes(&group.nodes), Text::from(words::in_one_unit(&group.detail)).class("prose")]
     };
     let blocker = |blocker: &Blocker| {
         let (job, user) = match blocker.who.as_ref().filter(|(label, _)| scene.shows_label(label)) {

@@ -15,6 +15,8 @@ use crate::protocol::views::{cause_of_end, job_label};
 const ROWS_PER_PAGE: usize = 100;
 /// One request searches so many ended jobs, and then offers to go on.
 const MOST_SEARCHED: usize = 4000;
+/// A wait for a thousand jobs names them all, which only the job's own page has room for.
+const LONGEST_WHY: usize = 300;
 const MOST_WORDS: usize = 8;
 
 const STATES: [(&str, &str); 5] =
@@ -127,7 +129,7 @@ pub fn waiting(scene: &Scene, search: Search, extent: Extent) -> Section {
         let view = queries::view(state, job.clone(), scene.now);
         let start = expected.copied().or_else(|| view.start(scene.now)).map(|start| start.max(scene.now + 1));
         let why = if scene.may_explain(job) { state.headline(&nobody(), job, scene.now) } else { view.reason.into() };
-        let why = Text::from(words::shortened(&why)).class("prose");
+        let why = Text::from(words::in_one_unit(&why[..why.floor_char_boundary(LONGEST_WHY)])).class("prose");
         with_identity(
             scene,
             job,

@@ -89,8 +89,12 @@ fn position(ahead: Seconds) -> i64 {
 
 fn shapes(scene: &Scene, plan: &NodePlan, steps: usize) -> Vec<Shape> {
     let (place, columns) = (|at: Timestamp| Timestamp(position(at - scene.now)), steps * COLUMNS_PER_MARK);
-    let slots =
-        plan.slots.iter().map(|slot| Slot { start: place(slot.start), end: slot.end.map(place), ..slot.clone() });
+    // With the planner's padding, which would show as gaps, and at least one column wide.
+    let padding = scene.state().config.scheduling.duration_offset;
+    let slots = plan.slots.iter().map(|slot| {
+        let start = place(slot.start);
+        Slot { start, end: slot.end.map(|end| place(end + padding).max(start + FINE)), ..slot.clone() }
+    });
     let on_axis = NodePlan { slots: slots.collect(), capacity: plan.capacity, ..NodePlan::default() };
     let across = |count: usize| count as f32 * 100.0 / columns as f32;
     let down = |cpus: u64| cpus as f32 * 100.0 / plan.capacity.cpus as f32;

@@ -31,8 +31,20 @@ pub fn memory(megabytes: u64) -> String {
     }
 }
 
-/// A sentence of the scheduler's about memory, with its `7808M` and `14.50G` in the pages' unit. Options stay as typed.
+/// A size that `memory` writes as no more than it is, so that a job which asks for that fits.
+pub fn rounded_down(megabytes: u64) -> u64 {
+    match megabytes {
+        102_400.. => megabytes / 1024 * 1024,
+        1024.. => megabytes * 10 / 1024 * 1024 / 10,
+        _ => megabytes * 100 / 1024 * 1024 / 100,
+    }
+}
+
+/// A sentence of the scheduler's. If it is about memory, its `7808M` and `14.50G` are given in the pages' unit.
 pub fn in_one_unit(sentence: &str) -> String {
+    if !sentence.to_lowercase().contains("mem") {
+        return sentence.into();
+    }
     let converted = |word: &str| {
         let figure = word.trim_end_matches([',', '.', ';', ':', ')']);
         let digits = figure.strip_suffix(['M', 'G', 'T'])?;
@@ -105,6 +117,7 @@ mod tests {
     fn memory_has_one_unit() {
         let sizes = [0, 100, 1024, 14_848, 4_096_000].map(memory).map(plain);
         assert_eq!(sizes, ["0 GiB", "0.1 GiB", "1 GiB", "14.5 GiB", "4,000 GiB"]);
+        assert_eq!([7844, 110_000].map(rounded_down).map(memory).map(plain), ["7.6 GiB", "107 GiB"]);
         let sentence = plain(in_one_unit("it needs 14.50G, and 512M of 2T. Try --mem=4G on M"));
         assert_eq!(sentence, "it needs 14.5 GiB, and 0.5 GiB of 2,048 GiB. Try --mem=4G on M");
     }
