@@ -90,14 +90,12 @@ async fn serve_for_token(mut exchange: Exchange<'_>, outer: WithToken) -> io::Re
     let Ok(_connection) = allowance.connections.try_acquire() else {
         return exchange.finish::<WithToken>(Err(too_many())).await;
     };
-    // A budget of its own: the outer request holds some of its sender's, who may be the same user.
-    let budget = tokio::sync::Semaphore::new(frame::MAX_FRAME);
-    match guard::decode_request(outer.request.into_vec(), &budget).await {
+    match guard::decode_request(outer.request.into_vec(), &allowance.decoded).await {
         Ok((Request::CreateToken(_), _)) => {
             let failure = FailureKind::Denied.because("a token cannot renew itself; run `scontrol token`");
             exchange.finish::<WithToken>(Err(failure)).await
         }
-        Ok((request, _)) => {
+        Ok((request, _memory)) => {
             let stream = &mut *exchange.stream;
             serve_in_turn(Exchange { caller, allowance: &allowance, stream, ..exchange }, request).await
         }

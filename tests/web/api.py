@@ -3,6 +3,7 @@
 import http.client
 import importlib
 import json
+import select
 import socket
 import subprocess
 import sys
@@ -63,7 +64,13 @@ def undeclared(document: Any, schema: Any, value: Any, path: str) -> Iterator[st
     if "$ref" in schema:
         yield from undeclared(document, document["components"]["schemas"][schema["$ref"].split("/")[-1]], value, path)
         return
-    kinds = {"object": [dict], "array": [list], "string": [str], "integer": [int], "number": [int, float]}
+    kinds: dict[str, list[type]] = {
+        "object": [dict],
+        "array": [list],
+        "string": [str],
+        "integer": [int],
+        "number": [int, float],
+    }
     if type(value) not in kinds.get(schema.get("type"), [bool]):
         yield f"{path} is {value!r}"
     elif isinstance(value, list):
@@ -86,13 +93,14 @@ def answers_match_the_document() -> None:
     root, document = token("root"), ask("", "GET", "/openapi/v3")[1]
     names = {"job_id": "3", "node_name": "g1", "partition_name": "main", "reservation_name": "course"}
     names |= {"account_name": "physics", "name": "user1", "qos": "short", "cluster_name": "lab"}
-    problems, count = [], 0
+    problems: list[object] = []
+    count = 0
     for path, methods in document["paths"].items():
         if "get" in methods and "reconfigure" not in path:
             status, answer = ask(root, "GET", path.format(**names) + "?with_assocs=true&with_coords=true")
             schema = methods["get"]["responses"]["200"]["content"]["application/json"]["schema"]
             problems += [(path, status, answer["errors"])] if answer["errors"] else []
-            problems += [(path, problem, []) for problem in undeclared(document, schema, answer, "")]
+            problems += [(path, problem) for problem in undeclared(document, schema, answer, "")]
             count += 1
     expect(f"the answers of {count} routes are as the document says", (problems, count > 60), ([], True))
     jobs = [json.loads(shell("squeue --json -j 3")), ask(root, "GET", f"{API}/job/3")[1]]
@@ -164,12 +172,16 @@ def limits(silent: socket.socket) -> None:
     head = f"HTTP/1.1\r\nX-SLURM-USER-TOKEN: {key}\r\n"
     expect("the Unix socket serves", status_of(f"GET {API}/ping {head}\r\n", SOCKET), "200")
     expect("but not without a token", status_of(f"GET {API}/ping HTTP/1.1\r\n\r\n", SOCKET), "401")
-    expect("a large body is refused unread", status_of(f"POST {API}/job/1 {head}Content-Length: 9000000\r\n\r\n"), "413")
+    expect(
+        "a large body is refused unread", status_of(f"POST {API}/job/1 {head}Content-Length: 9000000\r\n\r\n"), "413"
+    )
     expect("so is a deep one", status_of(f"POST {API}/job/1 {head}Content-Length: 5000\r\n\r\n{'[' * 5000}"), "400")
-    stalled = [socket.create_connection(ADDRESS) for _ in range(100)]
+    stalled = [socket.create_connection(ADDRESS) for _ in range(300)]
     for connection in stalled:
         connection.sendall(f"POST {API}/job/submit {head}Content-Length: 100\r\n\r\n{{".encode())
     expect("one user's stalled requests keep nobody else out", ask(token("user2"), "GET", f"{API}/jobs")[0], 200)
+    answered = select.select(stalled, [], [], 120)[0]
+    expect("and those past the limit are refused", answered[0].recv(12), b"HTTP/1.1 429")
     for connection in stalled:
         connection.close()
     silent.settimeout(120)

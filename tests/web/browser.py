@@ -29,14 +29,14 @@ class Viewer:
             response = self.page.goto(SITE + path)
             if not response or response.status != status:
                 sys.exit(f"FAILED: /{path} is not answered with {status}")
-            return self.page.locator("main[data-unfinished]").count() == 0
+            return not self.page.locator("main[data-unfinished]").count()
 
         until(f"/{path} to be worked out", is_finished)
 
     def look(self, name: str) -> None:
         """Takes a screenshot, and checks what must hold of every page."""
         path = os.path.join(sys.argv[1], f"{self.case}-{name}-{self.width}.png")
-        self.page.screenshot(path=path, full_page=True)
+        self.page.screenshot(path=path, full_page=True, clip={"x": 0, "y": 0, "width": self.width, "height": 4000})
         faults = [*self.complaints, *self.page.evaluate(OFF_SCREEN)]
         faults += re.findall(r"(?<![=\w.])[\d.]+\s?(?:[KMGT]B?|[KMT]iB)\b", self.text("main"))
         self.expect(f"{name} is on the screen, all from here, with memory in one unit", faults, [])

@@ -84,7 +84,9 @@ def first_page(viewer: Viewer, jobs: dict[str, str]) -> None:
     offers = {(partition, time) for _, time, partition, _ in viewer.rows("offers")}
     viewer.expect("offers keep to open partitions and MaxTime", offers, {("main", "up to 2 d"), ("gpu", "up to 1 d")})
     failed = viewer.rows("ended")[0]
-    viewer.expect("a job that has failed stays", [failed[0], failed[4]], [jobs["failed"], "failed it exited with code 3"])
+    viewer.expect(
+        "a job that has failed stays", [failed[0], failed[4]], [jobs["failed"], "failed it exited with code 3"]
+    )
 
     viewer.page.clock.install()
     viewer.open("")
@@ -110,7 +112,9 @@ def finding(viewer: Viewer, jobs: dict[str, str]) -> None:
 
     viewer.open("jobs?q=later")
     date, start = shell(f"date -d $(squeue -h -j {jobs['later']} -o %S) '+%-d %b'"), viewer.rows("waiting")[0][5]
-    viewer.expect("a start a month away has its date", (date in start, bool(re.search("in (29|30) d", start))), (True, True))
+    viewer.expect(
+        "a start a month away has its date", (date in start, bool(re.search("in (29|30) d", start))), (True, True)
+    )
     viewer.open(f"job/{jobs['memory']}")
     viewer.look("job-short-of-memory")
     viewer.open(f"job/{jobs['train']}")
@@ -143,7 +147,9 @@ def other_pages(viewer: Viewer, jobs: dict[str, str]) -> None:
     physics = next(row for row in viewer.rows("shares") if row[0] == "physics")
     viewer.expect("a share says of what", physics[1], "75.0% of science")
     viewer.open("user/user1")
-    viewer.expect("usage is in hours", bool(re.search(r"CPU-hours [1-9][\d,]+ in 28 days", viewer.text("#totals"))), True)
+    viewer.expect(
+        "usage is in hours", bool(re.search(r"CPU-hours [1-9][\d,]+ in 28 days", viewer.text("#totals"))), True
+    )
     viewer.open("history")
     for chart in "cpu", "gpu", "wait":
         bars = viewer.page.locator(f"#{chart}-chart .bars span:not([style^='--height:0.0%'])").count()
@@ -165,7 +171,9 @@ def prometheus() -> None:
 
 def sample(query: str) -> str | None:
     try:
-        with urllib.request.urlopen("http://127.0.0.1:9090/api/v1/query?" + urllib.parse.urlencode({"query": query})) as it:
+        with urllib.request.urlopen(
+            "http://127.0.0.1:9090/api/v1/query?" + urllib.parse.urlencode({"query": query})
+        ) as it:
             return next((str(row["value"][1]) for row in json.load(it)["data"]["result"]), None)
     except OSError:
         return None
@@ -180,7 +188,9 @@ def main() -> None:
         other_pages(viewer, jobs)
     until("Prometheus to scrape", lambda: sample("sum(rota_nodes)"))
     queries = ["sum(rota_nodes)", 'sum(rota_jobs{state="pending"})', 'rota_jobs{partition="secret"}']
-    expect("Prometheus has the nodes and the queue, and no hidden name", list(map(sample, queries)), ["500", "302", None])
+    expect(
+        "Prometheus has the nodes and the queue, and no hidden name", list(map(sample, queries)), ["500", "302", None]
+    )
 
 
 main()

@@ -20,7 +20,7 @@ use super::call::Call;
 use super::listeners::Peer;
 use super::openapi;
 use super::refusal::Refusal;
-use super::server::Server;
+use super::server::{Server, WAITING_PER_USER};
 use crate::commands::cli::printable;
 use crate::protocol::requests::Credentials;
 
@@ -63,7 +63,9 @@ async fn respond(server: &Arc<Server>, peer: Peer, request: Request<Incoming>) -
     let (identified, mut call) = spawn_blocking(move || (call.identify(), call)).await.map_err(bug)?;
     let (mut turn, mut bytes) = (None, Bytes::new());
     if identified.is_ok() {
-        turn = server.turn_of(call.who.user.uid).await;
+        let crowded =
+            || (StatusCode::TOO_MANY_REQUESTS, format!("At most {WAITING_PER_USER} of a user's requests may wait."));
+        turn = Some(server.turn_of(call.who.user.uid).await.ok_or_else(crowded)?);
         bytes = read_body(&head.headers, body).await?;
     }
     let (sender, receiver) = oneshot::channel();

@@ -25,6 +25,8 @@ const HEAD_TIME: Duration = Duration::from_secs(10);
 const CONNECTION_TIME: Duration = Duration::from_secs(120);
 /// A user's further requests wait, and nobody else's do.
 const REQUESTS_PER_USER: usize = 4;
+/// More are refused, or one user could take every connection.
+pub const WAITING_PER_USER: usize = 256;
 
 pub struct Settings {
     pub offer: Offer,
@@ -40,7 +42,13 @@ pub struct Settings {
 pub struct Server {
     pub settings: Settings,
     pub openapi: OnceLock<Bytes>,
-    turns: Mutex<HashMap<u32, Arc<Semaphore>>>,
+    turns: Mutex<HashMap<u32, Turns>>,
+}
+
+#[derive(Clone)]
+struct Turns {
+    at_work: Arc<Semaphore>,
+    waiting: Arc<Semaphore>,
 }
 
 impl Server {
@@ -48,10 +56,13 @@ impl Server {
         Arc::new(Self { settings, openapi: OnceLock::new(), turns: Mutex::default() })
     }
 
+    /// `None` if too many of the user's requests wait already.
     pub async fn turn_of(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
-        let fresh = || Arc::new(Semaphore::new(REQUESTS_PER_USER));
+        let places = |count| Arc::new(Semaphore::new(count));
+        let fresh = || Turns { at_work: places(REQUESTS_PER_USER), waiting: places(WAITING_PER_USER) };
         let turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_insert_with(fresh).clone();
-        turns.acquire_owned().await.ok()
+        let _place = turns.waiting.try_acquire().ok()?;
+        turns.at_work.clone().acquire_owned().await.ok()
     }
 }
 

@@ -79,8 +79,18 @@ fn nothing_else_is_served_and_an_idle_client_blocks_no_other() {
 }
 
 const PAGES: [&str; 12] = [
-    "/", "/jobs", "/jobs?state=waiting", "/jobs?state=ended&q=3", "/job/1", "/job/3", "/nodes", "/node/g1", "/gpus",
-    "/plan", "/shares", "/history",
+    "/",
+    "/jobs",
+    "/jobs?state=waiting",
+    "/jobs?state=ended&q=3",
+    "/job/1",
+    "/job/3",
+    "/nodes",
+    "/node/g1",
+    "/gpus",
+    "/plan",
+    "/shares",
+    "/history",
 ];
 
 fn all_pages(address: &str) -> String {
@@ -92,11 +102,17 @@ fn no_page_has_what_private_data_keeps() {
     let (cluster, address) = serving("");
     cluster.ok("sbatch -W -J third --wrap true");
     let user = format!("user/{}", cluster.ok("id -un"));
-    let kept = [("jobs", &["img src", "second", "third"][..]), ("nodes", &["node/g1", "a100"]), ("usage", &["CPU-hours"])];
+    let kept =
+        [("jobs", &["img src", "second", "third"][..]), ("nodes", &["node/g1", "a100"]), ("usage", &["CPU-hours"])];
     let open = all_pages(&address);
-    assert!(open.contains(&user) && kept.iter().flat_map(|(_, words)| *words).all(|word| open.contains(word)), "{open}");
+    assert!(
+        open.contains(&user) && kept.iter().flat_map(|(_, words)| *words).all(|word| open.contains(word)),
+        "{open}"
+    );
     for (kind, words) in kept {
-        cluster.ok(&format!("sed -i /^PrivateData/d ../slurm.conf; echo PrivateData={kind} >>../slurm.conf; scontrol reconfigure"));
+        cluster.ok(&format!(
+            "sed -i /^PrivateData/d ../slurm.conf; echo PrivateData={kind} >>../slurm.conf; scontrol reconfigure"
+        ));
         let pages = all_pages(&address);
         words.iter().for_each(|word| assert!(!pages.contains(word), "{word} under PrivateData={kind}: {pages}"));
     }

@@ -73,7 +73,9 @@ fn tiles(totals: &Totals) -> Vec<(&'static str, Text)> {
 }
 
 fn ended(totals: &Totals) -> Text {
-    Text::from(words::number(totals.ended)).aside(format!("{} badly", words::number(totals.ended_badly)))
+    let badly =
+        if totals.ended_badly > 0 { format!("({} badly)", words::number(totals.ended_badly)) } else { String::new() };
+    Text::from(words::number(totals.ended)).aside(badly)
 }
 
 /// Against what the machines have today.

@@ -54,7 +54,14 @@ pub fn by_model(scene: &Scene) -> Option<Section> {
             [] => String::new(),
             [(why, _)] => format!("({why})"),
             ref several => {
-                format!("({})", several.iter().map(|(why, count)| format!("{} {why}", number(**count))).collect::<Vec<_>>().join(", "))
+                format!(
+                    "({})",
+                    several
+                        .iter()
+                        .map(|(why, count)| format!("{} {why}", number(**count)))
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             }
         };
         vec![

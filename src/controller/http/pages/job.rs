@@ -80,7 +80,7 @@ fn facts(scene: &Scene, job: &Arc<Job>) -> Vec<(&'static str, Text)> {
         ("Ended", moment(job.ending().map(|ending| ending.at))),
         (
             "Requeued",
-            (job.restarts > 0).then(|| words::counted(job.restarts.into(), "time")).unwrap_or_default().into(),
+            if job.restarts > 0 { words::counted(job.restarts.into(), "time").into() } else { Text::default() },
         ),
     ];
     all.into_iter().filter(|(_, text)| !text.is_blank()).collect()
@@ -135,7 +135,9 @@ fn explained(scene: &Scene, job: &Job, explanation: &Explanation) -> Vec<Section
         let start = suggestion.start.filter(|_| !suggestion.starts_now).map_or("now".into(), |at| when(scene, at));
         sentences.push(format!(
             "With {} it would start {start}: scontrol update job {} {}",
-            words::in_one_unit(&suggestion.option), job.id, suggestion.setting
+            words::in_one_unit(&suggestion.option),
+            job.id,
+            suggestion.setting
         ));
     }
     let group = |group: &NodeGroup| {

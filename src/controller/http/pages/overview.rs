@@ -33,7 +33,7 @@ fn tiles(scene: &Scene) -> Vec<(&'static str, Text)> {
     ];
     let sum = |of: &dyn Fn(&Machine) -> u64| machines.iter().map(of).sum::<u64>();
     let cards = |wanted: CardState| sum(&|it| it.cards.iter().filter(|card| card.state == wanted).count() as u64);
-    let (count, memory): (fn(u64) -> String, fn(u64) -> String) = (number, words::memory);
+    let [count, memory]: [fn(u64) -> String; 2] = [number, words::memory];
     let resources = [
         ("GPUs free", "gpus", count, cards(CardState::Free), cards(CardState::InUse), sum(&|it| it.cards.len() as u64)),
         (

@@ -84,16 +84,13 @@ fn table(scene: &Scene, view: &SharesView, rows: &[&ShareRow], title: &str, none
         let whole = above
             .find(|name| share_of.get(name) != Some(&Share::Parent))
             .filter(|name| view.fair_tree && *name != ROOT);
-        let part = |part: f64| {
-            Text::from(format!("{:.1}%", 100.0 * part))
-                .aside(format!("of {}", whole.map_or("the cluster", Name::as_str)))
-                .meter(part)
-        };
+        let whole = whole.map_or("the cluster", Name::as_str);
+        let part = |part: f64, of: String| Text::from(format!("{:.1}%", 100.0 * part)).aside(of).meter(part);
         let used = if view.fair_tree { standing.effective_usage } else { standing.norm_usage };
         let (share, used) = if row.share == Share::Parent {
             ("as its account".into(), Text::default())
         } else {
-            (part(standing.norm_shares), part(used))
+            (part(standing.norm_shares, format!("of {whole}")), part(used, format!("of {whole}'s usage")))
         };
         let hours = |resource| Text::from(words::amount(row.used.get(resource).held / 3600.0));
         let factor = standing.factor.map(|factor| format!("{factor:.3}")).unwrap_or_default();
