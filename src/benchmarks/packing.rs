@@ -42,8 +42,8 @@ pub fn run(nodes: &Path, pods: &Path, seed: u64) -> anyhow::Result<String> {
     Ok(format!("packing with seed {seed}: {stranded} of {capacity} GPUs stranded ({percent:.2}%)\n"))
 }
 
-/// Three columns of a CSV file, which is unpacked if its name ends in `.gz`.
-fn read(path: &Path, columns: [&str; 3]) -> anyhow::Result<Vec<Size>> {
+/// Some columns of a CSV file, which is unpacked if its name ends in `.gz`. An empty cell is zero.
+pub fn read<const N: usize>(path: &Path, columns: [&str; N]) -> anyhow::Result<Vec<[u32; N]>> {
     let (mut file, mut text) = (std::fs::File::open(path).with_context(|| path.display().to_string())?, String::new());
     if path.extension().is_some_and(|extension| extension == "gz") {
         flate2::read::MultiGzDecoder::new(file).read_to_string(&mut text)?
@@ -53,8 +53,11 @@ fn read(path: &Path, columns: [&str; 3]) -> anyhow::Result<Vec<Size>> {
     let mut rows = text.lines().map(|line| line.split(',').collect::<Vec<_>>());
     let header = rows.next().unwrap_or_default();
     let size = |row: Vec<&str>| {
-        let cell = |column| row.get(header.iter().position(|name| *name == column)?)?.parse().ok();
-        Some([cell(columns[0])?, cell(columns[1])?, cell(columns[2])?])
+        let cell = |column| match *row.get(header.iter().position(|name| *name == column)?)? {
+            "" => Some(0),
+            text => text.parse().ok(),
+        };
+        columns.into_iter().map(cell).collect::<Option<Vec<_>>>()?.try_into().ok()
     };
     rows.map(size).collect::<Option<_>>().with_context(|| format!("{} needs numbers under {columns:?}", path.display()))
 }

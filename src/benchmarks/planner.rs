@@ -6,6 +6,7 @@ use anyhow::Context;
 
 use crate::model::JobId;
 use crate::scheduler::rig::{Rig, job, user};
+use crate::scheduler::{RunTimes, TaskId};
 
 const CLUSTER: &str = "SelectTypeParameters=CR_Core_Memory\nGresTypes=gpu\nMaxJobCount=1000000
 PriorityType=priority/multifactor\nPriorityWeightAge=1000\nPriorityWeightFairshare=10000\nPriorityWeightJobSize=1000
@@ -25,8 +26,8 @@ fn scatter(seed: u32, salt: u64, bound: u32) -> u32 {
 }
 
 /// Forty jobs on each node hold 60 of its 64 CPUs and all its GPUs.
-fn fill(waiting: u32) -> anyhow::Result<Rig> {
-    let mut rig = Rig::new(CLUSTER, "");
+fn fill(order: &str, waiting: u32) -> anyhow::Result<Rig> {
+    let mut rig = Rig::new(&format!("{CLUSTER}\nSchedulerParameters=backfill_order={order}"), "");
     for number in 0..RUNNING {
         let (node, slot, minutes) = (number / 40 + 1, number % 40, 60 + scatter(number, 1, 2820));
         let words = format!("on=n{node} cpus={} gpus={} mem=4000 minutes={minutes}", 1 + slot % 2, u32::from(slot < 8));
@@ -63,7 +64,11 @@ fn timed(rig: &mut Rig, event: impl FnOnce(&mut Rig)) -> Duration {
 }
 
 pub fn passes() -> anyhow::Result<String> {
-    let mut rig = fill(100_000)?;
+    Ok(format!("{}\n\n{}", passes_under("priority")?, passes_under("responsive")?))
+}
+
+fn passes_under(order: &str) -> anyhow::Result<String> {
+    let mut rig = fill(order, 100_000)?;
     let state = rig.scheduler.state();
     let (running, bookings) = (state.active_jobs().count(), state.plan.bookings.len());
     let waiting = state.jobs().count() - running;
@@ -76,7 +81,7 @@ pub fn passes() -> anyhow::Result<String> {
         timed(&mut rig, |rig| rig.scheduler.set_time(rig.now))
     });
     Ok(format!(
-        "500 nodes, {running} jobs running, {waiting} waiting in {SHAPES} shapes, {bookings} bookings
+        "{order}: 500 nodes, {running} jobs running, {waiting} waiting in {SHAPES} shapes, {bookings} bookings
 pass after a job ends: {}\npass after a submit: {}\nnew priorities and a full replan: {}",
         median(ends),
         median(arrivals),
@@ -85,14 +90,38 @@ pass after a job ends: {}\npass after a submit: {}\nnew priorities and a full re
 }
 
 pub fn why() -> anyhow::Result<String> {
-    let rig = fill(10_000)?;
+    let rig = fill("priority", 10_000)?;
     let (state, counters) = (rig.scheduler.state(), rig.scheduler.counters());
     let explain = |round: u32| {
         let job = state.job(JobId(RUNNING + 1 + round * 487)).context("no such job")?;
         let began = Instant::now();
-        std::hint::black_box(state.explain(&user(job.owner.uid), job, counters, rig.now));
+        std::hint::black_box(state.explain(&user(job.owner.uid), job, TaskId::of(job), counters, rig.now));
         anyhow::Ok(began.elapsed())
     };
-    let times = (0..ROUNDS / 5).map(explain).collect::<Result<_, _>>()?;
+    let times = (0..ROUNDS / 5).step_by(4).map(explain).collect::<Result<_, _>>()?;
     Ok(format!("rota why, with 500 nodes, {RUNNING} jobs running and 10000 waiting: {}", median(times)))
+}
+
+pub fn forecast() -> anyhow::Result<String> {
+    let mut lines = Vec::new();
+    for order in ["priority", "responsive"] {
+        let rig = fill(order, 10_000)?;
+        let (state, began) = (rig.scheduler.state(), Instant::now());
+        let forecast = state.forecast(RunTimes::Limits, rig.scheduler.counters(), rig.now);
+        let taken = began.elapsed().as_secs_f64();
+        let waiting = Vec::from_iter(state.jobs().filter(|job| job.is_pending()).map(|job| TaskId::of(job)));
+        let mut waits = Vec::from_iter(waiting.iter().filter_map(|&id| Some(forecast.get(id)?.start - rig.now)));
+        waits.sort_unstable();
+        let hours = |percent: usize| waits.get((waits.len().max(1) - 1) * percent / 100).map_or(0, |wait| wait / 3600);
+        lines.push(format!(
+            "{order}: 500 nodes, {RUNNING} jobs running; starts for {} of {} waiting in {taken:.2} s; \
+             a tenth, half and all within {}, {} and {} hours",
+            waits.len(),
+            waiting.len(),
+            hours(10),
+            hours(50),
+            hours(100)
+        ));
+    }
+    Ok(lines.join("\n"))
 }

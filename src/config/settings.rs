@@ -246,6 +246,13 @@ pub struct SchedulingSettings {
     pub send_user_signal: bool,
 }
 
+impl SchedulingSettings {
+    /// Without backfill there is no order but that of priority.
+    pub fn is_responsive(&self) -> bool {
+        self.backfill && self.backfill_order == BackfillOrder::Responsive
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AllocationUnit {
     Cpu,
@@ -261,7 +268,7 @@ pub enum BackfillOrder {
     #[default]
     Priority,
     Shortest,
-    /// The longest wait for its length first.
+    /// The smallest first, within a start that is promised to the first job of each partition.
     Responsive,
 }
 

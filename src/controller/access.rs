@@ -25,6 +25,7 @@ fn required(request: &Request) -> Access {
         Ping(_) | Submit(_) | Estimate(_) | Locate(_) | ListLicenses(_) | ShowConfig(_) => Access::Anyone,
         ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListNodes(_) | ListReservations(_) => Access::Filtered,
         AccountsQuery(_) | ListPriorities(_) | Explain(_) | ShowPlan(_) | WatchJob(_) => Access::Filtered,
+        ListStarts(_) => Access::Filtered,
         Diagnose(diagnose) if !diagnose.reset => Access::Filtered,
         ActOnJobs(_) | CreateStep(_) | Attach(_) | ReadScript(_) | ReadEnvironment(_) | AccountsEdit(_) => {
             Access::ByOwnership
@@ -59,6 +60,7 @@ fn check_bounds(request: &Request) -> Result<(), Failure> {
         Request::ActOnJobs(asked) => asked.filter.check_bounds().and_then(|()| asked.action.check_bounds()),
         Request::ListJobs(asked) => asked.filter.check_bounds(),
         Request::ListBriefly(asked) => asked.0.filter.check_bounds(),
+        Request::ListStarts(asked) => asked.0.filter.check_bounds(),
         Request::ListHistory(asked) => asked.filter.check_bounds(),
         Request::ListPriorities(asked) => check_named(asked.jobs.len(), asked.users.len() + asked.partitions.len()),
         Request::Import(slice) => slice.check_bounds(),

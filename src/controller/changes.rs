@@ -31,7 +31,7 @@ pub async fn estimate(exchange: &mut Exchange<'_>, job: NewJob) -> Result<Foreca
     let caller = exchange.caller.clone();
     let rehearsed = exchange.work(move |shared, snapshot| {
         let past = shared.store.recall(&dependency_references([&job.dependency]))?;
-        Rehearsal::new(&snapshot.state, snapshot.counters, now()).submit(&caller, job, &past)
+        Rehearsal::estimate(&snapshot.state, snapshot.counters, now(), &caller, job, &past)
     });
     let prospect = rehearsed.await?;
     // The id is printed, so no real job may get it.

@@ -92,12 +92,11 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
         Request::ListBriefly(asked) => {
             exchange.list(move |shared, snapshot| queries::briefs(shared, snapshot, caller, asked.0)).await
         }
+        Request::ListStarts(asked) => exchange.list(move |shared, _| queries::starts(shared, caller, asked.0)).await,
         Request::ListHistory(asked) => {
             exchange.list(move |shared, snapshot| queries::history(shared, snapshot, caller, *asked)).await
         }
-        Request::ShowPlan(_) => {
-            exchange.query::<ShowPlan>(move |_, snapshot| queries::plan(&snapshot.state, &caller, now())).await
-        }
+        Request::ShowPlan(_) => exchange.query::<ShowPlan>(move |shared, _| queries::plan_ahead(shared, &caller)).await,
         Request::Explain(asked) => {
             exchange
                 .query::<Explain>(move |shared, snapshot| queries::explain(shared, snapshot, &caller, &asked.0))

@@ -11,6 +11,7 @@ mod courier;
 mod dispatch;
 mod driver;
 mod exchange;
+mod forecasts;
 mod gpu_readings;
 mod hooks;
 mod housekeeping;

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Notify, oneshot};
 
 use super::callers::Callers;
+use super::forecasts::Forecasts;
 use super::gpu_readings::GpuReadings;
 use super::users::Users;
 use super::watch::Watchers;
@@ -104,6 +105,7 @@ pub struct Shared {
     pub watchers: Watchers,
     pub agents: Mutex<HashMap<Name, AgentInfo>>,
     pub gpus: GpuReadings,
+    pub forecasts: Forecasts,
     /// Removing one closes its connection.
     pub links: Mutex<HashMap<LinkId, UnboundedSender<Outgoing>>>,
     pub meters: Mutex<Meters>,
@@ -128,6 +130,7 @@ impl Shared {
             watchers: Watchers::default(),
             agents: Mutex::default(),
             gpus: GpuReadings::default(),
+            forecasts: Forecasts::default(),
             meters: Mutex::new(Meters { since: now(), ..Meters::default() }),
             connections: AtomicU64::new(0),
             shutdown: Notify::new(),

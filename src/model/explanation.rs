@@ -21,6 +21,9 @@ pub struct Explanation {
     pub prospect: Option<Prospect>,
     /// The smallest change first.
     pub suggestions: Vec<Suggestion>,
+    /// By guessed run times, where `prospect` goes by the time limits.
+    #[serde(default)]
+    pub likely_start: Option<Timestamp>,
 }
 
 /// Nodes that cannot take the job now, for one cause.

@@ -80,8 +80,14 @@ pub fn unreadable_request(error: DecodeError) -> Failure {
     }
 }
 
+const TOO_OLD: &str = "the controller is too old for this request";
+
+pub fn is_controller_too_old(failure: &Failure) -> bool {
+    matches!(&failure.kind, FailureKind::Other(message) if message == TOO_OLD)
+}
+
 pub fn controller_too_old(cause: impl std::fmt::Display) -> Failure {
-    FailureKind::Other("the controller is too old for this request".into())
+    FailureKind::Other(TOO_OLD.into())
         .because(format!("{cause}; upgrade rota on the controller's host, and restart it"))
 }
 

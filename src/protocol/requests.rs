@@ -94,6 +94,7 @@ macro_rules! each_request {
             CreateToken -> String,
             WithToken -> (),
             Identify -> Identified,
+            ListStarts -> Vec<JobView>,
         }
     };
 }
@@ -222,7 +223,7 @@ pub struct Locate(pub Name);
 
 /// The queue. Jobs that ended within `MinJobAge` are included if `filter.states` names their state, or if it is
 /// empty and `with_ended` is set. If exactly one job is named and it is unknown, this fails with `NoSuchJob`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ListJobs {
     pub filter: JobFilter,
     pub with_ended: bool,
@@ -233,6 +234,10 @@ pub struct ListJobs {
 /// `ListJobs` for a command that shows no more of a waiting job than a `Brief` has.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListBriefly(pub ListJobs);
+
+/// `ListJobs` with the starts of a forecast, and not only those that are booked.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListStarts(pub ListJobs);
 
 /// Accounting records, ended or not, in order of array, task and id. A record matches if it was eligible or running
 /// at some time in the window; with `filter.states`, if it was in one of them at some time in the window.

@@ -31,11 +31,14 @@ pub struct JobView {
     pub planned: Option<Box<PlannedStart>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlannedStart {
     /// `None` if it waits for jobs that have no end.
     pub at: Option<Timestamp>,
     pub nodes: Vec<Name>,
+    /// In a forecast, the start and nodes of each waiting task of an array, in order. `at` and `nodes` are the first's.
+    #[serde(default)]
+    pub tasks: Vec<(u32, Timestamp, Vec<Name>)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

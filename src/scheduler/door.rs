@@ -63,11 +63,16 @@ impl Scheduler {
         let before = before.as_deref();
         self.state.accounting.observe(before, Some(&job), self.now);
         self.index(before, &job);
-        self.planner.job_changed(&self.state, &job, self.now);
+        self.planner.job_changed(&self.state, &job);
         self.outbox.store_job(&job);
         self.outbox.announce(&self.state, before, &job, self.now);
         let has_started = job.active().is_some() && before.and_then(Job::active).is_none();
         let has_ended = job.ending().is_some() && !is_requeued(&job);
+        if has_started {
+            self.state.habits.started(self.state.outline(&job), self.now);
+        } else if job.ending().is_some() && before.and_then(Job::active).is_some() {
+            self.state.habits.ended(self.state.outline(&job), &job, self.now);
+        }
         if has_started || has_ended {
             self.triggers.add_event(job.clone());
         }

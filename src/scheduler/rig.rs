@@ -90,6 +90,15 @@ impl Rig {
         self.report_end(&node, job.attempt(), Outcome::Exited, Exit { signal: 0, code });
     }
 
+    /// Has an active job end on all its nodes at once, without a pass.
+    #[cfg(test)]
+    pub fn exit_everywhere(&mut self, id: JobId) {
+        let job = self.scheduler.state().job(id).expect("a live job").clone();
+        for grant in &job.active().expect("an active job").nodes {
+            self.report_end(&grant.node, job.attempt(), Outcome::Exited, Exit::default());
+        }
+    }
+
     fn report_end(&mut self, node: &Name, attempt: Attempt, outcome: Outcome, exit: Exit) {
         let end = NodeEnd { exit: Some(exit), ..NodeEnd::plain(outcome) };
         self.scheduler.report(node, Report::Ended(attempt, Box::new(end)));

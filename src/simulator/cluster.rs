@@ -10,7 +10,7 @@ use crate::model::accounts::Directory;
 use crate::model::edits::NewJob;
 use crate::model::link::{Directions, NodeEnd, Order, Registration, Report};
 use crate::model::*;
-use crate::scheduler::{Effect, Record, Saved, Scheduler, State, Submission};
+use crate::scheduler::{Effect, Record, RunTimes, Saved, Scheduler, State, Submission, TaskId};
 
 pub struct VirtualCluster {
     scheduler: Scheduler,
@@ -61,6 +61,17 @@ impl VirtualCluster {
 
     pub fn state(&self) -> &State {
         self.scheduler.state()
+    }
+
+    #[cfg(feature = "internals")]
+    pub fn scheduler(&mut self) -> &mut Scheduler {
+        &mut self.scheduler
+    }
+
+    /// `None` unless the job waits, and has a start.
+    pub fn forecast(&self, id: JobId, run_times: RunTimes) -> Option<Timestamp> {
+        let job = self.state().job(id).filter(|job| job.is_pending())?;
+        Some(self.state().forecast_of(TaskId::of(job), run_times, self.scheduler.counters(), self.now)?.start)
     }
 
     /// The next moment at which a job ends or the scheduler has something to do. `None` once nothing can change.

@@ -37,12 +37,34 @@ impl Figures {
     }
 }
 
+/// How far forecasts were from the real starts, either way.
+#[derive(Debug, Default)]
+pub struct Errors(Vec<Seconds>);
+
+impl Errors {
+    pub(super) fn add(&mut self, error: Seconds) {
+        self.0.push(error.abs());
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// `percent` is below 100.
+    pub fn percentile(&self, percent: usize) -> Option<Seconds> {
+        let mut sorted = self.0.clone();
+        sorted.sort_unstable();
+        sorted.get(sorted.len() * percent / 100).copied()
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Summary {
     pub all: Figures,
     /// Jobs on at least half of the cluster's CPUs.
     pub wide: Figures,
     pub accounts: BTreeMap<Name, Figures>,
+    pub users: BTreeMap<Name, Figures>,
     /// By the least and the most CPUs of a band.
     pub widths: BTreeMap<(u64, u64), Figures>,
     pub refused: usize,
@@ -50,6 +72,9 @@ pub struct Summary {
     pub never_started: usize,
     /// Ended early by preemption or by a limit.
     pub cut_short: usize,
+    /// Of the forecasts made at submit, for jobs that had to wait.
+    pub errors_by_limits: Errors,
+    pub errors_by_guesses: Errors,
     cpus: u64,
     /// From the first submission to the last end.
     span: Option<(Timestamp, Timestamp)>,
@@ -82,6 +107,7 @@ impl Summary {
         let add = |figures: &mut Figures| figures.add(end - job.submitted - length, length, cpus);
         add(&mut self.all);
         add(self.accounts.entry(job.terms.account.clone().unwrap_or("(none)".into())).or_default());
+        add(self.users.entry(job.owner.name.clone()).or_default());
         add(self.widths.entry(band(cpus)).or_default());
         if cpus * 2 >= self.cpus {
             add(&mut self.wide);

@@ -12,6 +12,8 @@ mod trace;
 
 #[cfg(feature = "internals")]
 pub use cluster::VirtualCluster;
-pub use figures::{Figures, Summary};
-pub use replay::replay;
+pub use figures::{Errors, Figures, Summary};
+pub use replay::Replay;
 pub use trace::Trace;
+#[cfg(feature = "internals")]
+pub use trace::TraceJob;

@@ -117,7 +117,7 @@ impl Entry {
 }
 
 /// An account for each of the log's groups, and one share for each account and user.
-fn directory(jobs: &[TraceJob]) -> Directory {
+pub fn directory(jobs: &[TraceJob]) -> Directory {
     let mut directory = Directory::initial();
     for User { name, group, .. } in jobs.iter().map(|job| &job.owner) {
         directory

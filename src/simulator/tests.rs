@@ -2,7 +2,7 @@ use std::sync::atomic::AtomicUsize;
 
 use proptest::prelude::*;
 
-use super::{Summary, replay, swf};
+use super::{Replay, Summary, swf};
 use crate::config;
 
 const EASY: &str = "SchedulerParameters=max_reservation=1,duration_offset=0";
@@ -19,11 +19,10 @@ fn log(jobs: &[Logged]) -> String {
 
 fn run(jobs: &[Logged], lines: &str) -> Summary {
     let text = format!("ClusterName=t\nSelectTypeParameters=CR_CPU\nPartitionName=all Nodes=ALL Default=YES\n{lines}");
-    replay(
-        &swf::read(log(jobs).as_bytes()).unwrap(),
-        config::from_text(&text, "").unwrap().config,
-        &AtomicUsize::new(0),
-    )
+    let trace = swf::read(log(jobs).as_bytes()).unwrap();
+    let mut replay = Replay::new(&trace, config::from_text(&text, "").unwrap().config);
+    replay.askers = 3;
+    replay.run(&AtomicUsize::new(0), |_| {})
 }
 
 /// The wait of each job under EASY backfilling on eight processors, written as plainly as can be.
@@ -79,6 +78,17 @@ fn figures_follow_their_definitions_across_nodes() {
     assert_eq!(summary.all.slowdown(), (1.0 + 9.5 + 380.0 / 300.0) / 3.0);
     assert_eq!(summary.utilisation(), 2010.0 / 3200.0);
     assert_eq!(summary.widths.keys().copied().collect::<Vec<_>>(), [(2, 4), (5, 16)]);
+}
+
+#[test]
+fn forecasts_are_compared_with_the_starts_of_the_jobs_that_waited() {
+    let jobs = [(0, 100, 8, 1000), (200, 120, 8, 1000), (210, 50, 8, 1000)];
+    let summary = run(&jobs, &format!("NodeName=pool CPUs=8\n{EASY}"));
+    assert_eq!(summary.errors_by_limits.count(), 1);
+    assert_eq!(
+        (summary.errors_by_limits.percentile(50), summary.errors_by_guesses.percentile(50)),
+        (Some(880), Some(20))
+    );
 }
 
 #[test]

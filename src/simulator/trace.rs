@@ -13,6 +13,7 @@ pub struct Trace {
     pub skipped: usize,
 }
 
+#[derive(Clone)]
 pub struct TraceJob {
     pub arrives: Timestamp,
     /// How long it runs if nothing stops it.

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::model::{IndexSet, JobRef, Tasks};
-use crate::protocol::views::JobView;
+use crate::model::{IndexSet, JobRef, Name, Tasks, Timestamp};
+use crate::protocol::views::{JobView, PlannedStart};
 
 /// Tasks that were changed by themselves have records of their own. Those that still wait under the same name and in
 /// the same partitions are shown with the rest, under all their reasons, as Slurm shows them.
@@ -55,6 +55,10 @@ pub fn narrow(view: &mut JobView, named: &[JobRef]) {
     let Some(sets) = touching.map(|reference| reference.tasks.as_ref()).collect::<Option<Vec<_>>>() else { return };
     let wanted = IndexSet::from(sets.into_iter().flat_map(IndexSet::ranges).copied().collect::<Vec<_>>());
     let kept = waiting.intersection(&wanted);
+    if let Some((planned, first)) = view.planned.as_mut().filter(|it| !it.tasks.is_empty()).zip(kept.first()) {
+        let own = start_of(first, &planned.tasks);
+        (planned.at, planned.nodes) = (own.at, own.nodes);
+    }
     match (kept.first(), kept.len()) {
         (None, _) => {}
         (Some(only), 1) => set_tasks(view, Tasks::One(only)),
@@ -65,10 +69,20 @@ pub fn narrow(view: &mut JobView, named: &[JobRef]) {
 /// A record for each waiting task.
 pub fn spread(mut view: JobView, onto: &mut Vec<JobView>) {
     let Some(tasks) = view.job.waiting_tasks().cloned() else { return onto.push(view) };
+    let starts = view.planned.as_mut().map(|planned| std::mem::take(&mut planned.tasks)).unwrap_or_default();
     for task in tasks.iter() {
+        if !starts.is_empty() {
+            view.planned = Some(Box::new(start_of(task, &starts)));
+        }
         set_tasks(&mut view, Tasks::One(task));
         onto.push(view.clone());
     }
+}
+
+fn start_of(task: u32, starts: &[(u32, Timestamp, Vec<Name>)]) -> PlannedStart {
+    let Ok(position) = starts.binary_search_by_key(&task, |(task, ..)| *task) else { return PlannedStart::default() };
+    let (_, at, nodes) = &starts[position];
+    PlannedStart { at: Some(*at), nodes: nodes.clone(), tasks: Vec::new() }
 }
 
 fn set_tasks(view: &mut JobView, tasks: Tasks) {

@@ -21,7 +21,8 @@ use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref};
 use crate::model::{Failure, FailureKind, JobRef, JobState, Name, StepId, Timestamp};
 use crate::protocol::client::Client;
-use crate::protocol::requests::{ListBriefly, ListJobs, ListNodes, Ping};
+use crate::protocol::guard::is_controller_too_old;
+use crate::protocol::requests::{ListBriefly, ListJobs, ListNodes, ListStarts, Ping};
 use crate::protocol::views::{JobView, Outlines};
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
@@ -281,6 +282,13 @@ impl<'m> Query<'m> {
         };
         let mut outlines = Outlines::default();
         let streamed = match briefly && left_out.is_none() {
+            _ if matches.get_flag("start") => {
+                match client.stream(ListStarts(request.clone()), |views| take(views, &[])) {
+                    // The controller of the release before has only its bookings to show.
+                    Err(failure) if is_controller_too_old(&failure) => client.stream(request, |views| take(views, &[])),
+                    streamed => streamed,
+                }
+            }
             true => client.stream(ListBriefly(request), |part| {
                 let (views, outlines) = outlines.read(part);
                 take(views, outlines);

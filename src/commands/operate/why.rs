@@ -67,12 +67,21 @@ fn waiting_lines(job: &Job, waiting: &Explanation, now: Timestamp) -> Vec<String
         ));
     }
     lines.extend(waiting.prospect.as_ref().map(|prospect| match prospect.start {
-        Some(start) => format!("It should start {}, on {}.", when(start, now), hostlist::fold(&prospect.nodes)),
+        Some(start) => {
+            format!(
+                "It should start {}, on {}, if jobs run to their time limits.",
+                when(start, now),
+                hostlist::fold(&prospect.nodes)
+            )
+        }
         None => format!(
             "It will start on {} when jobs without a time limit have ended there.",
             hostlist::fold(&prospect.nodes)
         ),
     }));
+    lines.extend(
+        waiting.likely_start.map(|start| format!("By guessed run times, it is likely to start {}.", when(start, now))),
+    );
     lines.extend(waiting.notes.iter().cloned());
     lines.extend(waiting.suggestions.iter().map(|Suggestion { option, setting, start, starts_now, .. }| {
         let start = start.filter(|_| !starts_now).map_or("now".into(), |start| when(start, now));
@@ -159,6 +168,7 @@ fn as_json(explained: &Explained, headline: &str, now: Timestamp) -> Value {
             "more_blockers": waiting.more_blockers,
             "place": waiting.place,
             "plan": waiting.prospect,
+            "likely_start": waiting.likely_start,
             "suggestions": waiting.suggestions.iter().map(suggestion).collect::<Vec<_>>(),
         })
     });

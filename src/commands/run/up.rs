@@ -162,6 +162,7 @@ fn configuration(host: &str, machine: &Hardware, state: &Path, likeness: Option<
         "TaskPlugin=task/affinity
 DefMemPerCPU={per_cpu}
 GresTypes=gpu
+SchedulerParameters=backfill_order=responsive
 {node} NodeAddr=127.0.0.1
 PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 "

@@ -62,6 +62,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("rota plan -t 4:00:00", "Draw the next four hours of each node."),
     ("rota usage -A physics --by partition", "Show in which partitions an account ran up its usage."),
     ("rota simulate --start now-4weeks --set PriorityWeightAge=5000", "Replay four weeks of history with another setting."),
+    ("rota simulate --start now-12weeks --advise", "Find the order of backfill that suits this cluster, and who would lose by it."),
     ("rota doctor", "Check the configuration in use, and the running cluster."),
     ("rota doctor /etc/slurm/slurm.conf", "See what would change for a Slurm site."),
     ("rota compatibility", "Print the list, as Markdown."),

@@ -109,6 +109,9 @@ DefMemPerCPU={per_cpu}
 GresTypes=gpu
 TaskPlugin=task/cgroup,task/affinity
 
+# Short jobs go first, and the job of highest priority is promised its start. Without this line, all go by priority.
+SchedulerParameters=backfill_order=responsive
+
 # A line for each machine that runs jobs, as `rota agent --print-node` prints it there.
 {node}
 
@@ -165,6 +168,7 @@ mod tests {
         fs::write(&main, fs::read_to_string(&main).unwrap() + &second).unwrap();
         let loaded = config::load(&main).unwrap();
         assert_eq!(loaded.warnings, [""; 0]);
+        assert!(loaded.config.scheduling.is_responsive());
         let gpus =
             loaded.config.nodes.iter().map(|node| (node.name.as_str(), node.gres.iter().map(|gres| gres.count).sum()));
         assert_eq!(Vec::from_iter(gpus), [("head", 2), ("second", 0)]);

@@ -7,7 +7,7 @@ use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::{Caller, Failure, FailureKind, Job, JobRef, JobState, Progress, Usage};
 use crate::protocol::requests::Explained;
 use crate::protocol::views::job_label;
-use crate::scheduler::State;
+use crate::scheduler::{State, TaskId};
 
 pub fn explain(
     shared: &Shared,
@@ -28,7 +28,10 @@ pub fn explain(
         usage.merge(part);
         usage.summed_rss_kb = largest;
     }
-    let mut waiting = job.is_pending().then(|| state.explain(caller, &job, snapshot.counters, now()));
+    let named =
+        job.waiting_tasks().zip(reference.tasks.as_ref()).and_then(|(own, named)| own.intersection(named).first());
+    let id = named.map_or(TaskId::of(&job), |task| TaskId { job: job.array_id(), task: Some(task) });
+    let mut waiting = job.is_pending().then(|| state.explain(caller, &job, id, snapshot.counters, now()));
     if let Some(waiting) = &mut waiting {
         waiting.notes.splice(0..0, fates_of_parents(shared, state, caller, &job)?);
     }

@@ -8,7 +8,7 @@ use crate::model::edits::JobFilter;
 use crate::model::{Bytes, Caller, Context, Failure, FailureKind, Job, JobRef, Name, Payload, Sieve, Timestamp, codec};
 use crate::protocol::requests::ListJobs;
 use crate::protocol::views::{JobView, Listed, PlannedStart, abridge};
-use crate::scheduler::State;
+use crate::scheduler::{ExpectedRun, Forecast, State, TaskId};
 use crate::store::HistoryKey;
 
 pub fn view(state: &State, job: Arc<Job>, now: Timestamp) -> JobView {
@@ -19,11 +19,11 @@ fn ranked_view(state: &State, priority: u32, job: Arc<Job>, now: Timestamp) -> J
     let booked = || {
         let booking = state.plan.booking(job.id)?;
         let nodes = state.topology.names(booking.nodes.iter().map(|&(node, _)| node));
-        Some(PlannedStart { at: booking.start().map(|start| start.max(now)), nodes })
+        Some(PlannedStart { at: booking.start().map(|start| start.max(now)), nodes, tasks: Vec::new() })
     };
     let reserved = || {
         let start = state.reservation(job.spec.reservation.as_ref()?)?.start;
-        (start > now).then(|| PlannedStart { at: Some(start), nodes: Vec::new() })
+        (start > now).then(|| PlannedStart { at: Some(start), ..PlannedStart::default() })
     };
     let planned = job.eligible.filter(|_| job.is_pending()).and_then(|_| booked().or_else(reserved)).map(Box::new);
     JobView { priority, reason: state.reason(&job, now), nodes: node_count(state, &job), planned, job }
@@ -97,12 +97,26 @@ pub fn briefs(
     list(shared, snapshot, caller, asked, |views| abridge(views))
 }
 
+pub fn starts(shared: &Arc<Shared>, caller: Arc<Caller>, asked: ListJobs) -> Result<Parts<JobView>, Failure> {
+    let (snapshot, forecast) = shared.forecasts.get(&shared.snapshot);
+    let state = snapshot.state.clone();
+    list(shared, &snapshot, caller, asked, move |views| views.map(|view| foreseen(view, &state, &forecast)).collect())
+}
+
+fn foreseen(view: JobView, state: &State, forecast: &Forecast) -> JobView {
+    let runs = if view.job.is_pending() { forecast.runs_of(&view.job) } else { Vec::new() };
+    let Some(&(_, first)) = runs.first() else { return view };
+    let nodes = |run: &ExpectedRun| state.topology.names(run.nodes.iter().map(|&(node, _)| node));
+    let tasks = runs.iter().filter_map(|&(id, run)| Some((id.task?, run.start, nodes(run)))).collect();
+    JobView { planned: Some(Box::new(PlannedStart { at: Some(first.start), nodes: nodes(first), tasks })), ..view }
+}
+
 fn list<T: 'static>(
     shared: &Arc<Shared>,
     snapshot: &Arc<Snapshot>,
     caller: Arc<Caller>,
     asked: ListJobs,
-    gather: fn(&mut dyn Iterator<Item = JobView>) -> Vec<T>,
+    gather: impl Fn(&mut dyn Iterator<Item = JobView>) -> Vec<T> + Send + 'static,
 ) -> Result<Parts<T>, Failure> {
     let (state, now) = (&snapshot.state, now());
     let ListJobs { mut filter, with_ended, with_hidden } = asked;
@@ -219,6 +233,7 @@ fn payload(shared: &Shared, state: &State, caller: &Caller, reference: &JobRef) 
 
 /// Of each waiting job that has one, or of the first of its tasks.
 pub fn expected_starts(shared: &Shared) -> foldhash::HashMap<crate::model::JobId, Timestamp> {
-    let snapshot = shared.snapshot();
-    snapshot.state.plan.bookings.iter().filter_map(|booking| Some((booking.job, booking.start()?))).collect()
+    let (snapshot, forecast) = shared.forecasts.get(&shared.snapshot);
+    let waiting = snapshot.state.jobs().filter(|job| job.is_pending());
+    waiting.filter_map(|job| Some((job.id, forecast.get(TaskId::of(job))?.start))).collect()
 }

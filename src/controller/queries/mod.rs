@@ -11,9 +11,9 @@ mod status;
 pub use explain::explain;
 pub use gaps::gaps_in;
 pub use history::history;
-pub use jobs::{briefs, environment, expected_starts, foremost_ended, jobs, one_live_job, script, view};
+pub use jobs::{briefs, environment, expected_starts, foremost_ended, jobs, one_live_job, script, starts, view};
 pub use nodes::{cluster, licenses, locate, reservations};
-pub use plan::plan;
+pub use plan::{plan, plan_ahead};
 pub use status::{diagnostics, pong, shown_config};
 
 use crate::model::Failure;

@@ -55,6 +55,14 @@ impl Accounting {
         }
     }
 
+    /// The part of the cluster's CPUs, memory or GPUs, whichever is greatest. It is never zero.
+    pub fn share_of_cluster(&self, tres: &Tres) -> f64 {
+        let (whole, part) = (&self.capacity.cluster, |own: u64, all: u64| own as f64 / all.max(1) as f64);
+        let memory_mb = if self.config.scheduling.memory_is_consumable { tres.memory_mb } else { 0 };
+        let gpus = part(tres.get("gres/gpu"), whole.get("gres/gpu"));
+        part(tres.cpus.max(1), whole.cpus).max(part(memory_mb, whole.memory_mb)).max(gpus)
+    }
+
     /// The terms of the TRES factor: each resource, and its weighted part.
     pub fn tres_factors<'a>(&'a self, job: &'a Job, partition: &'a Partition) -> impl Iterator<Item = (&'a str, f64)> {
         self.tres_terms(job, self.capacity.partition(&partition.name))

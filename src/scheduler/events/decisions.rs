@@ -37,6 +37,10 @@ pub fn update_plan(scheduler: &mut Scheduler) {
 fn apply(scheduler: &mut Scheduler, round: &mut Round, decision: Decision) {
     match decision {
         Decision::Start(start) => {
+            // The next task of an array is promised a start of its own.
+            if scheduler.state.plan.promises.contains_key(&start.job.id) {
+                Arc::make_mut(&mut scheduler.state.plan).promises.remove(&start.job.id);
+            }
             let job = start_job(scheduler, start);
             scheduler.planner.started(round, &scheduler.state, &job, scheduler.now);
         }
@@ -64,6 +68,9 @@ fn apply(scheduler: &mut Scheduler, round: &mut Round, decision: Decision) {
             if let Some(booking) = booking {
                 Arc::make_mut(&mut scheduler.state.plan).bookings.push(booking);
             }
+        }
+        Decision::Promise { job, by } => {
+            Arc::make_mut(&mut scheduler.state.plan).promises.insert(job, by);
         }
         Decision::All(each) => each.into_iter().for_each(|decision| apply(scheduler, round, decision)),
         Decision::Refuse { shape, cause } => {

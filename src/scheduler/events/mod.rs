@@ -25,7 +25,7 @@ pub use self::configure::{edit_nodes, edit_partition, reconfigure};
 pub use self::decisions::update_plan;
 pub use self::gpus::gpus_idle;
 pub use self::import::import;
-pub use self::lifecycle::{abandon, prolog_done};
+pub use self::lifecycle::{abandon, prolog_done, put_or_finish};
 pub use self::node::{NodeEvents, release_lost_nodes};
 pub use self::pass::pass;
 pub use self::rebuild::apply_configuration;

@@ -1,16 +1,20 @@
-//! `rota why`. Every answer comes from the checks that the pass makes, or from a rehearsal of the pass.
+//! `rota why`. Every answer comes from the checks that the pass makes, from a rehearsal of the pass, or
+//! from playing the scheduler forward.
 
+mod forecast;
 mod headline;
 mod nodes;
 mod place;
+mod play;
 mod rehearsal;
 mod suggestions;
 
 use std::sync::Arc;
 
+pub use self::forecast::{ExpectedRun, Forecast, RunTimes, TaskId};
 pub use self::rehearsal::Rehearsal;
 use crate::model::edits::JobEdit;
-use crate::model::explanation::{Explanation, NodeGroup};
+use crate::model::explanation::{Explanation, NodeGroup, Prospect};
 use crate::model::{Caller, Job, Timestamp};
 use crate::scheduler::jobs::Wait;
 use crate::scheduler::planner::Demand;
@@ -18,13 +22,24 @@ use crate::scheduler::records::Counters;
 use crate::scheduler::state::State;
 
 impl State {
-    /// For a pending job.
-    pub fn explain(&self, caller: &Caller, job: &Arc<Job>, counters: Counters, now: Timestamp) -> Explanation {
+    /// For a pending job. The times are those of `id`, which is the job or one of its tasks.
+    pub fn explain(
+        &self,
+        caller: &Caller,
+        job: &Arc<Job>,
+        id: TaskId,
+        counters: Counters,
+        now: Timestamp,
+    ) -> Explanation {
         let wait = self.wait(job, now);
+        let might_start = job.hold.is_none() && !job.dependency.is_hopeless();
+        let foresee = |run_times| might_start.then(|| self.forecast_of(id, run_times, counters, now)).flatten();
         let mut explanation = Explanation {
             reason: wait.reason(),
             headline: self.headline(caller, job, now),
             notes: self.advice(caller, job, &wait),
+            prospect: foresee(RunTimes::Limits).map(|run| run.prospect(self)),
+            likely_start: foresee(RunTimes::Guesses).map(|run| run.start),
             ..Explanation::default()
         };
         if job.eligible.is_none() || matches!(wait, Wait::Throttle) {
@@ -33,7 +48,9 @@ impl State {
         // Only the owner's own groups are known, and only when it is they who ask.
         let groups = if caller.user.uid == job.owner.uid { caller.groups.clone() } else { Vec::new() };
         let owner = Caller { user: job.owner.clone(), groups };
-        let prospect = Rehearsal::new(self, counters, now).change(&owner, job, &[]);
+        // Behind jobs that have no end, it has no start, but it has nodes that it waits for.
+        let booked = || Rehearsal::new(self, counters, now).change(&owner, job, &[]);
+        let prospect = explanation.prospect.clone().or_else(|| booked().map(|it| Prospect { start: None, ..it }));
         let planned_in = prospect.as_ref().map(|prospect| &prospect.partition);
         let Some(partition) =
             planned_in.into_iter().chain(job.partitions()).find_map(|name| self.partition_index(name))
@@ -52,6 +69,7 @@ impl State {
             (explanation.blockers, explanation.more_blockers) = nodes::blockers(self, caller, job, behind, now);
             explanation.notes.extend(nodes::memory_note(self, job, &demand, &explanation.nodes));
             explanation.place = Some(place::in_queue(self, caller, job, partition));
+            explanation.notes.extend(place::by_size(self, job, partition, now));
         }
         explanation.suggestions = suggestions::find(self, &owner, job, &demand, prospect.as_ref(), counters, now);
         if !self.may_see_partitions(caller) {

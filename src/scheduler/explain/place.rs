@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use super::nodes::label;
 use crate::model::accounts::{Factors, Priority};
 use crate::model::explanation::Place;
-use crate::model::{Caller, Job};
+use crate::model::text::duration;
+use crate::model::{Caller, Job, Timestamp};
 use crate::scheduler::state::State;
 
 pub fn in_queue(state: &State, caller: &Caller, job: &Job, partition: usize) -> Place {
@@ -30,6 +31,23 @@ pub fn in_queue(state: &State, caller: &Caller, job: &Job, partition: usize) -> 
         format!("{who} is just ahead {}", difference(priority(other), priority(job)))
     });
     Place { partition: partition.name.clone(), position, of, priority: own.0.0, decided_by }
+}
+
+/// What else decides the job's turn under `backfill_order=responsive`.
+pub fn by_size(state: &State, job: &Job, partition: usize, now: Timestamp) -> Option<String> {
+    if !state.config.scheduling.is_responsive() || job.pinned_priority.is_some() || job.spec.reservation.is_some() {
+        return None;
+    }
+    let is_head = state.plan.heads.get(partition).copied().flatten().is_some_and(|head| head.job == job.id);
+    if let Some(booked) = state.plan.booking(job.id).and_then(|booking| booking.start()).filter(|_| is_head) {
+        let promised = state.plan.promises.get(&job.id).copied().unwrap_or(Timestamp::NEVER);
+        let wait = duration::short((promised.clamp(booked, booked + state.slack()) - now).max(0));
+        return Some(format!("Far shorter jobs may go first, but only if it can still start within {wait}."));
+    }
+    let guess = duration::short(state.habits.likely_length(state.outline(job), 0)?);
+    Some(format!(
+        "Short jobs go first, and those of users who have run little lately. It is likely to run for {guess}."
+    ))
 }
 
 fn difference(ahead: Priority, own: Priority) -> String {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::forecast::{RunTimes, TaskId};
+use super::play::{Play, revive};
 use crate::model::edits::{JobEdit, NewJob};
 use crate::model::explanation::Prospect;
 use crate::model::{Caller, Failure, FailureKind, Job, JobId, Timestamp};
@@ -17,17 +19,12 @@ pub struct Rehearsal(Scheduler);
 
 impl Rehearsal {
     /// With only the waiting jobs that have a booking or head a partition. The rest could not start, so they are in nobody's way.
-    pub fn new(state: &State, counters: Counters, now: Timestamp) -> Self {
+    pub(super) fn new(state: &State, counters: Counters, now: Timestamp) -> Self {
         let plan = &state.plan;
         let claimants =
             plan.bookings.iter().map(|each| each.job).chain(plan.heads.iter().flatten().map(|each| each.job));
         let jobs = claimants.filter_map(|id| state.job(id));
-        Self::with(state, counters, Planner::with_jobs(state, jobs, true), now)
-    }
-
-    /// With every waiting job, since one of them might take what a changed job leaves or wants.
-    pub(super) fn in_full(state: &State, counters: Counters, now: Timestamp) -> Self {
-        Self::with(state, counters, Planner::with_jobs(state, state.jobs(), false), now)
+        Self::with(state, counters, Planner::with_jobs(state, jobs), now)
     }
 
     fn with(state: &State, counters: Counters, planner: Planner, now: Timestamp) -> Self {
@@ -38,8 +35,50 @@ impl Rehearsal {
         Self(scheduler)
     }
 
-    /// The prospect of a job that is yet to be submitted, as if it had no hold and no dependency.
-    pub fn submit(mut self, caller: &Caller, job: NewJob, past: &[Job]) -> Result<Prospect, Failure> {
+    /// The prospect of a job that is yet to be submitted, as if it had no hold. If no start can be foreseen, as it
+    /// waits for jobs that are held or have no end, it is told where it would book.
+    pub fn estimate(
+        state: &State,
+        counters: Counters,
+        now: Timestamp,
+        caller: &Caller,
+        job: NewJob,
+        past: &[Job],
+    ) -> Result<Prospect, Failure> {
+        let mut scheduler = revive(state, counters, now);
+        let unheld = NewJob { hold: false, immediate: false, ..job.clone() };
+        let id = submit(&mut scheduler, caller, Submission { token: 0, job: unheld, payload: None }, past)?;
+        let followers = scheduler.state.members(id).filter(|job| job.is_follower());
+        let parts: Vec<_> = scheduler.state.job(id).into_iter().chain(followers).map(|job| TaskId::of(job)).collect();
+        let forecast =
+            parts.first().map(|&id| Play::new(scheduler, RunTimes::Limits).until(Some(id), Timestamp::NEVER));
+        let prospects = parts.iter().filter_map(|&id| Some(forecast.as_ref()?.get(id)?.prospect(state)));
+        let whole = prospects.reduce(|all, next| Prospect {
+            cpus: all.cpus + next.cpus,
+            nodes: [all.nodes, next.nodes].concat(),
+            ..all
+        });
+        whole.map_or_else(|| Self::new(state, counters, now).submit(caller, job, past), Ok)
+    }
+
+    /// The start of a waiting job, if its owner made this change and it then came by `last`.
+    pub(super) fn start_after_change(
+        state: &State,
+        counters: Counters,
+        now: Timestamp,
+        owner: &Caller,
+        job: &Arc<Job>,
+        edit: &JobEdit,
+        last: Timestamp,
+    ) -> Option<Timestamp> {
+        let mut scheduler = revive(state, counters, now);
+        update_job(&mut scheduler, owner, job, None, std::slice::from_ref(edit), &Default::default()).ok()?;
+        let id = TaskId::of(job);
+        Some(Play::new(scheduler, RunTimes::Limits).until(Some(id), last).get(id)?.start)
+    }
+
+    /// Where a job that is yet to be submitted would book, if it had no hold and no dependency.
+    fn submit(mut self, caller: &Caller, job: NewJob, past: &[Job]) -> Result<Prospect, Failure> {
         let begin = job.begin;
         let job = NewJob { hold: false, immediate: false, begin: None, ..job };
         let id = submit(&mut self.0, caller, Submission { token: 0, job, payload: None }, past)?;

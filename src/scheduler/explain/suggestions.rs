@@ -32,16 +32,12 @@ pub fn find(
     counters: Counters,
     now: Timestamp,
 ) -> Vec<Suggestion> {
-    let try_out = |rehearsal: Rehearsal, edit: &JobEdit| rehearsal.change(owner, job, std::slice::from_ref(edit));
-    let quickly = |edit: &JobEdit| try_out(Rehearsal::new(state, counters, now), edit);
-    let starts_now = |prospect: &Prospect| prospect.start == Some(now);
+    let quickly = |edit: &JobEdit| Rehearsal::new(state, counters, now).change(owner, job, std::slice::from_ref(edit));
     // Half the wait or less is worth a change. For a job that has no start at all, any start is.
     let halfway = prospect.and_then(|prospect| prospect.start).map(|start| now + (start - now) / 2);
-    let starts_sooner =
-        |changed: &Prospect| changed.start.is_some_and(|start| halfway.is_none_or(|halfway| start <= halfway));
 
-    for is_good in [&starts_now as &dyn Fn(&Prospect) -> bool, &starts_sooner] {
-        let works = |change: &Change| quickly(&change.0).is_some_and(|prospect| is_good(&prospect));
+    for last in [now, halfway.unwrap_or(Timestamp::NEVER)] {
+        let works = |change: &Change| quickly(&change.0).and_then(|it| it.start).is_some_and(|start| start <= last);
         let turned = dials(state, job, demand).into_iter().filter(|(asked, dial)| *asked > 1 && works(&dial(1))).map(
             |(asked, dial)| {
                 let amount = greatest(1, asked - 1, |amount| works(&dial(amount)));
@@ -54,8 +50,8 @@ pub fn find(
             turned.chain(switches(state, job).into_iter().filter(|(_, change)| works(change))).collect();
         found.sort_by(|left, right| right.0.total_cmp(&left.0));
         let confirmed = found.into_iter().take(MOST_SUGGESTED).filter_map(|(_, (edit, option, setting))| {
-            let prospect = try_out(Rehearsal::in_full(state, counters, now), &edit).filter(is_good)?;
-            Some(Suggestion { edit, option, setting, start: prospect.start, starts_now: starts_now(&prospect) })
+            let start = Rehearsal::start_after_change(state, counters, now, owner, job, &edit, last)?;
+            Some(Suggestion { edit, option, setting, start: Some(start), starts_now: start == now })
         });
         let confirmed: Vec<_> = confirmed.collect();
         if !confirmed.is_empty() {

@@ -1,9 +1,11 @@
 //! The result of planning, which is part of the state that queries see.
 
+mod habits;
 mod job_mix;
 mod portion;
 mod shape_hash;
 
+pub use self::habits::{Habits, Outline};
 pub use self::job_mix::JobMix;
 pub use self::portion::{Placement, Portion, Share};
 pub use self::shape_hash::ShapeHash;
@@ -21,6 +23,9 @@ pub struct Plan {
     pub heads: Vec<Option<Head>>,
     /// Why jobs of a shape wait, where only an attempt to place one could find that out.
     pub obstacles: imbl::OrdMap<ShapeHash, Wait>,
+    /// Under `backfill_order=responsive`, the latest start of each job that others have been tried ahead of while it
+    /// was first in its partition. Each plan takes them over from the last, so a job has its slack only once.
+    pub promises: imbl::OrdMap<JobId, Timestamp>,
     /// The nodes as the plan found them.
     pub(super) nodes: Nodes,
 }

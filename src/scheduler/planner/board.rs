@@ -33,8 +33,8 @@ pub struct Board {
     pub ceiling: Footprint,
     /// Some tenant `restricts_sharing`.
     pub has_rivals: bool,
-    /// A job has started on a guess of its run time, and its limit may reach into a booking.
-    pub has_guessed: bool,
+    /// For a forecast in a hurry: a job that starts takes the best of the first few nodes with room, and not of all.
+    pub is_rough: bool,
     /// The last job that booked, or became the head of its partition. An arrival ahead of it needs a new plan.
     pub last_claim: Option<QueueKey>,
     /// The accounts as if the booked jobs ran, so that no job books that a limit would then keep from starting.
@@ -56,7 +56,7 @@ impl Board {
             ceiling: ceiling(&free),
             free,
             has_rivals: state.nodes.iter().any(|node| node.tenants.iter().any(restricts_sharing)),
-            has_guessed: false,
+            is_rough: false,
             last_claim: None,
             booked_accounts: None,
             reaches: RefCell::default(),
@@ -87,6 +87,10 @@ impl Board {
 
     pub fn take(&mut self, earmark: &Earmark) {
         Arc::make_mut(&mut self.nodes[earmark.node]).take(earmark.span, &earmark.amounts);
+    }
+
+    pub fn give(&mut self, earmark: &Earmark) {
+        Arc::make_mut(&mut self.nodes[earmark.node]).give(earmark.span, &earmark.amounts);
     }
 
     /// Starts nothing more on the node in this plan.

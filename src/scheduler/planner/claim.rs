@@ -8,7 +8,7 @@ use super::trial::Trial;
 use crate::model::{Grant, Job, Phase, Reservation, ReservationFlag, Run, Timestamp};
 use crate::scheduler::jobs::Wait;
 use crate::scheduler::nodes::CPU;
-use crate::scheduler::plan::{Booking, Earmark, Head, Portion};
+use crate::scheduler::plan::{Booking, Earmark, Head, Placement, Portion};
 use crate::scheduler::reservations::reservation_spans;
 use crate::scheduler::state::State;
 use crate::scheduler::timeline::Span;
@@ -63,11 +63,15 @@ impl Trial<'_> {
         (is_focus || self.may_book(search, is_head)) && self.state.plan.booking(self.job.id).is_none()
     }
 
+    pub fn previous_booking(&self) -> Option<&Booking> {
+        self.board.previous.booking(self.job.id).filter(|booking| booking.shape == self.shape())
+    }
+
     fn find_slot(&self, search: &Search, is_head: bool) -> Option<Slot> {
         if !self.is_to_book(search, is_head) {
             return None;
         }
-        let before = self.board.previous.booking(self.job.id).filter(|booking| booking.shape == self.shape());
+        let before = self.previous_booking();
         if self.mode.trusts_plan
             && let Some(slot) = search.as_before(before)
         {
@@ -88,18 +92,11 @@ impl Trial<'_> {
         is_old_enough && is_within_limits && is_within_count && is_entitled
     }
 
-    /// Takes the placement from the board during `kept`, which ends with the `span` that it is planned to run in.
-    pub fn book(
-        &mut self,
-        demand: &Demand,
-        span: Span,
-        kept: Span,
-        Slot { placement, open_sooner, .. }: Slot,
-    ) -> Booking {
-        let (key, shape) = (self.key, self.shape());
+    /// Takes the placement and the job's licences from the board.
+    pub fn keep(&mut self, demand: &Demand, kept: Span, placement: &Placement) -> Vec<Earmark> {
         let board = &mut *self.board;
         let mut earmarks = Vec::new();
-        for portion in &placement {
+        for portion in placement {
             let mut amounts = portion.amounts.clone();
             if demand.excludes_some() {
                 // Another user's job on any CPU of the node would keep it waiting.
@@ -114,6 +111,19 @@ impl Trial<'_> {
             }
         }
         board.licenses.take(kept, &self.state.license_amounts(&demand.needs().licenses));
+        earmarks
+    }
+
+    /// Takes the placement from the board during `kept`, which ends with the `span` that it is planned to run in.
+    pub fn book(
+        &mut self,
+        demand: &Demand,
+        span: Span,
+        kept: Span,
+        Slot { placement, open_sooner, .. }: Slot,
+    ) -> Booking {
+        let (key, shape, earmarks) = (self.key, self.shape(), self.keep(demand, kept, &placement));
+        let board = &mut *self.board;
         board.last_claim = board.last_claim.max(Some(key));
 
         let cpus = |portion: &Portion| demand.size(&self.state.topology.nodes[portion.node], portion.share).cpus;

@@ -97,7 +97,7 @@ fn seat<'p>(
 
 impl Trial<'_> {
     /// For the leader. `None` if a component has a cause of its own to wait, or if the job may not book.
-    pub fn try_components(&mut self, own: &Demand) -> Option<Decision> {
+    pub fn try_components(&mut self, own: &Demand, may_claim: bool) -> Option<Decision> {
         let (state, now) = (self.state, self.now);
         let jobs: Vec<_> = state.members(self.job.id).cloned().collect();
         let demands = |job: &Job| {
@@ -112,7 +112,7 @@ impl Trial<'_> {
             return None;
         }
         let Some(seats) = self.seats_now(&parts) else {
-            return self.policy().may_claim(&self.key).then(|| self.claim_together(&parts, own));
+            return may_claim.then(|| self.claim_together(&parts, own));
         };
         Some(match self.check_together(&seats) {
             Ok(()) => self.start_together(&seats),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::demand::Demand;
 use super::queue::QueueKey;
-use crate::model::{Job, JobId, Memory, Run, Seconds, TimeLimit};
+use crate::model::{Job, JobId, Memory, Run, Seconds, TimeLimit, Timestamp};
 use crate::scheduler::jobs::Wait;
 use crate::scheduler::plan::{Booking, Head, Placement, ShapeHash};
 
@@ -12,6 +12,11 @@ pub enum Decision {
     Start(Start),
     Preempt(Preempt),
     Book(Book),
+    /// The job is to start by then, whichever others go ahead of it.
+    Promise {
+        job: JobId,
+        by: Timestamp,
+    },
     /// For the components of a heterogeneous job: all starts, or all bookings.
     All(Vec<Decision>),
     /// Jobs of this shape can neither start nor book.

@@ -6,6 +6,7 @@
 mod bars;
 mod binding;
 mod board;
+mod by_size;
 mod candidates;
 mod claim;
 mod components;
@@ -16,8 +17,8 @@ mod misfit;
 mod picture;
 mod placement;
 mod policy;
-mod prediction;
 mod preemption;
+mod promise;
 mod queue;
 mod reach;
 mod round;
@@ -34,6 +35,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub use self::board::Board;
+use self::by_size::{BySize, Step};
 pub use self::candidates::Candidates;
 use self::decision::Preempt;
 pub use self::decision::{Book, Decision, Start};
@@ -42,6 +44,7 @@ pub use self::misfit::misfit;
 pub use self::picture::{Claim, Claimant, Extent};
 pub use self::placement::deal;
 use self::policy::Policy;
+use self::promise::Promise;
 use self::queue::{Queue, QueueKey, Refusal};
 pub use self::round::Round;
 use self::round::{QueueOrder, Scope};
@@ -58,6 +61,11 @@ const SLOWEST_REFRESH: Seconds = 5;
 
 /// Each so many queued jobs add a second to the time between two refreshes of priorities.
 const JOBS_PER_REFRESH_SECOND: usize = 2000;
+
+/// What ranking a job, trying one and booking for one cost, in looks at a node. A booking costs so much for each node.
+const RANKING_EFFORT: u64 = 10;
+const TRIAL_EFFORT: u64 = 30;
+const BOOKING_EFFORT: u64 = 6;
 
 #[derive(Default)]
 pub struct Planner {
@@ -76,6 +84,7 @@ pub struct Planner {
     priorities_taken: Timestamp,
     plans: u64,
     tried: u64,
+    effort: u64,
 }
 
 /// What it takes to bring the plan up to date.
@@ -89,8 +98,8 @@ pub enum Work {
 // Following the state.
 impl Planner {
     /// For a rehearsal: a planner that knows of only these waiting jobs.
-    pub fn with_jobs<'a>(state: &State, jobs: impl Iterator<Item = &'a Arc<Job>>, trusts_plan: bool) -> Self {
-        let mut planner = Self { stale: true, mode: Mode { focus: None, trusts_plan }, ..Self::default() };
+    pub fn with_jobs<'a>(state: &State, jobs: impl Iterator<Item = &'a Arc<Job>>) -> Self {
+        let mut planner = Self { stale: true, mode: Mode { trusts_plan: true, ..Mode::default() }, ..Self::default() };
         planner.queue.fill(state, jobs);
         planner
     }
@@ -101,6 +110,10 @@ impl Planner {
         self.stale = true;
     }
 
+    pub fn place_roughly(&mut self) {
+        self.mode.is_rough = true;
+    }
+
     /// Calls for a new plan, after a change that `job_changed` and `run_changed` do not show.
     pub fn invalidate(&mut self) {
         self.stale = true;
@@ -108,7 +121,7 @@ impl Planner {
 
     /// Forgets the queue and the board, which refer to nodes and partitions by position.
     pub fn reconfigured(&mut self) {
-        self.queue.clear();
+        self.queue = Queue::default();
         self.board = None;
         self.stale = true;
     }
@@ -121,16 +134,13 @@ impl Planner {
     }
 
     /// Puts the job's new record in the queue, or takes the job out of it.
-    pub fn job_changed(&mut self, state: &State, job: &Arc<Job>, now: Timestamp) {
+    pub fn job_changed(&mut self, state: &State, job: &Arc<Job>) {
         self.usage_changed |= job.run().is_some();
         // Only its leader is in the queue, and waits for whatever any component waits for.
         self.stale |= job.component().is_some() && state.job(job.family()).is_some_and(|leader| leader.is_pending());
         let last_claim = self.board.as_ref().and_then(|board| board.last_claim);
         self.stale |= self.queue.keys_of(job.id).iter().any(|&key| Some(key) <= last_claim);
         self.queue.replace(state, job.id, Queue::takes(job).then_some(job));
-        if job.ending().is_some() {
-            self.queue.predictor.learn(job, now);
-        }
     }
 
     /// Calls for a new plan if the job holds other resources than before, or holds them until another time.
@@ -162,6 +172,7 @@ impl Planner {
         self.usage_changed = false;
         if may_differ {
             self.stale |= self.queue.rerank(state, |_| true);
+            self.effort += RANKING_EFFORT * self.queue.len() as u64;
         }
         // Limits on minutes loosen as running jobs use theirs up and as usage decays.
         self.stale |= state.config.accounting.enforce_limits;
@@ -183,7 +194,7 @@ impl Planner {
 
     /// When the plan or the priorities next need a pass.
     pub fn next_wake(&self, state: &State, now: Timestamp) -> Option<Timestamp> {
-        if self.stale || !self.queue.arrivals.is_empty() {
+        if self.is_behind() {
             Some(now)
         } else if self.usage_changed && self.queue.len() < JOBS_PER_REFRESH_SECOND {
             Some(self.priorities_taken + 1)
@@ -192,6 +203,21 @@ impl Planner {
         } else {
             None
         }
+    }
+
+    /// Whether something has happened that the plan does not account for.
+    pub fn is_behind(&self) -> bool {
+        self.stale || !self.queue.arrivals.is_empty()
+    }
+
+    /// A rough measure of the time that it has taken, in looks at a node.
+    pub fn effort(&self) -> u64 {
+        self.effort
+    }
+
+    /// What `effort` grows by for a job that starts in a pass of its own, with nothing else waiting.
+    pub fn effort_of_start(&self, state: &State) -> u64 {
+        2 * (TRIAL_EFFORT + state.nodes.len() as u64)
     }
 
     /// How often it has tried a job.
@@ -223,10 +249,10 @@ impl Planner {
         }
         let is_overdue = || state.plan.bookings.iter().any(|booking| booking.span.start < now);
         match self.board.take() {
-            Some(board) if !self.stale && !board.has_guessed && !is_overdue() => {
+            Some(board) if !self.stale && !is_overdue() => {
                 // Several arrivals have to be put in the order of backfill, which only a whole plan does.
                 self.stale =
-                    self.queue.arrivals.len() > 1 && state.config.scheduling.backfill_order != BackfillOrder::Priority;
+                    self.queue.arrivals.len() > 1 && state.config.scheduling.backfill_order == BackfillOrder::Shortest;
                 Work::Arrivals(Box::new(Round { board, scope: Scope::Arrivals, needs_new_plan: false }))
             }
             _ => Work::NewPlan,
@@ -246,20 +272,52 @@ impl Planner {
         self.stale = false;
         self.plans += 1;
         self.queue.arrivals.clear();
-        let scope = Scope::WholeQueue(QueueOrder::new(&self.queue, self.mode.focus));
-        let round = Round { board: Board::new(state, self.plans, now), scope, needs_new_plan: false };
+        self.effort += (state.nodes.len() + self.queue.leaders().len()) as u64;
+        let mut board = Board::new(state, self.plans, now);
+        board.is_rough = self.mode.is_rough;
+        let scope = if state.config.scheduling.is_responsive() {
+            Scope::BySize(BySize::new(&self.queue, &board, state, now, self.mode.focus))
+        } else {
+            Scope::WholeQueue(QueueOrder::new(&self.queue, self.mode.focus))
+        };
         let heads = vec![None; state.config.partitions.len()];
-        (round, Plan { heads, nodes: state.nodes.clone(), ..Plan::default() })
+        let promises = state.plan.promises.iter().filter(|(job, _)| state.job(**job).is_some_and(|it| it.is_pending()));
+        let promises = promises.map(|(&job, &by)| (job, by)).collect();
+        let plan = Plan { heads, promises, nodes: state.nodes.clone(), ..Plan::default() };
+        (Round { board, scope, needs_new_plan: false }, plan)
     }
 
     /// `None` once the round is over.
     pub fn decide(&mut self, round: &mut Round, state: &State, now: Timestamp) -> Option<Decision> {
         loop {
-            let key = match &mut round.scope {
-                Scope::Arrivals => self.next_arrival(&round.board, state, now)?,
-                Scope::WholeQueue(order) => order.next(&mut self.queue, &round.board, state, now, self.mode.focus)?,
+            let (board, focus) = (&mut round.board, self.mode.focus);
+            let by_priority = |queue: &Queue, key| (key, Policy { queue, state, now, focus }.may_claim(&key));
+            let (key, may_claim) = match &mut round.scope {
+                Scope::Arrivals => {
+                    let key = self.next_arrival(board, state, now)?;
+                    by_priority(&self.queue, key)
+                }
+                Scope::WholeQueue(order) => {
+                    let key = order.next(&mut self.queue, board, state, now, focus)?;
+                    by_priority(&self.queue, key)
+                }
+                Scope::BySize(order) => match order.next(&mut self.queue, board, state, now)? {
+                    Step::Try(key) => (key, false),
+                    Step::Claim(key) => (key, true),
+                    Step::Promise { key, with_slack } => match self.promise(key, with_slack, board, state, now) {
+                        Some(promise) => {
+                            let (by, has_slack) = (promise.span.start, promise.has_slack);
+                            order.hold(promise, &self.queue);
+                            if has_slack {
+                                return Some(Decision::Promise { job: key.job, by });
+                            }
+                            continue;
+                        }
+                        None => (key, true),
+                    },
+                },
             };
-            if let Some(decision) = self.consider(key, &mut round.board, state, now) {
+            if let Some(decision) = self.consider(key, may_claim, &mut round.board, state, now) {
                 self.prepare_for(&decision, key, round, state);
                 return Some(decision);
             }
@@ -324,13 +382,35 @@ impl Planner {
             }
             let policy = Policy { queue: &self.queue, state, now, focus: self.mode.focus };
             if policy.is_worth_a_look(&key, board) {
-                return Some(key);
+                // Its turn by size may come before that of a job that has booked.
+                self.stale = state.config.scheduling.is_responsive();
+                return (!self.stale).then_some(key);
             }
         }
     }
 
+    fn promise(
+        &mut self,
+        key: QueueKey,
+        with_slack: bool,
+        board: &mut Board,
+        state: &State,
+        now: Timestamp,
+    ) -> Option<Promise> {
+        let (job, shape) = (self.queue.job(&key)?, self.queue.shape_of(&key));
+        self.effort += BOOKING_EFFORT * (TRIAL_EFFORT + state.topology.partitions[shape.partition].len() as u64);
+        Trial { state, now, queue: &self.queue, board, job, key, mode: self.mode }.promise(&shape.demand, with_slack)
+    }
+
     /// The job starts, or else preempts, or else books. `None` if it does none of these, and there is no cause to note.
-    fn consider(&mut self, key: QueueKey, board: &mut Board, state: &State, now: Timestamp) -> Option<Decision> {
+    fn consider(
+        &mut self,
+        key: QueueKey,
+        may_claim: bool,
+        board: &mut Board,
+        state: &State,
+        now: Timestamp,
+    ) -> Option<Decision> {
         let job = self.queue.job(&key).filter(|job| !state.is_throttled(job))?;
         let policy = Policy { queue: &self.queue, state, now, focus: self.mode.focus };
         let (shape, plan) = (self.queue.shape_of(&key), board.number);
@@ -340,8 +420,9 @@ impl Planner {
         let may_preempt = is_untried
             && policy.is_within_reach(shape, board)
             && board.reach(state, shape.partition, &shape.qos).could_suffice(state, &shape.demand);
-        let may_claim = policy.may_claim(&key);
         self.tried += 1;
+        let look = TRIAL_EFFORT + nodes.len() as u64;
+        self.effort += look;
         if (may_fit || may_preempt || may_claim) && state.bar(job, &shape.demand, now).is_some() {
             self.queue.refuse_shape(key, plan, Refusal::Barred);
             return None;
@@ -349,21 +430,22 @@ impl Planner {
 
         let mut trial = Trial { state, now, queue: &self.queue, board, job, key, mode: self.mode };
         if job.component().is_some() {
-            return trial.try_components(&shape.demand);
+            self.effort += BOOKING_EFFORT * look;
+            return trial.try_components(&shape.demand, may_claim);
         }
         let mut decision = None;
         if may_fit {
             decision = trial.try_to_start(&shape.demand);
         }
         if may_preempt && decision.is_none() {
+            self.effort += BOOKING_EFFORT * look;
             decision = trial.try_to_preempt(&shape.demand);
         }
         if may_claim && decision.is_none() {
+            self.effort += BOOKING_EFFORT * look;
             decision = Some(trial.claim(&shape.demand));
         }
-        // Jobs of one shape differ in their guessed run times, so one may fit where another did not.
-        let speaks_for_shape = !(may_fit && policy.is_responsive());
-        if speaks_for_shape && matches!(decision, None | Some(Decision::Book(_))) {
+        if matches!(decision, None | Some(Decision::Book(_))) {
             self.queue.refuse_shape(key, plan, Refusal::NoRoom);
         }
         decision
@@ -383,7 +465,7 @@ impl Planner {
             }
             Decision::Refuse { .. } => self.queue.refuse_shape(key, round.board.number, Refusal::Barred),
             Decision::All(each) => round.needs_new_plan |= matches!(each.first(), Some(Decision::Start(_))),
-            Decision::Preempt(_) | Decision::Book(_) => {}
+            Decision::Preempt(_) | Decision::Book(_) | Decision::Promise { .. } => {}
         }
     }
 }

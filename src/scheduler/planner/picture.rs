@@ -9,7 +9,7 @@ use crate::scheduler::state::State;
 use crate::scheduler::timeline::{Profile, Span};
 
 /// Resources in the units that people are shown.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     pub cpus: u64,
     pub memory_mb: u64,

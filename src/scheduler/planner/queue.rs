@@ -9,20 +9,16 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::demand::Demand;
-use super::prediction::Predictor;
+use crate::model::accounts::{Factors, Priority};
 use crate::model::{Job, JobId, Name, Seconds};
 use crate::scheduler::nodes::Footprint;
-use crate::scheduler::plan::ShapeHash;
+use crate::scheduler::plan::{Outline, ShapeHash};
 use crate::scheduler::state::State;
 
 /// A job's place in one of its partitions. Keys are compared field by field, from the top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
-    /// A job that has preempted comes first, or its victims could take their places back.
-    has_preempted: Reverse<bool>,
-    /// Jobs in an advance reservation come next, since nobody else could use its nodes.
-    has_reservation: Reverse<bool>,
-    tier: Reverse<u32>,
+    pub class: Class,
     priority: Reverse<u32>,
     family: JobId,
     task: u32,
@@ -30,13 +26,42 @@ pub struct QueueKey {
     /// The position of the partition in the job's list.
     choice: u16,
     pub shape: u32,
-    /// Its run time, as guessed when it was queued.
-    pub predicted: Option<u32>,
+    /// Its priority, without what it has gained by waiting.
+    pub standing: u32,
+    pub is_pinned: bool,
+}
+
+/// What comes before priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    /// A job that has preempted comes first, or its victims could take their places back.
+    has_preempted: Reverse<bool>,
+    /// Jobs in an advance reservation come next, since nobody else could use its nodes.
+    has_reservation: Reverse<bool>,
+    tier: Reverse<u32>,
+}
+
+impl Class {
+    pub fn is_ordinary(self) -> bool {
+        !self.has_preempted.0 && !self.has_reservation.0
+    }
 }
 
 impl QueueKey {
     pub fn priority(&self) -> u32 {
         self.priority.0
+    }
+
+    pub fn rank(&self) -> (Class, Reverse<u32>) {
+        (self.class, self.priority)
+    }
+}
+
+fn standing(priority: Priority, job: &Job) -> u32 {
+    match priority {
+        Priority::Computed(factors) => Priority::Computed(Factors { age: 0.0, ..factors }).value(),
+        Priority::InOrder(_) => (i32::MAX as u32).wrapping_sub(job.spec.nice as u32),
+        Priority::Held | Priority::Pinned(_) => priority.value(),
     }
 }
 
@@ -51,6 +76,7 @@ pub struct Shape {
     pub qos: Name,
     /// How long its jobs are expected to run, for `backfill_order`.
     pub expected: Seconds,
+    pub outline: Outline,
     /// The plan in which it was last refused, and how.
     refused: Option<(u64, Refusal)>,
     /// Its first key in the queue. It has none once its jobs have left.
@@ -85,7 +111,8 @@ pub struct Queue {
     pub arrivals: BTreeSet<QueueKey>,
     /// Jobs that wait for their victims to leave.
     pub preemptors: BTreeSet<JobId>,
-    pub predictor: Predictor,
+    /// The keys of jobs whose priority an administrator has set.
+    pinned: BTreeSet<QueueKey>,
     /// A cleared queue is filled by the next pass, so that after a restart queries need not wait for that.
     pub is_filled: bool,
 }
@@ -112,12 +139,29 @@ impl Queue {
         self.shapes[key.shape as usize].refused = Some((plan, refusal));
     }
 
+    /// Lets a shape that found no room be tried again. Says whether it was one.
+    pub fn reopen_shape(&mut self, key: QueueKey) -> bool {
+        self.shapes[key.shape as usize].refused.take_if(|(_, refusal)| *refusal == Refusal::NoRoom).is_some()
+    }
+
+    /// The first key of each shape, in order.
+    pub fn leaders(&self) -> impl ExactSizeIterator<Item = &QueueKey> {
+        self.leaders.iter()
+    }
+
+    /// In order, and each once.
+    pub fn pinned_ranks(&self) -> Vec<(Class, Reverse<u32>)> {
+        let mut ranks: Vec<_> = self.pinned.iter().map(QueueKey::rank).collect();
+        ranks.dedup();
+        ranks
+    }
+
     /// The job's key in the same shape as `like`. A change to the job's record gives it new keys.
     pub fn key_in_shape(&self, job: JobId, like: QueueKey) -> Option<QueueKey> {
         self.keys_of(job).iter().copied().find(|key| key.shape == like.shape)
     }
 
-    fn next_of_shape(&self, key: QueueKey) -> Option<QueueKey> {
+    pub fn next_of_shape(&self, key: QueueKey) -> Option<QueueKey> {
         let &(shape, next) = self.by_shape.range(after(Some((key.shape, key)))).next()?;
         (shape == key.shape).then_some(next)
     }
@@ -125,6 +169,7 @@ impl Queue {
     fn enter(&mut self, key: QueueKey) {
         self.by_shape.insert((key.shape, key));
         self.arrivals.insert(key);
+        self.pinned.extend(key.is_pinned.then_some(key));
         if self.shape_of(&key).leader.is_none_or(|leader| key < leader) {
             self.set_leader(key.shape, Some(key));
         }
@@ -133,6 +178,7 @@ impl Queue {
     fn leave(&mut self, key: QueueKey) {
         self.by_shape.remove(&(key.shape, key));
         self.arrivals.remove(&key);
+        self.pinned.remove(&key);
         if self.shape_of(&key).leader == Some(key) {
             self.set_leader(key.shape, self.next_of_shape(key));
         }
@@ -180,8 +226,9 @@ impl Queue {
             for (job, keys) in batch {
                 for key in keys {
                     let partition = &state.config.partitions[self.shapes[key.shape as usize].partition];
-                    let new = Reverse(priority(job, partition).value());
-                    changed |= std::mem::replace(&mut key.priority, new) != new;
+                    let (old, new) = (*key, priority(job, partition));
+                    (key.priority, key.standing) = (Reverse(new.value()), standing(new, job));
+                    changed |= *key != old;
                 }
             }
         }
@@ -198,18 +245,13 @@ impl Queue {
         for &leader in &self.leaders {
             self.shapes[leader.shape as usize].leader = Some(leader);
         }
+        self.pinned = all.iter().map(|&(_, key)| key).filter(|key| key.is_pinned).collect();
         self.by_shape = all.into_iter().collect();
-    }
-
-    /// Forgets every job, and keeps what was learnt from them.
-    pub fn clear(&mut self) {
-        *self = Self { predictor: std::mem::take(&mut self.predictor), ..Self::default() };
     }
 
     /// Starts over with those of these jobs that belong in it.
     pub fn fill<'a>(&mut self, state: &State, jobs: impl Iterator<Item = &'a Arc<Job>>) {
-        self.clear();
-        self.is_filled = true;
+        *self = Self { is_filled: true, ..Self::default() };
         self.jobs.reserve(jobs.size_hint().0);
         for job in jobs.filter(|job| Self::takes(job)) {
             let keys = self.new_keys(state, job);
@@ -230,16 +272,20 @@ impl Queue {
 
     fn key(&mut self, state: &State, job: &Job, choice: u16, partition: usize) -> QueueKey {
         let settings = &state.config.partitions[partition];
+        let priority = state.accounting.priority(job, settings);
         QueueKey {
-            has_preempted: Reverse(self.preemptors.contains(&job.id)),
-            has_reservation: Reverse(job.spec.reservation.is_some()),
-            tier: Reverse(settings.priority_tier),
-            priority: Reverse(state.accounting.priority(job, settings).value()),
+            class: Class {
+                has_preempted: Reverse(self.preemptors.contains(&job.id)),
+                has_reservation: Reverse(job.spec.reservation.is_some()),
+                tier: Reverse(settings.priority_tier),
+            },
+            priority: Reverse(priority.value()),
             family: job.family(),
             task: job.task().or_else(|| job.waiting_tasks()?.first()).unwrap_or(0),
             job: job.id,
             choice,
-            predicted: self.predictor.predict(job).map(|seconds| seconds as u32),
+            standing: standing(priority, job),
+            is_pinned: job.pinned_priority.is_some(),
             shape: self.shape(state, job, partition),
         }
     }
@@ -251,6 +297,7 @@ impl Queue {
             let limit = demand.time_limit.seconds().or(state.config.scheduling.default_duration.seconds());
             let (floor, expected) = (demand.floor(), limit.unwrap_or(Seconds::MAX));
             let shape = Shape {
+                outline: Outline { limit: demand.time_limit, ..state.outline(job) },
                 demand,
                 hash,
                 floor,

@@ -1,6 +1,7 @@
 //! One pass of the planner over the queue, or over the jobs that have just arrived.
 
 use super::board::Board;
+use super::by_size::BySize;
 use super::policy::Policy;
 use super::queue::{Queue, QueueKey, Walk};
 use crate::model::{JobId, Timestamp};
@@ -17,6 +18,7 @@ pub struct Round {
 pub enum Scope {
     Arrivals,
     WholeQueue(QueueOrder),
+    BySize(BySize),
 }
 
 /// First the jobs that may book, by priority. Then the rest, in the order of backfill.

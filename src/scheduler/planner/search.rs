@@ -5,12 +5,15 @@ use foldhash::HashMap;
 use super::binding::{cpus_of, cpus_with_room, within_socket_limit};
 use super::board::Board;
 use super::candidates::Candidates;
-use super::placement::{Score, place};
+use super::placement::{Offer, Score, place};
 use crate::model::{GPU, Job, Partition, Reservation, ReservationFlag, Seconds, TimeLimit, Timestamp};
 use crate::scheduler::nodes::{CPU, FIRST_GRES, Footprint, Tenant, WHOLE_CPU};
 use crate::scheduler::plan::{Placement, Share};
 use crate::scheduler::reservations::reservation_spans;
 use crate::scheduler::timeline::{Profile, Resources, Span, covers};
+
+/// How many more nodes than it needs a job chooses from on a rough board.
+const ROUGH_CHOICE: usize = 4;
 
 /// What becomes of a tenant if the job starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +34,6 @@ pub struct Search<'a> {
     pub job: &'a Job,
     pub now: Timestamp,
     pub limit: TimeLimit,
-    /// A run time below the limit, which is all that has to fit before the bookings.
-    pub guess: Option<Seconds>,
     pub licenses: Resources,
     pub board: &'a Board,
     /// For a job in an advance reservation: the profiles with that given back, and the most CPUs it may take.
@@ -43,17 +44,8 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(nodes: Candidates<'a>, job: &'a Job, board: &'a Board, now: Timestamp) -> Self {
         let (limit, licenses) = (nodes.demand.time_limit, nodes.state.license_amounts(&job.spec.needs.licenses));
-        let mut search = Self {
-            nodes,
-            job,
-            now,
-            limit,
-            licenses,
-            board,
-            guess: None,
-            inside: HashMap::default(),
-            inside_licenses: None,
-        };
+        let mut search =
+            Self { nodes, job, now, limit, licenses, board, inside: HashMap::default(), inside_licenses: None };
         if let Some(own) = search.nodes.reservation {
             search.enter(own);
         }
@@ -101,7 +93,7 @@ impl<'a> Search<'a> {
     /// What the job is planned to occupy if it starts at `start`.
     pub fn span(&self, start: Timestamp) -> Span {
         let settings = &self.nodes.state.config.scheduling;
-        let end = match self.guess.or(self.limit.seconds()).or(settings.default_duration.seconds()) {
+        let end = match self.limit.seconds().or(settings.default_duration.seconds()) {
             Some(duration) => start + duration + settings.duration_offset,
             None => Timestamp::NEVER,
         };
@@ -124,18 +116,29 @@ impl<'a> Search<'a> {
     pub fn start_now(&self) -> Option<Placement> {
         let (floor, window) = (self.nodes.demand.floor(), self.window(self.now));
         let roomy = self.nodes.partition_nodes().filter(|&node| self.board.free[node].covers(floor));
-        let offers = roomy.filter_map(|node| {
+        let mut all = roomy.filter_map(|node| {
             let threshold = self.nodes.threshold(node)?;
             let free = Some(self.profile(node).during(window)).filter(|free| covers(free, threshold))?;
             self.nodes.offer(node, self.usable_now(node, free, &|_| Displacement::Stays)?)
         });
-        let offers: Vec<_> = offers.collect();
+        let mut offers = Vec::new();
+        if self.board.is_rough {
+            offers.extend(all.by_ref().take(self.nodes.demand.min_nodes as usize + ROUGH_CHOICE));
+            if let Some(placement) = self.place_now(&offers) {
+                return Some(placement);
+            }
+        }
+        offers.extend(all);
+        self.place_now(&offers)
+    }
+
+    fn place_now(&self, offers: &[Offer]) -> Option<Placement> {
         if offers.is_empty() || !self.has_licenses(self.now) {
             return None;
         }
         let state = self.nodes.state;
         let least_loaded = state.config.scheduling.least_loaded || self.partition().least_loaded;
-        place(self.nodes.demand, &state.topology, &offers, |offer, taken| {
+        place(self.nodes.demand, &state.topology, offers, |offer, taken| {
             let (machine, free) = (self.nodes.machine(offer.node), state.nodes[offer.node].free());
             let before = Footprint::of(machine, free);
             if least_loaded {

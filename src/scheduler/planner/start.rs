@@ -69,12 +69,7 @@ impl Trial<'_> {
     }
 
     fn find_start(&self, demand: &Demand) -> Option<Fit> {
-        let guess = self.policy().guess(&self.key, self.job, demand);
-        let on = |nodes| {
-            let mut search = Search::new(nodes, self.job, self.board, self.now);
-            search.guess = guess;
-            search.longest_start()
-        };
+        let on = |nodes| Search::new(nodes, self.job, self.board, self.now).longest_start();
         let nodes = || Candidates::new(self.state, demand);
         let preferred = demand.needs().preference.as_ref().and_then(|_| on(nodes().preferred()?));
         preferred.or_else(|| on(nodes()))
@@ -106,7 +101,6 @@ impl Trial<'_> {
             configuring: !state.config.controller.prolog.is_empty(),
             ..Run::default()
         };
-        self.board.has_guessed |= self.policy().guess(&self.key, job, demand).is_some();
         Decision::Start(Start { job: job.clone(), run: Box::new(run), limit, memory: demand.memory, cpus_per_task })
     }
 }

@@ -77,7 +77,11 @@ impl Search<'_> {
 
     /// Whether a node's opening depends only on its tenants and bookings, so that the last plan's findings can be reused.
     fn follows_nodes_alone(&self) -> bool {
-        self.nodes.state.reservations.is_empty() && self.job.spec.needs.licenses.is_empty() && !self.board.has_rivals
+        let state = self.nodes.state;
+        state.reservations.is_empty()
+            && self.job.spec.needs.licenses.is_empty()
+            && !self.board.has_rivals
+            && !state.config.scheduling.is_responsive()
     }
 
     /// Where the start rests on assumed ends, moves the job to the nodes that lack the least for it now.
@@ -123,17 +127,16 @@ impl Search<'_> {
     }
 
     pub fn as_before(&self, before: Option<&Booking>) -> Option<Slot> {
-        let booking = before.filter(|booking| self.still_fits(booking))?;
+        let booking = before.filter(|booking| self.fits_at(booking.span.start, &booking.placement))?;
         Some(Slot { start: booking.span.start, placement: booking.placement.clone(), open_sooner: None })
     }
 
-    fn still_fits(&self, booking: &Booking) -> bool {
-        let start = booking.span.start;
+    pub fn fits_at(&self, start: Timestamp, placement: &Placement) -> bool {
         let fits = |portion: &Portion| {
             self.opens(portion.node, start) == Some(start)
                 && self.offer_at(portion.node, start).is_some_and(|offer| covers(&offer.free, &portion.amounts))
         };
-        start > self.now && self.has_licenses(start) && booking.placement.iter().all(fits)
+        start > self.now && self.has_licenses(start) && placement.iter().all(fits)
     }
 
     fn licensed(&self, from: Timestamp) -> Option<Timestamp> {

@@ -7,7 +7,6 @@ use super::board::Board;
 use super::candidates::Candidates;
 use super::decision::Decision;
 use super::demand::Demand;
-use super::policy::Policy;
 use super::queue::{Queue, QueueKey};
 use super::search::Search;
 use crate::model::{Grant, Job, JobId, Seconds, TimeLimit, Timestamp, Tres};
@@ -37,13 +36,11 @@ pub struct Mode {
     pub focus: Option<JobId>,
     /// Bookings that still fit stay as they are, without a search for a sooner place.
     pub trusts_plan: bool,
+    /// See `Board::is_rough`.
+    pub is_rough: bool,
 }
 
 impl Trial<'_> {
-    pub fn policy(&self) -> Policy<'_> {
-        Policy { queue: self.queue, state: self.state, now: self.now, focus: self.mode.focus }
-    }
-
     pub fn search<'s>(&'s self, demand: &'s Demand) -> Search<'s> {
         Search::new(Candidates::new(self.state, demand), self.job, self.board, self.now)
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::accounting::Accounting;
 use super::jobs::Jobs;
 use super::nodes::{Inventory, Nodes};
-use super::plan::JobMix;
+use super::plan::{Habits, JobMix, Outline};
 use super::reservations::Reservations;
 use super::timeline::Profile;
 use crate::config::Config;
@@ -31,6 +31,7 @@ pub struct State {
     pub reservations: Reservations,
     pub plan: Arc<Plan>,
     pub(super) mix: Arc<JobMix>,
+    pub(super) habits: Habits,
     pub(super) jobs: Jobs,
 }
 
@@ -45,6 +46,7 @@ impl State {
             reservations: Reservations::default(),
             plan: Arc::default(),
             mix: Arc::default(),
+            habits: Habits::default(),
             jobs: Jobs::default(),
         }
     }
@@ -97,6 +99,11 @@ impl State {
         let (most, wait) = job.spec.annotations.as_ref()?.switches.filter(|_| self.topology.network.is_known())?;
         let longest = self.config.scheduling.max_switch_wait;
         Some((most, job.eligible? + if wait > 0 { wait.min(longest) } else { longest }))
+    }
+
+    pub(super) fn outline(&self, job: &Job) -> Outline {
+        let share = self.accounting.share_of_cluster(&job.terms.requested);
+        Outline { owner: job.owner.uid, limit: job.terms.time_limit, share }
     }
 
     pub fn partition_index(&self, name: &str) -> Option<usize> {

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod components;
+mod forecasts;
 mod gpus;
 mod lifecycle;
 mod planning;
@@ -10,9 +11,11 @@ mod properties;
 mod reconfiguring;
 mod recovery;
 mod requests;
+mod responsive;
 mod sharing;
 mod shrinking;
 
+use super::TaskId;
 use super::rig::{Rig, START, job, user};
 use crate::model::edits::{JobAction, JobFilter};
 use crate::model::text::{hostlist, job_ref};

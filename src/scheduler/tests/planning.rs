@@ -188,7 +188,8 @@ fn why_names_the_nodes_the_blocker_and_the_longest_time_that_would_start_now() {
     let mut rig = cluster("", "n[1-2] CPUs=4");
     let ids = ["cpus=4 minutes=120", "nodes=2 cpus=4 minutes=60", "cpus=2 minutes=300"].map(|words| rig.submit(words));
     let (state, counters) = (rig.scheduler.state(), rig.scheduler.counters());
-    let why = state.explain(&user(1), state.job(ids[2]).unwrap(), counters, rig.now);
+    let why =
+        state.explain(&user(1), state.job(ids[2]).unwrap(), TaskId { job: ids[2], task: None }, counters, rig.now);
     let groups: Vec<_> = why.nodes.iter().map(|group| (group.cause.as_str(), group.nodes[0].as_str())).collect();
     assert_eq!(groups, [("cpus", "n1"), ("kept", "n2")]);
     assert_eq!(why.blockers[0].who, Some(("1".into(), "user1".into())));

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::model::{Timestamp, seeded};
 
-const CLUSTER: &str = "SelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=100\nGresTypes=gpu\nLicenses=lic:3
+pub const CLUSTER: &str = "SelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=100\nGresTypes=gpu\nLicenses=lic:3
 NodeName=c[1-2] CPUs=8 RealMemory=4000\nNodeName=g[1-2] CPUs=8 RealMemory=8000 Gres=gpu:4
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1\nPartitionName=high Nodes=ALL PriorityTier=5 PreemptMode=OFF";
 
@@ -24,7 +24,7 @@ fn shape() -> impl Strategy<Value = String> {
 }
 
 /// A job, the minutes before the next arrives, and the percent of its limit that it runs for.
-fn workload(most: usize) -> impl Strategy<Value = Vec<(String, Seconds, Seconds)>> {
+pub fn workload(most: usize) -> impl Strategy<Value = Vec<(String, Seconds, Seconds)>> {
     let job = (shape(), 1..240u32).prop_map(|(shape, minutes)| format!("{shape} minutes={minutes}"));
     prop::collection::vec((job, 0..20i64, 1..=100i64), 1..most)
 }
@@ -37,7 +37,11 @@ struct Clockwork {
 
 impl Clockwork {
     fn submit(&mut self, rig: &mut Rig, words: &str, percent: Seconds) -> JobId {
-        let id = rig.submit(words);
+        self.submit_as(rig, 1, words, percent)
+    }
+
+    fn submit_as(&mut self, rig: &mut Rig, uid: u32, words: &str, percent: Seconds) -> JobId {
+        let id = rig.submit_as(uid, words);
         let limit = rig.record(id).terms.time_limit.seconds().unwrap_or(6000);
         self.run_times.insert(id, (limit * percent / 100).max(1));
         id
@@ -105,6 +109,28 @@ proptest! {
         }
     }
 
+    /// Its promise is its first booking and the slack, however many users send how short jobs after it.
+    #[test]
+    fn no_smaller_job_breaks_the_promise_to_the_first(jobs in workload(40)) {
+        let mut rig = Rig::new(&format!("SchedulerParameters=backfill_order=responsive\n{CLUSTER}"), "");
+        let (mut clock, mut promised) = (Clockwork::default(), BTreeMap::new());
+        let mut look = |rig: &Rig| {
+            let state = rig.scheduler.state();
+            if let Some(first) = state.plan.bookings.first().filter(|it| state.plan.heads[0].is_some_and(|head| head.job == it.job)) {
+                promised.entry(first.job).or_insert(first.span.start + state.slack());
+            }
+        };
+        for ((words, gap, percent), uid) in jobs.iter().filter(|(words, ..)| !words.contains("license")).zip(1..) {
+            clock.submit_as(&mut rig, 1 + uid % 7, words, *percent);
+            let until = rig.now + gap * 60;
+            clock.run(&mut rig, until, &mut look);
+        }
+        clock.run(&mut rig, Timestamp::NEVER, &mut look);
+        for (id, promise) in promised {
+            prop_assert!(rig.record(id).run().unwrap().started <= promise, "job {}", id);
+        }
+    }
+
     /// Arrivals start or book behind all others, so no booking at all may move.
     #[test]
     fn no_arrival_delays_any_booking(jobs in workload(40)) {
@@ -126,8 +152,9 @@ proptest! {
         limit in prop::sample::select(vec!["", "minutes=100"]),
         assumed in prop::sample::select(vec!["10:00", "24:00:00", "INFINITY"]),
         percents in prop::collection::vec(20..=100i64, 50),
+        order in prop::sample::select(vec!["priority", "responsive"]),
     ) {
-        let mut rig = Rig::new(&format!("SchedulerParameters=default_duration={assumed}\n{CLUSTER}"), "");
+        let mut rig = Rig::new(&format!("SchedulerParameters=default_duration={assumed},backfill_order={order}\n{CLUSTER}"), "");
         let mut clock = Clockwork::default();
         let mut percents = percents.iter().cycle();
         let mut top_up = |rig: &mut Rig, clock: &mut Clockwork| {
@@ -170,7 +197,7 @@ proptest! {
         let (state, counters) = (rig.scheduler.state().clone(), rig.scheduler.counters());
         let mut suggested = Vec::new();
         for job in state.jobs().filter(|job| job.is_pending()) {
-            let why = state.explain(&user(1), job, counters, rig.now);
+            let why = state.explain(&user(1), job, TaskId::of(job), counters, rig.now);
             prop_assert_eq!(why.nodes.iter().map(|group| group.nodes.len()).sum::<usize>(), 4);
             prop_assert!(why.prospect.and_then(|prospect| prospect.start) > Some(rig.now), "job {}", job.id);
             suggested.extend(why.suggestions.into_iter().filter(|each| each.starts_now).map(|each| (job.id, each.edit)));

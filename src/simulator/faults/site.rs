@@ -43,12 +43,15 @@ impl Site {
             "" => String::new(),
             mode => format!("PreemptType=preempt/{}\nPreemptMode={mode}", dice.pick(&["partition_prio", "qos"])),
         };
+        let order = dice.pick(&["shortest", "responsive"]);
+        let order =
+            format!("SchedulerParameters=max_reservation=1,backfill_order={order},gpu_idle_warn=1,gpu_idle_end=2");
         let optional = [
             "PriorityType=priority/multifactor\nPriorityWeightAge=100\nPriorityWeightFairshare=1000",
             "AccountingStorageEnforce=limits",
             "PrologSlurmctld=/bin/true",
             "DependencyParameters=kill_invalid_depend",
-            "SchedulerParameters=max_reservation=1,backfill_order=shortest,gpu_idle_warn=1,gpu_idle_end=2",
+            &order,
         ];
         let optional: Vec<_> = optional.into_iter().filter(|_| dice.one_in(2)).collect();
         let labels = dice.rarely(6, &["MCSPlugin=mcs/user\nMCSParameters=enforced,select"]).unwrap_or("");

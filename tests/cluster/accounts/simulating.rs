@@ -34,3 +34,18 @@ fn history_is_replayed_under_the_clusters_own_accounts() {
     let json: Value = serde_json::from_str(&cluster.ok("rota simulate --json")).unwrap();
     assert_eq!((&json["by_account"]["lab"]["jobs"], &json["refused"]), (&3.into(), &0.into()));
 }
+
+#[test]
+fn advice_keeps_the_sites_other_words_and_names_who_loses() {
+    let cluster = Cluster::stopped();
+    let line = |submit: u32, run: u32, user: u32| {
+        format!("1 {submit} -1 {run} 4 -1 -1 4 {run} -1 1 {user} {user} -1 -1 -1 -1 -1\n")
+    };
+    cluster.write("log.swf", &[line(0, 900, 1), line(1, 9000, 2), line(2, 120, 3)].concat());
+    cluster.write("site.conf", "ClusterName=site\nSchedulerParameters=max_reservation=9,duration_offset=0\n");
+    let text = cluster.ok("rota simulate --swf log.swf --config site.conf --advise | tr -s ' '");
+    assert!(text.contains("\n SchedulerParameters=duration_offset=0,backfill_order=responsive\n"), "{text}");
+    assert!(text.contains("user user2, 1 job 00:14:59 to 00:16:59 (+13%)") && !text.contains("user user3"), "{text}");
+    cluster.write("site.conf", "ClusterName=site\nSchedulerParameters=backfill_order=responsive\n");
+    assert!(cluster.ok("rota simulate --swf log.swf --config site.conf --advise").contains("Keep the settings"));
+}

@@ -38,3 +38,20 @@ fn a_job_that_fits_a_gap_starts_and_a_longer_one_does_not() {
 fn an_unknown_node_is_refused() {
     assert!(Cluster::start().fails("rota plan -w c9").contains("no node `c9`"));
 }
+
+#[test]
+fn every_task_has_one_expected_start_in_squeue_why_and_the_plan() {
+    let cluster = cluster_with_a_gap();
+    let array = cluster.submit(&format!("-a 1-3 -d afterok:2 -c 8 --mem=1G -t 1:00:00 {FOREVER}"));
+    let starts = |options: &str| -> Vec<i64> {
+        let text = cluster.ok(&format!("SLURM_TIME_FORMAT=%s squeue -h --start -o %S {options}"));
+        text.lines().map(|line| line.parse().unwrap()).collect()
+    };
+    let all = starts("-r");
+    assert_eq!(Vec::from_iter(all.iter().map(|start| start - all[0])), [0, 3600, 7200, 10_800]);
+    assert_eq!(starts(&format!("-j {array}_2")), [all[2]]);
+    let why = &json(&cluster, &format!("rota why {array}_3 --json"))["waiting"];
+    assert_eq!((&why["plan"]["start"], &why["likely_start"]), (&all[3].into(), &all[3].into()));
+    let last = &json(&cluster, "rota plan --json")["nodes"][0]["slots"][4];
+    assert_eq!((&last["id"], &last["start"]), (&format!("{array}_3").into(), &all[3].into()));
+}

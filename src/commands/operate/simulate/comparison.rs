@@ -8,7 +8,7 @@ use super::variants::Variant;
 use crate::commands::cli::printable;
 use crate::model::Seconds;
 use crate::model::text::duration;
-use crate::simulator::{Figures, Summary, Trace};
+use crate::simulator::{Errors, Figures, Summary, Trace};
 
 /// Only the busiest are listed as text.
 const MOST_ACCOUNTS: usize = 10;
@@ -16,11 +16,11 @@ const MOST_ACCOUNTS: usize = 10;
 type Count = fn(&Summary) -> usize;
 type Runs<'a> = [(&'a Variant, &'a Summary)];
 
-fn time(seconds: f64) -> String {
+pub fn time(seconds: f64) -> String {
     duration::long(seconds.round() as Seconds)
 }
 
-fn band_name((least, most): (u64, u64)) -> String {
+pub fn band_name((least, most): (u64, u64)) -> String {
     if least >= most { most.to_string() } else { format!("{least}-{most}") }
 }
 
@@ -53,6 +53,18 @@ pub fn text(trace: &Trace, real: Option<&Summary>, runs: &Runs) -> String {
     for (name, count) in losses.into_iter().filter(|(_, count)| runs.iter().any(|(_, run)| count(run) > 0)) {
         text += &row(name, &|run| count(run).to_string());
     }
+    if runs.iter().any(|(_, run)| run.errors_by_limits.count() > 0) {
+        let errors = |errors: &Errors| match (errors.percentile(50), errors.percentile(90)) {
+            (Some(median), Some(most)) => format!("{} {}", duration::short(median), duration::short(most)),
+            _ => "-".into(),
+        };
+        text.extend([
+            heading("Forecast error: median, 90%"),
+            row("forecasts compared", &|run| run.errors_by_limits.count().to_string()),
+            row("by time limits", &|run| errors(&run.errors_by_limits)),
+            row("likely", &|run| errors(&run.errors_by_guesses)),
+        ]);
+    }
     let brief = |figures: Option<&Figures>| {
         figures.map_or("-".into(), |each| format!("{} {:7.1}", time(each.mean_wait()), each.slowdown()))
     };
@@ -80,7 +92,7 @@ fn line(name: &str, cells: impl Iterator<Item = String>) -> String {
 }
 
 /// The last run's figures are at the top, and any others under `alternatives`.
-pub fn json(trace: &Trace, real: Option<&Summary>, runs: &Runs) -> String {
+pub fn json(trace: &Trace, real: Option<&Summary>, runs: &Runs) -> Value {
     let mut documents: Vec<_> = runs.iter().map(|(variant, summary)| run_json(&variant.settings, summary)).collect();
     let mut document = documents.pop().unwrap_or_default();
     document["skipped"] = trace.skipped.into();
@@ -88,7 +100,7 @@ pub fn json(trace: &Trace, real: Option<&Summary>, runs: &Runs) -> String {
     if let Some(real) = real {
         document["slurm"] = run_json(&[], real);
     }
-    format!("{document:#}\n")
+    document
 }
 
 fn figures_json(figures: &Figures) -> Value {
@@ -107,5 +119,12 @@ fn run_json(settings: &[String], run: &Summary) -> Value {
     document["settings"] = settings.into();
     document["by_width"] = widths.into();
     document["by_account"] = accounts.into();
+    document["by_user"] = run.users.iter().map(|(name, each)| (name.to_string(), figures_json(each))).collect();
+    let errors = |errors: &Errors| json!({"median": errors.percentile(50), "p90": errors.percentile(90)});
+    document["forecast_error"] = json!({
+        "jobs": run.errors_by_limits.count(),
+        "by_limits": errors(&run.errors_by_limits),
+        "likely": errors(&run.errors_by_guesses),
+    });
     document
 }

@@ -1,5 +1,6 @@
 //! `rota simulate`: replays a workload under several settings, and compares how its jobs fare.
 
+mod advice;
 mod comparison;
 mod variants;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap::{ArgAction, ArgMatches, value_parser};
 
+use self::advice::Advice;
 use self::variants::Variant;
 use crate::commands::cli::{self, flag, option};
 use crate::commands::moving::Past;
@@ -24,9 +26,11 @@ use crate::model::text::moment;
 use crate::protocol::accounts::{AccountsQuery, DirectoryView};
 use crate::protocol::client::Client;
 use crate::protocol::requests::{ListHistory, ShowConfig};
-use crate::simulator::{Summary, Trace, replay, swf};
+use crate::simulator::{Replay, Summary, Trace, swf};
 
 const NAME: &str = "simulate";
+/// A forecast costs as much as many jobs, so only a sample of the jobs asks for one.
+const ASKERS: usize = 10_000;
 
 pub fn describe() -> clap::Command {
     cli::command(NAME, "Try scheduling settings on a past workload")
@@ -41,9 +45,12 @@ pub fn describe() -> clap::Command {
                 .action(ArgAction::Append),
             option("start", None, "TIME", "Replay history from this time").conflicts_with("swf"),
             option("end", None, "TIME", "Replay history up to this time").conflicts_with("swf"),
+            option("forecasts", None, "N", "Have about so many jobs ask for a forecast at submit [default: 10000]")
+                .value_parser(value_parser!(usize)),
+            flag("advise", None, "Try each order of backfill, and say which to choose").conflicts_with("set"),
             flag("json", None, "Print JSON"),
         ])
-        .after_help("Example:\n  rota simulate --start now-4weeks --set SchedulerParameters=backfill_order=shortest")
+        .after_help("Example:\n  rota simulate --start now-4weeks --advise")
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -60,9 +67,19 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         (None, Some(path)) => exported(path, file.as_deref(), &matches)?,
         (None, None) => (history(&matches)?, None),
     };
-    let settings: Vec<_> = matches.get_many::<String>("set").into_iter().flatten().cloned().collect();
-    let variants = variants::load(file.as_deref(), &settings, trace.processors, !json)?;
-    let summaries = replay_all(&trace, &variants);
+    let advises = matches.get_flag("advise");
+    let mut settings: Vec<_> = matches.get_many::<String>("set").into_iter().flatten().cloned().collect();
+    if advises {
+        settings =
+            variants::load(file.as_deref(), &[], trace.processors, true)?.iter().flat_map(advice::candidates).collect();
+    }
+    let mut variants = variants::load(file.as_deref(), &settings, trace.processors, advises || !json)?;
+    if advises {
+        let today = variants[0].config.scheduling.clone();
+        variants.retain(|variant| variant.settings.is_empty() || variant.config.scheduling != today);
+    }
+    let askers = matches.get_one("forecasts").copied().unwrap_or(if advises { 0 } else { ASKERS });
+    let summaries = replay_all(&trace, &variants, askers);
     for (variant, summary) in variants.iter().zip(&summaries) {
         if let Some(failure) = &summary.first_refusal {
             cli::hint(
@@ -77,8 +94,18 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         }
     }
     let runs: Vec<_> = variants.iter().zip(&summaries).collect();
-    let compare = if json { comparison::json } else { comparison::text };
-    table::print(&compare(&trace, real.as_ref(), &runs))?;
+    let advice = advises.then(|| Advice::new(&summaries[0], &runs[1..]));
+    if json {
+        let mut document = comparison::json(&trace, real.as_ref(), &runs);
+        if let Some(advice) = advice {
+            document["advice"] = advice.json();
+        }
+        table::print(&format!("{document:#}\n"))?;
+    } else {
+        table::print(
+            &(comparison::text(&trace, real.as_ref(), &runs) + &advice.map_or(String::new(), |it| it.text())),
+        )?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -119,7 +146,7 @@ fn history(matches: &ArgMatches) -> anyhow::Result<Trace> {
 }
 
 /// All at once, with the progress on standard error if it takes long.
-fn replay_all(trace: &Trace, variants: &[Variant]) -> Vec<Summary> {
+fn replay_all(trace: &Trace, variants: &[Variant], askers: usize) -> Vec<Summary> {
     let progress: Vec<_> = variants.iter().map(|_| AtomicUsize::new(0)).collect();
     let (sender, receiver) = mpsc::channel();
     let is_terminal = std::io::stderr().is_terminal();
@@ -128,7 +155,11 @@ fn replay_all(trace: &Trace, variants: &[Variant]) -> Vec<Summary> {
     std::thread::scope(|scope| {
         for (index, (variant, progress)) in variants.iter().zip(&progress).enumerate() {
             let sender = sender.clone();
-            scope.spawn(move || sender.send((index, replay(trace, variant.config.clone(), progress))).is_ok());
+            scope.spawn(move || {
+                let mut replay = Replay::new(trace, variant.config.clone());
+                replay.askers = askers;
+                sender.send((index, replay.run(progress, |_| {}))).is_ok()
+            });
         }
         drop(sender);
         loop {

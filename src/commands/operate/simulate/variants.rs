@@ -13,9 +13,16 @@ const MOST_VARIANTS: usize = 16;
 pub struct Variant {
     pub settings: Vec<String>,
     pub config: Config,
+    /// As the file has them.
+    pub scheduler_parameters: String,
 }
 
 impl Variant {
+    fn new(settings: Vec<String>, loaded: Loaded) -> Self {
+        let shown = loaded.shown.into_iter().find(|(key, value)| key == "SchedulerParameters" && value != "(null)");
+        Self { settings, config: loaded.config, scheduler_parameters: shown.unwrap_or_default().1 }
+    }
+
     pub fn label(&self) -> String {
         if self.settings.is_empty() { "the unchanged settings".into() } else { self.settings.join(" ") }
     }
@@ -40,10 +47,10 @@ pub fn load(
             .iter()
             .filter(|warning| !baseline.warnings.contains(warning))
             .for_each(|warning| cli::hint(NAME, warning));
-        variants.push(Variant { settings, config: loaded.config });
+        variants.push(Variant::new(settings, loaded));
     }
     if with_baseline && !settings.is_empty() {
-        variants.insert(0, Variant { settings: Vec::new(), config: baseline.config });
+        variants.insert(0, Variant::new(Vec::new(), baseline));
     }
     Ok(variants)
 }

@@ -2,7 +2,7 @@
 
 use super::Findings;
 use super::Level::{Note, Warning};
-use crate::config::{Config, PreemptType};
+use crate::config::{BackfillOrder, Config, PreemptType};
 use crate::model::text::{duration, hostlist};
 use crate::model::{GPU, MPS, NodeSpec, Partition, PreemptMode, TimeLimit};
 
@@ -139,6 +139,10 @@ fn defaults(config: &Config, findings: &mut Findings) {
         let problem =
             format!("no default time in {list}: a job without --time has no end, and start times are guesses");
         findings.add(Warning, problem, "set DefaultTime on each of these partitions");
+    }
+    if !config.scheduling.backfill && config.scheduling.backfill_order == BackfillOrder::Responsive {
+        let problem = "backfill_order=responsive has no effect under sched/builtin";
+        findings.add(Warning, problem, "set SchedulerType=sched/backfill");
     }
 }
 

@@ -117,6 +117,11 @@ fn explained(scene: &Scene, job: &Job, explanation: &Explanation) -> Vec<Section
             None => format!("It will start on {nodes} when jobs without a time limit have ended there."),
         }
     }));
+    sentences.extend(
+        explanation
+            .likely_start
+            .map(|start| format!("By guessed run times, it is likely to start {}.", when(scene, start))),
+    );
     sentences.extend(explanation.place.as_ref().map(|place| {
         let why = place.decided_by.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
         format!(

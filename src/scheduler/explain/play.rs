@@ -1,0 +1,231 @@
+//! The real scheduler played forward on a copy of the state, in which nothing is submitted and every job succeeds.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::forecast::{ExpectedRun, Forecast, RunTimes, TaskId};
+use crate::model::{Exit, GPU, Grant, Job, JobId, Seconds, Timestamp};
+use crate::scheduler::door::Scheduler;
+use crate::scheduler::events::{pass, prolog_done, put_or_finish};
+use crate::scheduler::jobs::HORIZON;
+use crate::scheduler::plan::Habits;
+use crate::scheduler::planner::Extent;
+use crate::scheduler::records::Counters;
+use crate::scheduler::state::State;
+
+/// A play gives up after so many starts, and after so many passes.
+const MOST_STARTS: usize = 100_000;
+const MOST_PASSES: usize = 4 * MOST_STARTS;
+/// With nothing left to end, it waits for this many moments such as begin times. A repeating reservation has no last.
+const MOST_IDLE_PASSES: usize = 1000;
+
+/// A play is exact while it is cheap. Each time it has spent this much of `Planner::effort`, beyond what its starts
+/// account for, the ends that share a pass may lie twice as far apart.
+const EFFORT_PER_DOUBLING: u64 = 1_500_000;
+/// How far apart they may lie at first, as a part of the time from now.
+const FINEST_BLUR: f64 = 1.0 / 1024.0;
+
+pub struct Play {
+    scheduler: Scheduler,
+    began: Timestamp,
+    run_times: RunTimes,
+    /// As they were at the outset: the ends that the play makes up teach nothing.
+    habits: Habits,
+    ends: BTreeSet<(Timestamp, JobId)>,
+    end_of: HashMap<JobId, Timestamp>,
+    /// The jobs and tasks that waited at the outset, have yet to start, and might.
+    waiting: u64,
+    /// Of those that ran at the outset, the next attempts are not forecast.
+    ran_at_outset: HashSet<JobId>,
+    forecast: Forecast,
+}
+
+impl State {
+    /// Of every waiting job that can start.
+    pub fn forecast(&self, run_times: RunTimes, counters: Counters, now: Timestamp) -> Forecast {
+        Play::of(self, run_times, counters, now).until(None, Timestamp::NEVER)
+    }
+
+    /// The same for one job, which takes only until that starts.
+    pub fn forecast_of(
+        &self,
+        id: TaskId,
+        run_times: RunTimes,
+        counters: Counters,
+        now: Timestamp,
+    ) -> Option<ExpectedRun> {
+        Play::of(self, run_times, counters, now).until(Some(id), Timestamp::NEVER).runs.remove(&id)
+    }
+}
+
+/// A scheduler around a snapshot that, unlike a rehearsal's, knows what each job waits for.
+pub fn revive(state: &State, counters: Counters, now: Timestamp) -> Scheduler {
+    let mut scheduler = Scheduler { counters, ..Scheduler::around(state.clone(), now) };
+    // The clock may have gone back since the snapshot.
+    Arc::make_mut(&mut scheduler.state.plan).forget_openings();
+    for job in state.jobs() {
+        scheduler.triggers.follow(state, None, job, now);
+        scheduler.planner.run_changed(None, job, true);
+    }
+    // The plan counts on a node in service even while its agent is away.
+    for (index, _) in state.nodes.iter().enumerate().filter(|(_, node)| node.is_in_service() && !node.is_ready()) {
+        scheduler.state.nodes.connect(index, Vec::new(), Vec::new());
+        scheduler.state.nodes.take_strays(index);
+    }
+    scheduler
+}
+
+impl Play {
+    fn of(state: &State, run_times: RunTimes, counters: Counters, now: Timestamp) -> Self {
+        Self::new(revive(state, counters, now), run_times)
+    }
+
+    pub fn new(scheduler: Scheduler, run_times: RunTimes) -> Self {
+        let state = scheduler.state.clone();
+        let might_start = |job: &&Arc<Job>| job.is_pending() && job.hold.is_none() && !job.dependency.is_hopeless();
+        let mut play = Self {
+            began: scheduler.now,
+            scheduler,
+            run_times,
+            habits: state.habits.clone(),
+            ends: BTreeSet::new(),
+            end_of: HashMap::default(),
+            waiting: state.jobs().filter(might_start).map(|job| job.count()).sum(),
+            ran_at_outset: state.active_jobs().map(|job| job.id).collect(),
+            forecast: Forecast::default(),
+        };
+        state.active_jobs().for_each(|job| play.plan_end(job.id));
+        play
+    }
+
+    /// Plays until all that can start have, or the `wanted` one has, or the next pass would be after `last`.
+    pub fn until(mut self, wanted: Option<TaskId>, last: Timestamp) -> Forecast {
+        let mut idle_passes = 0;
+        for _ in 0..MOST_PASSES {
+            pass(&mut self.scheduler);
+            self.take_changes();
+            idle_passes = if self.ends.is_empty() { idle_passes + 1 } else { 0 };
+            let is_answered = self.waiting == 0 || wanted.is_some_and(|id| self.forecast.get(id).is_some());
+            if is_answered || self.forecast.runs.len() >= MOST_STARTS || idle_passes > MOST_IDLE_PASSES {
+                break;
+            }
+            if self.advance().is_none_or(|now| now > last) {
+                break;
+            }
+        }
+        self.forecast
+    }
+
+    /// Notes the starts, and does what the nodes would do about each job whose record has changed.
+    fn take_changes(&mut self) {
+        let (changes, _) = self.scheduler.outbox.take();
+        for (id, job) in changes.jobs {
+            if let Some(job) = job.filter(|job| !self.ran_at_outset.contains(&job.id)) {
+                self.note_start(&job);
+            }
+            self.plan_end(id);
+        }
+    }
+
+    fn note_start(&mut self, job: &Job) {
+        let (state, now) = (&self.scheduler.state, self.scheduler.now);
+        let Some(run) = job.active().filter(|_| self.forecast.get(TaskId::of(job)).is_none()) else { return };
+        let on_node = |grant: &Grant| {
+            let gpus = grant.gres.iter().filter(|gres| gres.name == GPU).map(|gres| gres.count).sum();
+            let extent = Extent { cpus: grant.cpus.len(), memory_mb: grant.memory_mb, gpus };
+            Some((state.topology.find(&grant.node)?, extent))
+        };
+        let expected = ExpectedRun {
+            start: now,
+            end: job.terms.time_limit.seconds().map(|limit| now + limit),
+            partition: state.partition_index(&run.partition).unwrap_or(0),
+            nodes: run.nodes.iter().filter_map(on_node).collect(),
+        };
+        self.forecast.runs.insert(TaskId::of(job), expected);
+        self.waiting = self.waiting.saturating_sub(1);
+    }
+
+    fn plan_end(&mut self, id: JobId) {
+        if let Some(end) = self.end_of.remove(&id) {
+            self.ends.remove(&(end, id));
+        }
+        let Some(job) = self.scheduler.state.job(id).filter(|job| job.active().is_some()).cloned() else { return };
+        prolog_done(&mut self.scheduler, job.attempt(), Ok(()));
+        let end = self.end(&job).unwrap_or(Timestamp::NEVER);
+        self.end_of.insert(id, end);
+        if end < HORIZON {
+            self.ends.insert((end, id));
+        }
+    }
+
+    /// `None` while it is suspended.
+    fn end(&self, job: &Job) -> Option<Timestamp> {
+        let (state, now, run) = (&self.scheduler.state, self.scheduler.now, job.active()?);
+        if run.suspension.is_some() && run.stop.is_none() {
+            return None;
+        }
+        let latest = state.jobs.expected_end(job.id)?;
+        let likely = match self.run_times {
+            RunTimes::Limits => None,
+            RunTimes::Guesses if run.stop.is_some() => Some(now),
+            RunTimes::Guesses => {
+                let elapsed = job.elapsed(now);
+                self.habits.likely_length(state.outline(job), elapsed).map(|length| now + (length - elapsed))
+            }
+        };
+        Some(match likely {
+            Some(likely) if latest.assumed => likely,
+            Some(likely) => likely.min(latest.at),
+            None => latest.at,
+        })
+    }
+
+    /// Sets the clock to the next moment at which something happens, and ends the jobs that are due.
+    fn advance(&mut self) -> Option<Timestamp> {
+        let soonest = self.scheduler.now + 1;
+        let deadline = if self.scheduler.planner.is_behind() { Some(soonest) } else { self.scheduler.next_deadline() };
+        let first_end = self.ends.first().map(|&(at, _)| at);
+        let first = deadline.into_iter().chain(first_end).min()?.max(soonest);
+        let last = first + self.blur(first);
+        if last > first {
+            self.scheduler.planner.place_roughly();
+        }
+        let mut due = Vec::new();
+        while self.ends.first().is_some_and(|&(at, _)| at <= last) {
+            due.extend(self.ends.pop_first().and_then(|(at, id)| Some((at, self.scheduler.state.job(id)?.clone()))));
+        }
+        // Ends that share a pass all come at their mean, weighted by size, so that errors do not add up.
+        let (mut sum, mut weights) = (0.0, 0.0);
+        for (at, job) in &due {
+            let share = self.scheduler.state.outline(job).share;
+            sum += share * (*at - first).max(0) as f64;
+            weights += share;
+        }
+        let now = if due.is_empty() { last } else { first + (sum / weights).round() as Seconds };
+        self.scheduler.now = now;
+        for (_, job) in due {
+            let mut job = Job::clone(&job);
+            if let Some(run) = job.active_mut() {
+                run.exit.get_or_insert(Exit::default());
+                run.nodes.iter_mut().for_each(|grant| grant.finished = true);
+            }
+            self.end_of.remove(&job.id);
+            put_or_finish(&mut self.scheduler, job);
+        }
+        Some(now)
+    }
+
+    /// How far after `first` an end may lie and still share its pass.
+    fn blur(&self, first: Timestamp) -> Seconds {
+        let for_starts =
+            self.forecast.runs.len() as u64 * self.scheduler.planner.effort_of_start(&self.scheduler.state);
+        match self.scheduler.planner.effort().saturating_sub(for_starts) / EFFORT_PER_DOUBLING {
+            0 => 0,
+            doublings => {
+                ((first - self.began) as f64 * FINEST_BLUR * f64::from(1 << (doublings - 1).min(10))) as Seconds
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+endless-jobs.sh

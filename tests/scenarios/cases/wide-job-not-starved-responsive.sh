@@ -1,0 +1,1 @@
+wide-job-not-starved.sh
