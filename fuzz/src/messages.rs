@@ -20,7 +20,7 @@ use rota::protocol::frame;
 use rota::protocol::requests::{CreateStep, Request};
 use rota::protocol::step::{FromStep, ToStep};
 use rota::protocol::tls::Trust;
-use rota::scheduler::{Changes, Rehearsal, Saved, State, rig};
+use rota::scheduler::{Changes, Rehearsal, Saved, State, TaskId, rig};
 use rota::store::Store;
 
 /// Names are one letter long, so that chance finds them.
@@ -119,7 +119,14 @@ impl Cluster {
     }
 
     fn end(&mut self, node: Name, attempt: Attempt, outcome: Outcome) {
-        let end = NodeEnd { ago: 0, exit: Some(Exit::default()), usage: Default::default(), outcome, node_fault: None, gpus: None };
+        let end = NodeEnd {
+            ago: 0,
+            exit: Some(Exit::default()),
+            usage: Default::default(),
+            outcome,
+            node_fault: None,
+            gpus: None,
+        };
         self.report(node, Report::Ended(attempt, Box::new(end)));
     }
 
@@ -166,7 +173,8 @@ fn busy_cluster() -> Cluster {
         cluster.command(rig::user(1), Operation::Submit { token, job: Box::new(rig::job(words)), script: None });
     }
     cluster.exit(JobId(2));
-    let step = CreateStep { token: u64::MAX, job: JobId(1), spec: StepSpec::default(), wait: false, others: Vec::new() };
+    let step =
+        CreateStep { token: u64::MAX, job: JobId(1), spec: StepSpec::default(), wait: false, others: Vec::new() };
     cluster.command(rig::user(1), Operation::CreateStep(Arc::new(step)));
     assert_eq!((cluster.state().jobs().count(), cluster.state().active_jobs().count()), (3, 1));
     cluster
@@ -227,7 +235,7 @@ fn answer(cluster: &Cluster, caller: Arc<Caller>, query: Request) -> Result<(), 
     let state = &snapshot.state;
     match query {
         Request::Estimate(asked) => {
-            drop(Rehearsal::new(state, snapshot.counters, cluster.now).submit(&caller, asked.0, &[])?)
+            drop(Rehearsal::estimate(state, snapshot.counters, cluster.now, &caller, asked.0, &[])?)
         }
         Request::ListJobs(asked) => drop(queries::jobs(&SHARED, &snapshot, caller, *asked)?()?),
         Request::ListBriefly(asked) => drop(queries::briefs(&SHARED, &snapshot, caller, asked.0)?()?),
@@ -248,8 +256,9 @@ fn look_around(cluster: &Cluster) {
     let _ = (queries::reservations(state, &root), queries::licenses(state));
     let _ = accounts::priorities(state, &root, ListPriorities::default());
     let _ = [AccountsQuery::Shares, AccountsQuery::Usage].map(|query| accounts::answer(state, &root, query, now));
+    let counters = cluster.engine.scheduler().counters();
     for job in state.jobs() {
         let _ = (queries::view(state, job.clone(), now), filename::batch_streams(job));
-        let _ = job.is_pending().then(|| state.explain(&root, job, cluster.engine.scheduler().counters(), now));
+        let _ = job.is_pending().then(|| state.explain(&root, job, TaskId::of(job), counters, now));
     }
 }

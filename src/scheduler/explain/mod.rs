@@ -71,7 +71,10 @@ impl State {
             explanation.place = Some(place::in_queue(self, caller, job, partition));
             explanation.notes.extend(place::by_size(self, job, partition, now));
         }
-        explanation.suggestions = suggestions::find(self, &owner, job, &demand, prospect.as_ref(), counters, now);
+        // A change is tried on an array's next task, which says nothing of a later one.
+        if id == TaskId::of(job) {
+            explanation.suggestions = suggestions::find(self, &owner, job, &demand, prospect.as_ref(), counters, now);
+        }
         if !self.may_see_partitions(caller) {
             explanation.suggestions.retain(|each| !matches!(each.edit, JobEdit::Partitions(_)));
         }

@@ -26,6 +26,9 @@ const MOST_IDLE_PASSES: usize = 1000;
 const EFFORT_PER_DOUBLING: u64 = 1_500_000;
 /// How far apart they may lie at first, as a part of the time from now.
 const FINEST_BLUR: f64 = 1.0 / 1024.0;
+/// After so many doublings, only so many jobs book.
+const FEW_BOOKINGS_FROM: u64 = 4;
+const FEW_BOOKINGS: u32 = 5;
 
 pub struct Play {
     scheduler: Scheduler,
@@ -189,9 +192,6 @@ impl Play {
         let first_end = self.ends.first().map(|&(at, _)| at);
         let first = deadline.into_iter().chain(first_end).min()?.max(soonest);
         let last = first + self.blur(first);
-        if last > first {
-            self.scheduler.planner.place_roughly();
-        }
         let mut due = Vec::new();
         while self.ends.first().is_some_and(|&(at, _)| at <= last) {
             due.extend(self.ends.pop_first().and_then(|(at, id)| Some((at, self.scheduler.state.job(id)?.clone()))));
@@ -217,15 +217,18 @@ impl Play {
         Some(now)
     }
 
-    /// How far after `first` an end may lie and still share its pass.
-    fn blur(&self, first: Timestamp) -> Seconds {
-        let for_starts =
-            self.forecast.runs.len() as u64 * self.scheduler.planner.effort_of_start(&self.scheduler.state);
-        match self.scheduler.planner.effort().saturating_sub(for_starts) / EFFORT_PER_DOUBLING {
-            0 => 0,
-            doublings => {
-                ((first - self.began) as f64 * FINEST_BLUR * f64::from(1 << (doublings - 1).min(10))) as Seconds
-            }
+    /// How far after `first` an end may lie and still share its pass. Once it is above zero, passes cut other corners too.
+    fn blur(&mut self, first: Timestamp) -> Seconds {
+        let Scheduler { planner, state, .. } = &mut self.scheduler;
+        let for_starts = self.forecast.runs.len() as u64 * planner.effort_of_start(state);
+        let Some(doublings) = (planner.effort().saturating_sub(for_starts) / EFFORT_PER_DOUBLING).checked_sub(1) else {
+            return 0;
+        };
+        planner.place_roughly();
+        // Where only a few jobs run at a time, sharing passes saves little.
+        if doublings >= FEW_BOOKINGS_FROM && state.config.scheduling.max_reservation > FEW_BOOKINGS {
+            Arc::make_mut(&mut state.config).scheduling.max_reservation = FEW_BOOKINGS;
         }
+        ((first - self.began) as f64 * FINEST_BLUR * f64::from(1 << doublings.min(10))) as Seconds
     }
 }

@@ -34,10 +34,14 @@ pub fn find(
 ) -> Vec<Suggestion> {
     let quickly = |edit: &JobEdit| Rehearsal::new(state, counters, now).change(owner, job, std::slice::from_ref(edit));
     // Half the wait or less is worth a change. For a job that has no start at all, any start is.
-    let halfway = prospect.and_then(|prospect| prospect.start).map(|start| now + (start - now) / 2);
+    let halfway = |prospect: Option<&Prospect>| {
+        prospect.and_then(|prospect| prospect.start).map_or(Timestamp::NEVER, |start| now + (start - now) / 2)
+    };
+    // Changes are sought by where the job would book, which is quick, and confirmed by a forecast.
+    let booked = Rehearsal::new(state, counters, now).change(owner, job, &[]);
 
-    for last in [now, halfway.unwrap_or(Timestamp::NEVER)] {
-        let works = |change: &Change| quickly(&change.0).and_then(|it| it.start).is_some_and(|start| start <= last);
+    for (last_booked, last) in [(now, now), (halfway(booked.as_ref()), halfway(prospect))] {
+        let works = |change: &Change| quickly(&change.0).and_then(|it| it.start).is_some_and(|at| at <= last_booked);
         let turned = dials(state, job, demand).into_iter().filter(|(asked, dial)| *asked > 1 && works(&dial(1))).map(
             |(asked, dial)| {
                 let amount = greatest(1, asked - 1, |amount| works(&dial(amount)));
