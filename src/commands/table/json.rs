@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
+use super::indent::Indented;
 use super::{Cell, Field};
 use crate::commands::cli::{self, SLURM_VERSION};
 
@@ -149,7 +150,7 @@ impl Notation {
             return super::print(&serde_saphyr::to_string(document).map_err(io::Error::other)?);
         }
         let mut output = io::BufWriter::with_capacity(60 << 10, io::stdout().lock());
-        serde_json::to_writer_pretty(&mut output, document)?;
+        document.serialize(&mut serde_json::Serializer::with_formatter(&mut output, Indented::default()))?;
         output.write_all(b"\n")?;
         output.flush()
     }

@@ -7,6 +7,7 @@
 
 mod cell;
 mod field;
+mod indent;
 pub mod json;
 mod layout;
 mod order;
