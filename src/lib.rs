@@ -14,6 +14,8 @@ mod simulator;
 
 mod controller;
 
+mod policy;
+
 mod node;
 
 mod engine;

@@ -5,12 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those after it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "formats",
     "commands",
     "benchmarks",
     "simulator",
     "controller",
+    "policy",
     "node",
     "engine",
     "store",

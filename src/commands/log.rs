@@ -7,6 +7,8 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::poll::{PollFd, PollFlags, poll};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
 /// How long a reader that has kept up so far is waited for.
 const PATIENCE_MS: u8 = 100;
@@ -16,7 +18,8 @@ static DROPPED: AtomicU64 = AtomicU64::new(0);
 
 pub fn to_stderr() {
     let writer = || Line(std::io::stderr().lock());
-    tracing_subscriber::fmt().with_writer(writer).with_target(false).log_internal_errors(false).init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(filter_fn(crate::protocol::log_level::admits)).with(lines).init();
 }
 
 struct Line(StderrLock<'static>);

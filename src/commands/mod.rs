@@ -93,6 +93,8 @@ fn report(command: &str, error: &anyhow::Error) -> ExitCode {
         cli::hint(command, hint);
         return ExitCode::FAILURE;
     }
+    let messages = error.downcast_ref::<Failure>().into_iter().flat_map(|failure| &failure.messages);
+    messages.for_each(|message| cli::error(command, message));
     cli::error(command, format_args!("{error:#}"));
     if let Some(failure) = error.downcast_ref::<Failure>() {
         cli::hint(command, &failure.detail);

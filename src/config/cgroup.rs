@@ -64,7 +64,7 @@ pub fn read(lines: &[Line], cluster: &mut cluster::Draft, warnings: &mut Warning
         limits.constrain_cores || limits.constrain_ram || limits.constrain_swap || limits.constrain_devices;
     if constrains && !disabled && !cluster.confines_by_cgroup {
         let outcome = if is_used { "apply, though Slurm would want" } else { "do not apply without" };
-        warnings.add_general(format!("cgroup.conf: its Constrain keys {outcome} TaskPlugin=task/cgroup"));
+        warnings.add_general("TaskPlugin", format!("cgroup.conf: its Constrain keys {outcome} TaskPlugin=task/cgroup"));
     }
     cluster.config.agent.cgroups = is_used.then_some(limits);
     cluster.config.agent.signals_spare_children = cluster.tracks_by_cgroup && !signals_children;

@@ -1,6 +1,6 @@
 //! Reads the keys that apply to the whole cluster, and says how they stand.
 
-use super::settings::{AllocationUnit, Config};
+use super::settings::{AllocationUnit, CompletionKind, Config};
 use super::syntax::{ConfigError, Line, Pair, Warnings};
 use super::table::{Key, Style, Support, Table, gives_way};
 use super::values;
@@ -30,6 +30,9 @@ pub struct Draft {
     pub old_addresses: [Vec<Name>; 2],
     /// Warnings about the value that was last applied.
     pub remarks: Vec<(Support, String)>,
+    pub completion_kind: Option<CompletionKind>,
+    pub completion_place: Option<std::path::PathBuf>,
+    pub plugstack: Option<Name>,
 }
 
 struct Assignment<'a> {
@@ -51,7 +54,7 @@ pub fn read(lines: &[Line], warnings: &mut Warnings) -> Result<(Draft, Rows), Co
     for Assignment { key, pair, line } in &assignments {
         key.apply(&mut draft, &pair.value).map_err(|problem| line.error(problem))?;
         for (support, remark) in draft.remarks.drain(..) {
-            warnings.add_about_key(line, format_args!("{}: {remark}", key.name), Some(support));
+            warnings.add_about_key(line, key.name, format_args!("{}: {remark}", key.name), Some(support));
         }
     }
     draft.settle();
@@ -72,7 +75,8 @@ fn collect<'a>(lines: &'a [Line], warnings: &mut Warnings) -> Result<Vec<Assignm
                 earlier.key.name == key.name && (key.style != Style::Each || earlier.pair.value == pair.value)
             };
             if assignments.iter().any(|earlier| is_replaced(earlier) && earlier.pair.value != pair.value) {
-                warnings.add(line, format_args!("{} is set more than once, and the last value counts", key.name));
+                let twice = format_args!("{} is set more than once, and the last value counts", key.name);
+                warnings.add_about_key(line, key.name, twice, None);
             }
             assignments.retain(|earlier| !is_replaced(earlier));
             assignments.extend((!pair.value.is_empty()).then_some(Assignment { key, pair, line }));
@@ -91,6 +95,11 @@ impl Draft {
         scheduling.memory_is_consumable = memory;
         let interval = self.health_interval;
         agent.health_check = self.health_program.take().filter(|_| interval > 0).map(|program| (program, interval));
+        agent.checks_health_on_request = agent.health_check.is_some() && !controller.health_states.is_empty();
+        controller.completion = match (self.completion_kind, self.completion_place.take()) {
+            (Some(CompletionKind::File), None) => Some((CompletionKind::File, "/var/log/slurm_jobcomp.log".into())),
+            (kind, place) => kind.zip(place),
+        };
         if let Some(excepted) = &self.limits_excepted {
             agent.propagated_limits = values::LIMITS
                 .iter()

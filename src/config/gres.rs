@@ -140,7 +140,7 @@ pub fn merge(lines: &[Line], config: &mut Config, warnings: &mut Warnings) -> Re
         }
     }
     for (problem, nodes) in problems {
-        warnings.add_general(format!("gres.conf: {}: {problem}", hostlist::fold(nodes)));
+        warnings.add_general("Gres", format!("gres.conf: {}: {problem}", hostlist::fold(nodes)));
     }
     Ok(())
 }

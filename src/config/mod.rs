@@ -4,9 +4,12 @@ mod cgroup;
 mod cluster;
 mod gres;
 mod keys;
+mod losses;
 mod nodes;
 mod parameters;
 mod partitions;
+mod patterns;
+mod power;
 mod settings;
 mod syntax;
 mod table;
@@ -17,10 +20,13 @@ mod writing;
 #[cfg(test)]
 mod tests;
 
+use crate::model::NodeSpec;
 use std::path::{Path, PathBuf};
 
 pub use nodes::set_node;
 pub use partitions::{new_partition, set_partition};
+pub use patterns::matching;
+pub use power::{KeptState, PowerTimes};
 pub use settings::*;
 pub use syntax::{ConfigError, Warning};
 use syntax::{Line, Warnings};
@@ -85,7 +91,8 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
         Some(path) => syntax::read_file(&path),
         None => Ok(Vec::new()),
     };
-    let mut loaded = build(&main, &neighbour("gres.conf")?, &neighbour("cgroup.conf")?, || neighbour("topology.conf"))?;
+    let mut loaded =
+        build(path, &main, &neighbour("gres.conf")?, &neighbour("cgroup.conf")?, || neighbour("topology.conf"))?;
     cluster::show(&mut loaded.shown, PATH_ROW, path.map_or("(null)".into(), |path| path.display().to_string()));
     Ok(loaded)
 }
@@ -93,11 +100,12 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
 #[cfg(any(test, feature = "internals"))]
 pub fn from_text(slurm_conf: &str, gres_conf: &str) -> Result<Loaded, ConfigError> {
     let main = syntax::read_text(Path::new(MAIN_FILE), slurm_conf)?;
-    build(&main, &syntax::read_text(Path::new("gres.conf"), gres_conf)?, &[], || Ok(Vec::new()))
+    build(None, &main, &syntax::read_text(Path::new("gres.conf"), gres_conf)?, &[], || Ok(Vec::new()))
 }
 
 /// `topology` is read only if the main file asks for it.
 fn build(
+    path: Option<&Path>,
     main: &[Line],
     gres: &[Line],
     cgroup: &[Line],
@@ -117,12 +125,47 @@ fn build(
     partitions::read(main, &mut config, draft.disable_root_jobs, &mut warnings)?;
     for name in config.jobs.idle_gpus.partitions() {
         if !config.partitions.iter().any(|partition| partition.name.eq_ignore_ascii_case(name)) {
-            warnings.add_general(format!("SchedulerParameters limits idle GPUs in {name}, which is no partition"));
+            warnings.add_general(
+                "SchedulerParameters",
+                format!("SchedulerParameters limits idle GPUs in {name}, which is no partition"),
+            );
         }
     }
-    cluster::show(&mut shown, "MaxNodeCount", config.nodes.len().to_string());
+    let most_nodes = config.nodes.len().max(config.dynamic.most_nodes.unwrap_or(0) as usize);
+    cluster::show(&mut shown, "MaxNodeCount", most_nodes.to_string());
+    check_power(&config, &mut warnings);
+    if let Some(main) = path {
+        losses::of_plugstack(
+            &main.with_file_name("").join(draft.plugstack.as_deref().unwrap_or("plugstack.conf")),
+            0,
+            &mut warnings,
+        );
+    }
     let remarks = warnings.into_list();
     Ok(Loaded { config, warnings: remarks.iter().map(|remark| remark.text.clone()).collect(), remarks, shown })
+}
+
+fn check_power(config: &Config, warnings: &mut Warnings) {
+    let power = &config.power;
+    let is_asked_for = power.suspend_time.seconds().is_some() || config.nodes.iter().any(|node| node.is_cloud);
+    if is_asked_for && !power.is_on() {
+        let text = "no node is switched off or on, since that takes both SuspendProgram and ResumeProgram";
+        warnings.add_general("SuspendProgram", text.into());
+    }
+}
+
+/// The nodes of a `NodeName` line, as they would be if the file had it. So `gres.conf` and `topology.conf` apply.
+pub fn describe_nodes(path: &Path, line: &str) -> Result<Vec<NodeSpec>, String> {
+    let read = syntax::read_text(Path::new("(new nodes)"), line).map_err(|error| error.message)?;
+    let names = match &read[..] {
+        [only] => only.about("NodeName").map(|(names, _)| names),
+        _ => None,
+    };
+    let names = crate::model::text::hostlist::expand(names.ok_or("write one line that starts with NodeName=")?)?;
+    let loaded = load_with(Some(path), &[line.into()]).map_err(|error| error.message)?;
+    // A misspelt key is only a warning in a file.
+    nodes::check_keys(&read[0].pairs[1..])?;
+    Ok(loaded.config.nodes.into_iter().filter(|node| names.contains(&node.name)).collect())
 }
 
 /// Every key that rota knows, under the name of the file or line that takes it.

@@ -47,7 +47,7 @@ pub static KEYS: &[Key<Draft>] = &[
     works("Features", "", "Names that --constraint can ask for", |d, v| put(&mut d.spec.features, names(v))),
     works("Feature", "", "The same as Features", |d, v| put(&mut d.spec.features, names(v))),
     works("Gres", "", "Generic resources, as NAME[:TYPE][:no_consume][:COUNT]", |d, v| put(&mut d.spec.gres, gres(v))),
-    works("State", "", "DOWN, DRAIN or FUTURE keeps jobs off the node", |d, v| put(&mut d.state, state(v))),
+    works("State", "", "DOWN, DRAIN or FUTURE keeps jobs off the node; CLOUD is off until a job needs it", set_state),
     works("Reason", "", "Why it is down or drained", |d, v| put(&mut d.reason, text(v))),
     works("Comment", "", "A note that scontrol shows", |d, v| put(&mut d.spec.comment, optional::<Name>(v))),
     unneeded("BcastAddr", "", "files travel as the streams of steps do"),
@@ -62,6 +62,15 @@ fn units(text: &str) -> Result<u32, TextError> {
 fn ports(text: &str) -> Result<Vec<u16>, TextError> {
     let list = if text.starts_with('[') { text.to_owned() } else { format!("[{text}]") };
     hostlist::expand(&list)?.iter().map(|port| number(port)).collect()
+}
+
+fn set_state(draft: &mut Draft, text: &str) -> Result<(), String> {
+    draft.spec.is_cloud = text.eq_ignore_ascii_case("cloud");
+    put(&mut draft.state, state(text))
+}
+
+pub fn check_keys(pairs: &[super::syntax::Pair]) -> Result<(), String> {
+    pairs.iter().try_for_each(|pair| KEYS.named(&pair.key).map(drop))
 }
 
 fn state(text: &str) -> Result<Option<InitialState>, TextError> {
@@ -104,6 +113,8 @@ pub fn set_node(node: &mut NodeSpec, key: &str, value: &str) -> Result<(), Strin
     let mut draft = Draft { spec: node.clone(), ..Draft::default() };
     match key.to_ascii_lowercase().as_str() {
         "features" | "weight" | "gres" | "comment" => KEYS.named(key)?.apply(&mut draft, value)?,
+        "nodeaddr" if !value.is_empty() => draft.spec.address = value.into(),
+        "nodehostname" if !value.is_empty() => draft.spec.hostname = value.into(),
         _ => {
             return Err(format!(
                 "{key} cannot be set on a running node; edit slurm.conf and run `scontrol reconfigure`"

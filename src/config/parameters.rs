@@ -1,7 +1,10 @@
 //! Keys whose value is a list of words, each with a meaning of its own.
 
 use super::cluster::Draft;
-use super::settings::{AllocationUnit, BackfillOrder, IdleGpuPolicy, McsSelection, McsSource, SchedulingSettings};
+use super::losses;
+use super::settings::{
+    AllocationUnit, BackfillOrder, IdleGpuPolicy, McsSelection, McsSource, SchedulingSettings, SubmitPlugin,
+};
 use super::table::{Support, put};
 use super::values::{self, choice, count, tres_name};
 use crate::model::text::{TextError, duration, items};
@@ -16,7 +19,10 @@ fn each_word(draft: &mut Draft, text: &str, apply: impl Fn(&mut Draft, &str, &st
         let (word, value) = item.split_once('=').unwrap_or((item, ""));
         match apply(draft, &word.to_ascii_lowercase(), value) {
             Some(outcome) => outcome.map_err(|problem| format!("{word}: {problem}"))?,
-            None => unused.push(word),
+            None => match losses::of_word(word) {
+                Some(loss) => draft.remarks.push((Support::Missing, format!("{word} is not supported: {loss}"))),
+                None => unused.push(word),
+            },
         }
     }
     draft.remarks.extend(
@@ -92,6 +98,9 @@ pub fn controller(draft: &mut Draft, text: &str) -> Outcome {
         Some(match word {
             "purge_after" => put(&mut controller.purge_after, duration::parse_limit(value).map(TimeLimit::seconds)),
             "http" => put(&mut controller.http, listening_address(value)),
+            "idle_on_node_suspend" => on(&mut draft.config.power.forgives_on_suspend),
+            "reboot_from_controller" => on(&mut draft.config.power.reboots_from_controller),
+            "cloud_reg_addrs" => on(&mut draft.config.power.learns_cloud_addresses),
             _ => return None,
         })
     })
@@ -282,9 +291,10 @@ pub fn private_data(draft: &mut Draft, text: &str) -> Outcome {
             "reservation" => private.reservations = true,
             "usage" => private.usage = true,
             "user" => private.users = true,
-            "none" | "event" | "cloud" => {}
+            "event" => private.events = true,
+            "none" | "cloud" => {}
             _ => {
-                let fix = "choose from accounts, jobs, nodes, partitions, reservations, usage, users";
+                let fix = "choose from accounts, events, jobs, nodes, partitions, reservations, usage, users";
                 return Err(TextError::new(word, "known", fix).into());
             }
         }
@@ -312,5 +322,44 @@ pub fn controller_hosts(draft: &mut Draft, text: &str) -> Outcome {
         }
         draft.config.controller.hosts.push((Name::from(name), Name::from(address)));
     }
+    Ok(())
+}
+
+pub fn submit_plugins(draft: &mut Draft, text: &str) -> Outcome {
+    use SubmitPlugin::*;
+    let known = [("lua", Lua), ("require_timelimit", RequireTimeLimit), ("all_partitions", AllPartitions)];
+    for word in items(text).filter(|word| !word.ends_with("none")) {
+        match values::plugin(word, &known) {
+            Ok(plugin) => draft.config.jobs.submit_plugins.push(plugin),
+            Err(_) => {
+                let remark = format!("{word} is not supported, so its rules do not hold; put them in job_submit.lua");
+                draft.remarks.push((Support::Missing, remark));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn cron(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| match word {
+        "enable" => Some(on(&mut draft.config.jobs.allows_cron)),
+        "explicit_scancel" => Some(on(&mut draft.config.jobs.spares_cron_jobs)),
+        _ => None,
+    })
+}
+
+pub fn prolog_flags(draft: &mut Draft, text: &str) -> Outcome {
+    each_word(draft, text, |draft, word, _| match word {
+        "contain" | "x11" => Some(on(&mut draft.config.jobs.has_extern_step)),
+        "alloc" => Some(Ok(())),
+        _ => None,
+    })
+}
+
+/// For a key of which rota acts on no word, though some ask for what it lacks.
+pub fn only_losses(draft: &mut Draft, text: &str) -> Outcome {
+    let words = items(text).map(|item| item.split('=').next().unwrap_or(item));
+    let losses = words.filter_map(|word| Some(format!("{word} is not supported: {}", losses::of_word(word)?)));
+    draft.remarks.extend(losses.map(|remark| (Support::Missing, remark)));
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::keys::{POWER, SWITCHES};
+use super::keys::SWITCHES;
+use super::power::idle_time;
 use super::settings::Config;
 use super::syntax::{ConfigError, Line, Warnings};
-use super::table::{Key, Style, Support, Table, missing, put, works};
+use super::table::{Key, Support, Table, missing, put, works};
 use super::values::*;
 use crate::model::text::{TextError, duration, hostlist};
 use crate::model::{Memory, Name, NodeSpec, Oversubscribe, Partition, PartitionState, TimeLimit};
@@ -62,10 +63,14 @@ pub static KEYS: &[Key<Partition>] = &[
     missing("SelectTypeParameters", "the cluster's setting applies to every partition"),
     missing("CpuBind", "use srun --cpu-bind"),
     missing("ExclusiveTopo", SWITCHES),
-    missing("PowerDownOnIdle", POWER),
-    missing("ResumeTimeout", POWER),
-    missing("SuspendTime", POWER).unset("INFINITE", Style::Plain),
-    missing("SuspendTimeout", POWER),
+    works("PowerDownOnIdle", "", "Its nodes are switched off after each job",
+        |p, v| put(&mut p.power.get_or_insert_default().stops_after_jobs, yes_no(v))),
+    works("ResumeTimeout", "", "In place of the cluster's",
+        |p, v| put(&mut p.power.get_or_insert_default().resume_timeout, seconds(v))),
+    works("SuspendTime", "", "In place of the cluster's",
+        |p, v| put(&mut p.power.get_or_insert_default().suspend_time, idle_time(v))),
+    works("SuspendTimeout", "", "In place of the cluster's",
+        |p, v| put(&mut p.power.get_or_insert_default().suspend_timeout, seconds(v))),
 ];
 
 const STATES: [(&str, PartitionState); 4] = [
@@ -167,6 +172,12 @@ fn node_sets(lines: &[Line], nodes: &[NodeSpec]) -> Result<NodeSets, ConfigError
     Ok(sets)
 }
 
+/// The features by which a node is in the set of this name, if there is such a set.
+fn set_features<'a>(lines: &'a [Line], name: &'a str) -> impl Iterator<Item = Name> {
+    let pairs = lines.iter().filter_map(|line| line.about("NodeSet")).filter(move |(set, _)| *set == name);
+    pairs.flat_map(|(_, pairs)| pairs).filter(|pair| !pair.is("Nodes")).map(|pair| pair.value.as_str().into())
+}
+
 pub fn read(
     lines: &[Line],
     config: &mut Config,
@@ -193,6 +204,12 @@ pub fn read(
         }
         if partition.default_time.take_if(|default| *default > partition.max_time).is_some() {
             warnings.add(line, format_args!("the DefaultTime of {name} is over its MaxTime, which is used instead"));
+        }
+        for listed in partition.nodes.iter().filter(|name| sets.contains_key(*name) || name.eq_ignore_ascii_case("ALL"))
+        {
+            let features = set_features(lines, listed).map(Some);
+            let joins = listed.eq_ignore_ascii_case("ALL").then_some(None).into_iter().chain(features);
+            config.dynamic.joins.extend(joins.map(|feature| (partition.name.clone(), feature)));
         }
         partition.nodes = resolve(&partition.nodes, &config.nodes, &sets).map_err(|problem| line.error(problem))?;
         store(config, partition);

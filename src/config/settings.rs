@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::power::{DynamicSettings, PowerSettings};
 use crate::model::{
-    Dialect, IndexSet, Memory, Name, NodeSpec, Partition, PreemptMode, Seconds, TimeLimit, TresWeights,
+    Dialect, IndexSet, LogLevel, Memory, Name, NodeSpec, Partition, PreemptMode, Seconds, TimeLimit, TresWeights,
 };
 
 /// The names that choose between the two families of `qsub`.
@@ -34,6 +35,8 @@ pub struct Config {
     pub mcs: McsSettings,
     /// Empty without `topology/tree`.
     pub switches: Vec<crate::model::Switch>,
+    pub power: PowerSettings,
+    pub dynamic: DynamicSettings,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -88,6 +91,33 @@ pub struct ControllerSettings {
     /// `SlurmctldParameters=http=ADDRESS:PORT`.
     pub http: Option<String>,
     pub tokens: TokenSettings,
+    pub log_level: LogLevel,
+    /// `JobCompType`, with `JobCompLoc`.
+    pub completion: Option<(CompletionKind, PathBuf)>,
+    /// `HealthCheckNodeState`. Empty is any.
+    pub health_states: Vec<HealthState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CompletionKind {
+    File,
+    Script,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HealthState {
+    Idle,
+    IdleInService,
+    Mixed,
+    Allocated,
+}
+
+/// One of `JobSubmitPlugins`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubmitPlugin {
+    Lua,
+    RequireTimeLimit,
+    AllPartitions,
 }
 
 /// `AuthAltTypes=auth/jwt` and `AuthAltParameters`.
@@ -143,6 +173,22 @@ pub struct AgentSettings {
     /// `SlurmdParameters=allow_gpu_strays`: a GPU is given out even while a process of no job is on it.
     #[serde(default)]
     pub allows_gpu_strays: bool,
+    #[serde(default)]
+    pub reboot_program: Option<String>,
+    /// After its start, the agent checks the node only when the controller says to.
+    #[serde(default)]
+    pub checks_health_on_request: bool,
+    #[serde(default)]
+    pub unkillable_program: Option<String>,
+    #[serde(default)]
+    pub srun_prolog: Option<String>,
+    #[serde(default)]
+    pub srun_epilog: Option<String>,
+    #[serde(default)]
+    pub uses_pam: bool,
+    /// `None` is the usual.
+    #[serde(default)]
+    pub log_level: Option<LogLevel>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -181,6 +227,13 @@ pub struct JobSettings {
     pub default_memory_per_gpu: Option<u64>,
     pub enforce_partition_limits: EnforcePartitionLimits,
     pub idle_gpus: IdleGpuPolicy,
+    /// In the order in which they see a job.
+    pub submit_plugins: Vec<SubmitPlugin>,
+    pub allows_cron: bool,
+    /// `explicit_scancel`.
+    pub spares_cron_jobs: bool,
+    /// `PrologFlags=Contain`.
+    pub has_extern_step: bool,
 }
 
 /// `gpu_idle_warn` and `gpu_idle_end`: each setting with its partition, in lower case, or with `None` for the cluster.
@@ -330,6 +383,7 @@ pub struct PrivateData {
     pub reservations: bool,
     pub usage: bool,
     pub users: bool,
+    pub events: bool,
 }
 
 impl Config {

@@ -73,6 +73,8 @@ pub struct Warning {
     pub text: String,
     /// Set where it says that a key has no effect.
     pub support: Option<Support>,
+    /// The key that it is about, or else the first of its line.
+    pub key: String,
 }
 
 /// Each message is kept once, with the first line that gave rise to it.
@@ -84,17 +86,17 @@ pub struct Warnings {
 
 impl Warnings {
     pub fn add(&mut self, line: &Line, message: impl Display) {
-        self.add_about_key(line, message, None);
+        self.add_about_key(line, line.pairs.first().map_or("", |pair| &pair.key), message, None);
     }
 
-    pub fn add_about_key(&mut self, line: &Line, message: impl Display, support: Option<Support>) {
+    pub fn add_about_key(&mut self, line: &Line, key: &str, message: impl Display, support: Option<Support>) {
         if self.list.len() < MAX_WARNINGS && self.seen.insert(message.to_string()) {
-            self.list.push(Warning { text: line.error(message).to_string(), support });
+            self.list.push(Warning { text: line.error(message).to_string(), support, key: key.into() });
         }
     }
 
-    pub fn add_general(&mut self, text: String) {
-        self.list.push(Warning { text, support: None });
+    pub fn add_general(&mut self, key: &str, text: String) {
+        self.list.push(Warning { text, support: None, key: key.into() });
     }
 
     pub fn into_list(self) -> Vec<Warning> {
@@ -243,4 +245,11 @@ fn split_key(text: &str) -> Option<(&str, &str)> {
 
 fn first_word(text: &str) -> (&str, &str) {
     text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()))
+}
+
+impl Warning {
+    /// Whether the site loses nothing by it.
+    pub fn is_harmless(&self) -> bool {
+        matches!(self.support, Some(Support::Unneeded | Support::Retired))
+    }
 }

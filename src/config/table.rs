@@ -78,6 +78,12 @@ impl<T> Key<T> {
         self
     }
 
+    /// For a key that is harmless with most values: `judge` remarks on the others.
+    pub const fn judged(mut self, judge: Setter<T>) -> Self {
+        self.set = judge;
+        self
+    }
+
     /// For a key without effect: the value that `scontrol show config` prints where the file has none.
     pub const fn unset(mut self, default: &'static str, style: Style) -> Self {
         self.default = default;
@@ -114,7 +120,8 @@ pub fn gives_way<'a>(
     warnings: &mut Warnings,
 ) -> bool {
     let Some(stronger) = others.into_iter().find(|other| overrules(other, pair)) else { return false };
-    warnings.add(line, format_args!("{} has no effect beside {}; keep one of them", pair.key, stronger.key));
+    let overruled = format_args!("{} has no effect beside {}; keep one of them", pair.key, stronger.key);
+    warnings.add_about_key(line, &pair.key, overruled, None);
     true
 }
 
@@ -138,13 +145,20 @@ pub trait Table<T: 'static>: IntoIterator<Item = &'static Key<T>> + Clone {
 
     /// The row for a pair. A key that is unknown or does nothing is warned about.
     fn look_up(self, line: &Line, pair: &Pair, warnings: &mut Warnings) -> Option<&'static Key<T>> {
-        let key =
-            self.named(&pair.key).inspect_err(|problem| warnings.add(line, format_args!("ignored: {problem}"))).ok()?;
+        let key = self
+            .named(&pair.key)
+            .inspect_err(|problem| warnings.add_about_key(line, &pair.key, format_args!("ignored: {problem}"), None))
+            .ok()?;
         let asks_nothing = key.asks_nothing(&pair.value);
         let support = if key.support == Support::Missing && asks_nothing { Support::Unneeded } else { key.support };
         let verdict = if support == Support::Missing { "is not supported" } else { "has no effect" };
         if support != Support::Works {
-            warnings.add_about_key(line, format_args!("{} {verdict}: {}", key.name, key.about), Some(support));
+            warnings.add_about_key(
+                line,
+                key.name,
+                format_args!("{} {verdict}: {}", key.name, key.about),
+                Some(support),
+            );
         }
         Some(key)
     }

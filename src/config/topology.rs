@@ -27,7 +27,10 @@ pub static KEYS: &[Key<Draft>] = &[
 
 pub fn read(lines: &[Line], config: &mut Config, warnings: &mut Warnings) -> Result<(), ConfigError> {
     if lines.is_empty() {
-        warnings.add_general("TopologyPlugin: there is no topology.conf, so switches play no part".into());
+        warnings.add_general(
+            "TopologyPlugin",
+            "TopologyPlugin: there is no topology.conf, so switches play no part".into(),
+        );
         return Ok(());
     }
     let mut switches: Vec<Switch> = Vec::new();
@@ -47,7 +50,10 @@ pub fn read(lines: &[Line], config: &mut Config, warnings: &mut Warnings) -> Res
     }
     let left_out = hostlist::fold(config.nodes.iter().filter(|node| node.switches.is_empty()).map(|node| &node.name));
     if !left_out.is_empty() {
-        warnings.add_general(format!("topology.conf has no switch for {left_out}; no job spans them and the others"));
+        warnings.add_general(
+            "TopologyPlugin",
+            format!("topology.conf has no switch for {left_out}; no job spans them and the others"),
+        );
     }
     config.switches = switches;
     Ok(())

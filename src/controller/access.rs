@@ -1,6 +1,6 @@
 //! Who may make each request, and how large it may be.
 
-use crate::model::{Caller, Failure, check_named};
+use crate::model::{Caller, Failure, check_crontab, check_named};
 use crate::protocol::requests::Request;
 use crate::scheduler::State;
 
@@ -30,6 +30,14 @@ fn required(request: &Request) -> Access {
         ActOnJobs(_) | CreateStep(_) | Attach(_) | ReadScript(_) | ReadEnvironment(_) | AccountsEdit(_) => {
             Access::ByOwnership
         }
+        ReadTrail(_) => Access::Filtered,
+        ReservationEdit(edit) if matches!(**edit, crate::model::edits::ReservationEdit::Delete(_)) => {
+            Access::ByOwnership
+        }
+        ReadCrontab(_) | Adopt(_) => Access::ByOwnership,
+        SetCrontab(asked) if asked.owner.is_none() => Access::Anyone,
+        SetCrontab(_) => Access::Superuser,
+        MembershipEdit(_) | SetLogLevel(_) => Access::Admin,
         ReservationEdit(_) | Diagnose(_) => Access::Operator,
         NodeEdit(_) | PartitionEdit(_) | Reconfigure(_) | Shutdown(_) => Access::Admin,
         Backup(_) | Import(_) => Access::Superuser,
@@ -63,6 +71,12 @@ fn check_bounds(request: &Request) -> Result<(), Failure> {
         Request::ListStarts(asked) => asked.0.filter.check_bounds(),
         Request::ListHistory(asked) => asked.filter.check_bounds(),
         Request::ListPriorities(asked) => check_named(asked.jobs.len(), asked.users.len() + asked.partitions.len()),
+        Request::SetCrontab(asked) => {
+            check_crontab(asked.text.as_deref().unwrap_or_default(), asked.jobs.len())?;
+            asked.jobs.iter().try_for_each(|entry| entry.job.check_bounds())
+        }
+        Request::SetLogLevel(asked) => check_named(0, asked.nodes.len()),
+        Request::MembershipEdit(edit) => edit.check_bounds(),
         Request::Import(slice) => slice.check_bounds(),
         Request::NodeEdit(edit) => edit.check_bounds(),
         Request::PartitionEdit(edit) => edit.check_bounds(),

@@ -13,8 +13,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::commands;
 use super::shared::{Outgoing, Shared, lock, now};
+use super::{commands, health, membership};
 use crate::engine::{Event, LinkId, heartbeat, welcome};
 use crate::model::codec::{Version, format1};
 use crate::model::link::Order;
@@ -38,17 +38,23 @@ pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
         tokio::spawn(async move {
             let greeted = timeout(HANDSHAKE, greet(&shared, stream)).await.unwrap_or_else(|late| Err(late.into()));
             drop(permit);
+            let address = peer.ip().to_canonical();
             match greeted {
-                Ok((stream, Ok(_), Hello::Relay)) => drop(commands::serve_relay(&shared, stream).await),
+                Ok((stream, Ok(_), Hello::Relay)) => drop(commands::serve_relay(&shared, stream, address).await),
                 // Its agent tells the command.
                 Ok((_, Err(_), Hello::Relay)) => {}
-                Ok((stream, Ok(version), Hello::Node { name, hostname })) => {
-                    serve_node(&shared, stream, version, name, &hostname).await;
+                Ok((stream, Ok(version), Hello::Node { name, hostname, line })) => {
+                    let mut welcomed = identify(&shared.snapshot().state, name.clone(), &hostname);
+                    if let Some(line) = line.filter(|_| welcomed.is_err()) {
+                        let created = membership::enrol(&shared, line, address).await;
+                        welcomed = created.and_then(|()| identify(&shared.snapshot().state, name, &hostname));
+                    }
+                    serve_node(&shared, stream, version, welcomed, address).await;
                 }
-                Ok((stream, Err(mismatch), Hello::Node { name, hostname })) => {
+                Ok((stream, Err(mismatch), Hello::Node { name, hostname, .. })) => {
                     hold_node(&shared, stream, &mismatch, name, &hostname).await;
                 }
-                Err(error) => complain(peer.ip().to_canonical(), &error),
+                Err(error) => complain(address, &error),
             }
         });
     }
@@ -102,16 +108,17 @@ async fn serve_node(
     shared: &Shared,
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     version: Version,
-    name: Option<Name>,
-    hostname: &str,
+    welcomed: Result<Welcome, Failure>,
+    address: IpAddr,
 ) {
-    let welcomed = identify(&shared.snapshot().state, name, hostname);
     let (Ok(()), Ok(welcome)) = (frame::send(&mut stream, version, &welcomed).await, welcomed) else { return };
     let (node, (link, queued)) = (welcome.node.name.clone(), open_link(shared));
+    lock(&shared.agents).entry(node.clone()).or_default().address = Some(address);
     let (reader, writer) = tokio::io::split(stream);
     let ended = tokio::select! {
         ended = listen(shared, reader, welcome, link) => ended,
         ended = speak(shared, writer, version, queued) => ended,
+        never = health::ask_for_checks(shared, &node, link) => never,
     };
     close_link(shared, node, link, ended);
 }
@@ -157,7 +164,10 @@ async fn listen(shared: &Shared, mut reader: impl AsyncRead + Unpin, welcome: We
                     None => Event::Registered { node, link, registration },
                 });
             }
-            FromAgent::Report(report) => shared.post(Event::Reported { node, link, report }),
+            FromAgent::Report(report) => {
+                tracing::trace!("node {node} reports {report:?}");
+                shared.post(Event::Reported { node, link, report });
+            }
             FromAgent::Alive { now: theirs, load } => {
                 lock(&shared.agents).entry(node).or_default().load = Some(Load { clock_skew: theirs - now(), ..load });
                 shared.send(link, Outgoing::Alive);
@@ -198,6 +208,7 @@ async fn speak(
                 }
                 Outgoing::Order(order) => ToAgent::Order(order),
                 Outgoing::Alive => ToAgent::Alive,
+                Outgoing::CheckHealth => ToAgent::CheckHealth,
             };
             frame::pack_known(version, &message, &mut frames);
             next = (frames.len() < 64 << 10).then(|| queued.try_recv().ok()).flatten();

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use super::exchange::Exchange;
+use super::plugins::{self, Ruling};
 use super::shared::{Shared, now};
+use super::{actions, settings};
+use crate::directory;
 use crate::engine::{Command, Operation, Script, dependency_references};
-use crate::model::edits::{ListEdit, NewJob, ReservationEdit};
-use crate::model::{Caller, Failure, FailureKind, JobKind, Name, codec};
-use crate::protocol::requests::{Forecast, Submit, Submitted};
+use crate::model::edits::{JobEdit, JobFilter, ListEdit, NewJob, ReservationEdit};
+use crate::model::{Bytes, Caller, Context, Failure, FailureKind, JobKind, JobRef, Name, codec};
+use crate::protocol::requests::{ActOnJobs, Forecast, SetCrontab, Submit, Submitted};
 use crate::scheduler::Rehearsal;
 use crate::store::Blob;
-use crate::{config, directory};
 
-pub async fn submit(exchange: &mut Exchange<'_>, Submit { token, job, batch }: Submit) -> Result<Submitted, Failure> {
+pub async fn submit(exchange: &mut Exchange<'_>, asked: Submit) -> Result<Submitted, Failure> {
+    let Submit { token, mut job, mut batch } = asked;
     let kind = job.spec.kind;
     if batch.is_some() != (kind == JobKind::Batch) || (job.array.is_some() && kind != JobKind::Batch) {
         return Err(Failure::other("a batch job needs a script, and no other job takes one or can be an array"));
@@ -20,14 +23,67 @@ pub async fn submit(exchange: &mut Exchange<'_>, Submit { token, job, batch }: S
     if job.array.is_some() && !job.followers.is_empty() {
         return Err(FailureKind::BadArray.because("a heterogeneous job cannot be an array"));
     }
-    let script = batch.map(|(text, context)| Script {
-        text: Blob::new(text.into_vec()),
-        context: Blob::new(codec::encode(&context)),
-    });
-    exchange.commit(Operation::Submit { token, job: Box::new(job), script }).await
+    if job.followers.iter().chain([&job.spec]).any(|spec| spec.cron().is_some()) {
+        return Err(Failure::other("only scrontab makes jobs that recur"));
+    }
+    let Ruling { messages, granted } =
+        plugins::vet_job(exchange.asker(), &exchange.caller, &mut job, &mut batch).await?;
+    let operation = Operation::Submit { token, job: Box::new(job), script: batch.map(script) };
+    match exchange.commit_with(operation, granted).await {
+        Ok(submitted) => Ok(Submitted { messages, ..submitted }),
+        Err(failure) => Err(Failure { messages, ..failure }),
+    }
 }
 
-pub async fn estimate(exchange: &mut Exchange<'_>, job: NewJob) -> Result<Forecast, Failure> {
+fn script((text, context): (Bytes, Context)) -> Script {
+    Script { text: Blob::new(text.into_vec()), context: Blob::new(codec::encode(&context)) }
+}
+
+pub async fn set_crontab(exchange: &mut Exchange<'_>, asked: SetCrontab) -> Result<Vec<String>, Failure> {
+    let owner = match asked.owner {
+        Some((uid, gid)) => exchange.shared.callers.find(uid, gid).await?,
+        None => exchange.caller.clone(),
+    };
+    let (mut jobs, mut all) = (Vec::new(), Ruling::default());
+    for Submit { token, mut job, mut batch } in asked.jobs {
+        let mut ruling = plugins::vet_job(exchange.asker(), &owner, &mut job, &mut batch).await?;
+        all.messages.append(&mut ruling.messages);
+        all.granted.append(&mut ruling.granted);
+        jobs.push((token, job, script(batch.ok_or_else(|| Failure::other("an entry needs a script"))?)));
+    }
+    let operation = Operation::SetCrontab { owner, text: asked.text, jobs };
+    exchange.commit_with(operation, all.granted).await.map(|()| all.messages)
+}
+
+/// Returns the jobs on which it failed.
+pub async fn act(exchange: &mut Exchange<'_>, asked: ActOnJobs) -> Result<Vec<(JobRef, Failure)>, Failure> {
+    let Some(vetted) = plugins::vet_action(exchange.asker(), &asked).await? else {
+        return actions::act(exchange, asked).await;
+    };
+    let mut failures = vetted.refused;
+    for (number, (jobs, action, granted)) in (0..).zip(vetted.allowed) {
+        let part = ActOnJobs {
+            token: asked.token.wrapping_add(number),
+            filter: JobFilter { jobs, ..asked.filter.without_jobs() },
+            action,
+        };
+        failures.extend(exchange.commit_with::<Vec<_>>(Operation::Act(Box::new(part)), granted).await?);
+    }
+    // As when the filter is applied in the loop, a job that it only finds may be in any state.
+    failures.retain(|(_, failure)| !asked.filter.jobs.is_empty() || !failure.is_about_state());
+    Ok(failures)
+}
+
+pub async fn estimate(exchange: &mut Exchange<'_>, mut job: NewJob) -> Result<Forecast, Failure> {
+    // The request has no script, and a site's rules tell a batch job by its having one.
+    let mut batch =
+        (job.spec.kind == JobKind::Batch).then(|| (Bytes::from(b"#!/bin/sh\n".to_vec()), Context::default()));
+    let granted = plugins::vet_job(exchange.asker(), &exchange.caller, &mut job, &mut batch).await?.granted;
+    // A rehearsal has only the caller's own rights.
+    job.priority.take_if(|priority| granted.contains(&JobEdit::Priority(*priority)));
+    if granted.contains(&JobEdit::Nice(job.spec.nice)) {
+        job.spec.nice = job.spec.nice.max(0);
+    }
     let caller = exchange.caller.clone();
     let rehearsed = exchange.work(move |shared, snapshot| {
         let past = shared.store.recall(&dependency_references([&job.dependency]))?;
@@ -45,9 +101,9 @@ pub async fn estimate(exchange: &mut Exchange<'_>, job: NewJob) -> Result<Foreca
     })
 }
 
-pub async fn reconfigure(shared: &Arc<Shared>, caller: Arc<Caller>) -> Result<Vec<String>, Failure> {
+pub async fn reconfigure(shared: &Arc<Shared>, caller: Arc<Caller>, host: Name) -> Result<Vec<String>, Failure> {
     let path = shared.config_path.clone();
-    let loaded = tokio::task::spawn_blocking(move || config::load(&path))
+    let loaded = tokio::task::spawn_blocking(move || settings::load(&path))
         .await
         .map_err(|error| Failure::other(error.to_string()))?;
     let loaded = loaded
@@ -55,7 +111,9 @@ pub async fn reconfigure(shared: &Arc<Shared>, caller: Arc<Caller>) -> Result<Ve
     shared.callers.expire();
     let (config, shown) = (Arc::new(loaded.config), Arc::new(loaded.shown));
     let operation = Operation::Reconfigure { config, shown, warnings: loaded.warnings };
-    shared.perform(Command::new(caller, operation)).await?.try_into()
+    let mut command = Command::new(caller, operation);
+    command.host = host;
+    shared.perform(command).await?.try_into()
 }
 
 pub async fn edit_reservation(exchange: &mut Exchange<'_>, edit: ReservationEdit) -> Result<Name, Failure> {

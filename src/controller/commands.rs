@@ -69,7 +69,19 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
             Ok(caller) => caller,
             Err(failure) => return refuse(stream, version, failure).await,
         };
-        serve(Exchange { shared, caller, allowance: &allowance, stream, is_relayed: false, version }, request).await?;
+        serve(
+            Exchange {
+                shared,
+                caller,
+                allowance: &allowance,
+                stream,
+                is_relayed: false,
+                version,
+                host: shared.host.clone(),
+            },
+            request,
+        )
+        .await?;
     }
 }
 
@@ -116,7 +128,7 @@ async fn serve_in_turn(exchange: Exchange<'_>, request: Request) -> io::Result<(
 }
 
 /// The agent holds the cluster's key, and so is believed about who calls.
-pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex) -> io::Result<()> {
+pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex, peer: std::net::IpAddr) -> io::Result<()> {
     loop {
         let (uid, gid, body) = match frame::receive(&mut stream).await? {
             Relayed::Frame { uid, gid, body } => (uid, gid, body.into_vec()),
@@ -133,8 +145,19 @@ pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex) -> io::R
                     Ok(caller) => caller,
                     Err(failure) => return refuse(stream, version, failure).await,
                 };
-                serve(Exchange { shared, caller, allowance: &allowance, stream, is_relayed: true, version }, request)
-                    .await?;
+                serve(
+                    Exchange {
+                        shared,
+                        caller,
+                        allowance: &allowance,
+                        stream,
+                        is_relayed: true,
+                        version,
+                        host: shared.host_at(peer),
+                    },
+                    request,
+                )
+                .await?;
             }
             Err(failure) => refuse(stream, version, failure).await?,
         }

@@ -4,15 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::changes::{edit_reservation, estimate, reconfigure, submit};
+use super::changes::{act, edit_reservation, estimate, reconfigure, set_crontab, submit};
 use super::exchange::Exchange;
 use super::reply::{pack_last, pack_part, send};
 use super::shared::{lock, now, record};
-use super::{access, accounts, actions, import, queries, tokens, watch};
+use super::{access, accounts, import, membership, queries, tokens, watch};
 use crate::engine::Operation;
 use crate::model::Failure;
 use crate::model::accounts::AccountsEdit;
-use crate::model::edits::{NodeEdit, PartitionEdit, ReservationEdit};
+use crate::model::edits::{MembershipEdit, NodeEdit, PartitionEdit, ReservationEdit};
 use crate::protocol::accounts::AccountsQuery;
 use crate::protocol::requests::*;
 use crate::store::Row;
@@ -20,6 +20,7 @@ use crate::store::Row;
 pub async fn dispatch(mut exchange: Exchange<'_>, request: Request) -> io::Result<()> {
     let (name, began) = (request.name(), Instant::now());
     let waits = matches!(request, Request::WatchJob(_) | Request::CreateStep(_));
+    tracing::debug!("{}@{} asks for {name}", exchange.caller.user.name, exchange.host);
     let allowed = access::check(&exchange.shared.snapshot.load().state, &exchange.caller, &request);
     match allowed {
         Ok(()) => answer(&mut exchange, request).await?,
@@ -102,6 +103,22 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
                 .query::<Explain>(move |shared, snapshot| queries::explain(shared, snapshot, &caller, &asked.0))
                 .await
         }
+        Request::ReadTrail(asked) => {
+            exchange.list(move |shared, snapshot| Ok(queries::trail(shared, snapshot, caller, *asked))).await
+        }
+        Request::MembershipEdit(edit) => {
+            let done = membership::edit(exchange, *edit).await;
+            exchange.finish::<MembershipEdit>(done).await
+        }
+        Request::SetLogLevel(asked) => exchange.change::<SetLogLevel>(Operation::SetLogLevel(*asked)).await,
+        Request::ReadCrontab(asked) => {
+            exchange.finish::<ReadCrontab>(queries::crontab(&shared.snapshot().state, &caller, asked.0)).await
+        }
+        Request::SetCrontab(asked) => {
+            let messages = set_crontab(exchange, *asked).await;
+            exchange.finish::<SetCrontab>(messages).await
+        }
+        Request::Adopt(_) => exchange.finish::<Adopt>(Err(Failure::other("only a node's own agent can do that"))).await,
         Request::Backup(_) => back_up(exchange).await,
         Request::Import(slice) => {
             let remarks = import::import(exchange, *slice).await;
@@ -117,7 +134,7 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             let submitted = submit(exchange, *asked).await;
             exchange.finish::<Submit>(submitted).await
         }
-        Request::ActOnJobs(asked) => match actions::act(exchange, *asked).await {
+        Request::ActOnJobs(asked) => match act(exchange, *asked).await {
             Ok(failures) => send(exchange.stream, &pack_part(exchange.version, &failures, true)).await,
             Err(failure) => exchange.finish::<ActOnJobs>(Err(failure)).await,
         },
@@ -128,7 +145,9 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             exchange.finish::<ReservationEdit>(name).await
         }
         Request::AccountsEdit(edit) => exchange.change::<AccountsEdit>(Operation::EditAccounts(*edit)).await,
-        Request::Reconfigure(_) => exchange.finish::<Reconfigure>(reconfigure(shared, caller).await).await,
+        Request::Reconfigure(_) => {
+            exchange.finish::<Reconfigure>(reconfigure(shared, caller, exchange.host.clone()).await).await
+        }
         Request::CreateToken(asked) => {
             exchange
                 .query::<CreateToken>(move |_, snapshot| tokens::create(&snapshot.state.config, &caller, &asked))

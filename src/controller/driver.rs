@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use foldhash::HashMap;
 use tracing::{error, info, warn};
 
+use super::completion::Completions;
 use super::courier::Delivery;
 use super::hooks::{self, Prologs};
 use super::mail;
@@ -41,6 +42,7 @@ pub struct Driver {
     responders: HashMap<CommandId, Responder>,
     last_command: u64,
     prologs: Prologs,
+    completions: Completions,
     monitor: Monitor,
     state_dir: PathBuf,
     complained: Option<Instant>,
@@ -63,6 +65,7 @@ impl Driver {
             responders: HashMap::default(),
             last_command: 0,
             prologs: Prologs::default(),
+            completions: Completions::default(),
             monitor: Monitor::default(),
             complained: None,
             is_stopping: false,
@@ -182,6 +185,9 @@ impl Driver {
                 Output::Mail(job, event) => {
                     drop(self.runtime.spawn(mail::send(self.shared.clone(), config(), job, event)))
                 }
+                Output::Power(call) => drop(self.runtime.spawn(super::power::run(config(), call))),
+                Output::Completed(job) => self.completions.add(&self.runtime, config(), job),
+                Output::LogLevel(level) => crate::protocol::log_level::set(level),
                 Output::Info(message) => info!("{message}"),
                 Output::Warning(message) => warn!("{message}"),
             }

@@ -11,7 +11,8 @@ use super::shared::{Shared, Snapshot, stopping};
 use super::users::Allowance;
 use crate::engine::{Command, Operation, Reply, bug};
 use crate::model::codec::Version;
-use crate::model::{Caller, Failure};
+use crate::model::edits::JobEdit;
+use crate::model::{Caller, Failure, Name};
 use crate::protocol::requests::Ask;
 
 pub struct Exchange<'a> {
@@ -22,6 +23,8 @@ pub struct Exchange<'a> {
     pub is_relayed: bool,
     /// That of the request, and so of its answer.
     pub version: Version,
+    /// Where the command runs.
+    pub host: Name,
 }
 
 impl Exchange<'_> {
@@ -41,8 +44,18 @@ impl Exchange<'_> {
 
     /// Reads what the operation needs of history, has the loop apply it in the caller's turn, and waits for the commit.
     pub async fn commit<T: TryFrom<Reply, Error = Failure>>(&mut self, operation: Operation) -> Result<T, Failure> {
+        self.commit_with(operation, Vec::new()).await
+    }
+
+    /// `granted` is what the site's script has added to it.
+    pub async fn commit_with<T: TryFrom<Reply, Error = Failure>>(
+        &mut self,
+        operation: Operation,
+        granted: Vec<JobEdit>,
+    ) -> Result<T, Failure> {
         let mut wanted = operation.history_wanted(&self.shared.snapshot.load().state);
         let mut command = Command::new(self.caller.clone(), operation);
+        (command.host, command.granted) = (self.host.clone(), granted);
         loop {
             if !wanted.is_empty() {
                 command.history = Some(self.work(|shared, _| Ok(shared.read_history(wanted)?)).await?);

@@ -21,7 +21,8 @@ use super::turns::Turns;
 use crate::config::Config;
 use crate::engine::Event;
 use crate::model::text::{filename, hostlist, licenses};
-use crate::model::{Attempt, Exit, Job, JobId};
+use crate::model::{Attempt, Exit, Job, JobId, Run};
+use crate::protocol::client::RUN_DIR_VARIABLE;
 use crate::scheduler::Changes;
 
 static PROLOGS: Turns = Turns::new();
@@ -45,7 +46,7 @@ impl Prologs {
             return;
         }
         for (id, job) in &changes.jobs {
-            let waits = |job: &&Arc<Job>| job.active().is_some_and(|run| run.configuring && run.stop.is_none());
+            let waits = |job: &&Arc<Job>| job.active().is_some_and(Run::awaits_prolog);
             let awaited = job.as_ref().filter(waits).map(|job| job.attempt());
             if let Entry::Occupied(running) = self.0.entry(*id)
                 && Some(running.get().0) != awaited
@@ -72,7 +73,7 @@ pub async fn epilog(config: Arc<Config>, job: Arc<Job>) {
 
 async fn run_all(config: &Config, patterns: &[PathBuf], job: &Job, context: &str) -> Result<(), String> {
     let timeout = config.agent.hook_timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds as u64));
-    for program in patterns.iter().flat_map(|pattern| crate::node::hooks_matching(pattern).into_iter().rev()) {
+    for program in patterns.iter().flat_map(|pattern| crate::config::matching(pattern).into_iter().rev()) {
         run(command(&program, config, job).env("SLURM_SCRIPT_CONTEXT", context), timeout).await?;
     }
     Ok(())
@@ -85,7 +86,6 @@ pub fn command(program: &Path, config: &Config, job: &Job) -> Command {
     let wait_status = |exit: Exit| (u32::from(exit.code) << 8 | u32::from(exit.signal)).to_string();
     let extent = job.array.as_ref().map(|array| array.extent);
     let known = [
-        ("SLURM_CLUSTER_NAME", Some(config.cluster_name.to_string())),
         ("SLURM_JOB_ID", Some(job.id.to_string())),
         ("SLURM_JOBID", Some(job.id.to_string())),
         ("SLURM_JOB_NAME", Some(spec.name.to_string())),
@@ -118,17 +118,21 @@ pub fn command(program: &Path, config: &Config, job: &Job) -> Command {
         ("SLURM_JOB_EXTRA", spec.annotations.as_ref().and_then(|it| it.extra.as_ref()).map(ToString::to_string)),
         ("SLURM_JOB_LICENSES", Some(licenses::format(&spec.needs.licenses)).filter(|list| !list.is_empty())),
     ];
-    let mut command = Command::new(program);
-    command.env_clear().env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin").current_dir("/");
+    let mut command = plain_command(program, config);
     command.envs(known.into_iter().filter_map(|(name, value)| Some((name, value?.replace('\0', "")))));
-    command.envs(
-        std::env::var_os(crate::protocol::client::RUN_DIR_VARIABLE)
-            .map(|dir| (crate::protocol::client::RUN_DIR_VARIABLE, dir)),
-    );
     let paths =
         ["SLURM_JOB_STDIN", "SLURM_JOB_STDOUT", "SLURM_JOB_STDERR"].into_iter().zip(filename::batch_streams(job));
     let paths = paths.chain([("SLURM_JOB_WORK_DIR", OsStr::from_bytes(&spec.files.work_dir).into())]);
     command.envs(paths.filter(|(_, path)| !path.as_os_str().as_bytes().contains(&0)));
+    command
+}
+
+/// With no more of the controller's environment than its commands need to find the controller.
+pub fn plain_command(program: &Path, config: &Config) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin").current_dir("/");
+    command.env("SLURM_CLUSTER_NAME", config.cluster_name.as_str());
+    command.envs(std::env::var_os(RUN_DIR_VARIABLE).map(|dir| (RUN_DIR_VARIABLE, dir)));
     command.stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
     command
 }

@@ -7,20 +7,26 @@ mod agents;
 mod callers;
 mod changes;
 mod commands;
+mod completion;
 mod courier;
 mod dispatch;
 mod driver;
 mod exchange;
 mod forecasts;
 mod gpu_readings;
+mod health;
 mod hooks;
 mod housekeeping;
 mod http;
 mod import;
 mod mail;
+mod membership;
 mod monitor;
+mod plugins;
+mod power;
 mod queries;
 mod reply;
+mod settings;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -28,6 +34,7 @@ mod tokens;
 mod turns;
 mod users;
 mod watch;
+mod workers;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
@@ -58,7 +65,8 @@ const PORT_FILE: &str = "controller.port";
 pub fn run(config_path: PathBuf, run_dir: &Path) -> anyhow::Result<()> {
     // A request that panics fails alone: see `Engine::guard`.
     std::panic::set_hook(Box::new(|panic| error!("{panic}")));
-    let loaded = config::load(&config_path)?;
+    let loaded = settings::load(&config_path)?;
+    crate::protocol::log_level::set(loaded.config.controller.log_level);
     loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
     let trust = Trust::load(&config::key_path(&config_path))?;
     let config = Arc::new(loaded.config);
@@ -108,7 +116,7 @@ async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Resul
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = shared.shutdown.notified() => break,
-            _ = hangup.recv() => if let Err(failure) = changes::reconfigure(shared, callers::root()).await {
+            _ = hangup.recv() => if let Err(failure) = changes::reconfigure(shared, callers::root(), shared.host.clone()).await {
                 warn!("keeping the old configuration: {failure} {}", failure.detail);
             },
         }

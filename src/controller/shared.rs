@@ -1,5 +1,6 @@
 //! What the loop and the connections have in common.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
@@ -15,6 +16,7 @@ use super::forecasts::Forecasts;
 use super::gpu_readings::GpuReadings;
 use super::users::Users;
 use super::watch::Watchers;
+use super::workers::Workers;
 pub use crate::engine::Snapshot;
 use crate::engine::{Command, Engine, Event, History, Lease, LinkId, Reply};
 use crate::model::link::Order;
@@ -62,6 +64,7 @@ pub enum Outgoing {
     Payload(Attempt, Arc<(Bytes, Context)>),
     Order(Order),
     Alive,
+    CheckHealth,
 }
 
 /// What an agent says of itself and the scheduler has no use for.
@@ -69,6 +72,8 @@ pub enum Outgoing {
 pub struct AgentInfo {
     pub port: u16,
     pub load: Option<Load>,
+    /// Where it dials from.
+    pub address: Option<IpAddr>,
 }
 
 #[derive(Default)]
@@ -111,6 +116,9 @@ pub struct Shared {
     pub meters: Mutex<Meters>,
     pub connections: AtomicU64,
     pub shutdown: Notify,
+    /// This host's name.
+    pub host: Name,
+    pub policy: Workers,
     lease: Mutex<Lease>,
     inbox: mpsc::Sender<Input>,
 }
@@ -134,12 +142,25 @@ impl Shared {
             meters: Mutex::new(Meters { since: now(), ..Meters::default() }),
             connections: AtomicU64::new(0),
             shutdown: Notify::new(),
+            host: crate::node::hardware::hostname(),
+            policy: Workers::default(),
             inbox,
         }
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.load_full()
+    }
+
+    /// The name of the one node whose agent dials from there, or else the address.
+    pub fn host_at(&self, address: IpAddr) -> Name {
+        let agents = lock(&self.agents);
+        let mut there = agents.iter().filter(|(_, agent)| agent.address == Some(address));
+        match (there.next(), there.next()) {
+            (Some((name, _)), None) => name.clone(),
+            _ if address.is_loopback() => self.host.clone(),
+            _ => address.to_string().into(),
+        }
     }
 
     pub fn lease(&self) -> Lease {

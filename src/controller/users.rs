@@ -28,6 +28,8 @@ pub struct Allowance {
     /// The memory that their lists take once decoded.
     pub decoded: Semaphore,
     turn: Semaphore,
+    /// Calls of `job_submit.lua`, so that one user's that hang leave workers for the others.
+    pub scripts: Semaphore,
 }
 
 impl Allowance {
@@ -56,6 +58,7 @@ impl Users {
             uploads: Semaphore::new(MAX_FRAME),
             decoded: Semaphore::new(MAX_FRAME),
             turn: Semaphore::new(1),
+            scripts: Semaphore::new(2),
         };
         lock(&self.allowances).entry(uid).or_insert_with(|| Arc::new(fresh())).clone()
     }

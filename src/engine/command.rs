@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::history::{History, Lease, dependency_references, needs_history};
 use crate::config::Config;
 use crate::model::accounts::AccountsEdit;
-use crate::model::edits::{NewJob, NodeEdit, PartitionEdit, ReservationEdit};
+use crate::model::edits::{JobEdit, NewJob, NodeEdit, PartitionEdit, ReservationEdit};
 use crate::model::import::{Import, Remark};
-use crate::model::{BlobId, Caller, Failure, FailureKind, JobId, JobRef, Name};
-use crate::protocol::requests::{ActOnJobs, CreateStep, Submitted};
+use crate::model::{BlobId, Caller, Failure, FailureKind, JobId, JobRef, Name, NodeSpec};
+use crate::protocol::requests::{ActOnJobs, CreateStep, SetLogLevel, Submitted};
 use crate::scheduler::{State, StepOutcome};
 use crate::store::Blob;
 
@@ -18,11 +18,15 @@ pub struct Command {
     pub operation: Operation,
     /// May be left out if `Operation::history_wanted` is empty.
     pub history: Option<History>,
+    /// Where the caller is, for the audit trail.
+    pub host: Name,
+    /// What the site's script has added, and is allowed whatever the caller's rank.
+    pub granted: Vec<JobEdit>,
 }
 
 impl Command {
     pub fn new(caller: Arc<Caller>, operation: Operation) -> Box<Self> {
-        Box::new(Self { caller, operation, history: None })
+        Box::new(Self { caller, operation, history: None, host: Name::default(), granted: Vec::new() })
     }
 }
 
@@ -51,6 +55,14 @@ pub enum Operation {
     RemoveBlobs(Lease, Vec<BlobId>),
     /// With the scripts of its waiting jobs.
     Import(Box<Import>, Vec<Script>),
+    CreateNodes(Vec<NodeSpec>),
+    DeleteNodes(Vec<Name>),
+    SetLogLevel(SetLogLevel),
+    SetCrontab {
+        owner: Arc<Caller>,
+        text: Option<String>,
+        jobs: Vec<(u64, NewJob, Script)>,
+    },
 }
 
 impl Operation {

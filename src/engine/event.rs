@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::command::{Command, Reply};
 use crate::model::link::{Order, Registration, Report};
-use crate::model::{Attempt, Failure, Job, JobId, MailEvent, Name, Seconds};
+use crate::model::{Attempt, Failure, Job, JobId, LogLevel, MailEvent, Name, Seconds};
 use crate::protocol::agent::Welcome;
+use crate::scheduler::PowerCall;
 
 /// Pairs a command with its answer. The driver picks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,7 +49,11 @@ pub enum Event {
 #[derive(Debug)]
 pub enum Output {
     Answer(CommandId, Result<Reply, Failure>),
-    Order { link: LinkId, node: Name, order: Order },
+    Order {
+        link: LinkId,
+        node: Name,
+        order: Order,
+    },
     Welcome(LinkId, Box<Welcome>),
     Close(LinkId),
     Prolog(Arc<Job>),
@@ -56,4 +61,8 @@ pub enum Output {
     Mail(Arc<Job>, MailEvent),
     Info(String),
     Warning(String),
+    Power(PowerCall),
+    /// For `JobCompType`.
+    Completed(Arc<Job>),
+    LogLevel(LogLevel),
 }

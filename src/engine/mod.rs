@@ -26,7 +26,8 @@ use self::links::Links;
 pub use self::links::{heartbeat, welcome};
 use crate::config::Config;
 use crate::model::link::{NodeEnd, Report};
-use crate::model::{BlobId, Failure, FailureKind, Job, JobId, JobKind, Outcome, Timestamp};
+use crate::model::trail::TrailEntry;
+use crate::model::{BlobId, Failure, FailureKind, Job, JobId, JobKind, Outcome, Run, Timestamp};
 use crate::scheduler::{Changes, Counters, Effect, Saved, Scheduler, State, Statistics};
 use crate::store::Blob;
 
@@ -325,7 +326,7 @@ impl Engine {
         self.batch.needs_pass = true;
         let state = self.scheduler.state();
         for job in state.active_jobs() {
-            if job.active().is_some_and(|run| run.configuring && run.stop.is_none()) {
+            if job.active().is_some_and(Run::awaits_prolog) {
                 self.outputs.push(Output::Prolog(job.clone()));
             }
         }
@@ -344,6 +345,8 @@ impl Engine {
         let mut outputs = Vec::with_capacity(effects.len() + self.batch.answers.len());
         // A link that is forgotten has to close even if the commit fails, so that does not wait.
         self.links.update_welcomes(self.scheduler.state(), &mut outputs, &mut self.outputs);
+        let line = |entry: &TrailEntry| format!("{}: {}", entry.who(), entry.what()).escape_debug().to_string();
+        outputs.extend(changes.trail.iter().map(line).map(Output::Info));
         outputs.extend(effects.into_iter().filter_map(|effect| self.output_for(effect)));
         let unused_blobs = self.recent_ends.still_unused(&self.batch.unused_blobs, self.scheduler.state());
         let snapshot = self.snapshot();
@@ -356,12 +359,19 @@ impl Engine {
         Commit { number: self.last_commit, unused_blobs, changes, blobs: batch.blobs }
     }
 
-    fn output_for(&self, effect: Effect) -> Option<Output> {
+    fn output_for(&mut self, effect: Effect) -> Option<Output> {
         Some(match effect {
             // A node that is away is told everything anew when it registers.
             Effect::Order(node, order) => Output::Order { link: self.links.for_orders(&node)?, node, order },
             Effect::Prolog(job) => Output::Prolog(job),
             Effect::Epilog(job) => Output::Epilog(job),
+            Effect::Completed(job) => Output::Completed(job),
+            Effect::Power(call) => Output::Power(call),
+            Effect::HangUp(node) => {
+                self.outputs.push(Output::Close(self.links.of(&node)?));
+                self.links.remove(&node);
+                return None;
+            }
             Effect::Mail(job, event) => Output::Mail(job, event),
             Effect::Log(message) => Output::Warning(message.escape_debug().to_string()),
         })

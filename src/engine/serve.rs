@@ -6,9 +6,10 @@ use super::attendants::Farewell;
 use super::{Command, CommandId, Engine, Operation, Output, Reply, Script, bug};
 use crate::config::Config;
 use crate::model::edits::{JobAction, JobFilter, NewJob};
+use crate::model::trail::{Actor, Difference, Subject};
 use crate::model::{Caller, Failure, Job, JobKind, Payload};
 use crate::protocol::requests::Submitted;
-use crate::scheduler::Submission;
+use crate::scheduler::{Mandate, Submission};
 
 impl Engine {
     pub(super) fn serve(&mut self, id: CommandId, mut command: Box<Command>) {
@@ -16,7 +17,14 @@ impl Engine {
         self.answer_with(id, |engine| {
             let wanted = command.operation.history_wanted(engine.scheduler.state());
             match engine.recent_ends.complete(command.history.take(), &wanted) {
-                Some(past) => engine.perform(&command.caller, command.operation, &past),
+                Some(past) => {
+                    let Command { caller, operation, host, granted, .. } = *command;
+                    let actor = Actor { name: caller.user.name.clone(), uid: caller.user.uid, host };
+                    engine.scheduler.act_for(Some(Mandate { actor, granted }));
+                    let reply = engine.perform(&caller, operation, &past);
+                    engine.scheduler.act_for(None);
+                    reply
+                }
                 None => Ok(Reply::FetchAgain(command)),
             }
         });
@@ -79,8 +87,42 @@ impl Engine {
             Operation::EditAccounts(edit) => scheduler.edit_accounts(caller, edit).map(Reply::Lines),
             Operation::Reconfigure { config, shown, warnings } => {
                 let warnings = self.reconfigure(caller, config, warnings)?;
+                let value = |rows: &[(String, String)], key: &str| {
+                    rows.iter().find(|row| row.0 == key).map(|row| row.1.clone()).unwrap_or_default()
+                };
+                let keys: std::collections::BTreeSet<_> =
+                    self.shown.iter().chain(&*shown).map(|(key, _)| key).collect();
+                let all = keys.into_iter().map(|key| Difference::new(key, value(&self.shown, key), value(&shown, key)));
+                let differences = all.filter(|each| each.old != each.new).collect();
+                self.scheduler.note("reconfigure", Subject::Cluster, differences);
                 self.shown = shown;
                 Ok(Reply::Lines(warnings))
+            }
+            Operation::CreateNodes(nodes) => scheduler.create_nodes(caller, nodes).map(Reply::Done),
+            Operation::DeleteNodes(names) => scheduler.delete_nodes(caller, &names).map(Reply::Done),
+            Operation::SetLogLevel(asked) if !asked.nodes.is_empty() => {
+                scheduler.set_log_level(&asked.nodes, asked.level).map(Reply::Done)
+            }
+            Operation::SetLogLevel(asked) => {
+                let mut shown = Vec::clone(&self.shown);
+                for (key, value) in shown.iter_mut().filter(|(key, _)| key == "SlurmctldDebug") {
+                    let old = std::mem::replace(value, asked.level.word().into());
+                    scheduler.note("update", Subject::Cluster, vec![Difference::new(key, old, value)]);
+                }
+                self.shown = Arc::new(shown);
+                self.outputs.push(Output::LogLevel(asked.level));
+                Ok(Reply::Done(()))
+            }
+            Operation::SetCrontab { owner, text, jobs } => {
+                let (mut submissions, mut blobs) = (Vec::new(), Vec::new());
+                for (token, job, script) in jobs {
+                    let payload = Some(Payload { script: script.text.id, context: script.context.id });
+                    submissions.push(Submission { token, job, payload });
+                    blobs.extend([script.text, script.context]);
+                }
+                scheduler.set_crontab(&owner, text, submissions)?;
+                self.batch.blobs.append(&mut blobs);
+                Ok(Reply::Done(()))
             }
             Operation::Import(slice, scripts) => {
                 let remarks = scheduler.import(caller, *slice, past)?;
@@ -129,6 +171,7 @@ impl Engine {
             cluster,
             hints,
             interactive_step,
+            messages: Vec::new(),
             has_prolog: is_attended && !config.agent.prolog.is_empty(),
         })
     }
@@ -148,7 +191,7 @@ impl Engine {
         self.scheduler.reconfigure(caller, config.clone())?;
         warnings.extend(self.scheduler.state().outgrown());
         self.file_config = config;
-        self.outputs.push(Output::Info(format!("{} has had the configuration read again", caller.user.name)));
+        self.outputs.push(Output::LogLevel(self.file_config.controller.log_level));
         self.outputs.extend(warnings.iter().cloned().map(Output::Warning));
         Ok(warnings)
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::accounts::{AccountsEdit, Setting};
-use super::edits::{JobAction, JobFilter, NewJob, NodeEdit, PartitionEdit, ReservationEdit};
+use super::edits::{JobAction, JobFilter, MembershipEdit, NewJob, NodeEdit, PartitionEdit, ReservationEdit};
 use super::text::hostlist;
 use super::{Annotations, Constraint, Dependency, Failure, JobSpec, Needs, StepSpec, codec};
 
@@ -19,6 +19,8 @@ const MOST_FEATURES: usize = 16_384;
 /// Of generic resources, licences, settings, events to mail about, and the parts of a constraint.
 const MOST_KINDS: usize = 1024;
 pub const MOST_JOBS_NAMED: usize = 250_000;
+const LARGEST_CRONTAB: usize = 256 << 10;
+const MOST_CRON_ENTRIES: usize = 500;
 const MOST_NAMES: usize = 10_000;
 
 type Checked = Result<(), Failure>;
@@ -81,7 +83,8 @@ impl StepSpec {
 
 impl Annotations {
     fn check_bounds(&self) -> Checked {
-        let Self { extra, network, profile, gpu_bind, gpu_frequency, switches: _ } = self;
+        let Self { extra, network, profile, gpu_bind, gpu_frequency, switches: _, cron } = self;
+        at_most(LONGEST_NAME, cron.as_ref().map_or(0, |cron| cron.times.len()), "the bytes of an entry's times")?;
         let mut texts = [extra, network, profile, gpu_bind, gpu_frequency].into_iter().flatten();
         texts.try_for_each(|text| at_most(LONGEST_TEXT, text.len(), "the bytes of an option's value"))
     }
@@ -142,6 +145,20 @@ impl NodeEdit {
     }
 }
 
+impl MembershipEdit {
+    pub fn check_bounds(&self) -> Checked {
+        match self {
+            Self::Create(line) => at_most(LONGEST_TEXT, line.len(), "the bytes of a node's line"),
+            Self::Delete(names) => check_named(0, names.len()),
+        }
+    }
+}
+
+pub fn check_crontab(text: &str, entries: usize) -> Checked {
+    at_most(LARGEST_CRONTAB, text.len(), "the bytes of a scrontab")?;
+    at_most(MOST_CRON_ENTRIES, entries, "entries in a scrontab")
+}
+
 impl PartitionEdit {
     pub fn check_bounds(&self) -> Checked {
         let (Self::Create(name, settings) | Self::Update(name, settings)) = self else { return Ok(()) };
@@ -156,6 +173,7 @@ impl ReservationEdit {
         let lists = [&settings.nodes, &settings.users, &settings.accounts, &settings.groups];
         check_named(0, lists.into_iter().flatten().map(|edit| edit.items().len()).sum())?;
         at_most(MOST_KINDS, settings.licenses.as_ref().map_or(0, Vec::len), "kinds of licences")?;
+        at_most(MOST_KINDS, settings.gres.as_ref().map_or(0, Vec::len), "kinds of generic resources")?;
         settings.features.iter().try_for_each(Constraint::check_bounds)?;
         check_size(self)
     }

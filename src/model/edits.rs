@@ -21,6 +21,9 @@ pub struct JobFilter {
     pub licenses: Vec<Name>,
     pub nodes: Vec<Name>,
     pub states: Vec<JobState>,
+    /// `scancel --cron`: the jobs of scrontabs are meant too, where the site asks for that to be said.
+    #[serde(default)]
+    pub with_cron: bool,
 }
 
 impl JobFilter {
@@ -39,6 +42,7 @@ impl JobFilter {
             licenses: self.licenses.clone(),
             nodes: self.nodes.clone(),
             states: self.states.clone(),
+            with_cron: self.with_cron,
         }
     }
 }
@@ -196,6 +200,25 @@ pub enum NodeChange {
     Drain,
     Undrain,
     Resume,
+    PowerUp,
+    /// Once it is idle.
+    PowerDown,
+    PowerDownSoon,
+    /// Its jobs are requeued or fail.
+    PowerDownNow,
+    Reboot {
+        drains: bool,
+        next: Option<NextState>,
+    },
+    CancelReboot,
+}
+
+/// Nodes that are not in the file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MembershipEdit {
+    /// From a `NodeName` line.
+    Create(String),
+    Delete(Vec<Name>),
 }
 
 /// The settings are keys of a `PartitionName` line, with their values as text.
@@ -232,6 +255,14 @@ pub struct ReservationSettings {
     pub groups: Option<ListEdit<Name>>,
     pub flags: Option<ListEdit<ReservationFlag>>,
     pub comment: Option<Name>,
+    /// Generic resources, counted for the whole reservation or for each node.
+    #[serde(default)]
+    pub gres: Option<Vec<GresNeed>>,
+    #[serde(default)]
+    pub max_start_delay: Option<Seconds>,
+    /// The time of `PURGE_COMP`.
+    #[serde(default)]
+    pub purge_after: Option<Seconds>,
 }
 
 /// `=`, `+=` or `-=` on a list.

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct Failure {
     pub kind: FailureKind,
     pub detail: String,
+    /// What `job_submit.lua` has told the user.
+    #[serde(default)]
+    pub messages: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -93,7 +96,7 @@ pub enum FailureKind {
 
 impl FailureKind {
     pub fn because(self, detail: impl Into<String>) -> Failure {
-        Failure { kind: self, detail: detail.into() }
+        Failure { kind: self, detail: detail.into(), messages: Vec::new() }
     }
 }
 

@@ -41,11 +41,15 @@ pub enum StepId {
 /// The number of the step in which `salloc` runs its shell. It is Slurm's, and no job has that many steps.
 pub const INTERACTIVE_STEP: u32 = 0xffff_fffa;
 
+/// The number of the step that stands for the logins in a job. It is Slurm's too.
+pub const EXTERN_STEP: u32 = 0xffff_fffc;
+
 impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Batch => f.write_str("batch"),
             Self::Numbered(INTERACTIVE_STEP) => f.write_str("interactive"),
+            Self::Numbered(EXTERN_STEP) => f.write_str("extern"),
             Self::Numbered(number) => number.fmt(f),
         }
     }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::edits::SignalTarget;
-use super::{Attempt, Exit, GpuFault, GpuUsage, Hardware, Job, Outcome, Seconds, Step, TimeLimit, Usage};
+use super::{
+    Attempt, Exit, GpuFault, GpuUsage, Hardware, Job, LogLevel, Outcome, Seconds, Step, TimeLimit, Timestamp, Usage,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
@@ -31,6 +33,9 @@ pub enum Order {
     LimitStep(Attempt, u32, TimeLimit),
     /// An administrator has resumed the node: the errors that its GPUs have had so far no longer count.
     ForgiveGpus,
+    /// Run `RebootProgram`, unless it has been run for the order that was issued then.
+    Reboot(Timestamp),
+    SetLogLevel(LogLevel),
 }
 
 /// All that may change while an attempt runs.

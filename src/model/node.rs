@@ -39,6 +39,12 @@ pub struct NodeSpec {
     /// Those above it, from the top.
     #[serde(default)]
     pub switches: Vec<Name>,
+    /// `State=CLOUD`: it is off until a job needs it.
+    #[serde(default)]
+    pub is_cloud: bool,
+    /// It is not in the file, and was created while the cluster ran.
+    #[serde(default)]
+    pub is_dynamic: bool,
 }
 
 /// A line of `topology.conf`.
@@ -101,6 +107,13 @@ pub struct NodeStatus {
     /// From `ResumeAfter`.
     #[serde(default)]
     pub resume_at: Option<Timestamp>,
+    /// `None` while it is on.
+    #[serde(default)]
+    pub power: Option<Power>,
+    #[serde(default)]
+    pub power_request: Option<PowerRequest>,
+    #[serde(default)]
+    pub reboot: Option<Box<Reboot>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,4 +159,85 @@ pub struct Hardware {
     pub agent_started: Timestamp,
     /// Changes when the node reboots or loses its spool: what it was told before is then gone.
     pub incarnation: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Power {
+    /// `SuspendProgram` has been run, and the node is taken to be off by then.
+    Stopping(Timestamp),
+    Off,
+    /// `ResumeProgram` has been run, and the node is set down unless it is back by then.
+    Starting(Timestamp),
+}
+
+/// What an administrator has asked for, and has yet to happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PowerRequest {
+    Up,
+    /// Once it is idle.
+    Down,
+    /// The same, and it takes no more jobs.
+    DownSoon,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reboot {
+    pub notice: Notice,
+    /// `ASAP`: the node takes no more jobs.
+    pub drains: bool,
+    pub next: Option<NextState>,
+    /// When `RebootProgram` was called for.
+    pub issued: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NextState {
+    Resume,
+    Down,
+}
+
+impl NodeStatus {
+    /// Finishes its jobs and takes no more, for whatever reason.
+    pub fn is_draining(&self) -> bool {
+        self.drain.is_some()
+            || self.power_request == Some(PowerRequest::DownSoon)
+            || self.reboot.as_ref().is_some_and(|reboot| reboot.drains)
+    }
+
+    pub fn reboot_issued(&self) -> Option<Timestamp> {
+        self.reboot.as_ref()?.issued
+    }
+
+    /// For the audit trail: its state, whatever runs on it, and the reason.
+    pub fn in_words(&self) -> (String, Name) {
+        let words = [
+            (self.down.is_some(), "DOWN"),
+            (self.is_draining(), "DRAIN"),
+            (self.reboot.is_some() && self.reboot_issued().is_none(), "REBOOT_REQUESTED"),
+            (self.reboot_issued().is_some(), "REBOOT_ISSUED"),
+            (self.power_request == Some(PowerRequest::Up), "POWER_UP"),
+            (matches!(self.power_request, Some(PowerRequest::Down | PowerRequest::DownSoon)), "POWER_DOWN"),
+            (matches!(self.power, Some(Power::Stopping(_))), "POWERING_DOWN"),
+            (self.power == Some(Power::Off), "POWERED_DOWN"),
+            (matches!(self.power, Some(Power::Starting(_))), "POWERING_UP"),
+        ];
+        let set: Vec<_> = words.into_iter().filter_map(|(is_set, word)| is_set.then_some(word)).collect();
+        let state = if set.is_empty() { "UP".into() } else { set.join("+") };
+        (state, self.notice().map(|notice| notice.reason.clone()).unwrap_or_default())
+    }
+
+    /// Whether its agent is expected to be away.
+    pub fn is_excused(&self) -> bool {
+        self.power.is_some() || self.reboot_issued().is_some()
+    }
+
+    /// The latest word on why it is out of service, or is to be. A person's reason says more than silence does.
+    pub fn notice(&self) -> Option<&Notice> {
+        let reboot = self.reboot.iter().map(|reboot| &reboot.notice);
+        self.down
+            .iter()
+            .chain(&self.drain)
+            .chain(reboot)
+            .max_by_key(|notice| (notice.cause != NoticeCause::Silent, notice.at))
+    }
 }

@@ -47,6 +47,17 @@ pub struct Partition {
     pub billing: Option<TresWeights>,
     #[serde(default)]
     pub max_cpus_per_socket: Option<u32>,
+    #[serde(default)]
+    pub power: Option<Box<PartitionPower>>,
+}
+
+/// `None` leaves each to the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionPower {
+    pub suspend_time: Option<TimeLimit>,
+    pub suspend_timeout: Option<Seconds>,
+    pub resume_timeout: Option<Seconds>,
+    pub stops_after_jobs: bool,
 }
 
 impl Partition {

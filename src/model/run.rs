@@ -19,7 +19,7 @@ pub struct Run {
     pub priority: u32,
     /// Started ahead of a job of higher priority.
     pub backfilled: bool,
-    /// `PrologSlurmctld` is running, and the nodes have not been told of the job.
+    /// Nodes are booting or `PrologSlurmctld` is running, and the nodes have not been told of the job.
     pub configuring: bool,
     pub suspension: Option<Suspension>,
     /// The length of the suspensions that are over.
@@ -47,6 +47,14 @@ pub struct Run {
     /// It has had one. There is only one number for that.
     #[serde(default)]
     pub has_interactive_step: bool,
+    /// It waits for nodes to boot, which the plan expects by then. It is `configuring` meanwhile.
+    #[serde(default)]
+    pub boots_until: Option<Timestamp>,
+    /// It did not ask for its reservation, which is magnetic.
+    #[serde(default)]
+    pub was_drawn: bool,
+    #[serde(default)]
+    pub has_extern_step: bool,
 }
 
 /// A job's or a step's part of one node.
@@ -166,8 +174,15 @@ impl Usage {
 }
 
 impl Run {
-    /// Time spent running up to `until`, without suspensions.
+    pub fn awaits_prolog(&self) -> bool {
+        self.configuring && self.boots_until.is_none() && self.stop.is_none()
+    }
+
+    /// Time spent running up to `until`, without suspensions and the wait for nodes to boot.
     pub fn elapsed(&self, until: Timestamp) -> Seconds {
+        if self.boots_until.is_some() {
+            return 0;
+        }
         let until = self.suspension.map_or(until, |suspension| suspension.since.min(until));
         (until - self.started - self.suspended_for).max(0)
     }

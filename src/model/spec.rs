@@ -45,7 +45,7 @@ pub struct JobSpec {
     pub component: Option<Box<super::Component>>,
 }
 
-/// Options that few jobs have. All but `switches` are kept only to be shown again.
+/// Options that few jobs have. All but `switches` and `cron` are kept only to be shown again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Annotations {
     pub extra: Option<Name>,
@@ -55,6 +55,8 @@ pub struct Annotations {
     pub gpu_frequency: Option<Name>,
     /// The most switches, and how long to wait for so few.
     pub switches: Option<(u32, Seconds)>,
+    #[serde(default)]
+    pub cron: Option<Cron>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +77,9 @@ pub struct Warning {
     pub seconds_before: u32,
     /// To the batch shell alone, instead of the steps.
     pub batch_only: bool,
+    /// `R:`. The job may run into a reservation with a `MaxStartDelay`, and is then warned and preempted.
+    #[serde(default)]
+    pub yields_to_reservation: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,4 +175,19 @@ pub struct Mount {
     pub source: Bytes,
     pub target: Bytes,
     pub is_read_only: bool,
+}
+
+/// The entry of a scrontab that a job stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cron {
+    /// Its five fields, or a word such as `@daily`.
+    pub times: Name,
+    /// Its line in the table, from 1.
+    pub line: u32,
+}
+
+impl JobSpec {
+    pub fn cron(&self) -> Option<&Cron> {
+        self.annotations.as_ref()?.cron.as_ref()
+    }
 }

@@ -28,8 +28,8 @@ mod spool;
 mod step;
 
 pub use self::agent::run;
+pub use self::launch::pam::SERVICE_FILE as PAM_SERVICE_FILE;
 pub use self::launch::{limits, owner, variables};
-pub use self::shepherd::hooks_matching;
 #[cfg(test)]
 pub use self::{
     messages::{FromShepherd, ToShepherd},

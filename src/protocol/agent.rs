@@ -20,6 +20,9 @@ pub enum Hello {
         /// `None` is the node whose name or `NodeHostname` is `hostname`.
         name: Option<Name>,
         hostname: Name,
+        /// `rota agent -Z`: the `NodeName` line by which the node is created if there is none.
+        #[serde(default)]
+        line: Option<String>,
     },
     /// The connection carries `Relayed` frames, each followed by the frames of its answer.
     Relay,
@@ -92,4 +95,6 @@ pub enum ToAgent {
         uid: u32,
         login: Login,
     },
+    /// The node is in a state that `HealthCheckNodeState` names, and its check is due.
+    CheckHealth,
 }

@@ -7,6 +7,7 @@ pub mod client;
 pub mod conduits;
 pub mod frame;
 pub mod guard;
+pub mod log_level;
 pub mod requests;
 pub mod socket;
 pub mod step;

@@ -95,6 +95,12 @@ macro_rules! each_request {
             WithToken -> (),
             Identify -> Identified,
             ListStarts -> Vec<JobView>,
+            ReadTrail -> Vec<trail::TrailEntry>,
+            MembershipEdit -> (),
+            SetLogLevel -> (),
+            ReadCrontab -> Option<String>,
+            SetCrontab -> Vec<String>,
+            Adopt -> JobId,
         }
     };
 }
@@ -134,6 +140,9 @@ pub struct Submitted {
     /// The nodes run a `Prolog`, which `salloc` waits for.
     #[serde(default)]
     pub has_prolog: bool,
+    /// What `job_submit.lua` has told the user.
+    #[serde(default)]
+    pub messages: Vec<String>,
 }
 
 /// `--test-only`.
@@ -343,4 +352,41 @@ pub struct Identify;
 pub struct Identified {
     pub user: User,
     pub cluster: Name,
+}
+
+/// The audit trail, oldest first.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadTrail {
+    pub topic: trail::Topic,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+/// Until the daemon next reads or is told its configuration.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetLogLevel {
+    pub level: LogLevel,
+    /// Empty for the controller.
+    pub nodes: Vec<Name>,
+}
+
+/// Of the user with this uid.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadCrontab(pub u32);
+
+/// Replaces a user's table and its jobs, all or none. Answered with what `job_submit.lua` has told the user.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetCrontab {
+    /// The uid and gid of its owner, if that is not the caller.
+    pub owner: Option<(u32, u32)>,
+    /// `None` removes it.
+    pub text: Option<String>,
+    pub jobs: Vec<Submit>,
+}
+
+/// Answered by the agent that is asked, and only for root: it puts the process into the user's newest job there.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Adopt {
+    pub uid: u32,
+    pub pid: i32,
 }

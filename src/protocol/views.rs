@@ -110,6 +110,8 @@ pub struct PartitionView {
     pub total: Tres,
     /// Not hidden, and open to the caller's groups.
     pub visible: bool,
+    #[serde(default)]
+    pub saves_power: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::records::{Amendment, Amendments};
 use crate::config::{self, Config};
-use crate::model::Name;
+use crate::model::text::hostlist;
+use crate::model::{Name, NodeSpec, Partition};
 
 pub struct Configuration {
     /// As the files have it, without amendments or detected GPUs.
@@ -17,10 +18,19 @@ impl Configuration {
     pub fn in_force(&mut self) -> Config {
         let (file, amendments) = (&self.file, &mut self.amendments);
         let in_file = |name: &Name| file.partition(name).filter(|_| !amendments.deleted.contains(name));
-        amendments.partitions.retain(|each| in_file(&each.name) == each.original.as_ref());
-        amendments.nodes.retain(|each| file.nodes.contains(&each.original));
-
+        // Power saving is left out of both comparisons, as releases without it stored these lines without it.
+        let plain = |line: Option<&Partition>| line.map(|line| Partition { power: None, ..line.clone() });
+        amendments.partitions.retain(|each| {
+            let (now, then) = (in_file(&each.name), each.original.as_ref());
+            now == then || plain(now).as_ref() == then
+        });
+        amendments.nodes.retain(|each| {
+            let line = file.nodes.iter().find(|line| line.name == each.name);
+            line.is_some_and(|line| NodeSpec { is_cloud: each.original.is_cloud, ..line.clone() } == each.original)
+        });
+        amendments.created.retain(|created| file.nodes.iter().all(|line| line.name != created.name));
         let mut config = Config::clone(file);
+        add_nodes(&mut config, &amendments.created);
         config.partitions.retain(|partition| !amendments.deleted.contains(&partition.name));
         // Each setting was tried when it was made. One that the file has since made wrong is left out.
         for each in &amendments.partitions {
@@ -53,5 +63,22 @@ pub fn add_settings<T>(amendments: &mut Vec<Amendment<T>>, name: &Name, original
         let is_relative = key.ends_with(['+', '-']) || value.starts_with(['+', '-']);
         kept.retain(|(old, _)| is_relative || !old.eq_ignore_ascii_case(key));
         kept.push((key.clone(), value.clone()));
+    }
+}
+
+/// Each joins the partitions that have all nodes, or a set of those with one of its features.
+fn add_nodes(config: &mut Config, created: &[NodeSpec]) {
+    if created.is_empty() {
+        return;
+    }
+    config.nodes.extend_from_slice(created);
+    config.nodes.sort_by(|left, right| hostlist::compare(&left.name, &right.name));
+    for partition in &mut config.partitions {
+        let joins = config.dynamic.joins.iter().filter(|(name, _)| *name == partition.name);
+        let belongs = |node: &&NodeSpec| {
+            joins.clone().any(|(_, feature)| feature.as_ref().is_none_or(|feature| node.features.contains(feature)))
+        };
+        partition.nodes.extend(created.iter().filter(belongs).map(|node| node.name.clone()));
+        partition.nodes.sort_by(|left, right| hostlist::compare(left, right));
     }
 }

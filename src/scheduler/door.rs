@@ -1,15 +1,19 @@
 //! The scheduler's parts, and the one door through which a job's record changes. Every index, total and order follows
 //! from it here.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::configuration::Configuration;
 use super::jobs::{Receipts, gate, is_requeued};
 use super::outbox::Outbox;
 use super::planner::Planner;
-use super::records::{Amendments, Counters, Record, RecordKey, Statistics};
+use super::records::{Amendments, Counters, Effect, Record, RecordKey, Statistics};
 use super::rules::Triggers;
+use super::rules::power::Rate;
 use super::state::State;
+use crate::model::edits::JobEdit;
+use crate::model::trail::{Actor, Difference, STATE_CHANGE, Subject, TrailEntry};
 use crate::model::{Job, JobId, Name, NodeStatus, Restriction, Run, Timestamp};
 
 pub struct Scheduler {
@@ -24,6 +28,21 @@ pub struct Scheduler {
     pub(super) receipts: Receipts,
     pub(super) outbox: Outbox,
     pub(super) statistics: Statistics,
+    /// The jobs that wait for nodes to boot.
+    pub(super) booting: BTreeSet<JobId>,
+    pub(super) suspend_rate: Rate,
+    pub(super) resume_rate: Rate,
+    /// For reservations with `PURGE_COMP`: when each was last known to have a job.
+    pub(super) reservations_used: BTreeMap<Name, Timestamp>,
+    /// For whom the event at hand is applied. `None` is the scheduler itself.
+    pub(super) mandate: Option<Mandate>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Mandate {
+    pub actor: Actor,
+    /// What the site's script has added, and is allowed whatever the caller's rank.
+    pub granted: Vec<JobEdit>,
 }
 
 impl Scheduler {
@@ -40,6 +59,11 @@ impl Scheduler {
             receipts: Receipts::default(),
             outbox: Outbox::default(),
             statistics: Statistics::default(),
+            booting: BTreeSet::new(),
+            suspend_rate: Rate::default(),
+            resume_rate: Rate::default(),
+            reservations_used: BTreeMap::new(),
+            mandate: None,
         }
     }
 
@@ -101,6 +125,14 @@ impl Scheduler {
             self.state.move_out(before, self.now);
         }
         self.state.move_in(after, self.now);
+        if after.active().is_some_and(|run| run.boots_until.is_some()) {
+            self.booting.insert(after.id);
+        } else if !self.booting.is_empty() {
+            self.booting.remove(&after.id);
+        }
+        if let Some(used) = after.spec.reservation.as_ref().and_then(|name| self.reservations_used.get_mut(name)) {
+            *used = self.now;
+        }
         self.triggers.follow(&self.state, before, after, self.now);
         self.planner.run_changed(before, after, old_end != self.state.jobs.expected_end(after.id));
     }
@@ -111,10 +143,38 @@ impl Scheduler {
         if status != self.state.nodes[index].status {
             let name = self.state.topology.name(index).clone();
             let record = Record::Node(name.clone(), Box::new(status.clone()));
+            let (old, new) = (self.state.nodes[index].status.in_words(), status.in_words());
+            if old != new {
+                let told = vec![Difference::new("State", old.0, new.0), Difference::new("Reason", old.1, new.1)];
+                self.note(STATE_CHANGE, Subject::Node(name.clone()), told);
+            }
             self.outbox.store(RecordKey::Node(name), Some(record));
             self.state.nodes.set_status(index, status);
             self.planner.invalidate();
         }
+    }
+
+    /// Takes the node's agent for gone until it connects again.
+    pub(super) fn hang_up(&mut self, index: usize) {
+        self.state.nodes.set_silent(index, self.now);
+        self.outbox.effect(Effect::HangUp(self.state.topology.name(index).clone()));
+    }
+
+    /// Whatever is changed from now on is put down to this person, or to the scheduler.
+    pub fn act_for(&mut self, mandate: Option<Mandate>) {
+        self.mandate = mandate;
+    }
+
+    pub(super) fn is_granted(&self, edit: &JobEdit) -> bool {
+        self.mandate.as_ref().is_some_and(|mandate| mandate.granted.contains(edit))
+    }
+
+    /// Adds to the audit trail, in the commit of the change.
+    pub fn note(&mut self, action: &str, subject: Subject, differences: Vec<Difference>) {
+        let number = self.count(|counters| counters.serial += 1).serial;
+        let actor = self.mandate.as_ref().map(|mandate| mandate.actor.clone());
+        let entry = TrailEntry { at: self.now, number, actor, action: action.into(), subject, differences };
+        self.outbox.trail().push(entry);
     }
 
     pub fn take_job_id(&mut self) -> JobId {

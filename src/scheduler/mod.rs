@@ -24,6 +24,7 @@ mod steps;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod trail;
 
 use std::sync::Arc;
 
@@ -31,24 +32,28 @@ use foldhash::HashMap;
 
 use self::accounting::Accounting;
 use self::configuration::Configuration;
-pub use self::door::Scheduler;
+pub use self::door::{Mandate, Scheduler};
 use self::events::NodeEvents;
 pub use self::events::Submission;
 pub use self::explain::{ExpectedRun, Forecast, Rehearsal, RunTimes, TaskId};
 pub use self::jobs::{RECEIPT_LIFE, RECEIPTS_KEPT, new_array};
 pub use self::nodes::{Link, tres_of};
 pub use self::planner::{Claim, Claimant, Extent};
-pub use self::records::{Amendments, Changes, Counters, Effect, Record, RecordKey, Saved, Statistics};
+pub use self::records::{
+    Amendments, Changes, Counters, Effect, PowerCall, PowerProgram, Record, RecordKey, Saved, Statistics,
+};
 use self::reservations::Reservations;
-pub use self::rules::MOST_DEMOTED;
+pub use self::rules::{MOST_DEMOTED, apply_edit};
 pub use self::state::State;
 pub use self::steps::StepOutcome;
 use crate::config::Config;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::{JobAction, JobFilter, NodeEdit, PartitionEdit, ReservationEdit};
 use crate::model::import::{Import, Remark};
+use crate::model::link::Order;
 use crate::model::link::{Registration, Report};
-use crate::model::{Attempt, Caller, Failure, Job, JobId, JobRef, Name, StepSpec, Timestamp};
+use crate::model::trail::{Difference, Subject};
+use crate::model::{Attempt, Caller, Failure, Job, JobId, JobRef, Name, NodeSpec, StepSpec, Timestamp};
 
 /// After a restart, the mix of GPU jobs is learnt from so many of the latest jobs.
 const JOBS_RELEARNT: usize = 1000;
@@ -57,6 +62,7 @@ impl Scheduler {
     pub fn restore(config: Arc<Config>, saved: Saved, now: Timestamp) -> Self {
         let (mut counters, mut amendments) = (Counters::default(), Amendments::default());
         let (mut accounts, mut statuses, mut reservations) = (Vec::new(), HashMap::default(), Reservations::default());
+        let mut crontabs = imbl::OrdMap::new();
         for record in saved.records {
             match record {
                 Record::Counters(saved) => counters = saved,
@@ -66,10 +72,11 @@ impl Scheduler {
                 }
                 Record::Reservation(reservation) => reservations.put(*reservation),
                 Record::Accounts(record) => accounts.push(*record),
+                Record::Crontab(uid, text) => drop(crontabs.insert(uid, text.into())),
             }
         }
         let mut state = State::empty(config.clone(), Accounting::restore(config.clone(), accounts, now));
-        state.reservations = reservations;
+        (state.reservations, state.crontabs) = (reservations, crontabs);
         let configuration = Configuration { file: config, amendments };
         let mut scheduler = Self { configuration, counters, ..Self::around(state, now) };
         for (receipt, id) in saved.receipts {
@@ -129,10 +136,19 @@ impl Scheduler {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let timeout = self.state.config.controller.agent_timeout;
         let of_nodes = self.state.nodes.iter().flat_map(|node| [node.gives_up_at(timeout), node.status.resume_at]);
-        [self.triggers.next_alarm(), of_nodes.flatten().min(), self.state.reservations.next_change(self.now)]
-            .into_iter()
-            .flatten()
-            .min()
+        let reboots = (0..self.state.nodes.len()).filter_map(|index| events::reboot_deadline(&self.state, index));
+        let switch = rules::power::next_switch(&self.state, [self.suspend_rate, self.resume_rate], self.now);
+        [
+            reboots.min(),
+            switch,
+            events::next_purge(self),
+            self.triggers.next_alarm(),
+            of_nodes.flatten().min(),
+            self.state.reservations.next_change(self.now),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn take_output(&mut self) -> (Changes, Vec<Effect>) {
@@ -145,7 +161,13 @@ impl Scheduler {
     pub fn edit_accounts(&mut self, caller: &Caller, edit: AccountsEdit) -> Result<Vec<String>, Failure> {
         let held: Vec<_> = self.state.held_licenses().map(|(name, count)| (name.clone(), count)).collect();
         let remote_before = self.state.remote_licenses();
+        let (before, resets) = (self.state.accounting.clone(), edit.usage_resets());
         let report = self.state.accounting.edit(caller, edit, &held, self.now)?;
+        let after = self.state.accounting.clone();
+        self.note_directory(before.directory(), after.directory());
+        for (subject, usage) in resets {
+            self.note("update", subject, vec![Difference::new("RawUsage", "", usage)]);
+        }
         if self.state.remote_licenses() != remote_before {
             events::apply_configuration(self, HashMap::default());
         }
@@ -239,6 +261,30 @@ impl Scheduler {
 
     pub fn edit_nodes(&mut self, caller: &Caller, edit: NodeEdit) -> Result<(), Failure> {
         events::edit_nodes(self, caller, edit)
+    }
+
+    pub fn set_crontab(&mut self, owner: &Caller, text: Option<String>, jobs: Vec<Submission>) -> Result<(), Failure> {
+        events::set_crontab(self, owner, text, jobs)
+    }
+
+    pub fn create_nodes(&mut self, caller: &Caller, nodes: Vec<NodeSpec>) -> Result<(), Failure> {
+        events::create_nodes(self, caller, nodes)
+    }
+
+    pub fn delete_nodes(&mut self, caller: &Caller, names: &[Name]) -> Result<(), Failure> {
+        events::delete_nodes(self, caller, names)
+    }
+
+    /// It holds until the agent is next told its settings.
+    pub fn set_log_level(&mut self, nodes: &[Name], level: crate::model::LogLevel) -> Result<(), Failure> {
+        if let Some(unknown) = nodes.iter().find(|name| self.state.topology.find(name).is_none()) {
+            return Err(crate::model::FailureKind::NoSuchNode.because(format!("there is no node {unknown}")));
+        }
+        for name in nodes {
+            self.outbox.order(name, Order::SetLogLevel(level));
+            self.note("update", Subject::Node(name.clone()), vec![Difference::new("SlurmdDebug", "", level.word())]);
+        }
+        Ok(())
     }
 
     /// An agent has connected, or has something new to say of its node.

@@ -6,6 +6,7 @@ use super::jobs::is_requeued;
 use super::records::{Changes, Effect, Record, RecordKey};
 use super::state::State;
 use crate::model::link::{Directions, Order};
+use crate::model::trail::TrailEntry;
 use crate::model::{Attempt, Ending, Grant, Job, JobId, JobState, MailEvent, Name, Outcome, Run, Step, Timestamp};
 
 #[derive(Default)]
@@ -40,7 +41,7 @@ impl Outbox {
 
     /// Takes back the mail and the epilog of an end that another scheduler has seen to.
     pub fn withdraw_end(&mut self, id: JobId) {
-        self.effects.retain(|effect| !matches!(effect, Effect::Epilog(job) | Effect::Mail(job, _) if job.id == id));
+        self.effects.retain(|effect| !matches!(effect, Effect::Epilog(job) | Effect::Completed(job) | Effect::Mail(job, _) if job.id == id));
     }
 
     pub fn store_step(&mut self, attempt: Attempt, step: Step) {
@@ -50,6 +51,14 @@ impl Outbox {
     /// The attempts that have ended and are not in history yet.
     pub fn ended(&self) -> &[Arc<Job>] {
         &self.changes.ended
+    }
+
+    pub fn trail(&mut self) -> &mut Vec<TrailEntry> {
+        &mut self.changes.trail
+    }
+
+    pub fn effect(&mut self, effect: Effect) {
+        self.effects.push(effect);
     }
 
     pub fn log(&mut self, message: String) {
@@ -86,11 +95,12 @@ impl Outbox {
     fn announce_run(&mut self, state: &State, before: Option<&Job>, job: &Arc<Job>, run: &Run, now: Timestamp) {
         let old = before.and_then(Job::active);
         let directed = |job: &Job, run: &Run| (job.terms.time_limit, run.suspension.is_some(), run.stop.is_some());
-        if old.is_none() {
+        let has_its_nodes = run.boots_until.is_none() && old.is_none_or(|old| old.boots_until.is_some());
+        if has_its_nodes {
             self.mail(job, MailEvent::Begin);
         }
         if run.configuring && run.stop.is_none() {
-            if old.is_none() {
+            if has_its_nodes {
                 self.effects.push(Effect::Prolog(job.clone()));
             }
         } else if run.stop.is_none() && old.is_none_or(|old| old.configuring) {
@@ -101,7 +111,12 @@ impl Outbox {
     }
 
     fn announce_end(&mut self, state: &State, job: &Arc<Job>, ending: &Ending) {
-        if ending.run.is_some() && !state.config.controller.epilog.is_empty() {
+        if state.config.controller.completion.is_some() {
+            self.effects.push(Effect::Completed(job.clone()));
+        }
+        if ending.run.as_ref().is_some_and(|run| run.boots_until.is_none())
+            && !state.config.controller.epilog.is_empty()
+        {
             self.effects.push(Effect::Epilog(job.clone()));
         }
         if let Some(payload) = &job.payload {

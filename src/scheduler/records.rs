@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::link::Order;
+use crate::model::trail::TrailEntry;
 use crate::model::{
     Attempt, BlobId, Job, JobId, JobState, MailEvent, Name, NodeSpec, NodeStatus, Partition, Reservation, Step,
     Timestamp, accounts,
@@ -19,6 +20,8 @@ pub enum Record {
     Reservation(Box<Reservation>),
     Amendments(Amendments),
     Accounts(Box<accounts::Record>),
+    /// A uid, and the text of its scrontab.
+    Crontab(u32, String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,12 +31,14 @@ pub enum RecordKey {
     Reservation(Name),
     Amendments,
     Accounts(accounts::RecordKey),
+    Crontab(u32),
 }
 
 /// The last of each number that was handed out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
     pub job: u32,
+    /// Of starts, suspensions and entries of the audit trail.
     pub serial: u64,
     pub reservation: u32,
 }
@@ -45,6 +50,9 @@ pub struct Amendments {
     /// The partitions that are gone, whatever the file says.
     pub deleted: Vec<Name>,
     pub nodes: Vec<Amendment<NodeSpec>>,
+    /// The nodes that the file does not have.
+    #[serde(default)]
+    pub created: Vec<NodeSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,11 +83,16 @@ pub struct Changes {
     pub records: BTreeMap<RecordKey, Option<Record>>,
     /// Scripts and environments of `ended` that are to last as long as its history, with the times of those ends.
     pub archived: Vec<(BlobId, Timestamp)>,
+    pub trail: Vec<TrailEntry>,
 }
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.ended.is_empty() && self.steps.is_empty() && self.records.is_empty()
+        self.jobs.is_empty()
+            && self.ended.is_empty()
+            && self.steps.is_empty()
+            && self.records.is_empty()
+            && self.trail.is_empty()
     }
 }
 
@@ -93,6 +106,28 @@ pub enum Effect {
     Mail(Arc<Job>, MailEvent),
     /// Something that an administrator should find in the log.
     Log(String),
+    Power(PowerCall),
+    /// Close the connection of the node's agent, which dials again if it is there.
+    HangUp(Name),
+    /// For `JobCompType`.
+    Completed(Arc<Job>),
+}
+
+/// One of the site's programs, to be run on the controller for these nodes.
+#[derive(Clone, Debug)]
+pub struct PowerCall {
+    pub program: PowerProgram,
+    pub nodes: Vec<Name>,
+    /// Those that wait for any of the nodes.
+    pub jobs: Vec<Arc<Job>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PowerProgram {
+    Suspend,
+    Resume,
+    ResumeFail,
+    Reboot,
 }
 
 /// Counts since the scheduler started.

@@ -39,7 +39,11 @@ impl Reservations {
 
     /// The next moment at which one begins or ends.
     pub fn next_change(&self, now: Timestamp) -> Option<Timestamp> {
-        self.iter().map(|each| if each.start > now { each.start } else { each.end }).min()
+        let change = |each: &Reservation| match each.float {
+            Some(float) => float.length.is_none().then_some(each.end),
+            None => Some(if each.start > now { each.start } else { each.end }),
+        };
+        self.iter().filter_map(change).min()
     }
 
     /// Adds it, or replaces the one of its name.
@@ -56,19 +60,10 @@ impl Reservations {
     }
 }
 
-/// For a repeating reservation that has ended, the first occurrence that ends after `now`.
-pub fn next_occurrence(ended: &Reservation, now: Timestamp) -> Option<Reservation> {
-    let period = ended.period()?;
-    let shift = ((now - ended.end) / period + 1) * period;
-    Some(Reservation { start: ended.start + shift, end: ended.end + shift, ..ended.clone() })
-}
-
 /// How many occurrences of a repeating reservation are planned around.
-const OCCURRENCES: i64 = 32;
+const OCCURRENCES: usize = 32;
 
-pub fn reservation_spans(reservation: &Reservation, now: Timestamp) -> impl Iterator<Item = Span> + use<> {
-    let (start, end) = (reservation.start, reservation.end);
-    let (period, count) = reservation.period().map_or((0, 1), |period| (period, OCCURRENCES));
-    let spans = (0..count).map(move |index| Span { start: start + index * period, end: end + index * period });
-    spans.filter(move |span| span.end > now)
+pub fn reservation_spans(reservation: &Reservation, now: Timestamp) -> impl Iterator<Item = Span> + Clone + use<> {
+    let spans = reservation.occurrences(now).take(OCCURRENCES).map(|(start, end)| Span { start, end });
+    spans.collect::<smallvec::SmallVec<[Span; 1]>>().into_iter()
 }

@@ -8,6 +8,7 @@ mod overlay;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod upkeep;
 
 use std::fs::{File, TryLockError};
@@ -196,6 +197,7 @@ impl Store {
             let records = changes.records.iter().map(|(key, record)| (codec::encode_key(key), record.as_ref()));
             apply(writing, RECORDS, records)?;
             archive::keep(writing, &changes.archived)?;
+            trail::append(writing, &changes.trail)?;
             history::append(writing, changes)
         })
     }

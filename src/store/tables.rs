@@ -28,12 +28,15 @@ pub const STEPS: Table = Table::new("steps");
 /// `BlobId`: a copy of the blob. `BlobId` and a zero byte: the last end of a job that had it.
 pub const ARCHIVE: Table = Table::new("archive");
 
-pub const TABLES: [Table; 9] = [META, JOBS, RECORDS, BLOBS, HISTORY, ENDS, TASKS, STEPS, ARCHIVE];
+/// A topic, a time and a number: the `TrailEntry` under `Topic::Everything`, and nothing under its other topics.
+pub const TRAIL: Table = Table::new("trail");
+
+pub const TABLES: [Table; 10] = [META, JOBS, RECORDS, BLOBS, HISTORY, ENDS, TASKS, STEPS, ARCHIVE, TRAIL];
 
 /// `None` for a table that is newer than the store, and has not been written to yet.
 pub fn open_if_there(reading: &ReadTransaction, table: Table) -> Result<Option<ReadTable>, TableError> {
     match reading.open_table(table) {
-        Err(TableError::TableDoesNotExist(_)) if table.name() == ARCHIVE.name() => Ok(None),
+        Err(TableError::TableDoesNotExist(_)) if [ARCHIVE.name(), TRAIL.name()].contains(&table.name()) => Ok(None),
         opened => opened.map(Some),
     }
 }

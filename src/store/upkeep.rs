@@ -17,7 +17,7 @@ pub type Row = (u8, Bytes, Bytes);
 const BATCH_BYTES: usize = 4 << 20;
 
 impl Store {
-    /// Removes up to `most` attempts that ended before `before`, and says how many.
+    /// Removes up to `most` attempts and entries of the trail from before `before`. Says how many, of the more.
     pub fn purge(&self, before: Timestamp, most: usize) -> Result<usize> {
         self.write(|writing| {
             let (mut history, mut tasks) = (writing.open_table(HISTORY)?, writing.open_table(TASKS)?);
@@ -36,7 +36,7 @@ impl Store {
                 let (first, past) = (place.in_history(), [place.in_history(), vec![0xff; 5]].concat());
                 steps.retain_in(&first[..]..&past[..], |_, _| false)?;
             }
-            Ok(old.len())
+            Ok(old.len().max(super::trail::purge(writing, before, most)?))
         })
     }
 

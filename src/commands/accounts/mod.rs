@@ -11,7 +11,7 @@ mod words;
 use clap::ArgMatches;
 use serde_json::{Value, json};
 
-pub use self::sacctmgr::{dump_changes, parse_setting};
+pub use self::sacctmgr::{dump_changes, parse_setting, vocabulary as sacctmgr_words};
 use super::{Command, host};
 use crate::model::accounts::{AssociationKey, Share};
 use crate::model::{Failure, Name};

@@ -163,6 +163,8 @@ impl<'a> JobRow<'a> {
         F::new("MCS_label", |r| Cell::or(r.needs().mcs_label(), NA)),
         F::new("BatchFeatures", |r| r.job.spec.batch_features.as_ref().map(|it| &it.text).into()).json("batch_features", Text),
         F::new("Extra", |r| r.annotation(|it| &it.extra).into()).json("extra", Text),
+        F::new("CronJob", |r| r.job.spec.cron().map(|_| "Yes").into()).unlisted(),
+        F::new("CrontabSpec", |r| r.job.spec.cron().map(|cron| format!("\"{}\"", cron.times)).into()).unlisted(),
         F::new("Switches", |r| r.annotation(|it| &it.switches).map(|(most, wait)| format!("{most}@{}", Cell::Long(*wait))).into()),
         F::new("StdIn", |r| stream(r.job, 0, true).into()).json("standard_input", Text),
         F::new("StdOut", |r| stream(r.job, 1, true).into()).json("standard_output", Text),

@@ -21,6 +21,7 @@ pub(super) use arrays::spread;
 pub(super) use reservation_fields::flags as reservation_flags;
 
 pub use reservation_fields::FLAGS as RESERVATION_FLAGS;
+pub use scontrol::vocabulary as scontrol_words;
 
 use super::Command;
 use super::table::{Field, FieldNote};

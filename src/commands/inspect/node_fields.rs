@@ -4,7 +4,7 @@ use super::cells::{NA, NULL, filled};
 use crate::commands::table::json::Shape::*;
 use crate::commands::table::{Cell, Field};
 use crate::model::text::tres;
-use crate::model::{Hardware, Tres};
+use crate::model::{Hardware, NextState, Tres};
 use crate::protocol::views::NodeView;
 
 type F = Field<NodeView>;
@@ -38,6 +38,7 @@ pub const FIELDS: &[F] = &[
     F::new("MemSpecLimit", |n| Some(n.spec.reserved_memory_mb).filter(|size| *size > 0).into()).json("specialized_memory", Number),
     F::new("State", |n| n.state().parts().join("+").into()),
     F::new("", |n| n.state().parts().join(",").into()).json("state", List),
+    F::new("NextState", next_state),
     F::new("ThreadsPerCore", |n| n.spec.threads_per_core.into()).json("threads", Number),
     F::new("TmpDisk", |n| n.spec.tmp_disk_mb.into()).json("temporary_disk", Number),
     F::new("Weight", |n| n.spec.weight.into()).json("weight", Number),
@@ -73,4 +74,13 @@ fn last_busy(node: &NodeView) -> Cell<'_> {
 
 fn without_node_count(amounts: &Tres) -> Cell<'static> {
     tres::format(&Tres { nodes: 0, ..amounts.clone() }).into()
+}
+
+fn next_state(node: &NodeView) -> Cell<'_> {
+    let word = node.status.reboot.as_ref().and_then(|reboot| match reboot.next {
+        Some(NextState::Resume) => Some("RESUME"),
+        Some(NextState::Down) => Some("DOWN"),
+        None => reboot.drains.then_some("UNDRAIN"),
+    });
+    word.into()
 }

@@ -4,7 +4,7 @@ use super::cells::{self, NA, NULL, bound, filled, yes_no};
 use crate::commands::table::json::Shape::*;
 use crate::commands::table::{Cell, Field};
 use crate::model::text::tres;
-use crate::model::{Memory, Name, Oversubscribe, Partition, PartitionState, PreemptMode, TimeLimit};
+use crate::model::{Memory, Name, Oversubscribe, Partition, PartitionPower, PartitionState, PreemptMode, TimeLimit};
 use crate::protocol::views::PartitionView;
 
 type F = Field<PartitionView>;
@@ -49,6 +49,10 @@ pub const FIELDS: &[F] = &[
     F::new("MaxMemPerCPU", |p| per_cpu(p.partition.max_memory)).json("maximums.partition_memory_per_cpu", Optional),
     F::new("MaxMemPerNode", |p| per_node(p.partition.max_memory)).json("maximums.partition_memory_per_node", Optional),
     F::new("TRES", |p| filled(tres::format(&p.total), NULL)).json("tres.configured", Text),
+    F::new("ResumeTimeout", |p| power(p, |it| it.resume_timeout.map(Cell::Number))),
+    F::new("SuspendTimeout", |p| power(p, |it| it.suspend_timeout.map(Cell::Number))),
+    F::new("SuspendTime", |p| power(p, |it| it.suspend_time.map(|time| time.seconds().map_or("INFINITE".into(), Cell::Number)))),
+    F::new("PowerDownOnIdle", |p| power(p, |it| Some(if it.stops_after_jobs { "YES" } else { "NO" }.into()))),
     F::new("TRESBillingWeights", |p| p.partition.billing.as_ref().map(|it| &it.text).into()).json("tres.billing_weights", Text),
 ];
 
@@ -105,4 +109,10 @@ fn per_node(memory: Option<Memory>) -> Cell<'static> {
         Some(Memory::PerNode(size @ 1..)) => size.into(),
         _ => Cell::Unbounded("UNLIMITED"),
     }
+}
+
+/// Nothing unless the cluster saves power.
+fn power(view: &PartitionView, own: fn(&PartitionPower) -> Option<Cell<'static>>) -> Cell<'static> {
+    let value = || own(&view.partition.power.as_deref().cloned().unwrap_or_default()).unwrap_or("GLOBAL".into());
+    view.saves_power.then(value).into()
 }

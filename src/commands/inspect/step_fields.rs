@@ -6,7 +6,7 @@ use crate::commands::table::json::Shape::*;
 use crate::commands::table::{Cell, Field};
 use crate::model::text::{gres, tres};
 use crate::model::{Job, JobRef, JobState, Per, Step, StepId, StepRequest};
-use crate::protocol::views::{JobView, batch_step, job_label};
+use crate::protocol::views::{JobView, implicit_steps, job_label};
 
 pub struct StepRow<'a> {
     job: &'a Job,
@@ -61,7 +61,7 @@ impl<'a> StepRow<'a> {
         for job in views.iter().map(|view| &*view.job) {
             let numbered = job.active().into_iter().flat_map(|run| &run.steps);
             let numbered = numbered.map(|step| (StepId::Numbered(step.number), step.clone()));
-            let steps = batch_step(job).map(|step| (StepId::Batch, step)).into_iter().chain(numbered);
+            let steps = implicit_steps(job).into_iter().chain(numbered);
             let steps = steps.filter(|(id, step)| step.ended.is_none() && names_step(wanted, job, *id));
             rows.extend(steps.map(|(id, step)| Self { job, id, step, listing }));
         }

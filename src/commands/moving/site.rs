@@ -22,7 +22,7 @@ pub const NODE_COLUMNS: &[&str] = &["NodeList", "StateLong", "User", "TimeStamp"
 /// A node that is drained with this reason has been lent to rota.
 const LENT: &str = "rota";
 /// They ask for what every reservation here does anyway.
-const IMPLIED_FLAGS: [&str; 3] = ["STATIC", "STATIC_ALLOC", "PART_NODES"];
+const IMPLIED_FLAGS: [&str; 1] = ["PART_NODES"];
 
 pub struct Facts {
     pub taken: Timestamp,
@@ -131,8 +131,10 @@ fn reservation(line: &str, notes: &mut Vec<String>) -> anyhow::Result<Reservatio
         match key {
             "EndTime" => reservation.end = Timestamp(value.parse()?),
             "Nodes" => {
-                reservation.nodes =
-                    hostlist::expand(value)?.into_iter().map(|node| ReservedNode { node, cpus: None }).collect()
+                reservation.nodes = hostlist::expand(value)?
+                    .into_iter()
+                    .map(|node| ReservedNode { node, cpus: None, gres: Vec::new() })
+                    .collect()
             }
             "NodeName" => node = value.into(),
             "CoreIDs" => {
@@ -145,9 +147,17 @@ fn reservation(line: &str, notes: &mut Vec<String>) -> anyhow::Result<Reservatio
             "Groups" => reservation.groups = names(value),
             "Accounts" => reservation.accounts = names(value),
             "Licenses" => reservation.licenses = licenses::parse(value)?,
+            "MaxStartDelay" => reservation.max_start_delay = Some(crate::model::text::duration::parse_seconds(value)?),
             "Flags" => {
                 for word in value.split(',').filter(|word| !IMPLIED_FLAGS.contains(word)) {
+                    let (word, time) = word.split_once('=').unwrap_or((word, ""));
+                    if !time.is_empty() {
+                        reservation.purge_after = Some(crate::model::text::duration::parse_seconds(time)?);
+                    }
                     match RESERVATION_FLAGS.iter().find(|(_, name)| *name == word) {
+                        Some((crate::model::ReservationFlag::TimeFloat, _)) => notes.push(format!(
+                            "reservation {name} comes without {word}, and stays where it was; create it anew"
+                        )),
                         Some((flag, _)) => reservation.flags.push(*flag),
                         None => notes.push(format!("reservation {name} comes without {word}, which rota lacks")),
                     }

@@ -6,15 +6,24 @@ use std::process::ExitCode;
 
 use crate::commands::cli;
 use crate::protocol::client::{RUN_DIR_VARIABLE, SYSTEM_RUN_DIR};
-use crate::{config, controller};
+use crate::{config, controller, policy};
 
 pub fn describe() -> clap::Command {
     cli::command("controller", "Run the controller, which keeps the queue and starts jobs")
         .arg(cli::option("config", 'f', "FILE", "Read this slurm.conf").value_parser(clap::value_parser!(PathBuf)))
+        .arg(
+            cli::flag(policy::WORKER_FLAG, None, "Run job_submit.lua for the controller that has started this")
+                .hide(true),
+        )
 }
 
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
+    if matches.get_flag(policy::WORKER_FLAG) {
+        crate::commands::log::to_stderr();
+        policy::serve()?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let path = matches.get_one::<PathBuf>("config").cloned().map_or_else(config::locate, Ok)?;
     let run_dir = std::env::var_os(RUN_DIR_VARIABLE).map_or_else(|| SYSTEM_RUN_DIR.into(), PathBuf::from);
     crate::commands::log::to_stderr();

@@ -4,6 +4,8 @@ mod backup;
 #[cfg(feature = "internals")]
 mod benchmark;
 mod controller;
+mod guard;
+mod history;
 mod simulate;
 mod why;
 
@@ -11,6 +13,8 @@ use super::Command;
 
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "why", describe: why::describe, run: why::run },
+    Command { name: "history", describe: history::describe, run: history::run },
+    Command { name: "ssh-guard", describe: guard::describe, run: guard::run },
     Command { name: "simulate", describe: simulate::describe, run: simulate::run },
     Command { name: "controller", describe: controller::describe, run: controller::run },
     Command { name: "backup", describe: backup::describe_backup, run: backup::back_up },

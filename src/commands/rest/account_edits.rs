@@ -186,7 +186,7 @@ fn commit(call: &mut Call, changes: Vec<Change>) -> Result<String, Refusal> {
         return Err(Refusal::bad_field(format_args!("this is cluster {}, and there is no other", call.who.cluster)));
     }
     match call.client.list(AccountsEdit { changes, ..AccountsEdit::default() }) {
-        Err(Failure { kind: FailureKind::AlreadyDone, detail }) => {
+        Err(Failure { kind: FailureKind::AlreadyDone, detail, .. }) => {
             call.warnings.push(detail.trim().into());
             Ok(String::new())
         }

@@ -52,7 +52,8 @@ impl Refusal {
 }
 
 impl From<Failure> for Refusal {
-    fn from(Failure { kind, detail }: Failure) -> Self {
+    fn from(Failure { kind, detail, messages }: Failure) -> Self {
+        let detail = if messages.is_empty() { detail } else { messages.join("\n") };
         let status = match kind {
             FailureKind::NoSuchJob => StatusCode::NOT_FOUND,
             FailureKind::BadToken => StatusCode::UNAUTHORIZED,

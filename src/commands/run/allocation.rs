@@ -45,6 +45,7 @@ impl Allocation {
         let attend = job.spec.kind == JobKind::Attended;
         options.debug("asking the controller for a job");
         let submitted = client.ask(Submit { token: client::token(), job, batch: None }).map_err(refused)?;
+        submitted.messages.iter().for_each(|message| inform(message));
         submitted.hints.iter().filter(|_| !options.quiet).for_each(|hint| cli::hint(name, hint));
         let id = submitted.id;
         let Watch { news, mut arrivals, revoked } = watch(WatchJob { id, attend }, options.tool)?;

@@ -8,8 +8,9 @@ use super::manuals::spell_field;
 use crate::commands::submit::options::{self, Effect, JobOption, Tool};
 use crate::commands::submit::{QsubRow, qsub_tables};
 use crate::commands::table::{self, FieldNote};
-use crate::commands::{cli, commands, inspect};
+use crate::commands::{accounts, cli, commands, inspect};
 use crate::config::{self, KeyInfo, Support};
+use crate::policy;
 
 const PREAMBLE: &str = "\
 # Compatibility with Slurm
@@ -17,7 +18,7 @@ const PREAMBLE: &str = "\
 rota follows Slurm 24.11. `rota compatibility` prints this page from the tables that the commands themselves use,
 and `rota doctor FILE` says which parts of it bear on your `slurm.conf`.
 
-There are no federations, burst buffers, plugins or power saving. An option that would
+There are no federations, burst buffers or SPANK plugins. An option that would
 change what a job gets is refused, or accepted with a hint that it has no effect; it is never dropped in silence.
 [Asking for resources](requests.md#where-slurm-differs) lists the requests that the two read differently.
 ";
@@ -33,7 +34,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 }
 
 fn page() -> String {
-    let mut sections = vec![PREAMBLE.to_owned(), job_options(), other_options()];
+    let mut sections = vec![PREAMBLE.to_owned(), job_options(), other_options(), administration()];
     sections.extend(inspect::field_notes().iter().map(|(command, fields)| output_fields(command, fields)));
     sections.extend(config::key_tables().iter().map(|(place, rows)| keys(place, rows)));
     sections.extend(qsub_tables().map(|(title, rows)| {
@@ -41,7 +42,31 @@ fn page() -> String {
         let row = |row: &QsubRow| [code(row.spelling), status(row.action.is_some()).into(), prose(row.about)];
         markdown(title, ["Name", "Status", "Notes"], rows.iter().map(row))
     }));
+    let fields = policy::field_names()
+        .map(|(name, is_written)| [code(name), if is_written { "read and written" } else { "read" }.into()]);
+    sections.push(markdown("Fields of job_submit.lua's job_desc", ["Name", "Can be"], fields));
     sections.join("\n")
+}
+
+/// Slurm's words that are refused here, under what they follow.
+const REFUSED_WORDS: [(&str, &str); 7] = [
+    ("scontrol", "cluster errnumstr fsdampeningfactor getaddrs schedloglevel setdebugflags"),
+    ("scontrol show", "aliases bbstat burstbuffer dwstat federation frontend"),
+    ("scontrol update NodeName=", "CpuBind Extra InstanceId InstanceType"),
+    ("scontrol update NodeName= State=", "FUTURE NoResp"),
+    ("scontrol create reservation", "BurstBuffer"),
+    ("sacctmgr", "archive clear shutdown"),
+    ("sacctmgr show", "instance problem reservation stats"),
+];
+
+fn administration() -> String {
+    let list = |words: Vec<&str>| words.into_iter().map(code).collect::<Vec<_>>().join(", ");
+    let row = |(place, works): (&str, Vec<&str>)| {
+        let refused = REFUSED_WORDS.iter().filter(|(own, _)| *own == place).flat_map(|(_, words)| words.split(' '));
+        [code(place), list(works.clone()), list(refused.filter(|word| !works.contains(word)).collect())]
+    };
+    let rows = inspect::scontrol_words().into_iter().chain(accounts::sacctmgr_words()).map(row);
+    markdown("Words of scontrol and sacctmgr", ["After", "These work", "These are refused"], rows)
 }
 
 fn markdown<const N: usize>(title: &str, headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {

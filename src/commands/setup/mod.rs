@@ -35,6 +35,7 @@ pub const LINKED: &[&str] = &[
     "sbcast",
     "scancel",
     "scontrol",
+    "scrontab",
     "sdiag",
     "seff",
     "sinfo",

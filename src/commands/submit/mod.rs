@@ -8,6 +8,7 @@ mod recover;
 mod sbatch;
 mod scancel;
 mod script;
+mod scrontab;
 
 pub use described::Described;
 pub use grid::{Row as QsubRow, tables as qsub_tables};
@@ -19,6 +20,7 @@ use super::Command;
 pub(super) const COMMANDS: &[Command] = &[
     Command { name: "sbatch", describe: || options::describe(options::Tool::Sbatch), run: sbatch::run },
     Command { name: "scancel", describe: scancel::describe, run: scancel::run },
+    Command { name: "scrontab", describe: scrontab::describe, run: scrontab::run },
     Command { name: "qsub", describe: grid::qsub::describe, run: grid::qsub::run },
     Command { name: "qstat", describe: grid::qstat::describe, run: grid::qstat::run },
     Command { name: "qdel", describe: grid::qdel::describe, run: grid::qdel::run },

@@ -42,6 +42,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Ok(submitted) => submitted,
         Err(failure) => return Ok(refusal(&options, failure).report(NAME).into()),
     };
+    submitted.messages.iter().filter(|_| !options.quiet).for_each(|message| cli::inform(NAME, message));
     announce(&options, &submitted)?;
     if options.batch.wait { Ok(wait(submitted.id)?.into()) } else { Ok(ExitCode::SUCCESS) }
 }
@@ -163,6 +164,7 @@ pub fn estimate(command: &str, client: &mut Client, job: NewJob) -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(failure) => {
+            failure.messages.iter().for_each(|message| cli::error(command, message));
             cli::say(format_args!("allocation failure: {failure}"));
             cli::hint(command, failure.detail);
             ExitCode::FAILURE
@@ -180,15 +182,15 @@ pub(super) fn submit(client: &mut Client, options: &Options, script: Script) -> 
 
 fn refusal(options: &Options, failure: Failure) -> Mistake {
     let cause = match &failure.kind {
-        FailureKind::BadGres => return Mistake::error(&failure).hint(failure.detail),
-        FailureKind::NoSuchPartition => {
+        FailureKind::BadGres if failure.messages.is_empty() => return Mistake::error(&failure).hint(failure.detail),
+        FailureKind::NoSuchPartition if !options.job.spec.partitions.is_empty() => {
             Some(format!("invalid partition specified: {}", options.job.spec.partitions.join(",")))
         }
         FailureKind::OverLimit(limit) => Some(limit.clone()),
         _ => None,
     };
     let verdict = format!("{}: {failure}", Tool::Sbatch.refusal());
-    let lines: Vec<&str> = cause.iter().chain([&verdict]).map(String::as_str).collect();
+    let lines: Vec<&str> = failure.messages.iter().chain(&cause).chain([&verdict]).map(String::as_str).collect();
     Mistake::errors(&lines).hint(failure.detail)
 }
 

@@ -44,7 +44,7 @@ pub fn describe() -> clap::Command {
         flag("verbose", 'v', "Say what is done").action(ArgAction::Count),
         flag("ctld", None, "No effect: the controller always does the work"),
         flag("hurry", 'H', "No effect: there are no burst buffers"),
-        flag("cron", 'c', "No effect: there is no scrontab"),
+        flag("cron", 'c', "Also jobs of a scrontab, where ScronParameters has explicit_scancel"),
     ])
 }
 
@@ -81,7 +81,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     }
     let mut status = 0;
     for (&step, jobs) in &request.named {
-        let filter = JobFilter { jobs: jobs.clone(), ..request.filter.clone() };
+        let filter = JobFilter { jobs: jobs.clone(), with_cron: is_on(&matches, "cron"), ..request.filter.clone() };
         if request.verbose {
             targets(&mut client, &filter)?.iter().for_each(|job| request.narrate(job, step));
         }

@@ -13,9 +13,8 @@ const LINKS: &str = "each agent keeps one connection to the controller, which ne
 const PLUGINS: &str = "rota has no plugins";
 const EVENTS: &str = "the scheduler acts on each change as it happens";
 const BUILT_IN: &str = "rota has one fixed behaviour here";
-pub const POWER: &str = "nodes are not powered up, down or rebooted";
-const FILTERS: &str = "plugins that check or change jobs are not run; use limits and QOS";
-const COMPLETION: &str = "no completion log is written; use sacct";
+const FILTERS: &str = "this kind of plugin is not run; job_submit.lua can check and change jobs";
+const COMPLETION: &str = "only jobcomp/filetxt and jobcomp/script are written to, and they do not use it";
 const SENSORS: &str = "energy, network and file system use are not measured";
 const CLOCKS: &str = "CPU and GPU frequencies are left alone";
 pub const SWITCHES: &str = "a job gets the fewest switches, and there is nothing else to set";
@@ -40,13 +39,16 @@ pub static UNNEEDED: &[Key<Draft>] = &[
     unneeded("AccountingStoragePort", "6819", HISTORY),
     unneeded("AccountingStorageUser", "", HISTORY),
     unneeded("MaxDBDMsgs", "0", HISTORY),
+    unneeded("JobCompHost", "", COMPLETION),
+    unneeded("JobCompParams", "", COMPLETION),
+    unneeded("JobCompPass", "", COMPLETION).shown(Hidden),
+    unneeded("JobCompPort", "0", COMPLETION),
+    unneeded("JobCompUser", "", COMPLETION),
     unneeded("JobAcctGatherType", "jobacct_gather/linux", USAGE),
     unneeded("SlurmctldLogFile", "", LOGS),
     unneeded("SlurmdLogFile", "", LOGS),
     unneeded("SlurmSchedLogFile", "", LOGS),
     unneeded("SlurmSchedLogLevel", "0", LOGS),
-    unneeded("SlurmctldDebug", "info", LOGS),
-    unneeded("SlurmdDebug", "info", LOGS),
     unneeded("SlurmctldSyslogDebug", "", LOGS),
     unneeded("SlurmdSyslogDebug", "", LOGS),
     unneeded("DebugFlags", "", LOGS),
@@ -77,41 +79,17 @@ pub static UNNEEDED: &[Key<Draft>] = &[
     unneeded("GroupUpdateForce", "1", EVENTS),
     unneeded("GroupUpdateTime", "600", EVENTS).shown(Unit("sec")),
     unneeded("InactiveLimit", "0", EVENTS).shown(Unit("sec")),
-    unneeded("PrologFlags", "", BUILT_IN),
-    unneeded("TaskPluginParam", "", BUILT_IN),
+    unneeded("TaskPluginParam", "", BUILT_IN).judged(crate::config::parameters::only_losses),
     unneeded("MaxBatchRequeue", "5", BUILT_IN),
     unneeded("MaxJobId", "67043328", BUILT_IN),
-    unneeded("MaxNodeCount", "", BUILT_IN),
     unneeded("MaxTasksPerNode", "512", BUILT_IN),
-    unneeded("HealthCheckNodeState", "ANY", BUILT_IN),
 ];
 
 pub static MISSING: &[Key<Draft>] = &[
-    missing("SuspendProgram", POWER),
-    missing("SuspendTime", POWER).unset("INFINITE", Unit("sec")),
-    missing("SuspendTimeout", POWER).unset("30", Unit("sec")),
-    missing("SuspendRate", POWER).unset("60", Unit("nodes/min")),
-    missing("SuspendExcNodes", POWER),
-    missing("SuspendExcParts", POWER),
-    missing("SuspendExcStates", POWER),
-    missing("ResumeProgram", POWER),
-    missing("ResumeFailProgram", POWER),
-    missing("ResumeRate", POWER).unset("300", Unit("nodes/min")),
-    missing("ResumeTimeout", POWER).unset("60", Unit("sec")),
-    missing("RebootProgram", POWER),
-    missing("JobSubmitPlugins", FILTERS),
     missing("CliFilterPlugins", FILTERS),
-    missing("PlugStackConfig", FILTERS),
     missing("PrioritySiteFactorPlugin", FILTERS),
     missing("PrioritySiteFactorParameters", FILTERS),
     missing("NodeFeaturesPlugins", FILTERS),
-    missing("JobCompType", COMPLETION),
-    missing("JobCompHost", COMPLETION),
-    missing("JobCompLoc", COMPLETION),
-    missing("JobCompParams", COMPLETION),
-    missing("JobCompPass", COMPLETION).shown(Hidden),
-    missing("JobCompPort", COMPLETION).unset("0", Plain),
-    missing("JobCompUser", COMPLETION),
     missing("AcctGatherEnergyType", SENSORS),
     missing("AcctGatherFilesystemType", SENSORS),
     missing("AcctGatherInterconnectType", SENSORS),
@@ -121,11 +99,8 @@ pub static MISSING: &[Key<Draft>] = &[
     missing("CpuFreqGovernors", CLOCKS),
     missing("GpuFreqDef", CLOCKS),
     missing("TopologyParam", SWITCHES),
-    missing("SrunProlog", HOOK),
-    missing("SrunEpilog", HOOK),
     missing("ResvProlog", HOOK),
     missing("ResvEpilog", HOOK),
-    missing("UnkillableStepProgram", HOOK),
     missing("SlurmctldPrimaryOnProg", HOOK),
     missing("SlurmctldPrimaryOffProg", HOOK),
     missing("BurstBufferType", FEATURE),
@@ -133,9 +108,7 @@ pub static MISSING: &[Key<Draft>] = &[
     missing("BcastParameters", "files are sent as they are, and a relative path starts at the current directory"),
     missing("FederationParameters", FEATURE),
     missing("JobContainerType", FEATURE),
-    missing("ScronParameters", FEATURE),
     unneeded("X11Parameters", "", "each step has an authority file of its own, on the node"),
-    missing("UsePam", FEATURE).unset("no", YesNo),
     missing("VSizeFactor", FEATURE).unset("0", Unit("percent")),
     missing("PropagatePrioProcess", FEATURE).unset("0", Plain),
     missing("AllowSpecResourcesUsage", FEATURE).unset("no", YesNo),

@@ -246,6 +246,6 @@ fn mpi_default(draft: &mut Draft, text: &str) -> Result<(), String> {
 }
 
 /// Fixes the target's type, which the closures above cannot infer through `shown`.
-const fn key(name: &'static str, default: &'static str, about: &'static str, set: Setter<Draft>) -> Key<Draft> {
+pub const fn key(name: &'static str, default: &'static str, about: &'static str, set: Setter<Draft>) -> Key<Draft> {
     works(name, default, about, set)
 }

@@ -237,3 +237,14 @@ pub fn expected_starts(shared: &Shared) -> foldhash::HashMap<crate::model::JobId
     let waiting = snapshot.state.jobs().filter(|job| job.is_pending());
     waiting.filter_map(|job| Some((job.id, forecast.get(TaskId::of(job))?.start))).collect()
 }
+
+pub fn crontab(state: &State, caller: &Caller, uid: u32) -> Result<Option<String>, Failure> {
+    if uid != caller.user.uid && !state.is_operator(caller) {
+        return Err(FailureKind::Denied.because("only an operator may read another user's scrontab"));
+    }
+    if !state.config.jobs.allows_cron && state.crontab(uid).is_none() {
+        let refusal = FailureKind::Other("scrontab is disabled on this cluster".into());
+        return Err(refusal.because("ScronParameters=enable in slurm.conf allows it"));
+    }
+    Ok(state.crontab(uid).map(Into::into))
+}

@@ -7,14 +7,16 @@ mod jobs;
 mod nodes;
 mod plan;
 mod status;
+mod trail;
 
 pub use explain::explain;
 pub use gaps::gaps_in;
 pub use history::history;
-pub use jobs::{briefs, environment, expected_starts, foremost_ended, jobs, one_live_job, script, starts, view};
+pub use jobs::{briefs, crontab, environment, expected_starts, foremost_ended, jobs, one_live_job, script, starts, view};
 pub use nodes::{cluster, licenses, locate, reservations};
 pub use plan::{plan, plan_ahead};
 pub use status::{diagnostics, pong, shown_config};
+pub use trail::trail;
 
 use crate::model::Failure;
 

@@ -25,6 +25,7 @@ pub fn cluster(shared: &Shared, state: &State, caller: &Caller) -> Result<Cluste
             gang: config.scheduling.gang && partition.preempt_mode.is_none(),
             total,
             visible: state.lists_partition(caller, partition),
+            saves_power: config.power.is_on(),
         }
     };
     let partitions = config.partitions.iter().zip(&state.topology.partitions).filter(|_| shows_partitions);
@@ -93,8 +94,11 @@ pub fn locate(shared: &Shared, node: &Name) -> Result<Endpoint, Failure> {
     let spec = &snapshot.state.config.nodes[snapshot.state.topology.find(node).ok_or(FailureKind::NoSuchNode)?];
     // Just after a restart, the agent has yet to say. Commands try again for a while on this failure.
     let unheard = || FailureKind::Unreachable.because(format!("the agent of {node} has not connected"));
-    let port = lock(&shared.agents).get(node).ok_or_else(unheard)?.port;
-    Ok(Endpoint { node: node.clone(), address: spec.address.clone(), port })
+    let agent = *lock(&shared.agents).get(node).filter(|agent| agent.port != 0).ok_or_else(unheard)?;
+    let is_learnt = spec.is_cloud && snapshot.state.config.power.learns_cloud_addresses;
+    let address =
+        agent.address.filter(|_| is_learnt).map_or(spec.address.clone(), |address| address.to_string().into());
+    Ok(Endpoint { node: node.clone(), address, port: agent.port })
 }
 
 pub fn reservations(state: &State, caller: &Caller) -> Vec<ReservationView> {
@@ -105,7 +109,8 @@ pub fn reservations(state: &State, caller: &Caller) -> Vec<ReservationView> {
             Some((cpus / u64::from(machine.threads), cpus))
         });
         let (cores, cpus) = sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
-        ReservationView { reservation: reservation.clone(), cores, cpus, active: reservation.is_active(now()) }
+        let reservation = reservation.floated_to(now()).unwrap_or_else(|| reservation.clone());
+        ReservationView { active: reservation.is_active(now()), reservation, cores, cpus }
     };
     state.reservations.iter().filter(|each| state.may_see_reservation(caller, each)).map(view).collect()
 }

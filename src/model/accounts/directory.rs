@@ -250,3 +250,12 @@ impl Directory {
         branches
     }
 }
+
+impl Directory {
+    /// The user's own in the account, or else that of the nearest account above.
+    pub fn default_qos(&self, account: &str, user: &str) -> Option<Name> {
+        let above = self.lineage(account).map(|(name, _)| AssociationKey::of_account(name));
+        let mut keys = [AssociationKey::of_user(account, user)].into_iter().chain(above);
+        keys.find_map(|key| self.associations.get(&key)?.default_qos.clone())
+    }
+}

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{AdminLevel, AssociationKey, Limit, QosFlag, ResourceSetting, Share};
+use crate::model::trail::Subject;
 use crate::model::{Name, PreemptMode, Seconds};
 
 /// All of the changes are made, or none.
@@ -13,6 +14,26 @@ pub struct AccountsEdit {
     pub clean: bool,
     /// Only say what would happen.
     pub dry_run: bool,
+}
+
+impl AccountsEdit {
+    /// Whose usage it sets, as the command names them, and to what. Usage is no part of their records.
+    pub fn usage_resets(&self) -> Vec<(Subject, u64)> {
+        let mut resets = Vec::new();
+        for Change { entity, selection, settings, .. } in self.changes.iter().filter(|_| !self.dry_run) {
+            let (names, subject): (_, fn(Name) -> Subject) = match entity {
+                Entity::Qos => (&selection.qos, Subject::Qos),
+                Entity::User => (&selection.users, Subject::User),
+                _ => (&selection.accounts, Subject::Account),
+            };
+            for setting in settings {
+                let Setting::RawUsage(usage) = *setting else { continue };
+                resets.extend(names.iter().map(|name| (subject(name.clone()), usage)));
+                resets.extend(names.is_empty().then_some((Subject::Cluster, usage)));
+            }
+        }
+        resets
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Jobs and steps as commands name them: `7`, `7_3`, `7_[1-4]`, `7+1`, `7.0`, `7_3.batch`.
 
 use super::{TextError, array, digits, split_outside_brackets};
-use crate::model::{INTERACTIVE_STEP, JobId, JobRef, StepId};
+use crate::model::{EXTERN_STEP, INTERACTIVE_STEP, JobId, JobRef, StepId};
 
 pub fn parse(text: &str) -> Result<(JobRef, Option<StepId>), TextError> {
     read(text).ok_or_else(|| TextError::new(text, "a job id", "write it as 7, 7_3, 7_[1-4] or, for a step, 7.0"))
@@ -15,6 +15,7 @@ pub fn parse_list(text: &str) -> Result<Vec<(JobRef, Option<StepId>)>, TextError
 fn read(text: &str) -> Option<(JobRef, Option<StepId>)> {
     let (job, step) = match text.split_once('.') {
         Some((job, "batch")) => (job, Some(StepId::Batch)),
+        Some((job, "extern")) => (job, Some(StepId::Numbered(EXTERN_STEP))),
         Some((job, "interactive")) => (job, Some(StepId::Numbered(INTERACTIVE_STEP))),
         Some((job, number)) => (job, Some(StepId::Numbered(digits(number)?))),
         None => (text, None),

@@ -2,6 +2,7 @@
 
 pub mod array;
 pub mod constraint;
+pub mod cron;
 pub mod dependency;
 pub mod dialect;
 pub mod duration;

@@ -125,7 +125,17 @@ pub fn next_month(moment: Timestamp) -> Option<Timestamp> {
     Some(Timestamp(zone.to_timestamp(first.into()).ok()?.as_second()))
 }
 
-fn civil(zone: &TimeZone, moment: Timestamp) -> Option<DateTime> {
+pub fn zone() -> &'static TimeZone {
+    &LOCAL
+}
+
+/// The same time of day, so many days on. `None` beyond the calendar.
+pub fn days_later(zone: &TimeZone, moment: Timestamp, days: i64) -> Option<Timestamp> {
+    let later = civil(zone, moment)?.checked_add(jiff::SignedDuration::from_secs(days.checked_mul(DAY)?)).ok()?;
+    Some(Timestamp(zone.to_timestamp(later).ok()?.as_second()))
+}
+
+pub fn civil(zone: &TimeZone, moment: Timestamp) -> Option<DateTime> {
     Some(zone.to_datetime(jiff::Timestamp::from_second(moment.0).ok()?))
 }
 

@@ -25,5 +25,6 @@ pub fn parse_warning(text: &str) -> Result<Warning, TextError> {
         signal: parse(signal)?,
         seconds_before: seconds_before.into(),
         batch_only: flags.contains(['B', 'b']),
+        yields_to_reservation: flags.contains(['R', 'r']),
     })
 }

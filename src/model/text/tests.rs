@@ -149,7 +149,10 @@ fn arrays_signals_mail_and_job_ids() {
     assert_eq!((array.tasks.to_string().as_str(), array.throttle), ("0,4,8,20-22", Some(5)));
     assert!(["5-1", "1-3:0", "", "1%x", "0-4000000000:2"].iter().all(|bad| array::parse(bad).is_err()));
     assert_eq!(["USR1", "sigusr1", "10"].map(|name| signal::parse(name).unwrap()), [libc::SIGUSR1, libc::SIGUSR1, 10]);
-    assert_eq!(signal::parse_warning("B:2@90"), Ok(Warning { signal: 2, seconds_before: 90, batch_only: true }));
+    assert_eq!(
+        signal::parse_warning("B:2@90"),
+        Ok(Warning { signal: 2, seconds_before: 90, batch_only: true, yields_to_reservation: false })
+    );
     assert_eq!(mail::format(&mail::parse("all").unwrap()), "INVALID_DEPEND,BEGIN,END,FAIL,REQUEUE,STAGE_OUT");
     let jobs = job_ref::parse_list("7,8_[1-2,5%2].batch 9_3.0").unwrap();
     let shown: Vec<_> = jobs.iter().map(|(job, step)| format!("{job} {step:?}")).collect();

@@ -78,7 +78,8 @@ pub async fn maintain(agent: &Rc<Agent>) -> anyhow::Error {
 }
 
 async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Version, Welcome), LinkError> {
-    let hello = Hello::Node { name: agent.name.clone(), hostname: hardware::hostname() };
+    let hello =
+        Hello::Node { name: agent.name.clone(), hostname: hardware::hostname(), line: agent.own_line.borrow().clone() };
     let Dialled { stream, version } = agent.dialer.dial(&hello).await?;
     let mut stream = BufReader::new(stream);
     let version = match version {
@@ -93,7 +94,10 @@ async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Version, Welcome)
     };
     let answer = timeout(WELCOME_TIMEOUT, frame::receive::<Result<Welcome, Failure>>(&mut stream)).await;
     match answer.map_err(io::Error::from)?? {
-        Ok(welcome) => Ok((stream, version, welcome)),
+        Ok(welcome) => {
+            agent.own_line.take();
+            Ok((stream, version, welcome))
+        }
         Err(failure) if failure.kind == FailureKind::NoSuchNode => Err(LinkError::Refused(format!(
             "this host is no node, so the agent only relays commands: {}",
             failure.detail
@@ -158,6 +162,7 @@ async fn receive_orders(
                 orders::obey(node, order, own.map(|(_, payload)| payload));
             }
             ToAgent::Owner { uid, login } => node.logins.note_sent(uid, login),
+            ToAgent::CheckHealth => agent.check_due.notify_one(),
             ToAgent::Alive => {}
         }
     }

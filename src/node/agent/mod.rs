@@ -1,5 +1,6 @@
 //! The node daemon: it takes the controller's orders, gives each job to a shepherd, and relays this host's commands.
 
+mod adoption;
 mod attach;
 mod dialer;
 mod gpu_reader;
@@ -11,6 +12,7 @@ mod node;
 mod orders;
 mod orphans;
 mod pool;
+mod programs;
 mod relay;
 mod state;
 mod strays;
@@ -36,16 +38,16 @@ use crate::protocol::tls::Trust;
 use crate::protocol::{client, socket, watchdog};
 
 /// Returns when it is told to stop, and leaves the jobs running. The process must have no other thread.
-pub fn run(name: Option<Name>) -> anyhow::Result<()> {
+pub fn run(name: Option<Name>, own_line: Option<String>) -> anyhow::Result<()> {
     let launcher = Launcher::start().context("cannot start the launcher")?;
     limits::lift_open_files();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
-    let result = tokio::task::LocalSet::new().block_on(&runtime, serve(name, launcher));
+    let result = tokio::task::LocalSet::new().block_on(&runtime, serve(name, own_line, launcher));
     runtime.shutdown_background();
     result
 }
 
-async fn serve(name: Option<Name>, launcher: Launcher) -> anyhow::Result<()> {
+async fn serve(name: Option<Name>, own_line: Option<String>, launcher: Launcher) -> anyhow::Result<()> {
     let configuration = std::path::absolute(config::locate()?)?;
     let controller = config::load(&configuration)?.config.controller;
     let trust = Trust::load(&config::key_path(&configuration))?;
@@ -60,6 +62,7 @@ async fn serve(name: Option<Name>, launcher: Launcher) -> anyhow::Result<()> {
     let (pool, launching) = Pool::new(AsyncChannel::new(launcher.channel)?);
     let agent = Rc::new(Agent {
         name,
+        own_line: own_line.into(),
         configuration,
         saved_welcome: run_dir.join(format!("node-{label}")),
         launcher: launcher.pid,
@@ -72,7 +75,7 @@ async fn serve(name: Option<Name>, launcher: Launcher) -> anyhow::Result<()> {
         ),
         run_dir,
         pool: Rc::new(pool),
-        reconfigured: Rc::default(),
+        check_due: Rc::default(),
         membership: RefCell::default(),
     });
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);

@@ -1,6 +1,6 @@
 //! The attempts that the node holds, and the reports that the controller gets of them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use super::pool::Pool;
 use super::users::Logins;
 use crate::model::codec::Version;
 use crate::model::link::{Directions, NodeEnd, Report};
-use crate::model::{Attempt, Failure, FailureKind, INTERACTIVE_STEP, Name, Outcome, StepId};
+use crate::model::{Attempt, Failure, FailureKind, INTERACTIVE_STEP, Name, Outcome, StepId, Timestamp};
 use crate::node::host::Host;
 use crate::node::messages::ToShepherd;
 use crate::node::record::{Entry, Record, RecordedEnd, ShepherdId};
@@ -38,6 +38,8 @@ pub struct Node {
     pub pool: Rc<Pool>,
     pub logins: Logins,
     pub gpus: GpuState,
+    /// When the last order to reboot that it has obeyed was issued.
+    pub last_reboot: Cell<Option<Timestamp>>,
     held: RefCell<BTreeMap<Attempt, Held>>,
     /// Leads to the controller, while there is a link.
     outbox: RefCell<Option<mpsc::UnboundedSender<FromAgent>>>,
@@ -73,7 +75,17 @@ struct Held {
 impl Node {
     pub fn new(host: Host, pool: Rc<Pool>) -> Self {
         let (logins, gpus, held, outbox, changed, registration_due) = Default::default();
-        Self { host: RefCell::new(Arc::new(host)), pool, logins, gpus, held, outbox, changed, registration_due }
+        Self {
+            host: RefCell::new(Arc::new(host)),
+            pool,
+            logins,
+            gpus,
+            held,
+            outbox,
+            changed,
+            registration_due,
+            last_reboot: Cell::default(),
+        }
     }
 
     pub fn host(&self) -> Arc<Host> {
@@ -106,6 +118,8 @@ impl Node {
         if self.holds(attempt) && !self.is_running(attempt) {
             self.held.borrow_mut().remove(&attempt);
             self.host().spool.forget(attempt);
+            // A shepherd from a release without the ssh guard leaves logins alone.
+            self.host().job_cgroup(attempt).inspect(|job| job.child(crate::node::cgroup::EXTERN).kill());
         }
     }
 
@@ -170,6 +184,12 @@ impl Node {
 
     pub fn running(&self) -> Vec<Attempt> {
         self.held.borrow().iter().filter(|(_, held)| held.end.is_none()).map(|(attempt, _)| *attempt).collect()
+    }
+
+    /// Those that run, and have not been told to stop.
+    pub fn going_on(&self) -> Vec<Attempt> {
+        let held = self.held.borrow();
+        held.iter().filter(|(_, held)| held.end.is_none() && held.stop.is_none()).map(|(attempt, _)| *attempt).collect()
     }
 
     pub fn note_gpus(&self, attempt: Attempt, keys: Vec<Name>) {
@@ -287,6 +307,7 @@ impl Node {
 
     pub fn note_stuck(&self, attempt: Attempt, processes: String) {
         tracing::warn!("job {} has processes that do not die: {processes}", attempt.job);
+        super::programs::report_unkillable(&self.host(), attempt);
         self.report(Report::Stuck(attempt, processes.clone()));
         self.held.borrow_mut().entry(attempt).and_modify(|held| held.stuck = Some(processes));
     }

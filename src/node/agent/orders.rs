@@ -12,6 +12,7 @@ use crate::node::record::Entry;
 pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
     match order {
         Order::Launch(job, directions) if !node.holds(job.attempt()) => {
+            tracing::debug!("launching job {} of {}", job.id, job.owner.name);
             let messages = node.hold(job.attempt(), Some(job.owner.uid));
             tokio::task::spawn_local(watch::launch(node.clone(), job, payload, directions, messages));
         }
@@ -38,6 +39,11 @@ pub fn obey(node: &Rc<Node>, order: Order, payload: Option<(Bytes, Context)>) {
             node.tell(attempt, ToShepherd::ForgetStep(number));
         }
         Order::LimitStep(attempt, number, limit) => node.tell(attempt, ToShepherd::LimitStep(number, limit)),
+        Order::Reboot(issued) if node.last_reboot.replace(Some(issued)) != Some(issued) => {
+            super::programs::reboot(&node.host())
+        }
+        Order::Reboot(_) => {}
+        Order::SetLogLevel(level) => crate::protocol::log_level::set(level),
         Order::ForgiveGpus => node.gpus.forgive(),
         Order::Forget(attempt) => node.forget(attempt),
     }

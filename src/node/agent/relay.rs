@@ -106,6 +106,14 @@ impl Call<'_> {
             }
             match codec::decode(&body) {
                 Ok(Request::Attach(attach)) => return self.attach(*attach).await,
+                Ok(Request::Adopt(asked)) => {
+                    let adopted = super::adoption::adopt(self.agent.node().as_deref(), self.uid, &asked);
+                    return guard::send(
+                        &mut self.client,
+                        &frame::pack(self.version, &adopted.map_or_else(Answer::Failed, Answer::Last)),
+                    )
+                    .await;
+                }
                 // What this agent does not know, the controller may.
                 Ok(_) | Err(DecodeError::Unknown(_)) => {}
                 Err(error) => return self.refuse(guard::unreadable_request(error)).await,

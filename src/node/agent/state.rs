@@ -24,12 +24,15 @@ use crate::node::host::Host;
 use crate::node::os;
 use crate::node::spool::Spool;
 use crate::protocol::agent::{FromAgent, Welcome};
+use crate::protocol::log_level;
 
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Agent {
     /// From `--name`.
     pub name: Option<Name>,
+    /// With `-Z`, until the controller has welcomed it: a node that is deleted must not come back by itself.
+    pub own_line: RefCell<Option<String>>,
     pub configuration: PathBuf,
     pub run_dir: PathBuf,
     /// The last welcome, with which a restarted agent finds its jobs while the controller is away.
@@ -38,7 +41,8 @@ pub struct Agent {
     pub topology: Topology,
     pub dialer: Dialer,
     pub pool: Rc<Pool>,
-    pub reconfigured: Rc<Notify>,
+    /// The health check is due.
+    pub check_due: Rc<Notify>,
     /// `None` until the controller has said which node this is, and on a host that is none.
     pub membership: RefCell<Option<Membership>>,
 }
@@ -87,8 +91,10 @@ impl Agent {
             self.saved_welcome.display()
         );
         let host = self.describe_host(welcome, known.spool.clone());
-        if host.settings.health_check != known.settings.health_check {
-            self.reconfigured.notify_one();
+        log_level::set(host.settings.log_level.unwrap_or_default());
+        let checks = |host: &Host| (host.settings.health_check.clone(), host.settings.checks_health_on_request);
+        if checks(&host) != checks(&known) {
+            self.check_due.notify_one();
         }
         node.host.replace(Arc::new(host));
         gpu_watch::reconsider(&node).await;
@@ -106,7 +112,7 @@ impl Agent {
         watch::adopt_all(&node)?;
         spawn_local(attach::serve(self.dialer.trust.clone(), node.clone(), listener));
         spawn_local(gpu_watch::watch_for_ever(node.clone()));
-        spawn_local(health::check_for_ever(node.clone(), self.reconfigured.clone()));
+        spawn_local(health::check_for_ever(node.clone(), self.check_due.clone()));
         let hardware = Hardware { incarnation, ..hardware::describe(&self.topology, &welcome.settings.tmp_fs) };
         Ok(Membership { node, hardware, port })
     }

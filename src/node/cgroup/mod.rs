@@ -4,6 +4,7 @@
 //! OWN/daemons                        the agent and its shepherds
 //! OWN/CLUSTER-NODE/job-7-0/batch
 //! OWN/CLUSTER-NODE/job-7-0/step-0
+//! OWN/CLUSTER-NODE/job-7-0/extern      logins that the ssh guard has let in
 //! ```
 
 mod device_filter;
@@ -21,7 +22,10 @@ use crate::config::CgroupSettings;
 use crate::model::{IndexSet, Name};
 use crate::protocol::socket::make_directory;
 
+pub const EXTERN: &str = "extern";
 const MOUNT: &str = "/sys/fs/cgroup";
+const LOGIN_KILLS: u32 = 250;
+const LOGIN_KILL_PAUSE: std::time::Duration = std::time::Duration::from_millis(20);
 /// A cgroup that hands controllers down can hold no process itself.
 const DAEMONS: &str = "daemons";
 /// Names a cgroup that is delegated for jobs alone, and that the agent stays out of. systemd before 254 cannot start
@@ -138,6 +142,25 @@ impl Cgroup {
     /// Moves the calling process here.
     pub fn join(&self) -> io::Result<()> {
         self.write("cgroup.procs", 0)
+    }
+
+    pub fn take(&self, process: Pid) -> io::Result<()> {
+        self.write("cgroup.procs", process)
+    }
+
+    /// Removes a job's cgroup, after killing the logins in it. They are no children of the shepherd's, and one may join
+    /// until the cgroup is gone.
+    pub fn remove_with_logins(&self) {
+        let logins = self.child(EXTERN);
+        for _ in 0..LOGIN_KILLS {
+            self.remove();
+            if !self.exists() || !logins.exists() {
+                return;
+            }
+            logins.kill();
+            logins.members().into_iter().for_each(|pid| crate::node::os::kill(pid, libc::SIGKILL));
+            std::thread::sleep(LOGIN_KILL_PAUSE);
+        }
     }
 
     pub fn freeze(&self, frozen: bool) -> io::Result<()> {

@@ -12,6 +12,17 @@ const OPEN_FILES: u32 = libc::RLIMIT_NOFILE as _;
 /// The soft and the hard limit before this process, or one that it was forked from, lifted them.
 static USUAL_OPEN_FILES: OnceLock<Option<(u64, u64)>> = OnceLock::new();
 
+/// What a PAM session has made of those.
+static SESSION_OPEN_FILES: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+
+/// Lets `open` set limits as at a login, and keeps what it sets for the job's programs.
+pub fn around_session<T>(open: impl FnOnce() -> T) -> T {
+    restore_open_files();
+    let opened = open();
+    SESSION_OPEN_FILES.get_or_init(|| os::lift_limit(OPEN_FILES));
+    opened
+}
+
 /// For a process that holds a descriptor for each command, node, step or task.
 pub fn lift_open_files() {
     USUAL_OPEN_FILES.get_or_init(|| os::lift_limit(OPEN_FILES));
@@ -24,7 +35,7 @@ pub fn open_files() -> u64 {
 
 /// To be called before `exec`, as a program that uses `select` breaks on a descriptor past 1023.
 pub fn restore_open_files() {
-    if let Some(&Some((soft, hard))) = USUAL_OPEN_FILES.get() {
+    if let Some(&Some((soft, hard))) = SESSION_OPEN_FILES.get().or(USUAL_OPEN_FILES.get()) {
         os::set_limit(OPEN_FILES, soft, hard);
     }
 }

@@ -4,6 +4,7 @@ pub mod confinement;
 pub mod container;
 pub mod limits;
 pub mod owner;
+pub mod pam;
 pub mod scratch;
 pub mod variables;
 
@@ -57,11 +58,16 @@ pub struct Identity<'a> {
     pub login: &'a Login,
     pub cgroup: Option<&'a Cgroup>,
     pub mark: Mark,
+    pub uses_pam: bool,
 }
 
 impl Identity<'_> {
     /// The cgroup comes first, as only the agent's user may join it.
     pub fn assume(&self) -> Result<(), LaunchFailure> {
+        // Before the cgroup, since a module such as `pam_systemd` moves the process to another.
+        if self.uses_pam {
+            limits::around_session(|| pam::open_session(&self.login.name)).map_err(LaunchFailure::of_job)?;
+        }
         if let Some(cgroup) = self.cgroup {
             cgroup.create().and_then(|()| cgroup.join()).map_err(LaunchFailure::of_node)?;
             self.mark.put_on();

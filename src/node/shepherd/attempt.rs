@@ -279,7 +279,7 @@ impl<'a> RunningAttempt<'a> {
             Phase::Clearing(kills) if is_clear && (!may_be_shutdown || kills.has_begun(now)) => self.close(now),
             Phase::Closing(_) if is_childless => {
                 if let Some(cgroup) = &self.context.cgroup {
-                    cgroup.remove();
+                    cgroup.remove_with_logins();
                 }
                 let exit = self.end.exit.unwrap_or_default();
                 self.phase = Phase::Epilog(Hooks::epilog(self.context.host, &self.context.job, exit));
@@ -449,6 +449,7 @@ impl<'a> RunningAttempt<'a> {
             && let Some(cgroup) = &self.context.cgroup
         {
             cgroup.child(batch::CGROUP).kill();
+            cgroup.child(crate::node::cgroup::EXTERN).kill();
         }
         let timeout = duration(self.context.host.settings.unkillable_timeout).max(Duration::from_secs(1));
         let left = table.families(table.children(Pid::this()).filter(|child| !self.steps.is_spared(child.pid)));

@@ -84,7 +84,8 @@ mod tests {
 
     fn clock(seconds_before: u32) -> (Clock, impl Fn(u64) -> Instant) {
         let start = Instant::now();
-        let mut clock = Clock::new(Some(Warning { signal: 10, seconds_before, batch_only: false }));
+        let mut clock =
+            Clock::new(Some(Warning { signal: 10, seconds_before, batch_only: false, yields_to_reservation: false }));
         clock.direct(&directions(60, false), start);
         (clock, move |seconds| start + Duration::from_secs(seconds))
     }

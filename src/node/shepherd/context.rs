@@ -30,7 +30,13 @@ impl<'a> JobContext<'a> {
     }
 
     pub fn identity<'c>(&'c self, cgroup: Option<&'c Cgroup>) -> Identity<'c> {
-        Identity { owner: &self.job.owner, login: &self.login, cgroup, mark: self.mark.for_script() }
+        Identity {
+            owner: &self.job.owner,
+            login: &self.login,
+            cgroup,
+            mark: self.mark.for_script(),
+            uses_pam: self.host.settings.uses_pam,
+        }
     }
 
     pub fn freeze(&self, frozen: bool) {

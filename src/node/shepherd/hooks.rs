@@ -1,8 +1,7 @@
 //! `Prolog` and `Epilog`: the site's programs, run one after another with the agent's privileges.
 
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use nix::sys::prctl::set_child_subreaper;
@@ -39,7 +38,7 @@ impl Hooks {
 
     fn new(name: &'static str, patterns: &[String], host: &Host, job: &Job) -> Self {
         let waiting: Vec<PathBuf> =
-            patterns.iter().rev().flat_map(|pattern| hooks_matching(pattern.as_ref())).collect();
+            patterns.iter().rev().flat_map(|pattern| crate::config::matching(pattern.as_ref())).collect();
         let mut environment =
             if waiting.is_empty() { Environment::default() } else { Environment::of_hook(host, Some(job)) };
         environment.set("SLURM_SCRIPT_CONTEXT", format_args!("{}_slurmd", name.to_lowercase()));
@@ -93,49 +92,5 @@ impl Hooks {
         self.failure = Some(format!("{} error: {cause}", self.name));
         self.waiting.clear();
         self.running = None;
-    }
-}
-
-/// The files that a path names, whose last part may have `*` in it, in order.
-pub fn hooks_matching(pattern: &Path) -> Vec<PathBuf> {
-    let name = pattern.file_name().unwrap_or_default().as_bytes();
-    let directory = match pattern.parent() {
-        Some(directory) if name.contains(&b'*') => directory,
-        _ => return vec![pattern.into()],
-    };
-    let entries = match std::fs::read_dir(directory) {
-        // No program has this name, so the hook fails and is not passed over.
-        Err(error) if os::is_shortage(&error) => return vec![pattern.into()],
-        entries => entries.into_iter().flatten().flatten(),
-    };
-    let named = entries
-        .filter(|entry| !entry.file_name().as_bytes().starts_with(b".") && fits(name, entry.file_name().as_bytes()));
-    let mut found: Vec<PathBuf> = named.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
-    found.sort();
-    found
-}
-
-fn fits(pattern: &[u8], name: &[u8]) -> bool {
-    match pattern.split_first() {
-        Some((b'*', rest)) => (0..=name.len()).any(|skipped| fits(rest, &name[skipped..])),
-        Some((first, rest)) => name.first() == Some(first) && fits(rest, &name[1..]),
-        None => name.is_empty(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pattern_finds_visible_files_in_order() {
-        let directory = tempfile::tempdir().unwrap();
-        for name in ["20-b.sh", "10-a.sh", ".hidden.sh", "notes"] {
-            std::fs::write(directory.path().join(name), "").unwrap();
-        }
-        assert_eq!(
-            hooks_matching(&directory.path().join("*.sh")),
-            ["10-a.sh", "20-b.sh"].map(|name| directory.path().join(name))
-        );
     }
 }

@@ -26,7 +26,6 @@ use nix::unistd::Pid;
 
 use self::agent_channel::AgentChannel;
 use self::attempt::RunningAttempt;
-pub use self::hooks::hooks_matching;
 use super::host::Host;
 use super::messages::{FromShepherd, ToShepherd};
 use super::os::Forker;

@@ -105,8 +105,8 @@ impl Runner<'_> {
     fn run(&mut self) -> io::Result<()> {
         nix::sys::prctl::set_name(c"rota-step")?;
         nix::sys::prctl::set_child_subreaper(true)?;
-        let StepContext { job, login, cgroup, mark, .. } = *self.context;
-        Identity { owner: &job.owner, login, cgroup, mark }
+        let StepContext { job, host, login, cgroup, mark, .. } = *self.context;
+        Identity { owner: &job.owner, login, cgroup, mark, uses_pam: host.settings.uses_pam }
             .assume()
             .map_err(|failure| io::Error::other(failure.reason))?;
         let children = os::child_signals()?;

@@ -12,6 +12,9 @@ pub fn fate(job: &Job, now: Timestamp) -> String {
                 format!("is suspended to make room for job {by}, and resumes when its CPUs are free")
             }
             Some((_, Some(None))) => format!("was suspended by an operator; `scontrol resume {}` resumes it", job.id),
+            Some((Run { boots_until: Some(until), .. }, None)) => {
+                format!("has its nodes, and waits for them to boot; they are given until about {}", moment::iso(*until))
+            }
             Some((run, None)) if run.configuring => "is about to start: PrologSlurmctld is running".into(),
             Some((run, None)) => format!("is running on {}", nodes(run)),
             None => "waits".into(),

@@ -2,6 +2,7 @@
 
 use super::JobView;
 use crate::model::*;
+use crate::model::{EXTERN_STEP, StepId};
 
 impl JobView {
     /// When it started, or is expected to.
@@ -61,8 +62,38 @@ fn stepped(tasks: &IndexSet) -> Option<String> {
     is_even.then(|| format!("{}-{}:{step}", ranges[0].0, ranges[ranges.len() - 1].0))
 }
 
+/// The steps that no `srun` has started: the script, and with `PrologFlags=Contain` the one for logins.
+pub fn implicit_steps(job: &Job) -> Vec<(StepId, Step)> {
+    let batch = batch_step(job).map(|step| (StepId::Batch, step));
+    batch.into_iter().chain(extern_step(job).map(|step| (StepId::Numbered(step.number), step))).collect()
+}
+
+/// It has all that the job has, and completes however the job ends.
+fn extern_step(job: &Job) -> Option<Step> {
+    let run = job.run().filter(|run| {
+        run.has_extern_step && !run.configuring && job.recorded_state() != crate::model::JobState::Resizing
+    })?;
+    Some(Step {
+        number: EXTERN_STEP,
+        token: 0,
+        name: Name::new_static("extern"),
+        line: Bytes::new(),
+        started: run.started,
+        time_limit: TimeLimit::Unlimited,
+        overlap: true,
+        nodes: run.nodes.iter().map(|grant| Grant { tasks: 1, ..grant.clone() }).collect(),
+        tres: run.tres.clone(),
+        exit: Default::default(),
+        usage: Default::default(),
+        cut_short: None,
+        ended: job.verdict().map(|(at, _)| at),
+        request: None,
+        has_new_limit: false,
+    })
+}
+
 /// The batch script as the step that Slurm shows it as.
-pub fn batch_step(job: &Job) -> Option<Step> {
+fn batch_step(job: &Job) -> Option<Step> {
     let run = job.run().filter(|run| {
         job.has_script() && job.recorded_state() != crate::model::JobState::Resizing && !run.configuring
     })?;

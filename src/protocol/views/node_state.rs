@@ -1,7 +1,7 @@
 //! A node's state in Slurm's words.
 
 use super::{NodeView, gres_in_use, gres_label};
-use crate::model::{GresGrant, InitialState, Notice};
+use crate::model::{GresGrant, InitialState, Notice, Power, PowerRequest};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NodeState {
@@ -12,6 +12,14 @@ pub struct NodeState {
     pub drain: bool,
     pub reserved: bool,
     pub base: BaseState,
+    pub cloud: bool,
+    pub dynamic: bool,
+    pub reboot_requested: bool,
+    pub reboot_issued: bool,
+    pub power_down: bool,
+    pub powering_down: bool,
+    pub powered_down: bool,
+    pub powering_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,10 +36,12 @@ pub enum BaseState {
 impl NodeView {
     pub fn state(&self) -> NodeState {
         let is_future = matches!(self.spec.initial, Some((InitialState::Future, _))) && !self.responding;
+        let (status, is_unborn) = (&self.status, !self.responding && self.status.hardware.is_none());
+        let power = status.power.or((self.spec.is_cloud && is_unborn).then_some(Power::Off));
         let base = match self.allocated.cpus {
             _ if is_future => BaseState::Future,
-            _ if self.status.down.is_some() => BaseState::Down,
-            _ if !self.responding && self.status.hardware.is_none() => BaseState::Unknown,
+            _ if status.down.is_some() || status.reboot_issued().is_some() => BaseState::Down,
+            _ if is_unborn && power.is_none() => BaseState::Unknown,
             _ if self.jobs <= u32::from(self.completing) => BaseState::Idle,
             cpus if cpus >= self.usable_cpus() => BaseState::Allocated,
             _ => BaseState::Mixed,
@@ -39,11 +49,19 @@ impl NodeView {
         NodeState {
             planned: self.planned,
             maintenance: matches!(self.reservation, Some((_, true))),
-            silent: !self.responding && !is_future,
+            silent: !self.responding && !is_future && power.is_none() && !status.is_excused(),
             completing: self.completing,
-            drain: self.status.drain.is_some(),
+            drain: status.is_draining(),
             reserved: self.reservation.is_some(),
             base,
+            cloud: self.spec.is_cloud,
+            dynamic: self.spec.is_dynamic,
+            reboot_requested: status.reboot.is_some() && status.reboot_issued().is_none(),
+            reboot_issued: status.reboot_issued().is_some(),
+            power_down: matches!(status.power_request, Some(PowerRequest::Down | PowerRequest::DownSoon)),
+            powering_down: matches!(power, Some(Power::Stopping(_))),
+            powered_down: power == Some(Power::Off),
+            powering_up: matches!(power, Some(Power::Starting(_))),
         }
     }
 
@@ -61,8 +79,7 @@ impl NodeView {
 
     /// The latest word on why it is down or drained, or else on why GPUs of it are out of service.
     pub fn notice(&self) -> Option<&Notice> {
-        let own = self.status.down.iter().chain(&self.status.drain).max_by_key(|notice| notice.at);
-        own.or(self.withheld_gpus.as_ref().map(|(_, notice)| notice))
+        self.status.notice().or(self.withheld_gpus.as_ref().map(|(_, notice)| notice))
     }
 
     /// `gpu:a100:4,shard:8`.
@@ -84,7 +101,20 @@ impl NodeView {
 impl NodeState {
     /// What `sinfo` sorts by.
     pub fn rank(self) -> u64 {
-        let flags = [self.planned, self.maintenance, self.silent, self.completing, self.drain, self.reserved];
+        let flags = [
+            self.power_down,
+            self.reboot_issued,
+            self.powering_down,
+            self.reboot_requested,
+            self.powering_up,
+            self.powered_down,
+            self.planned,
+            self.maintenance,
+            self.silent,
+            self.completing,
+            self.drain,
+            self.reserved,
+        ];
         flags.into_iter().fold(0, |rank, flag| rank << 1 | u64::from(flag)) << 4 | self.base as u64
     }
 
@@ -126,10 +156,18 @@ impl NodeState {
         };
         let flags = [
             (true, base),
+            (self.cloud, "CLOUD"),
             (self.completing, "COMPLETING"),
             (self.drain, "DRAIN"),
+            (self.dynamic, "DYNAMIC_NORM"),
             (self.maintenance, "MAINTENANCE"),
+            (self.power_down, "POWER_DOWN"),
+            (self.reboot_requested, "REBOOT_REQUESTED"),
+            (self.reboot_issued, "REBOOT_ISSUED"),
             (self.reserved, "RESERVED"),
+            (self.powered_down, "POWERED_DOWN"),
+            (self.powering_up, "POWERING_UP"),
+            (self.powering_down, "POWERING_DOWN"),
             (self.silent, "NOT_RESPONDING"),
             (self.planned, "PLANNED"),
         ];
@@ -139,18 +177,29 @@ impl NodeState {
     /// The short word, the long word, and the mark that follows either.
     fn words(self) -> (&'static str, &'static str, &'static str) {
         let silence = if self.silent { "*" } else { "" };
-        let mark = if self.maintenance { "$" } else { silence };
+        let marks = [
+            (self.maintenance, "$"),
+            (self.reboot_issued, "^"),
+            (self.reboot_requested, "@"),
+            (self.powering_up, "#"),
+            (self.powering_down, "%"),
+            (self.powered_down, "~"),
+            (self.power_down, "!"),
+        ];
+        let mark = marks.into_iter().find_map(|(is_set, mark)| is_set.then_some(mark)).unwrap_or(silence);
         let is_quiet = matches!(self.base, BaseState::Idle | BaseState::Unknown);
         match self.base {
             _ if self.maintenance && is_quiet && !self.drain => ("maint", "maint", silence),
+            _ if self.reboot_issued => ("boot", "reboot", "^"),
+            _ if self.reboot_requested && !self.is_busy() => ("boot", "reboot", silence),
             _ if self.drain && self.is_busy() => ("drng", "draining", mark),
             _ if self.drain => ("drain", "drained", mark),
             BaseState::Down => ("down", "down", mark),
             BaseState::Allocated if self.completing && mark.is_empty() => ("alloc", "allocated", "+"),
             BaseState::Allocated => ("alloc", "allocated", mark),
             _ if self.completing => ("comp", "completing", mark),
-            BaseState::Idle if self.reserved && !self.silent => ("resv", "reserved", ""),
-            BaseState::Idle if self.planned && !self.silent => ("plnd", "planned", ""),
+            BaseState::Idle if self.reserved && mark.is_empty() => ("resv", "reserved", ""),
+            BaseState::Idle if self.planned && mark.is_empty() => ("plnd", "planned", ""),
             BaseState::Idle => ("idle", "idle", mark),
             BaseState::Mixed if self.planned && mark.is_empty() => ("mix", "mixed", "-"),
             BaseState::Mixed => ("mix", "mixed", mark),

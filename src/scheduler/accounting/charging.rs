@@ -52,6 +52,7 @@ impl Accounting {
         let run = job.active().filter(|run| run.stop.is_none())?;
         let limit = job.terms.time_limit;
         let clock = match (run.suspension, limit.seconds()) {
+            _ if run.boots_until.is_some() => Clock::Suspended { left: counted_seconds(limit) },
             (Some(suspension), _) => Clock::Suspended { left: counted_seconds(limit) - run.elapsed(suspension.since) },
             (None, Some(limit)) => Clock::RunsUntil(run.started + run.suspended_for + limit),
             (None, None) => Clock::Endless,

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::arrays::{check_room, leave_rest, single_out};
 use super::decisions::resume_when_free;
 use super::dependents::recall;
-use super::lifecycle::{queue_again, signal_job, stop_job, suspend_job, tell_job};
+use super::lifecycle::{next_run, queue_again, signal_job, stop_job, suspend_job, tell_job};
 use super::steps::{limit_steps, stop_step};
 use super::update::update_job;
 use crate::model::edits::{JobAction, JobFilter, SignalTarget};
@@ -42,7 +42,8 @@ pub fn act(
     let gone = filter.jobs.iter().zip(&were_live).filter(|(_, records)| records.is_empty()).map(|(each, _)| each.id);
     let past = &recall(scheduler, parents.chain(gone), past);
     let together = tasks_to_take_together(&scheduler.state, &filter.jobs, &were_live);
-    let failures = Action { scheduler, caller, action, past, together }.act_on_all(filter, were_live);
+    let spares_cron_jobs = scheduler.state.config.jobs.spares_cron_jobs && !filter.with_cron;
+    let failures = Action { scheduler, caller, action, past, together, spares_cron_jobs }.act_on_all(filter, were_live);
     if failures.is_empty() {
         scheduler.receipts.keep(receipt, JobId::default(), scheduler.now);
     }
@@ -84,6 +85,7 @@ struct Action<'a> {
     action: &'a JobAction,
     past: &'a Catalog,
     together: HashMap<JobId, Joint>,
+    spares_cron_jobs: bool,
 }
 
 impl Action<'_> {
@@ -185,6 +187,17 @@ impl Action<'_> {
         let job = self.scheduler.state.job(id).ok_or(FailureKind::AlreadyDone)?.clone();
         self.authorize(&job)?;
         match self.action {
+            JobAction::Cancel | JobAction::Signal(libc::SIGKILL, _)
+                if self.spares_cron_jobs && job.spec.cron().is_some() =>
+            {
+                let refusal = FailureKind::Other("Cannot scancel a scrontab job without the --cron flag".into());
+                return Err(refusal.because("add --cron, or edit the table with scrontab"));
+            }
+            // Its next run is left out.
+            JobAction::Requeue(None) if job.is_pending() && job.spec.cron().is_some() => {
+                let after = job.begin.unwrap_or_default().max(self.scheduler.now);
+                self.scheduler.put(Job { begin: next_run(&job.spec, after), ..Job::clone(&job) });
+            }
             JobAction::Signal(libc::SIGKILL, SignalTarget::Step(step)) | JobAction::CancelStep(step) => {
                 running(&job)?;
                 match *step {
@@ -222,6 +235,7 @@ impl Action<'_> {
             JobAction::Complete(_) if job.is_follower() => {}
             JobAction::Complete(exit) => complete_job(self.scheduler, Job::clone(&job), *exit),
         }
+        self.scheduler.note_action(self.action, &job, tasks);
         Ok(())
     }
 
@@ -241,6 +255,7 @@ impl Action<'_> {
 
     fn cancel(&mut self, job: &Arc<Job>, tasks: Option<&IndexSet>) {
         let outcome = Outcome::Cancelled { by: self.caller.user.uid };
+        super::cron::disable_entry(self.scheduler, job);
         let some = job.waiting_tasks().zip(tasks).map(|(waiting, tasks)| waiting.intersection(tasks));
         if let Some(tasks) = some
             && leave_rest(self.scheduler, job, &tasks)
@@ -250,8 +265,8 @@ impl Action<'_> {
             self.scheduler.statistics.cancelled += tasks.len();
             return self.scheduler.triggers.add_event(Arc::new(Job { phase, ..array_part(job, job.id, &tasks) }));
         }
-        let mut job = Job::clone(job);
-        if let Some(stop) = job.active_mut().and_then(|run| run.stop.as_mut()).filter(|stop| stop.requeue) {
+        let (mut job, recurs) = (Job::clone(job), job.spec.cron().is_some());
+        if let Some(stop) = job.active_mut().and_then(|run| run.stop.as_mut()).filter(|stop| stop.requeue || recurs) {
             (stop.requeue, stop.outcome) = (false, outcome.clone());
         }
         stop_job(self.scheduler, &job, outcome, false);
@@ -314,12 +329,16 @@ impl Action<'_> {
                 .because(format!("it ended more than MinJobAge={age} seconds ago; submit it again")));
         }
         let mut ended = job.clone();
+        if ended.spec.cron().is_some() {
+            return Err(FailureKind::Disabled.because("it is an entry of a scrontab; edit the table with scrontab"));
+        }
         self.scheduler.state.settle_requeue(self.caller, &mut ended, hold)?;
         let mut again = Job { phase: Phase::Pending, dependency: Default::default(), ..ended };
         check_room(self.scheduler, job.owner.uid)?;
         self.scheduler.state.admit(self.caller, &mut again, None, self.scheduler.now)?;
         let hold = again.hold;
         queue_again(self.scheduler, &Job { phase: job.phase.clone(), ..again }, hold);
+        self.scheduler.note_action(self.action, job, None);
         Ok(())
     }
 }

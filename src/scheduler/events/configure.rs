@@ -16,7 +16,8 @@ use crate::scheduler::records::{Amendments, Record, RecordKey};
 
 pub fn reconfigure(scheduler: &mut Scheduler, caller: &Caller, config: Arc<Config>) -> Result<(), Failure> {
     require_admin(scheduler, caller)?;
-    let is_gone = |name: &&Name| config.nodes.iter().all(|node| node.name != **name);
+    let created = &scheduler.configuration.amendments.created;
+    let is_gone = |name: &&Name| config.nodes.iter().chain(created).all(|node| node.name != **name);
     let busy = scheduler
         .state
         .topology
@@ -34,8 +35,10 @@ pub fn reconfigure(scheduler: &mut Scheduler, caller: &Caller, config: Arc<Confi
         amendments.partitions.retain(|each| each.original.is_none() && is_in_use(&each.name));
         amendments.deleted.clear();
     }
+    let before = scheduler.state.config.clone();
     scheduler.configuration.file = config;
     adopt_amendments(scheduler, amendments);
+    scheduler.note_configuration(&before);
     Ok(())
 }
 
@@ -78,7 +81,9 @@ pub fn edit_partition(scheduler: &mut Scheduler, caller: &Caller, edit: Partitio
             add_settings(&mut amendments.partitions, name, original, settings);
         }
     }
+    let before = scheduler.state.config.clone();
     adopt_amendments(scheduler, amendments);
+    scheduler.note_configuration(&before);
     Ok(())
 }
 
@@ -93,31 +98,35 @@ pub fn edit_nodes(scheduler: &mut Scheduler, caller: &Caller, edit: NodeEdit) ->
         for (key, value) in &edit.settings {
             config::set_node(&mut trial, key, value).map_err(Failure::other)?;
         }
-        if !edit.settings.is_empty() {
-            add_settings(
-                &mut amendments.nodes,
-                name,
-                scheduler.configuration.file.nodes[index].clone(),
-                &edit.settings,
-            );
+        if let Some(created) = amendments.created.iter_mut().find(|node| node.name == *name) {
+            edit.settings
+                .iter()
+                .try_for_each(|(key, value)| config::set_node(created, key, value))
+                .map_err(Failure::other)?;
+        } else if let Some(original) = scheduler.configuration.file.nodes.iter().find(|node| node.name == *name)
+            && !edit.settings.is_empty()
+        {
+            add_settings(&mut amendments.nodes, name, original.clone(), &edit.settings);
         }
         indexes.push(index);
     }
     change_nodes(scheduler, caller, &indexes, &edit)?;
     if !edit.settings.is_empty() {
+        let before = scheduler.state.config.clone();
         adopt_amendments(scheduler, amendments);
+        scheduler.note_configuration(&before);
     }
     Ok(())
 }
 
-fn require_admin(scheduler: &Scheduler, caller: &Caller) -> Result<(), Failure> {
+pub fn require_admin(scheduler: &Scheduler, caller: &Caller) -> Result<(), Failure> {
     if !scheduler.state.is_admin(caller) {
         return Err(Failure::invalid_user("only root, SlurmUser or an administrator may do that"));
     }
     Ok(())
 }
 
-fn adopt_amendments(scheduler: &mut Scheduler, amendments: Amendments) {
+pub fn adopt_amendments(scheduler: &mut Scheduler, amendments: Amendments) {
     scheduler.outbox.store(RecordKey::Amendments, Some(Record::Amendments(amendments.clone())));
     scheduler.configuration.amendments = amendments;
     apply_configuration(scheduler, HashMap::default());

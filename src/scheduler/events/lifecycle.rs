@@ -6,7 +6,8 @@ use super::arrays::carve;
 use crate::model::edits::SignalTarget;
 use crate::model::link::{NodeEnd, Order};
 use crate::model::{
-    Attempt, Condition, Ending, Hold, Job, JobId, JobKind, MailEvent, Name, Outcome, Phase, Progress, Stop, Suspension,
+    Attempt, Condition, Ending, Hold, Job, JobId, JobKind, JobSpec, MailEvent, Name, Outcome, Phase, Progress, Run,
+    Stop, Suspension, Timestamp,
 };
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::planner::Start;
@@ -34,7 +35,7 @@ pub fn put_dependent(scheduler: &mut Scheduler, mut job: Job) {
 /// Starts the job, or the first waiting task of an array.
 pub fn start_job(
     scheduler: &mut Scheduler,
-    Start { job: waiting, mut run, limit, memory, cpus_per_task }: Start,
+    Start { job: waiting, mut run, limit, memory, cpus_per_task, drawn_into }: Start,
 ) -> Arc<Job> {
     let mut job = match waiting.waiting_tasks() {
         Some(tasks) => carve(scheduler, &waiting, &tasks.first_n(1)),
@@ -46,6 +47,9 @@ pub fn start_job(
     (job.terms.time_limit, job.terms.memory) = (limit, memory);
     if cpus_per_task.is_some() {
         Arc::make_mut(&mut job.spec).needs.cpus_per_task = cpus_per_task;
+    }
+    if drawn_into.is_some() {
+        (Arc::make_mut(&mut job.spec).reservation, run.was_drawn) = (drawn_into, true);
     }
     job.phase = Phase::Active(run);
     scheduler.put(job)
@@ -97,6 +101,10 @@ pub fn stop_job(scheduler: &mut Scheduler, job: &Job, outcome: Outcome, requeue:
 /// Stores an active job's new record, or ends the attempt if no node has anything left of it.
 pub fn put_or_finish(scheduler: &mut Scheduler, mut job: Job) {
     let attempt = job.attempt();
+    if let Some(run) = job.active_mut().filter(|run| run.boots_until.is_some() && run.stop.is_some()) {
+        // No node has heard of it, and some could not say so.
+        run.nodes.iter_mut().for_each(|grant| grant.finished = true);
+    }
     let Some(run) = job.active_mut().filter(|run| run.nodes.iter().all(|grant| grant.finished)) else {
         scheduler.put(job);
         return;
@@ -110,26 +118,39 @@ pub fn put_or_finish(scheduler: &mut Scheduler, mut job: Job) {
     let run = Some(std::mem::take(run));
     let phase = Phase::Ended(Box::new(Ending { at: stop.at, outcome: stop.outcome, run }));
     let ended = scheduler.put(Job { phase, ..job });
-    if stop.requeue {
+    let recurs = ended.spec.cron().is_some() && !matches!(ended.verdict(), Some((_, Outcome::Cancelled { .. })));
+    if stop.requeue || recurs {
         queue_again(scheduler, &ended, ended.hold);
     }
+}
+
+/// For an entry of a scrontab.
+pub fn next_run(spec: &JobSpec, after: Timestamp) -> Option<Timestamp> {
+    crate::model::text::cron::parse(&spec.cron()?.times).ok()?.next_after(after)
 }
 
 /// Queues the next attempt of a job that has ended.
 pub fn queue_again(scheduler: &mut Scheduler, ended: &Job, hold: Option<Hold>) {
     let (restarts, submitted) = (ended.restarts + 1, scheduler.now);
-    let is_orphan = ended.spec.reservation.as_ref().is_some_and(|name| scheduler.state.reservation(name).is_none());
+    let mut spec = ended.spec.clone();
+    if ended.run().is_some_and(|run| run.was_drawn) {
+        Arc::make_mut(&mut spec).reservation = None;
+    }
+    let is_orphan = spec.reservation.as_ref().is_some_and(|name| scheduler.state.reservation(name).is_none());
     let hold = hold.or(is_orphan.then_some(Hold::ReservationDeleted));
     let imposed_begin = ended.put_off_until().filter(|&at| at > scheduler.now);
-    let begin = imposed_begin.max(back_off(ended, scheduler.now).filter(|_| hold.is_none()));
-    let mut job = Job { restarts, submitted, hold, eligible: None, begin, phase: Phase::Pending, ..ended.clone() };
+    let begin = imposed_begin
+        .max(back_off(ended, scheduler.now).filter(|_| hold.is_none()))
+        .max(next_run(&spec, scheduler.now));
+    let mut job =
+        Job { restarts, submitted, spec, hold, eligible: None, begin, phase: Phase::Pending, ..ended.clone() };
     scheduler.state.fill_terms(&mut job);
     scheduler.put(job);
 }
 
 /// `PrologSlurmctld` has run. If it fails for a job that has been requeued before, the job is held.
 pub fn prolog_done(scheduler: &mut Scheduler, attempt: Attempt, result: Result<(), String>) {
-    let is_waiting = |job: &Arc<Job>| job.active().is_some_and(|run| run.configuring && run.stop.is_none());
+    let is_waiting = |job: &Arc<Job>| job.active().is_some_and(Run::awaits_prolog);
     let Some(job) = scheduler.state.active_attempt(attempt).filter(is_waiting) else { return };
     match result {
         Ok(()) => {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::gpus::{forgive_gpus, withhold_gpus};
 use super::lifecycle::{end_job_on, lose_node};
 use super::rebuild::apply_configuration;
+use super::{power, reboot};
 use crate::model::edits::{NodeChange, NodeEdit};
 use crate::model::link::{Directions, Order, Registration, Report};
 use crate::model::{
-    Attempt, Caller, Failure, FailureKind, Hardware, Job, Name, NodeStatus, Notice, NoticeCause, Outcome,
+    Attempt, Caller, Failure, FailureKind, Hardware, Job, Name, NodeStatus, Notice, NoticeCause, Outcome, Power,
+    PowerRequest, Reboot,
 };
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::nodes::{Link, Node, shortfall};
@@ -51,6 +53,9 @@ impl<'a> NodeEvents<'a> {
             hardware.gpus = known.map(|known| known.gpus.clone()).unwrap_or_default();
         }
         let has_forgotten = known.is_some_and(|known| known.incarnation != hardware.incarnation);
+        let is_new = has_forgotten || known.is_none_or(|known| known.agent_started != hardware.agent_started);
+        power::note_arrival(self.scheduler, self.index, is_new);
+        reboot::note_return(self.scheduler, self.index, &hardware);
         self.scheduler.state.nodes.connect(self.index, problems, warnings);
         self.scheduler.planner.invalidate();
 
@@ -122,6 +127,8 @@ impl<'a> NodeEvents<'a> {
     }
 
     pub fn incompatible(&mut self, reason: String) {
+        power::note_arrival(self.scheduler, self.index, true);
+        self.set_status(|status| drop(status.reboot.take_if(|reboot| reboot.issued.is_some())));
         self.scheduler.state.nodes.set_incompatible(self.index, reason);
         self.scheduler.planner.invalidate();
         self.end_silence();
@@ -238,10 +245,38 @@ impl<'a> NodeEvents<'a> {
         let name = self.name().clone();
         self.scheduler.outbox.log(format!("node {name} is down: {}", notice.reason));
         self.set_status(|status| status.down = Some(notice));
+        self.turn_out_tenants();
+    }
+
+    fn turn_out_tenants(&mut self) {
+        let name = self.name().clone();
         for job in self.node().tenants.iter().map(|tenant| tenant.job.clone()).collect::<Vec<_>>() {
-            self.disown(job.attempt());
+            if job.active().is_some_and(|run| run.boots_until.is_none()) {
+                self.disown(job.attempt());
+            }
             lose_node(self.scheduler, &job, &name);
         }
+    }
+
+    /// A node that is off, or on its way there, is left as it is.
+    fn ask_to_stop(&mut self, request: PowerRequest, notice: Option<Notice>) {
+        self.set_status(|status| {
+            let is_stopped = matches!(status.power, Some(Power::Off | Power::Stopping(_)));
+            status.power_request = (!is_stopped).then_some(request);
+            for old in status.down.iter_mut().chain(&mut status.drain) {
+                *old = notice.clone().map_or(old.clone(), |new| Notice { cause: old.cause, ..new });
+            }
+        });
+    }
+
+    /// The node is no longer waited for, or kept free for a reboot or to be switched off.
+    fn end_draining(&mut self) {
+        self.set_status(|status| {
+            status.drain = None;
+            status.power_request =
+                status.power_request.map(|it| if it == PowerRequest::DownSoon { PowerRequest::Down } else { it });
+            status.reboot.iter_mut().for_each(|reboot| reboot.drains = false);
+        });
     }
 
     /// An administrator's change of state, or of the reason alone.
@@ -250,18 +285,46 @@ impl<'a> NodeEvents<'a> {
             (Some(NodeChange::Down), Some(notice)) => self.take_down(notice),
             (Some(NodeChange::Drain), notice) => self.set_status(|status| status.drain = notice),
             (Some(NodeChange::Undrain), _) => {
-                self.set_status(|status| status.drain = None);
+                self.end_draining();
                 if self.node().link == Link::Incompatible {
                     self.compare_with_line();
                 }
             }
             (Some(NodeChange::Resume), _) => {
-                self.set_status(|status| (status.down, status.drain) = (None, None));
+                self.set_status(|status| {
+                    (status.down, status.drain) = (None, None);
+                    status.reboot.take_if(|reboot| reboot.issued.is_some());
+                    if let Some(Power::Stopping(_)) = status.power {
+                        status.power = Some(Power::Off);
+                    }
+                });
+                self.end_draining();
                 if matches!(self.node().link, Link::SilentSince(_)) {
                     self.scheduler.state.nodes.set_silent(self.index, self.scheduler.now);
                 } else {
                     self.compare_with_line();
                 }
+            }
+            (Some(NodeChange::PowerUp), _) => self.set_status(|status| {
+                let is_stopped = matches!(status.power, Some(Power::Off | Power::Stopping(_)));
+                status.power_request = is_stopped.then_some(PowerRequest::Up);
+            }),
+            (Some(NodeChange::PowerDown), notice) => self.ask_to_stop(PowerRequest::Down, notice),
+            (Some(NodeChange::PowerDownSoon), notice) => self.ask_to_stop(PowerRequest::DownSoon, notice),
+            (Some(NodeChange::PowerDownNow), notice) => {
+                self.turn_out_tenants();
+                // It may never come up, and is switched off again whatever it was doing.
+                self.set_status(|status| status.power = None);
+                self.ask_to_stop(PowerRequest::DownSoon, notice);
+            }
+            (Some(NodeChange::Reboot { drains, next }), Some(notice)) => self.set_status(|status| {
+                // A node that is off boots before it is used.
+                if !status.is_excused() {
+                    status.reboot = Some(Box::new(Reboot { notice, drains, next, issued: None }));
+                }
+            }),
+            (Some(NodeChange::CancelReboot), _) => {
+                self.set_status(|status| drop(status.reboot.take_if(|reboot| reboot.issued.is_none())));
             }
             (_, Some(new)) => self.set_status(|status| {
                 for old in status.down.iter_mut().chain(&mut status.drain) {
@@ -315,14 +378,20 @@ pub fn change_nodes(
     edit: &NodeEdit,
 ) -> Result<(), Failure> {
     let change = edit.state;
-    let reason = edit.reason.as_ref().filter(|reason| !reason.is_empty());
+    let reason = edit.reason.as_deref().filter(|reason| !reason.is_empty()).or(match change {
+        Some(NodeChange::Reboot { drains: true, .. }) => Some("Reboot ASAP"),
+        Some(NodeChange::Reboot { .. }) => Some("reboot requested"),
+        _ => None,
+    });
+    let config = &scheduler.state.config;
     let notice = reason.map(|reason| Notice {
         by: caller.user.name.clone(),
         ..scheduler.state.notice(scheduler.now, NoticeCause::Admin, reason)
     });
     let is_fine = |&index: &usize| {
         let node = &scheduler.state.nodes[index];
-        node.status.down.is_none() && node.status.drain.is_none() && node.withheld.is_none()
+        let is_awaited = node.status.reboot_issued().is_some() || matches!(node.status.power, Some(Power::Stopping(_)));
+        node.status.down.is_none() && !node.status.is_draining() && node.withheld.is_none() && !is_awaited
     };
     match change {
         Some(NodeChange::Down | NodeChange::Drain) if notice.is_none() => {
@@ -335,12 +404,23 @@ pub fn change_nodes(
             let refusal = "You can only specify a resume time when DOWNING or DRAINING a node. Request denied";
             return Err(Failure::other(refusal));
         }
+        Some(NodeChange::PowerUp | NodeChange::PowerDown | NodeChange::PowerDownSoon | NodeChange::PowerDownNow)
+            if !config.power.is_on() =>
+        {
+            let fix = "power saving is off; it takes a SuspendProgram and a ResumeProgram that exist";
+            return Err(FailureKind::Disabled.because(fix));
+        }
+        Some(NodeChange::Reboot { .. }) if config.agent.reboot_program.is_none() => {
+            return Err(
+                FailureKind::Disabled.because("set RebootProgram in slurm.conf, as in RebootProgram=/sbin/reboot")
+            );
+        }
         Some(NodeChange::Resume) => forgive_gpus(scheduler, nodes)?,
         _ => {}
     }
     let resume_at = edit.resume_after.map(|seconds| scheduler.now + seconds.clamp(0, u32::MAX.into()));
     for &index in nodes {
-        if change.is_some() {
+        if matches!(change, Some(NodeChange::Down | NodeChange::Drain | NodeChange::Undrain | NodeChange::Resume)) {
             scheduler.set_node_status(index, |status| status.resume_at = resume_at);
         }
         NodeEvents::at(scheduler, index).change(change, notice.clone());

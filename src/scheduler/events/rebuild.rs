@@ -46,6 +46,7 @@ pub fn apply_configuration(scheduler: &mut Scheduler, mut saved: HashMap<Name, N
     for index in newly_described {
         apply_initial_state(scheduler, index);
     }
+    super::power::adopt_power_settings(scheduler);
     reindex(scheduler);
     add_checksums(scheduler);
 }

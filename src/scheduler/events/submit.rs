@@ -6,7 +6,7 @@ use super::arrays::check_room;
 use super::dependents::{put_with_dependency, recall};
 use super::lifecycle::stop_job;
 use super::pass::pass;
-use crate::model::edits::NewJob;
+use crate::model::edits::{JobEdit, NewJob};
 use crate::model::{
     Caller, Component, Dependency, Failure, FailureKind, Hold, Job, JobId, JobKind, JobSpec, Outcome, Payload, Phase,
     Terms,
@@ -34,10 +34,18 @@ pub fn submit(
         return Ok(id);
     }
     check_room(scheduler, caller.user.uid)?;
-    if new.priority.is_some_and(|priority| priority > 0) && !scheduler.state.is_operator(caller) {
+    if new.priority.is_some_and(|priority| priority > 0 && !scheduler.is_granted(&JobEdit::Priority(priority)))
+        && !scheduler.state.is_operator(caller)
+    {
         return Err(FailureKind::Denied.because("only an operator may set a priority"));
     }
-    if new.followers.iter().chain([&new.spec]).any(|spec| spec.nice < 0) && !scheduler.state.is_operator(caller) {
+    if new
+        .followers
+        .iter()
+        .chain([&new.spec])
+        .any(|spec| spec.nice < 0 && !scheduler.is_granted(&JobEdit::Nice(spec.nice)))
+        && !scheduler.state.is_operator(caller)
+    {
         return Err(
             FailureKind::Other("Invalid --nice value".into()).because("only an operator may set a negative one")
         );
@@ -51,8 +59,13 @@ pub fn submit(
         let component = (count > 1).then(|| Box::new(Component { leader: id, offset, count }));
         // Only the leader has a command to attend it.
         let kind = if offset > 0 && kind == JobKind::Attended { JobKind::Detached } else { kind };
-        Arc::new(JobSpec { admin_comment: None, site_factor: 0, component, kind, ..spec })
+        let admin_comment =
+            spec.admin_comment.clone().filter(|it| scheduler.is_granted(&JobEdit::AdminComment(Some(it.clone()))));
+        let site_factor =
+            if scheduler.is_granted(&JobEdit::SiteFactor(spec.site_factor)) { spec.site_factor } else { 0 };
+        Arc::new(JobSpec { admin_comment, site_factor, component, kind, ..spec })
     };
+    let holder = if scheduler.is_granted(&JobEdit::Priority(0)) { Hold::Admin } else { Hold::User };
     let job = Job {
         id,
         restarts: 0,
@@ -65,7 +78,7 @@ pub fn submit(
         submitted: scheduler.now,
         eligible: None,
         begin: new.begin,
-        hold: (new.hold || new.priority == Some(0)).then_some(Hold::User),
+        hold: (new.hold || new.priority == Some(0)).then_some(holder),
         pinned_priority: new.priority.filter(|&priority| priority > 0),
         dependency: new.dependency,
         phase: Phase::Pending,
@@ -99,7 +112,10 @@ pub fn submit(
         put_with_dependency(scheduler, job, &past);
     }
     if new.immediate {
+        // What the pass does to nodes is not the caller's doing.
+        let mandate = scheduler.mandate.take();
         pass(scheduler);
+        scheduler.mandate = mandate;
         if let Some(job) = scheduler.state.job(id).filter(|job| job.is_pending()).cloned() {
             let reason = scheduler.state.reason(&job, scheduler.now);
             stop_job(scheduler, &job, Outcome::Cancelled { by: job.owner.uid }, false);

@@ -24,7 +24,9 @@ pub fn update_job(
     let mut job = Job::clone(before);
     let (mut needs_admission, mut gone) = (false, Vec::new());
     for edit in edits {
-        authorize_edit(&scheduler.state, caller, &job, edit)?;
+        if !scheduler.is_granted(edit) {
+            authorize_edit(&scheduler.state, caller, &job, edit)?;
+        }
         if let Some(nodes) = given_back(&job, edit) {
             gone = nodes?;
             continue;

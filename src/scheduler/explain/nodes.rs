@@ -50,6 +50,16 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
     match (&node.status.down, &node.status.drain) {
         (Some(notice), _) => return ("down", format!("down: {}", notice.reason)),
         (_, Some(notice)) => return ("drained", format!("drained: {}", notice.reason)),
+        _ if node.status.reboot_issued().is_some() => return ("rebooting", "it is rebooting".into()),
+        _ if node.status.is_draining() => {
+            return ("drained", "it takes no jobs until it has been rebooted or switched off".into());
+        }
+        _ if matches!(node.status.power, Some(crate::model::Power::Stopping(_))) => {
+            return ("stopping", "it is being switched off, and can be switched on again after SuspendTimeout".into());
+        }
+        _ if machine.spec.is_cloud && !node.is_in_service() => {
+            return ("off", "it is off, and power saving is not set up to switch it on".into());
+        }
         _ if !node.is_ready() => return ("silent", "its agent is not connected, or is clearing old jobs".into()),
         _ => {}
     }

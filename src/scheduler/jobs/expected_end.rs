@@ -24,7 +24,7 @@ impl ExpectedEnd {
         now: Timestamp,
     ) -> Self {
         let own = Self::by_itself(job, run, settings, now);
-        match reservation.map(|each| each.end + settings.duration_offset) {
+        match reservation.and_then(Reservation::bounding).map(|each| each.end + settings.duration_offset) {
             Some(at) if now < at && at < own.at => Self { at, assumed: false },
             _ => own,
         }
@@ -36,7 +36,7 @@ impl ExpectedEnd {
             let end = end + offset;
             Self { at: if end > now { end } else { now + offset.max(1) }, assumed: false }
         };
-        let clock_start = now - run.elapsed(now);
+        let clock_start = run.boots_until.unwrap_or(now - run.elapsed(now));
         match (&run.stop, run.preemption, job.terms.time_limit, settings.default_duration) {
             (Some(stop), ..) => certain(stop.at),
             (_, Some(preemption), ..) => certain(preemption.ends),

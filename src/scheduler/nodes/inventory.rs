@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::network::Network;
-use crate::config::Config;
-use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, Tres};
+use crate::config::{Config, PowerTimes};
+use crate::model::{GPU, Grant, GresSpec, IndexSet, Name, NodeSpec, ReservedNode, Tres};
 use crate::scheduler::timeline::Resources;
 
 /// Positions in a node's `Resources`. One for each entry of `NodeSpec::gres` follows.
@@ -42,6 +42,7 @@ pub struct Machine {
     pub cpus: IndexSet,
     /// How many CPUs a core has, as they are scheduled.
     pub threads: u32,
+    pub power: PowerTimes,
 }
 
 /// How one pool of parts lies on a node's GPUs.
@@ -80,7 +81,12 @@ impl Inventory {
             inventory.nodes.push(machine);
         }
         let members = |names: &[Name]| names.iter().filter_map(|name| inventory.find(name)).collect();
-        let partitions = config.partitions.iter().map(|partition| members(&partition.nodes)).collect();
+        let partitions: Vec<Vec<usize>> = config.partitions.iter().map(|partition| members(&partition.nodes)).collect();
+        for (index, machine) in inventory.nodes.iter_mut().enumerate() {
+            let own =
+                config.partitions.iter().zip(&partitions).filter(|(_, nodes)| nodes.binary_search(&index).is_ok());
+            machine.power = config.power.times(&machine.spec.name, own.map(|(partition, _)| partition));
+        }
         let network = Network::new(&config.switches, config.nodes.len(), |name| inventory.find(name));
         Self { partitions, network, ..inventory }
     }
@@ -106,7 +112,16 @@ impl Machine {
         let mut capacity = Resources::from_slice(&[cpus.len() as i64 * WHOLE_CPU, amount(memory)]);
         capacity.extend(spec.gres.iter().map(|gres| amount(gres.count)));
         let threads = (spec.cpus / spec.sockets.saturating_mul(spec.cores_per_socket).max(1)).max(1);
-        let mut machine = Self { spec, class: 0, capacity, withheld, divisions: Vec::new(), cpus, threads };
+        let mut machine = Self {
+            spec,
+            class: 0,
+            capacity,
+            withheld,
+            divisions: Vec::new(),
+            cpus,
+            threads,
+            power: PowerTimes::default(),
+        };
         machine.divisions = machine.divide();
         Self { capacity: machine.in_service(), ..machine }
     }
@@ -134,6 +149,17 @@ impl Machine {
             && pools(self).eq(pools(other))
             && self.divisions == other.divisions
             && (self.divisions.is_empty() || self.withheld == other.withheld)
+    }
+
+    /// What a reservation has of it, by position in `Resources`. Anything else is not limited.
+    pub fn reserved_amounts<'a>(&'a self, reserved: &'a ReservedNode) -> impl Iterator<Item = (usize, i64)> + 'a {
+        let cpus = reserved.cpus.map_or(self.capacity[CPU], |cpus| i64::from(cpus) * WHOLE_CPU);
+        let pools =
+            self.spec.gres.iter().enumerate().filter(|(_, pool)| reserved.gres.iter().any(|it| it.name == pool.name));
+        [(CPU, cpus)].into_iter().chain(pools.map(|(index, pool)| {
+            let own = reserved.gres.iter().filter(|it| (&it.name, &it.kind) == (&pool.name, &pool.kind));
+            (FIRST_GRES + index, amount(own.map(|it| it.count).sum()))
+        }))
     }
 
     pub fn cpu_count(&self) -> u32 {

@@ -6,7 +6,7 @@ use super::inventory::Machine;
 use crate::config::{AllocationUnit, Config};
 use crate::model::{
     Attempt, GPU, GpuFault, Grant, GresSpec, Hardware, IndexSet, Job, NodeSpec, NodeStatus, Oversubscribe, Partition,
-    Run, Seconds, Sharing, Timestamp,
+    Power, Run, Seconds, Sharing, Timestamp,
 };
 use crate::scheduler::jobs::ExpectedEnd;
 use crate::scheduler::timeline::{Profile, Resources};
@@ -26,6 +26,8 @@ pub struct Node {
     /// What its tenants leave free.
     pub profile: Arc<Profile>,
     pub last_busy: Option<Timestamp>,
+    /// When it last came up, or the scheduler did.
+    pub up_since: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,25 +65,48 @@ impl Node {
             tenants: Vec::new(),
             profile: Arc::new(Profile::new(&machine.capacity)),
             last_busy: None,
+            up_since: now,
         }
     }
 
-    /// Worth planning on, even if its agent is away for the moment.
+    /// Worth planning on, even if its agent is away for the moment or it is switched off.
     pub fn is_in_service(&self) -> bool {
-        self.status.down.is_none() && self.status.drain.is_none() && self.status.hardware.is_some()
+        let status = &self.status;
+        status.down.is_none() && !status.is_draining() && (status.hardware.is_some() || status.power.is_some())
     }
 
-    /// Can start a job now.
+    /// Can be given a job now, which may have to wait for it to boot.
     pub fn is_ready(&self) -> bool {
-        self.is_in_service() && self.link == Link::Connected && self.strays.is_empty()
+        self.is_in_service() && (self.is_up() || self.is_asleep())
+    }
+
+    /// Its agent can be told to launch a job.
+    pub fn is_up(&self) -> bool {
+        self.link == Link::Connected && self.strays.is_empty() && !self.status.is_excused()
+    }
+
+    /// Off, or on its way up.
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.status.power, Some(Power::Off | Power::Starting(_)))
+    }
+
+    /// When it is expected to be up, if it is switched on as soon as it can be.
+    pub fn up_at(&self, machine: &Machine, now: Timestamp) -> Timestamp {
+        let boot = machine.power.resume_timeout;
+        let at = match (self.status.power, self.status.reboot_issued()) {
+            (Some(Power::Stopping(until)), _) => until + boot,
+            (Some(Power::Off), _) => now + boot,
+            (Some(Power::Starting(until)), _) => until,
+            (None, Some(issued)) => issued + boot,
+            (None, None) => now,
+        };
+        at.max(now)
     }
 
     /// When it is to be set down, if its agent stays silent for `timeout`.
     pub fn gives_up_at(&self, timeout: Seconds) -> Option<Timestamp> {
-        match self.link {
-            Link::SilentSince(since) if timeout > 0 && self.status.down.is_none() => Some(since + timeout),
-            _ => None,
-        }
+        let Link::SilentSince(since) = self.link else { return None };
+        (timeout > 0 && self.status.down.is_none() && !self.status.is_excused()).then(|| since + timeout)
     }
 
     pub fn gpu_faults(&self) -> &[GpuFault] {

@@ -62,6 +62,10 @@ impl Nodes {
         self.edit(index).link = Link::SilentSince(since);
     }
 
+    pub(in crate::scheduler) fn set_up_since(&mut self, index: usize, since: Timestamp) {
+        self.edit(index).up_since = since;
+    }
+
     pub(in crate::scheduler) fn add_stray(&mut self, index: usize, attempt: Attempt) {
         self.edit(index).strays.push(attempt);
     }

@@ -24,7 +24,7 @@ impl State {
             return Some(wait);
         }
         if let Some(reservation) = job.spec.reservation.as_ref().map(|name| self.reservation(name))
-            && !reservation.is_some_and(|reservation| reservation.is_active(now))
+            && !reservation.is_some_and(|reservation| reservation.bounding().is_none_or(|bounds| bounds.is_active(now)))
         {
             return Some(Wait::Reservation { begins: reservation.map(|reservation| reservation.start) });
         }

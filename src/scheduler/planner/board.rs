@@ -63,13 +63,14 @@ impl Board {
         };
         for reservation in state.reservations.iter() {
             let licenses = state.set_aside_licenses(reservation);
-            for span in reservation_spans(reservation, now) {
+            let spans = reservation_spans(reservation, now);
+            for span in spans.clone() {
                 board.licenses.take(span, &licenses);
             }
             for reserved in &reservation.nodes {
                 let Some(node) = state.topology.find(&reserved.node) else { continue };
                 let amounts = state.set_aside(reservation, reserved, node);
-                for span in reservation_spans(reservation, now) {
+                for span in spans.clone() {
                     Arc::make_mut(&mut board.nodes[node]).take(span, &amounts);
                 }
             }

@@ -3,7 +3,7 @@
 use super::demand::Demand;
 use super::placement::{Offer, Score, could_suffice, place};
 use crate::model::{Reservation, ReservationFlag};
-use crate::scheduler::nodes::{CPU, Inventory, Machine, WHOLE_CPU};
+use crate::scheduler::nodes::{Inventory, Machine};
 use crate::scheduler::plan::Placement;
 use crate::scheduler::state::State;
 use crate::scheduler::timeline::Resources;
@@ -55,6 +55,11 @@ impl<'a> Candidates<'a> {
         Some(self)
     }
 
+    /// The job's reservation, if that keeps it to its own nodes and times.
+    pub fn bounds(&self) -> Option<&'a Reservation> {
+        self.reservation?.bounding()
+    }
+
     pub fn machine(&self, node: usize) -> &'a Machine {
         &self.inventory.nodes[node]
     }
@@ -67,7 +72,7 @@ impl<'a> Candidates<'a> {
     pub fn is_allowed(&self, node: usize) -> bool {
         let (needs, name) = (self.demand.needs(), &self.machine(node).spec.name);
         let is_full = needs.required_nodes.len() >= self.demand.max_nodes as usize;
-        let reserved = self.reservation.filter(|each| !each.nodes.is_empty() && !each.has(ReservationFlag::AnyNodes));
+        let reserved = self.bounds().filter(|each| !each.nodes.is_empty() && !each.has(ReservationFlag::AnyNodes));
         !needs.excluded_nodes.contains(name)
             && !self.taken.contains(&node)
             && (!is_full || needs.required_nodes.contains(name))
@@ -83,7 +88,12 @@ impl<'a> Candidates<'a> {
         if let Some(tasks) = self.demand.needs().tasks_on(&self.machine(node).spec.name) {
             room.tasks = Some(tasks.into()).filter(|tasks| (1..=room.tasks).contains(tasks))?;
         }
-        Some(Offer { node, free, room, cost: 0 })
+        // A job takes the nodes of its reservation first, and of the others those that are on.
+        let is_its_own =
+            |reservation: &Reservation| reservation.nodes.iter().any(|each| each.node == self.machine(node).spec.name);
+        let is_outside = self.reservation.is_some_and(|each| each.has(ReservationFlag::Flex) && !is_its_own(each));
+        let is_asleep = self.state.config.power.is_on() && self.state.nodes[node].is_asleep();
+        Some(Offer { node, free, room, cost: 2 * i64::from(is_outside) + i64::from(is_asleep) })
     }
 
     /// Where the job would run if the nodes that `usable` picks were empty.
@@ -96,10 +106,12 @@ impl<'a> Candidates<'a> {
             if alike.is_none() || self.demand.needs().layout.is_some() {
                 *alike = self.offer(node, machine.capacity.clone());
             }
-            let mut reserved = self.reservation.iter().flat_map(|reservation| &reservation.nodes);
-            if let Some(cpus) = reserved.find(|each| each.node == machine.spec.name).and_then(|each| each.cpus) {
+            let mut reserved = self.bounds().into_iter().flat_map(|reservation| &reservation.nodes);
+            if let Some(part) = reserved.find(|each| each.node == machine.spec.name && each.cpus.is_some()) {
                 let mut free = machine.capacity.clone();
-                free[CPU] = i64::from(cpus) * WHOLE_CPU;
+                for (position, amount) in machine.reserved_amounts(part) {
+                    free[position] = free[position].min(amount);
+                }
                 return self.offer(node, free);
             }
             Some(Offer { node, ..alike.clone()? })

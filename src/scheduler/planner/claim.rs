@@ -159,6 +159,7 @@ pub fn obstacle(search: &Search) -> Option<Wait> {
     let in_the_way: Vec<(&Reservation, Vec<usize>)> = (state.reservations.iter())
         .filter(|each| {
             nodes.reservation.is_none()
+                && !each.tolerates(search.job)
                 && (search.would_outlast(each) || reservation_spans(each, search.now).any(|span| span.overlaps(window)))
         })
         .map(|each| (each, each.nodes.iter().filter(|reserved| reserved.cpus.is_none())))

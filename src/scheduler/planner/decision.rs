@@ -34,6 +34,8 @@ pub struct Start {
     pub memory: Option<Memory>,
     /// If it is more than the job asked for.
     pub cpus_per_task: Option<u32>,
+    /// The magnetic reservation that takes it.
+    pub drawn_into: Option<crate::model::Name>,
 }
 
 /// Evict the victims for the job. Then call `Planner::preempted`.

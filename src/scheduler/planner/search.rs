@@ -36,8 +36,10 @@ pub struct Search<'a> {
     pub limit: TimeLimit,
     pub licenses: Resources,
     pub board: &'a Board,
-    /// For a job in an advance reservation: the profiles with that given back, and the most CPUs it may take.
-    inside: HashMap<usize, (Profile, i64)>,
+    /// For a job in an advance reservation: the profiles with that given back, and the most that it may take of some resources.
+    inside: HashMap<usize, (Profile, Vec<(usize, i64)>)>,
+    /// How long the nodes that it may be given take to boot. With `None`, it gets only those that are on.
+    boot: Option<Seconds>,
     inside_licenses: Option<Profile>,
 }
 
@@ -45,9 +47,12 @@ impl<'a> Search<'a> {
     pub fn new(nodes: Candidates<'a>, job: &'a Job, board: &'a Board, now: Timestamp) -> Self {
         let (limit, licenses) = (nodes.demand.time_limit, nodes.state.license_amounts(&job.spec.needs.licenses));
         let mut search =
-            Self { nodes, job, now, limit, licenses, board, inside: HashMap::default(), inside_licenses: None };
+            Self { nodes, job, now, limit, licenses, board, inside: HashMap::default(), inside_licenses: None, boot: None };
         if let Some(own) = search.nodes.reservation {
             search.enter(own);
+        } else if job.spec.warning.is_some() {
+            let state = search.nodes.state;
+            state.reservations.iter().filter(|each| each.tolerates(job)).for_each(|each| search.give_back(each, false));
         }
         search
     }
@@ -61,23 +66,28 @@ impl<'a> Search<'a> {
                 || (!other.has(ReservationFlag::Maint) && (overlaps(own) || overlaps(other)))
         };
         for reservation in state.reservations.iter().filter(yields) {
-            for reserved in &reservation.nodes {
-                let Some(node) = state.topology.find(&reserved.node) else { continue };
-                let amounts = state.set_aside(reservation, reserved, node);
-                let copy = || (Profile::clone(&self.board.nodes[node]), i64::MAX);
-                let (profile, most_cpus) = self.inside.entry(node).or_insert_with(copy);
-                for span in reservation_spans(reservation, self.now) {
-                    profile.give(span, &amounts);
-                }
-                if reservation.name == own.name {
-                    *most_cpus = amounts[CPU];
-                }
-            }
+            self.give_back(reservation, reservation.name == own.name && own.bounding().is_some());
         }
         let (licenses, amounts) =
             (self.inside_licenses.insert(self.board.licenses.clone()), state.set_aside_licenses(own));
         for span in reservation_spans(own, self.now) {
             licenses.give(span, &amounts);
+        }
+    }
+
+    /// Lets the job have what the reservation keeps of its nodes. With `is_bound`, it may have no more of them.
+    fn give_back(&mut self, reservation: &Reservation, is_bound: bool) {
+        let (state, spans) = (self.nodes.state, reservation_spans(reservation, self.now));
+        for reserved in &reservation.nodes {
+            let Some(node) = state.topology.find(&reserved.node) else { continue };
+            let amounts = state.set_aside(reservation, reserved, node);
+            let copy = || (Profile::clone(&self.board.nodes[node]), Vec::new());
+            let (profile, most) = self.inside.entry(node).or_insert_with(copy);
+            spans.clone().for_each(|span| profile.give(span, &amounts));
+            if is_bound {
+                *most =
+                    state.topology.nodes[node].reserved_amounts(reserved).map(|(at, _)| (at, amounts[at])).collect();
+            }
         }
     }
 
@@ -94,17 +104,17 @@ impl<'a> Search<'a> {
     pub fn span(&self, start: Timestamp) -> Span {
         let settings = &self.nodes.state.config.scheduling;
         let end = match self.limit.seconds().or(settings.default_duration.seconds()) {
-            Some(duration) => start + duration + settings.duration_offset,
+            Some(duration) => start + self.boot.unwrap_or(0) + duration + settings.duration_offset,
             None => Timestamp::NEVER,
         };
-        let last = self.nodes.reservation.map_or(Timestamp::NEVER, |reservation| reservation.end);
+        let last = self.nodes.bounds().map_or(Timestamp::NEVER, |reservation| reservation.end);
         Span { start, end: end.min(last).max(start + 1) }
     }
 
     /// The time in which its resources have to be free. An assumed end has to come strictly before whatever is planned next.
     pub fn window(&self, start: Timestamp) -> Span {
         let span = self.span(start);
-        let is_assumed = self.limit == TimeLimit::Unlimited && self.nodes.reservation.is_none();
+        let is_assumed = self.limit == TimeLimit::Unlimited && self.nodes.bounds().is_none();
         Span { start, end: span.end + Seconds::from(is_assumed) }
     }
 
@@ -116,7 +126,8 @@ impl<'a> Search<'a> {
     pub fn start_now(&self) -> Option<Placement> {
         let (floor, window) = (self.nodes.demand.floor(), self.window(self.now));
         let roomy = self.nodes.partition_nodes().filter(|&node| self.board.free[node].covers(floor));
-        let mut all = roomy.filter_map(|node| {
+        let is_usable = |&node: &usize| self.boot.is_some() || !self.nodes.state.nodes[node].is_asleep();
+        let mut all = roomy.filter(is_usable).filter_map(|node| {
             let threshold = self.nodes.threshold(node)?;
             let free = Some(self.profile(node).during(window)).filter(|free| covers(free, threshold))?;
             self.nodes.offer(node, self.usable_now(node, free, &|_| Displacement::Stays)?)
@@ -158,6 +169,17 @@ impl<'a> Search<'a> {
 
     /// A start now with the job's time limit, or with as much of it above `--time-min` as the board allows.
     pub fn longest_start(mut self) -> Option<Fit> {
+        let (state, asked) = (self.nodes.state, self.limit);
+        self.longest_fit().or_else(|| {
+            let all = self.nodes.partition_nodes().filter(|_| state.config.power.is_on());
+            let asleep = all.filter(|&node| state.nodes[node].is_asleep() && self.nodes.threshold(node).is_some());
+            let up = asleep.map(|node| state.nodes[node].up_at(self.nodes.machine(node), self.now)).max()?;
+            (self.boot, self.limit) = (Some(up - self.now), asked);
+            self.longest_fit()
+        })
+    }
+
+    fn longest_fit(&mut self) -> Option<Fit> {
         let spec = &self.job.spec;
         if let Some(deadline) = spec.deadline {
             self.limit = self.limit.min(TimeLimit::of((deadline - self.now) / 60 * 60).max(TimeLimit::Seconds(60)));
@@ -170,7 +192,7 @@ impl<'a> Search<'a> {
         let placement = self.start_now()?;
         let shortages = placement.iter().map(|each| self.profile(each.node).first_shortage(self.now, &each.amounts));
         let gap_ends = shortages.fold(self.license_profile().first_shortage(self.now, &self.licenses), Ord::min);
-        let gap = gap_ends - self.now - self.nodes.state.config.scheduling.duration_offset;
+        let gap = gap_ends - self.now - self.boot.unwrap_or(0) - self.nodes.state.config.scheduling.duration_offset;
         Some(Fit { placement, limit: TimeLimit::of(gap / 60 * 60).clamp(self.limit, asked) })
     }
 
@@ -260,7 +282,10 @@ impl<'a> Search<'a> {
 
     /// A job without a time limit may not start before an advance reservation, unless that repeats: it would never start.
     pub fn would_outlast(&self, reservation: &Reservation) -> bool {
-        self.limit == TimeLimit::Unlimited && self.nodes.reservation.is_none() && reservation.period().is_none()
+        self.limit == TimeLimit::Unlimited
+            && self.nodes.reservation.is_none()
+            && reservation.period().is_none()
+            && !reservation.tolerates(self.job)
     }
 
     /// The end of the last advance reservation of the whole node that the job would outlast.
@@ -296,8 +321,8 @@ impl<'a> Search<'a> {
     }
 
     pub fn within_reservation(&self, node: usize, mut free: Resources) -> Resources {
-        if let Some((_, most_cpus)) = self.inside.get(&node) {
-            free[CPU] = free[CPU].min(*most_cpus);
+        for &(position, most) in self.inside.get(&node).into_iter().flat_map(|(_, most)| most) {
+            free[position] = free[position].min(most);
         }
         free
     }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::binding::bind;
 use super::candidates::Candidates;
@@ -16,6 +17,22 @@ use crate::scheduler::plan::{Placement, Portion};
 impl Trial<'_> {
     /// `None` if there is no room for it now.
     pub fn try_to_start(&mut self, demand: &Demand) -> Option<Decision> {
+        let state = self.state;
+        let mut magnets = state
+            .reservations
+            .iter()
+            .filter(|each| state.draws(each, self.job, demand.time_limit, self.now))
+            .collect::<Vec<_>>()
+            .into_iter();
+        let drawn = magnets.find_map(|magnet| {
+            let mut inside = demand.clone();
+            Arc::make_mut(&mut inside.spec).reservation = Some(magnet.name.clone());
+            self.start_as(&inside)
+        });
+        drawn.or_else(|| self.start_as(demand))
+    }
+
+    fn start_as(&mut self, demand: &Demand) -> Option<Decision> {
         // A job that preempted takes only its minimum, since the rest was freed for other jobs.
         let mut demand =
             if self.queue.preemptors.contains(&self.job.id) { demand.narrowest() } else { Cow::Borrowed(demand) };
@@ -91,6 +108,9 @@ impl Trial<'_> {
         }
 
         let cpus_per_task = demand.raised_cpus_per_task(&nodes);
+        let asleep = placement.iter().map(|each| each.node).filter(|&node| state.nodes[node].is_asleep());
+        let boots_until = asleep.map(|node| state.nodes[node].up_at(&state.topology.nodes[node], self.now)).max();
+        let drawn_into = demand.spec.reservation.clone().filter(|_| job.spec.reservation.is_none());
         let run = Run {
             partition: partition.name.clone(),
             started: self.now,
@@ -98,9 +118,18 @@ impl Trial<'_> {
             tres,
             priority: state.accounting.priority(job, partition).value(),
             backfilled: state.plan.heads[demand.partition].is_some(),
-            configuring: !state.config.controller.prolog.is_empty(),
+            configuring: boots_until.is_some() || !state.config.controller.prolog.is_empty(),
+            boots_until,
+            has_extern_step: state.config.jobs.has_extern_step,
             ..Run::default()
         };
-        Decision::Start(Start { job: job.clone(), run: Box::new(run), limit, memory: demand.memory, cpus_per_task })
+        Decision::Start(Start {
+            job: job.clone(),
+            run: Box::new(run),
+            limit,
+            memory: demand.memory,
+            cpus_per_task,
+            drawn_into,
+        })
     }
 }

@@ -29,7 +29,7 @@ impl Search<'_> {
     pub fn earliest(&self, before: Option<&Booking>) -> Option<Slot> {
         let kept = self.as_before(before);
         let too_late = kept.as_ref().map_or(Timestamp::NEVER, |kept| kept.start).min(self.last_chance());
-        let first = self.licensed(self.nodes.reservation.map_or(self.now, |each| each.start).max(self.now + 1));
+        let first = self.licensed(self.nodes.bounds().map_or(self.now, |each| each.start).max(self.now + 1));
         let openings = first.map_or(Vec::new(), |first| self.openings(first, too_late, before));
         let found = self.fit_or_give_in(first, &openings, too_late);
         let (start, placement) = found.or(kept.map(|kept| (kept.start, kept.placement)))?;
@@ -41,7 +41,7 @@ impl Search<'_> {
     /// The earliest start from `from` and before `too_late`, whatever was planned before.
     pub fn earliest_from(&self, from: Timestamp, too_late: Timestamp) -> Option<(Timestamp, Placement)> {
         let too_late = too_late.min(self.last_chance());
-        let first = self.licensed(self.nodes.reservation.map_or(from, |each| each.start.max(from)))?;
+        let first = self.licensed(self.nodes.bounds().map_or(from, |each| each.start.max(from)))?;
         self.fit_or_give_in(Some(first), &self.openings(first, too_late, None), too_late)
     }
 
@@ -122,7 +122,7 @@ impl Search<'_> {
                     >= self.nodes.partition_nodes().count()
         });
         let planned_until = on_its_nodes.filter_map(|each| Some(reservation_spans(each, self.now).last()?.start));
-        let own = [self.nodes.reservation.map(|each| each.end), last_start(self.job).map(|last| last + 1)];
+        let own = [self.nodes.bounds().map(|each| each.end), last_start(self.job).map(|last| last + 1)];
         own.into_iter().flatten().chain(planned_until).min().unwrap_or(Timestamp::NEVER)
     }
 
@@ -153,7 +153,7 @@ impl Search<'_> {
         if !held.is_in_service() {
             return None;
         }
-        let mut from = from;
+        let mut from = from.max(held.up_at(self.nodes.machine(node), self.now));
         if self.board.has_rivals || self.nodes.demand.excludes_some() {
             for rival in held.tenants.iter().filter(|each| self.is_rival(each) || self.may_not_borrow_from(each)) {
                 from = from.max(rival.end.at);

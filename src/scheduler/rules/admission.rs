@@ -138,7 +138,11 @@ impl State {
         let unknown = || FailureKind::BadReservation.because(format!("there is no reservation {name}"));
         let groups =
             if caller.user.uid == job.owner.uid { &caller.groups[..] } else { std::slice::from_ref(&job.owner.group) };
-        if self.admits_to(self.reservation(name).ok_or_else(unknown)?, job, groups) {
+        let reservation = self.reservation(name).ok_or_else(unknown)?;
+        if reservation.float.is_some() {
+            Err(FailureKind::ReservationDenied
+                .because("it floats ahead of the clock, so no job could ever start in it"))
+        } else if self.admits_to(reservation, job, groups) {
             Ok(())
         } else {
             Err(FailureKind::ReservationDenied

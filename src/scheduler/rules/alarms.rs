@@ -74,7 +74,8 @@ pub fn mail_moments(job: &Job) -> impl Iterator<Item = (Timestamp, MailEvent)> {
     let events = job.spec.mail.iter().flat_map(|mail| &mail.events);
     events.filter_map(|&event| {
         let MailEvent::TimeUsed(percent @ ..100) = event else { return None };
-        let run = job.active().filter(|run| run.suspension.is_none() && run.stop.is_none())?;
+        let run =
+            job.active().filter(|run| run.suspension.is_none() && run.stop.is_none() && run.boots_until.is_none())?;
         Some((run.started + run.suspended_for + job.terms.time_limit.seconds()? * i64::from(percent) / 100, event))
     })
 }

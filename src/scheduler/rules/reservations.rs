@@ -2,14 +2,16 @@
 
 use crate::model::edits::{ListEdit, ReservationSettings};
 use crate::model::{
-    Constraint, Failure, FailureKind, Job, Name, Reservation, ReservationFlag, ReservedNode, Seconds, Timestamp,
+    Constraint, Failure, FailureKind, Float, Job, Name, Reservation, ReservationFlag, ReservedNode, Seconds, TimeLimit,
+    Timestamp,
 };
-use crate::scheduler::nodes::{CPU, WHOLE_CPU, licensed};
+use crate::scheduler::nodes::licensed;
 use crate::scheduler::state::State;
-use crate::scheduler::timeline::Span;
 
 /// What Slurm takes an unlimited duration for.
 const YEAR: Seconds = 365 * 24 * 3600;
+/// For `PURGE_COMP` without a time.
+const PURGE_AFTER: Seconds = 300;
 const LAST_END: Timestamp = Timestamp(253_402_000_000);
 
 impl State {
@@ -32,6 +34,18 @@ impl State {
             && passes(&reservation.users, &is_user)
             && passes(&reservation.accounts, &in_account)
             && passes(&reservation.groups, &in_group)
+    }
+
+    /// Whether a magnetic reservation takes a job that has asked for none, if it has room.
+    pub fn draws(&self, reservation: &Reservation, job: &Job, limit: TimeLimit, now: Timestamp) -> bool {
+        // Its end would cut the job short.
+        let has_time = || limit.seconds().is_some_and(|limit| now + limit <= reservation.end);
+        reservation.has(ReservationFlag::Magnetic)
+            && job.spec.reservation.is_none()
+            && job.component().is_none()
+            && reservation.is_active(now)
+            && (reservation.has(ReservationFlag::Flex) || has_time())
+            && self.admits_to(reservation, job, &[])
     }
 
     /// Applies the settings, and checks the result against other reservations and running jobs.
@@ -62,6 +76,17 @@ impl State {
         new.features = settings.features.as_ref().map(|constraint| constraint.text.clone()).or(new.features);
         new.comment = settings.comment.clone().or(new.comment);
 
+        new.max_start_delay =
+            settings.max_start_delay.map_or(new.max_start_delay, |most| Some(most).filter(|&most| most > 0));
+        new.purge_after = new
+            .has(ReservationFlag::PurgeComp)
+            .then(|| settings.purge_after.or(old.purge_after).unwrap_or(PURGE_AFTER));
+        new.first = old.first.filter(|_| (new.start, new.end, new.period()) == (old.start, old.end, old.period()));
+        let has_end =
+            settings.end.is_some() || (settings.duration.is_none() && old.float.is_some_and(|it| it.length.is_none()));
+        let float = Float { ahead: new.start - now, length: (!has_end).then_some(new.end - new.start) };
+        new.float = new.has(ReservationFlag::TimeFloat).then_some(float);
+        check_flags(&new, &settings)?;
         if new.end <= new.start || new.end > LAST_END || new.period().is_some_and(|period| new.end - new.start > period)
         {
             return Err(FailureKind::Other("Invalid time specified".into())
@@ -85,11 +110,13 @@ impl State {
             let was_ours = old.nodes.contains(reserved);
             let wanted = reserved.cpus.unwrap_or(self.topology.nodes[node].cpu_count());
             let (unreserved, idle) = self.reservable(&new, node);
-            if unreserved < wanted {
+            if unreserved < wanted || !self.has_gres_for(&new, node, &reserved.gres, false) {
                 return Err(FailureKind::ReservationOverlap
                     .because(format!("{} is reserved then; Flags=OVERLAP allows that", reserved.node)));
             }
-            if idle < wanted && !(was_ours && old.is_active(now)) {
+            if (idle < wanted || !self.has_gres_for(&new, node, &reserved.gres, true))
+                && !(was_ours && old.is_active(now))
+            {
                 return Err(FailureKind::Busy
                     .because(format!("jobs may still run on {} then; Flags=IGNORE_JOBS allows that", reserved.node)));
             }
@@ -108,7 +135,7 @@ impl State {
         let default = || self.config.partitions.iter().position(|each| each.is_default);
         let nodes = match &settings.nodes {
             Some(edit) => self.named_nodes(new, own, partition, edit)?,
-            None if settings.node_count.is_some() || settings.core_count.is_some() => {
+            None if settings.node_count.is_some() || settings.core_count.is_some() || settings.gres.is_some() => {
                 let partition = partition.or_else(default);
                 new.partition = partition.map(|each| self.config.partitions[each].name.clone());
                 self.nodes_to_pick_from(&own, partition, settings.features.as_ref())
@@ -118,11 +145,35 @@ impl State {
             }
             None => return Ok(()),
         };
-        let mut chosen = self.take_counts(new, nodes, settings)?;
-        chosen.sort_unstable();
-        let reserved = |(node, cpus): (usize, _)| ReservedNode { node: self.topology.name(node).clone(), cpus };
-        new.nodes = chosen.into_iter().map(reserved).collect();
+        new.nodes = match &settings.gres {
+            Some(wanted) => self.take_gres(new, nodes, wanted, settings)?,
+            None => {
+                let reserved = |(node, cpus): (usize, _)| ReservedNode {
+                    node: self.topology.name(node).clone(),
+                    cpus,
+                    gres: Vec::new(),
+                };
+                self.take_counts(new, nodes, settings)?.into_iter().map(reserved).collect()
+            }
+        };
+        new.nodes.sort_by_key(|each| self.topology.find(&each.node));
         Ok(())
+    }
+
+    /// A node that can stand in for one of the reservation's, with as much reserved.
+    pub fn substitute(&self, reservation: &Reservation, lost: &ReservedNode) -> Option<ReservedNode> {
+        let partition = reservation.partition.as_ref().and_then(|name| self.partition_index(name));
+        let features = reservation.features.as_ref().and_then(|text| crate::model::text::constraint::parse(text).ok());
+        let suits = |&node: &usize| {
+            let machine = &self.topology.nodes[node];
+            reservation.nodes.iter().all(|each| each.node != machine.spec.name)
+                && self.nodes[node].is_in_service()
+                && (self.nodes[node].tenants.is_empty() || !reservation.has(ReservationFlag::Replace))
+                && self.reservable(reservation, node).1 >= lost.cpus.unwrap_or(machine.cpu_count())
+                && self.has_gres_for(reservation, node, &lost.gres, true)
+        };
+        let node = self.nodes_to_pick_from(&[], partition, features.as_ref()).into_iter().find(suits)?;
+        Some(ReservedNode { node: self.topology.name(node).clone(), ..lost.clone() })
     }
 
     fn nodes_of(&self, partition: Option<usize>) -> Vec<usize> {
@@ -153,7 +204,7 @@ impl State {
         nodes.retain(|&node| {
             let (status, spec) = (&self.nodes[node].status, &self.topology.nodes[node].spec);
             status.down.is_none()
-                && status.drain.is_none()
+                && !status.is_draining()
                 && features.is_none_or(|each| each.each.accepts(&spec.features))
         });
         nodes.sort_by_key(|node| {
@@ -194,32 +245,6 @@ impl State {
         Ok(chosen)
     }
 
-    /// The reservations that may not share anything with this one, and that meet it in time.
-    fn rivals<'a>(&'a self, new: &'a Reservation) -> impl Iterator<Item = &'a Reservation> {
-        let may_overlap = |each: &Reservation| each.has(ReservationFlag::Maint) || each.has(ReservationFlag::Overlap);
-        self.reservations
-            .iter()
-            .filter(move |other| other.name != new.name && !may_overlap(new) && !may_overlap(other) && new.meets(other))
-    }
-
-    /// The CPUs of a node that no rival has reserved, and those of them that no job will hold either.
-    fn reservable(&self, new: &Reservation, node: usize) -> (u32, u32) {
-        let machine = &self.topology.nodes[node];
-        let reserved = self.rivals(new).flat_map(|other| &other.nodes).filter(|each| each.node == machine.spec.name);
-        let unreserved =
-            reserved.fold(machine.cpu_count(), |left, each| left.saturating_sub(each.cpus.unwrap_or(u32::MAX)));
-        let span = Span { start: new.start, end: new.end };
-        let padding = self.config.scheduling.duration_offset;
-        let in_the_way = self.nodes[node].tenants.iter().filter(|tenant| {
-            let ends_before = !tenant.end.assumed && tenant.end.at - padding <= span.start;
-            !ends_before
-                && !new.has(ReservationFlag::IgnoreJobs)
-                && tenant.job.spec.reservation.as_ref() != Some(&new.name)
-        });
-        let held = (in_the_way.map(|tenant| tenant.amounts[CPU].max(1)).sum::<i64>() + WHOLE_CPU - 1) / WHOLE_CPU;
-        (unreserved, unreserved.saturating_sub(held as u32))
-    }
-
     fn check_reserved_licenses(&self, new: &Reservation) -> Result<(), Failure> {
         for (name, _) in &new.licenses {
             let theirs: i64 = self.rivals(new).map(|other| licensed(&other.licenses, name)).sum();
@@ -230,6 +255,23 @@ impl State {
                 );
             }
         }
+        Ok(())
+    }
+}
+
+fn check_flags(new: &Reservation, settings: &ReservationSettings) -> Result<(), Failure> {
+    use ReservationFlag::*;
+    let is_fixed = settings.nodes.is_some() || [SpecNodes, Static, Maint].into_iter().any(|flag| new.has(flag));
+    let repeats = [&[Hourly][..], &[Daily], &[Weekly], &[Weekday, Weekend]];
+    let kinds = repeats.iter().filter(|flags| flags.iter().any(|flag| new.has(*flag))).count();
+    if is_fixed && (new.has(Replace) || new.has(ReplaceDown)) {
+        Err(FailureKind::NoSuchNode
+            .because("REPLACE and REPLACE_DOWN go with NodeCnt, and not with Nodes, STATIC_ALLOC or MAINT"))
+    } else if new.has(TimeFloat) && kinds > 0 {
+        Err(FailureKind::BadReservation.because("a reservation that floats cannot repeat"))
+    } else if kinds > 1 && settings.flags.is_some() {
+        Err(FailureKind::BadReservation.because("it can repeat in only one way; remove the other, as in Flags-=DAILY"))
+    } else {
         Ok(())
     }
 }

@@ -33,6 +33,7 @@ pub struct State {
     pub(super) mix: Arc<JobMix>,
     pub(super) habits: Habits,
     pub(super) jobs: Jobs,
+    pub(super) crontabs: imbl::OrdMap<u32, Arc<str>>,
 }
 
 impl State {
@@ -48,6 +49,7 @@ impl State {
             mix: Arc::default(),
             habits: Habits::default(),
             jobs: Jobs::default(),
+            crontabs: imbl::OrdMap::new(),
         }
     }
 
@@ -57,6 +59,10 @@ impl State {
 
     pub fn jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
         self.jobs.all()
+    }
+
+    pub fn crontab(&self, uid: u32) -> Option<&str> {
+        self.crontabs.get(&uid).map(|text| &**text)
     }
 
     /// How many records the queue has.

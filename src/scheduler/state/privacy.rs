@@ -1,6 +1,7 @@
 //! What `PrivateData` keeps from whom. Whatever builds an answer about jobs, nodes or reservations asks here.
 
 use super::State;
+use crate::model::trail::{Subject, TrailEntry};
 use crate::model::{Caller, Job, Name, Partition, Reservation};
 use crate::scheduler::reservations::OthersReservation;
 
@@ -25,11 +26,41 @@ impl State {
     }
 
     pub fn may_see_reservation(&self, caller: &Caller, reservation: &Reservation) -> bool {
-        !self.config.accounting.private.reservations
-            || self.is_operator(caller)
-            || reservation.users.contains(&caller.user.name)
+        !self.config.accounting.private.reservations || self.is_operator(caller) || self.is_for(reservation, caller)
+    }
+
+    /// Whether the reservation names the caller, or one of their groups or accounts.
+    pub fn is_for(&self, reservation: &Reservation, caller: &Caller) -> bool {
+        reservation.users.contains(&caller.user.name)
             || reservation.groups.iter().any(|group| caller.groups.contains(group))
             || reservation.accounts.iter().any(|account| self.accounting.is_member(&caller.user, account))
+    }
+
+    pub fn may_see_entry(&self, caller: &Caller, entry: &TrailEntry) -> bool {
+        let (private, user) = (self.config.accounting.private, &caller.user);
+        let coordinates = |account: &Name| self.accounting.coordinates(user, account);
+        let is_own = |name: &Name| *name == user.name;
+        self.is_operator(caller)
+            || match &entry.subject {
+                Subject::Jobs { owner, account, .. } => {
+                    !private.jobs || is_own(owner) || account.as_ref().is_some_and(coordinates)
+                }
+                Subject::Node(_) => !private.nodes && !private.events,
+                Subject::Partition(name) => {
+                    !private.partitions
+                        && self.config.partition(name).is_some_and(|it| self.lists_partition(caller, it))
+                }
+                Subject::Reservation(_) => !private.reservations,
+                Subject::Account(name) => !(private.accounts || private.users) || coordinates(name),
+                Subject::User(name) => !private.users || is_own(name),
+                Subject::Association(key) => {
+                    !(private.accounts || private.users)
+                        || key.user.as_ref().is_some_and(is_own)
+                        || coordinates(&key.account)
+                }
+                Subject::Crontab(name) => is_own(name),
+                Subject::Qos(_) | Subject::Resource(_) | Subject::Cluster => true,
+            }
     }
 
     pub fn name_for(&self, caller: &Caller, reservation: &OthersReservation) -> Option<&Name> {

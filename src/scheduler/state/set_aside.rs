@@ -2,22 +2,19 @@
 
 use super::State;
 use crate::model::{Reservation, ReservedNode};
-use crate::scheduler::nodes::{CPU, WHOLE_CPU};
+
 use crate::scheduler::timeline::Resources;
 
 impl State {
     /// What a reservation keeps from outsiders on one node, beyond what its own jobs hold there.
     pub fn set_aside(&self, reservation: &Reservation, reserved: &ReservedNode, node: usize) -> Resources {
-        let capacity = &self.topology.nodes[node].capacity;
-        let mut amounts = Resources::from_elem(0, capacity.len());
-        amounts[CPU] = match reserved.cpus {
-            None => capacity[CPU],
-            Some(cpus) => {
-                let tenants = self.nodes[node].tenants.iter();
-                let inside = tenants.filter(|tenant| tenant.job.spec.reservation.as_ref() == Some(&reservation.name));
-                (i64::from(cpus) * WHOLE_CPU - inside.map(|tenant| tenant.amounts[CPU]).sum::<i64>()).max(0)
-            }
-        };
+        let machine = &self.topology.nodes[node];
+        let mut amounts = Resources::from_elem(0, machine.capacity.len());
+        let tenants = self.nodes[node].tenants.iter().filter(|_| reserved.cpus.is_some());
+        let inside = tenants.filter(|tenant| tenant.job.spec.reservation.as_ref() == Some(&reservation.name));
+        for (position, amount) in machine.reserved_amounts(reserved) {
+            amounts[position] = (amount - inside.clone().map(|tenant| tenant.amounts[position]).sum::<i64>()).max(0);
+        }
         amounts
     }
 

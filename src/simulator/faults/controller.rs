@@ -274,6 +274,8 @@ impl World {
             }
             Output::Close(link) => self.wires[link.0 as usize].is_closed = true,
             Output::Prolog(job) => controller.prologs.push(job.attempt()),
+            Output::Power(call) => self.switch(&call),
+            Output::Completed(_) | Output::LogLevel(_) => {}
             Output::Welcome(..) | Output::Epilog(_) | Output::Mail(..) | Output::Info(_) | Output::Warning(_) => {}
         }
         Ok(())

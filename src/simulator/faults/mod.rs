@@ -8,6 +8,7 @@ mod dice;
 mod disk;
 mod impositions;
 mod node;
+mod power;
 mod site;
 mod storage;
 #[cfg(test)]
@@ -102,6 +103,7 @@ impl World {
             let (node, now) = (self.dice.below(self.nodes.len()), self.now());
             match self.dice.below(20) {
                 _ if self.dice.one_in(fault_odds) => faults += self.strike(node, delay_odds).map(|()| 1)?,
+                _ if self.config.power.is_on() && self.dice.one_in(25) => self.meddle(node),
                 0..4 => {
                     let command = Users { dice: &mut self.dice, state: &self.published, now }.command();
                     self.ask(command);
@@ -179,6 +181,7 @@ impl World {
 
     fn calm(&mut self) -> Result<()> {
         self.note(format_args!("the faults stop"));
+        self.is_calm = true;
         self.revive_controller()?;
         self.site.undo_edits();
         self.config = self.site.config()?;

@@ -164,7 +164,8 @@ impl Node {
             Order::Launch(job, directions) => self.direct(job.attempt(), directions, dice),
             Order::Direct(attempt, directions) => self.direct(attempt, directions, dice),
             Order::ForgiveGpus => self.damage_gpu(None),
-            Order::Signal(..) | Order::Notify(..) | Order::LimitStep(..) => {}
+            Order::Reboot(_) | Order::SetLogLevel(_) | Order::Signal(..) | Order::Notify(..) | Order::LimitStep(..) => {
+            }
             Order::AdmitStep(attempt, step) => match self.held.get_mut(&attempt) {
                 Some(held) if held.has_processes() || held.steps.contains_key(&step.number) => {
                     held.steps.entry(step.number).or_insert(Life::Working(Some(dice.between(0, 60).into())));

@@ -38,7 +38,7 @@ struct Edits {
 }
 
 impl Site {
-    pub fn new(dice: &mut Dice) -> Self {
+    pub fn new(dice: &mut Dice, saves_power: bool) -> Self {
         let preemption = match dice.pick(&["", "REQUEUE", "CANCEL", "SUSPEND,GANG"]) {
             "" => String::new(),
             mode => format!("PreemptType=preempt/{}\nPreemptMode={mode}", dice.pick(&["partition_prio", "qos"])),
@@ -53,7 +53,11 @@ impl Site {
             "DependencyParameters=kill_invalid_depend",
             &order,
         ];
-        let optional: Vec<_> = optional.into_iter().filter(|_| dice.one_in(2)).collect();
+        let optional: Vec<_> = optional
+            .into_iter()
+            .filter(|_| dice.one_in(2))
+            .chain(saves_power.then_some(super::power::SETTINGS))
+            .collect();
         let labels = dice.rarely(6, &["MCSPlugin=mcs/user\nMCSParameters=enforced,select"]).unwrap_or("");
         let (unit, grace) = (dice.pick(&["Core", "CPU"]), dice.pick(&[0, 20]));
         let (requeue, most_jobs) = (dice.pick(&["RequeueExit", "RequeueExitHold"]), dice.pick(&[8, 1000, 1000]));

@@ -289,7 +289,10 @@ pub fn amnesty(state: &State, now: Timestamp) -> Vec<Request> {
     let mut requests = Vec::new();
     for (spec, node) in state.config.nodes.iter().zip(state.nodes.iter()) {
         let mut notices = node.status.down.iter().chain(&node.status.drain);
-        if notices.any(|notice| matches!(notice.cause, NoticeCause::Admin | NoticeCause::Fault)) {
+        // A node that is off cannot show that its fault is gone.
+        if notices.any(|notice| {
+            node.status.power.is_some() || matches!(notice.cause, NoticeCause::Admin | NoticeCause::Fault)
+        }) {
             requests.push(edit_node(&spec.name, NodeChange::Resume));
         }
     }

@@ -65,12 +65,14 @@ pub struct World {
     /// As the files have it.
     pub config: Arc<Config>,
     pub storage: Box<dyn Storage>,
+    /// The faults have stopped.
+    pub is_calm: bool,
 }
 
 impl World {
     pub fn new(seed: u64, options: Options) -> Result<Self> {
         let mut dice = Dice(seed);
-        let site = Site::new(&mut dice);
+        let site = Site::new(&mut dice, super::power::is_saved(seed));
         let config = site.config()?;
         let storage: Box<dyn Storage> = match options.uses_store {
             true => Box::new(StoreOnDisk::new(&mut dice, options.bug)?),
@@ -93,6 +95,7 @@ impl World {
             diary: Vec::new(),
             in_doubt: Vec::new(),
             attendance: Vec::new(),
+            is_calm: false,
             site,
             config,
             storage,
@@ -162,6 +165,10 @@ impl World {
             let Some(order) = self.wire_of(index).and_then(|wire| wire.down.pop_front()) else { break };
             ensure!(!self.nodes[index].is_incompatible, "n{} is sent an order that it cannot read", index + 1);
             self.note(format_args!("n{} obeys {}", index + 1, Brief(&order)));
+            if matches!(order, Order::Reboot(_)) {
+                self.run_reboot_program(index);
+                return Ok(());
+            }
             if let Some(attempt) = self.nodes[index].obey(order, &mut self.dice) {
                 self.witness.see_start(&self.nodes[index], attempt)?;
             }

@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 pub const ROTA: &str = env!("CARGO_BIN_EXE_rota");
 
 const LINKS: &str = "rota sacct sacctmgr salloc sbatch scancel scontrol sdiag sinfo sprio squeue sreport srun sshare \
-                     sattach sbcast sstat seff slurmrestd qdel qstat qsub";
+                     sattach sbcast scrontab sstat seff slurmrestd qdel qstat qsub";
 /// Generous, as tests share a busy machine. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 

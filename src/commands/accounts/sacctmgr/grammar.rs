@@ -19,7 +19,7 @@ pub enum Subject {
     RunawayJobs,
 }
 
-const SUBJECTS: &[(&str, Subject)] = &[
+pub const SUBJECTS: &[(&str, Subject)] = &[
     ("accounts", Subject::Entity(Entity::Account)),
     ("acct", Subject::Entity(Entity::Account)),
     ("associations", Subject::Association),

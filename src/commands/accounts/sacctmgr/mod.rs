@@ -9,6 +9,7 @@ mod settings;
 mod show;
 #[cfg(test)]
 mod tests;
+mod trail;
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stdin};
@@ -44,7 +45,7 @@ Valid <COMMAND> values are:
   load PATH [clean]
   ping, version, help, quit
 
-<ENTITY> may be account, user, association, qos, cluster, tres, wckey or resource.
+<ENTITY> may be account, user, association, qos, cluster, tres, wckey, resource, event or transaction.
 A limit set to -1 is lifted. With no command, commands are read from standard input.";
 
 /// The rows of `scontrol show config` that bear on accounts.
@@ -144,6 +145,13 @@ impl Manager {
                 });
             }
             Verb::Show if words.first().is_some_and(|word| names_configuration(word)) => self.show_configuration()?,
+            Verb::Show if let Some(show) = words.first().and_then(|word| trail_listing(word)) => {
+                anyhow::ensure!(
+                    self.notation.is_none(),
+                    "this listing has no JSON or YAML; `rota history --json` has all of it"
+                );
+                show(&mut self.client, &words[1..], self.style.clone())?;
+            }
             Verb::Show => show::print(
                 &grammar::listing(words, self.with_associations)?,
                 &self.directory()?,
@@ -183,7 +191,7 @@ impl Manager {
         };
         match self.client.list(AccountsEdit { dry_run: !self.immediate, ..edit.clone() }) {
             Ok(lines) => print(lines.iter().map(String::as_str).collect())?,
-            Err(Failure { kind: FailureKind::AlreadyDone, detail }) => {
+            Err(Failure { kind: FailureKind::AlreadyDone, detail, .. }) => {
                 print(detail.lines().collect())?;
                 return Ok(ExitCode::FAILURE);
             }
@@ -203,6 +211,25 @@ impl Manager {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+type TrailListing = fn(&mut Client, &[String], Style) -> anyhow::Result<()>;
+
+const TRAIL_LISTINGS: [(&str, TrailListing); 3] =
+    [("events", trail::show_events), ("transactions", trail::show_transactions), ("txn", trail::show_transactions)];
+
+/// A shorter start of a word with `t` means TRES.
+fn trail_listing(word: &str) -> Option<TrailListing> {
+    words::lookup(TRAIL_LISTINGS, word).filter(|_| words::lookup([("tres", ())], word).is_none())
+}
+
+/// The words that work, under what they follow.
+pub fn vocabulary() -> Vec<(&'static str, Vec<&'static str>)> {
+    let entities = grammar::SUBJECTS.iter().map(|(name, _)| *name).chain(TRAIL_LISTINGS.map(|(name, _)| name));
+    vec![
+        ("sacctmgr", VERBS.iter().map(|(name, _)| *name).collect()),
+        ("sacctmgr show", entities.chain(["configuration"]).collect()),
+    ]
 }
 
 /// A shorter start means clusters or coordinators.

@@ -23,7 +23,7 @@ use crate::commands::table::{self, Notation, Report, Style};
 use crate::model::{Bytes, Failure, JobRef, Step, StepId, Timestamp};
 use crate::protocol::client::Client;
 use crate::protocol::requests::{ReadEnvironment, ReadScript};
-use crate::protocol::views::{HistoryView, batch_step, job_label};
+use crate::protocol::views::{HistoryView, implicit_steps, job_label};
 use record::Listing;
 pub use record::Record;
 use selection::Selection;
@@ -168,7 +168,7 @@ impl Query {
     }
 
     pub fn json(&self, history: &HistoryView) -> serde_json::Value {
-        self.record(history).json(self.steps(history, self.batch_step(history).as_ref()))
+        self.record(history).json(self.steps(history, &self.implicit_steps(history)))
     }
 
     fn print_report(&self) -> anyhow::Result<()> {
@@ -178,9 +178,9 @@ impl Query {
         let sums_steps = report(style.clone())?.fields().any(|field| field.name.ends_with("CPU"));
         // Each part is printed as it comes, so a long history takes little memory.
         self.fetch(sums_steps || !self.matches.get_flag("allocations"), |part| {
-            let batch_steps: Vec<_> = part.iter().map(|history| self.batch_step(history)).collect();
-            let lines = part.iter().zip(&batch_steps).flat_map(|(history, batch)| {
-                std::iter::once(self.record(history)).chain(self.steps(history, batch.as_ref()))
+            let implicit: Vec<_> = part.iter().map(|history| self.implicit_steps(history)).collect();
+            let lines = part.iter().zip(&implicit).flat_map(|(history, implicit)| {
+                std::iter::once(self.record(history)).chain(self.steps(history, implicit))
             });
             let lines = lines.filter(|line| line.step.is_some() || self.names_job(line));
             Report::new(Record::FIELDS, &format, style.clone())?.print(lines)?;
@@ -266,13 +266,17 @@ impl Query {
         Record { history, job: &history.view.job, step: None, listing: &self.listing }
     }
 
-    fn batch_step(&self, history: &HistoryView) -> Option<Step> {
-        if self.matches.get_flag("allocations") { None } else { batch_step(&history.view.job) }
+    fn implicit_steps(&self, history: &HistoryView) -> Vec<(StepId, Step)> {
+        if self.matches.get_flag("allocations") { Vec::new() } else { implicit_steps(&history.view.job) }
     }
 
-    fn steps<'a>(&'a self, history: &'a HistoryView, batch: Option<&'a Step>) -> impl Iterator<Item = Record<'a>> {
+    fn steps<'a>(
+        &'a self,
+        history: &'a HistoryView,
+        implicit: &'a [(StepId, Step)],
+    ) -> impl Iterator<Item = Record<'a>> {
         let numbered = history.steps.iter().filter(|_| !self.matches.get_flag("allocations"));
-        let steps = batch.map(|step| (StepId::Batch, step)).into_iter();
+        let steps = implicit.iter().map(|(id, step)| (*id, step));
         steps
             .chain(numbered.map(|step| (StepId::Numbered(step.number), step)))
             .filter(|(id, _)| names_step(&self.selection.named, &history.view.job, *id))

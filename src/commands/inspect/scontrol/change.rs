@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{bail, ensure};
 
 use super::words::{self, Change, Setting, Vocabulary, complaint, first_name};
-use super::{Session, reservations, update_job};
+use super::{Session, nodes, reservations, update_job};
 use crate::commands::inspect::options::failed;
 use crate::commands::table;
 use crate::model::Name;
@@ -31,15 +31,20 @@ const ENTITIES: &Vocabulary<Entity> = &[
     ("PartitionName", Entity::Partition),
 ];
 
-const NODE_STATES: &Vocabulary<NodeChange> = &[
+pub const NODE_STATES: &Vocabulary<NodeChange> = &[
     ("DOWN", NodeChange::Down),
     ("DRAIN DRAINED DRAINING FAIL", NodeChange::Drain),
     ("UNDRAIN", NodeChange::Undrain),
     ("RESUME IDLE", NodeChange::Resume),
+    ("POWER_UP", NodeChange::PowerUp),
+    ("POWER_DOWN", NodeChange::PowerDown),
+    ("POWER_DOWN_ASAP", NodeChange::PowerDownSoon),
+    ("POWER_DOWN_FORCE", NodeChange::PowerDownNow),
+    ("CANCEL_REBOOT", NodeChange::CancelReboot),
 ];
 
 /// With the key of a `NodeName` line that each sets.
-const NODE_KEYS: &Vocabulary<&str> = &[
+pub const NODE_KEYS: &Vocabulary<&str> = &[
     ("State", "State"),
     ("Reason", "Reason"),
     ("ResumeAfter", "ResumeAfter"),
@@ -47,15 +52,16 @@ const NODE_KEYS: &Vocabulary<&str> = &[
     ("AvailableFeatures ActiveFeatures Features", "Features"),
     ("Gres", "Gres"),
     ("Comment", "Comment"),
+    ("NodeAddr", "NodeAddr"),
+    ("NodeHostname", "NodeHostname"),
 ];
 
 /// The keys of a `PartitionName` line that may be shortened. The controller judges every key and value.
 const PARTITION_KEYS: &str = "AllocNodes AllowAccounts AllowGroups AllowQos Alternate Default DefaultTime \
     DefMemPerCPU DefMemPerNode DenyAccounts DenyQos DisableRootJobs ExclusiveUser GraceTime Hidden LLN \
     MaxCPUsPerNode MaxCPUsPerSocket MaxMemPerCPU MaxMemPerNode MaxNodes MaxTime MinNodes Nodes OverSubscribe \
-    OverTimeLimit PreemptMode Priority PriorityJobFactor PriorityTier QOS ReqResv RootOnly State TRESBillingWeights";
-
-const NODES_ARE_CONFIGURED: &str = "nodes are added and removed in slurm.conf: edit it and run `scontrol reconfigure`";
+    OverTimeLimit PreemptMode Priority PriorityJobFactor PriorityTier QOS ReqResv RootOnly State \
+    TRESBillingWeights";
 
 /// What is changed, its name, and the other settings. A job can name a partition and a reservation, and a
 /// reservation a partition, so the earliest kind in `ENTITIES` wins wherever it stands.
@@ -68,7 +74,10 @@ fn split<'a>(verb: &str, words: &'a [String]) -> anyhow::Result<(Entity, &'a str
     let is_job = settings.iter().any(|setting| kind(setting) == Some(Entity::Job));
     let found = leading.filter(|_| !is_job).map(|entity| (entity, 0)).or_else(|| ENTITIES.iter().find_map(position_of));
     let Some((entity, position)) = found else {
-        let hint = "name one with JobId=, NodeName=, PartitionName= or ReservationName=";
+        let hint = match settings.iter().find(|setting| setting.key.to_ascii_lowercase().starts_with("suspendexc")) {
+            Some(_) => "what is kept on is set in slurm.conf alone: edit it and run `scontrol reconfigure`",
+            None => "name one with JobId=, NodeName=, PartitionName= or ReservationName=",
+        };
         return Err(complaint(format!("No valid entity in {verb} command"), hint));
     };
     let mut name = settings.remove(position).value;
@@ -92,8 +101,9 @@ pub fn update(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
         Entity::Job => return update_job::run(session, name, &settings),
         Entity::Step => return update_job::limit_steps(session, name, &settings),
         Entity::Node => {
-            let edit = node_edit(&mut session.client, name, &settings)?;
-            session.client.ask(edit).map_err(failed)?;
+            for edit in one_address_each(node_edit(&mut session.client, name, &settings)?)? {
+                session.client.ask(edit).map_err(&failed)?;
+            }
         }
         Entity::Partition => {
             let settings = partition_settings(session, name, &settings)?;
@@ -119,7 +129,7 @@ pub fn create(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
             let name = session.client.ask(edit).map_err(failed("Error creating the reservation"))?;
             table::print(&format!("Reservation created: {name}\n"))?;
         }
-        (Entity::Node, ..) => bail!(NODES_ARE_CONFIGURED),
+        (Entity::Node, names, settings) => nodes::create(session, names, &settings)?,
         (Entity::Job | Entity::Step, ..) => bail!("jobs and steps are created by sbatch, salloc and srun"),
     }
     Ok(ExitCode::SUCCESS)
@@ -135,7 +145,7 @@ pub fn delete(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
         Entity::Reservation => {
             session.client.ask(ReservationEdit::Delete(name.into())).map_err(failed("delete_reservation"))?;
         }
-        Entity::Node => bail!(NODES_ARE_CONFIGURED),
+        Entity::Node => nodes::delete(session, name)?,
         Entity::Job | Entity::Step => bail!("jobs and steps are ended by scancel"),
     }
     Ok(ExitCode::SUCCESS)
@@ -144,17 +154,11 @@ pub fn delete(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
 /// Does what `update NodeName=LIST KEY=VALUE...` would.
 pub fn change_nodes(client: &mut Client, list: &str, pairs: &[(&str, String)]) -> anyhow::Result<()> {
     let settings: Vec<_> = pairs.iter().map(|(key, value)| Setting { key, change: Change::Set, value }).collect();
-    let edit = node_edit(client, list, &settings)?;
-    Ok(client.ask(edit)?)
+    Ok(one_address_each(node_edit(client, list, &settings)?)?.into_iter().try_for_each(|edit| client.ask(edit))?)
 }
 
 fn node_edit(client: &mut Client, list: &str, settings: &[Setting]) -> anyhow::Result<NodeEdit> {
-    let nodes = match list.eq_ignore_ascii_case("all") {
-        true => client.ask(ListNodes)?.nodes.into_iter().map(|node| node.spec.name).collect(),
-        false => hostlist::expand(list)?,
-    };
-    ensure!(!nodes.is_empty(), "NodeName names no node");
-    let mut edit = NodeEdit { nodes, ..NodeEdit::default() };
+    let mut edit = NodeEdit { nodes: nodes::named(client, list)?, ..NodeEdit::default() };
     for setting in settings {
         match (setting.find(NODE_KEYS)?.1, setting.plain()?) {
             ("State", state) => {
@@ -175,6 +179,27 @@ fn node_edit(client: &mut Client, list: &str, settings: &[Setting]) -> anyhow::R
         return Err(complaint(line, "add one, as in Reason=\"new disk\""));
     }
     Ok(edit)
+}
+
+/// `NodeAddr` and `NodeHostname` are lists, with a value for each node.
+fn one_address_each(edit: NodeEdit) -> anyhow::Result<Vec<NodeEdit>> {
+    let is_list = |key: &Name| key.starts_with("Node");
+    if edit.nodes.len() == 1 || !edit.settings.iter().any(|(key, _)| is_list(key)) {
+        return Ok(vec![edit]);
+    }
+    let mut edits: Vec<_> =
+        edit.nodes.iter().map(|node| NodeEdit { nodes: vec![node.clone()], ..edit.clone() }).collect();
+    for (position, (key, list)) in edit.settings.iter().enumerate().filter(|(_, (key, _))| is_list(key)) {
+        let values = hostlist::expand(list)?;
+        ensure!(
+            values.len() == edits.len(),
+            "{key} has {} values for {} nodes; give one for each",
+            values.len(),
+            edits.len()
+        );
+        edits.iter_mut().zip(values).for_each(|(edit, value)| edit.settings[position].1 = value.into());
+    }
+    Ok(edits)
 }
 
 fn partition_settings(session: &mut Session, name: &str, settings: &[Setting]) -> anyhow::Result<Vec<(Name, String)>> {

@@ -52,6 +52,7 @@ pub fn act(session: &mut Session, filter: JobFilter, action: JobAction) -> anyho
     }
     let failures = session.client.list(ActOnJobs { token: token(), filter, action })?;
     for (job, failure) in failures.iter().filter(|_| !session.quiet) {
+        failure.messages.iter().for_each(|message| cli::error("scontrol", message));
         match failure.kind {
             FailureKind::AlreadyDone => cli::say(format_args!("Job has already finished for job {job}")),
             _ => cli::say(format_args!("{failure} for job {job}")),

@@ -5,6 +5,7 @@ mod change;
 mod config;
 mod daemons;
 mod jobs;
+mod nodes;
 mod paragraphs;
 mod processes;
 mod reservations;
@@ -56,8 +57,8 @@ type Verb = (&'static str, fn(&mut Session, &[String]) -> anyhow::Result<ExitCod
 const VERBS: &Vocabulary<Verb> = &[
     ("show", ("<ENTITY> [<ID>]: job, step, node, partition, reservation, licenses, assoc_mgr, config, slurmd, daemons, hostnames, hostlist", show::run)),
     ("update", ("JobId=|StepId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...", change::update)),
-    ("create", ("PartitionName=|ReservationName=NAME KEY=VALUE...", change::create)),
-    ("delete", ("PartitionName=|ReservationName=NAME", change::delete)),
+    ("create", ("NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...", change::create)),
+    ("delete", ("NodeName=|PartitionName=|ReservationName=NAME", change::delete)),
     ("hold", ("JOBS: keep them from starting", |it, words| act_on_words(it, words, JobAction::Hold { releasable: false }))),
     ("uhold", ("JOBS: hold them so that their owner may release them", |it, words| act_on_words(it, words, JobAction::Hold { releasable: true }))),
     ("release", ("JOBS", |it, words| act_on_words(it, words, JobAction::Release))),
@@ -75,6 +76,10 @@ const VERBS: &Vocabulary<Verb> = &[
     ("liststeps", ("[NODE]: list their steps", processes::list_steps)),
     ("pidinfo", ("PID: say which job a process of this node belongs to, and when that ends", processes::explain)),
     ("token", ("[lifespan=SECONDS|infinite] [username=USER]: print a token for slurmrestd", token::print)),
+    ("reboot reboot_nodes", ("[ASAP] [nextstate=RESUME|DOWN] [reason=TEXT] NODES|ALL: run RebootProgram on each once it is idle", nodes::reboot)),
+    ("cancel_reboot", ("NODES", nodes::cancel_reboot)),
+    ("power", ("up|down [asap|force] NODES|ALL [reason=TEXT]", nodes::power)),
+    ("setdebug", ("LEVEL [nodes=NODES]: how much the controller or those agents log, until the next reconfigure", nodes::set_log_level)),
     ("ping", ("- say whether the controller answers", ping)),
     ("reconfigure", ("- read the configuration again", reconfigure)),
     ("shutdown", ("- stop the controller; jobs run on", |it, _| Ok(it.client.ask(Shutdown).map(|()| ExitCode::SUCCESS)?))),
@@ -196,4 +201,23 @@ fn reconfigure(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> 
 fn print(text: &str) -> anyhow::Result<ExitCode> {
     table::print(text)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The words that work, under what they follow.
+pub fn vocabulary() -> Vec<(&'static str, Vec<&'static str>)> {
+    fn names<T>(vocabulary: &Vocabulary<T>) -> Vec<&'static str> {
+        vocabulary.iter().map(|(names, _)| first_name(names)).collect()
+    }
+    vec![
+        ("scontrol", names(VERBS)),
+        ("scontrol show", names(show::ENTITIES)),
+        ("scontrol update JobId=", names(update_job::KEYS)),
+        ("scontrol update NodeName=", names(change::NODE_KEYS)),
+        ("scontrol update NodeName= State=", names(change::NODE_STATES)),
+        ("scontrol create reservation", names(reservations::KEYS)),
+        (
+            "scontrol create reservation Flags=",
+            super::reservation_fields::FLAGS.iter().map(|(_, name)| *name).chain(["PART_NODES"]).collect(),
+        ),
+    ]
 }

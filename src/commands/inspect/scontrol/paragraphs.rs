@@ -15,6 +15,7 @@ pub const JOB: &[&str] = &[
     "ResizeTime?",
     "PreemptTime?",
     "SuspendTime SecsPreSuspend LastSchedEval Scheduler",
+    "CronJob? CrontabSpec?",
     "Partition AllocNode:Sid",
     "ReqNodeList ExcNodeList",
     "NodeList SchedNodeList:=SchedNodes?",
@@ -81,6 +82,7 @@ pub const NODE: &[&str] = &[
     "RealMemory AllocMem FreeMem Sockets Boards",
     "CPUSpecList? MemSpecLimit?",
     "State ThreadsPerCore TmpDisk Weight Owner MCS_label",
+    "NextState?",
     "Partitions? ",
     "BootTime SlurmdStartTime",
     "LastBusyTime ResumeAfterTime",
@@ -107,6 +109,7 @@ pub const PARTITION: &[&str] = &[
     "DefMemPerCPU? DefMemPerNode? MaxMemPerCPU? MaxMemPerNode?",
     "TRES",
     "TRESBillingWeights?",
+    "ResumeTimeout? SuspendTimeout? SuspendTime? PowerDownOnIdle?",
 ];
 
 pub const RESERVATION: &[&str] = &[
@@ -114,6 +117,6 @@ pub const RESERVATION: &[&str] = &[
     "Nodes NodeCnt CoreCnt Features PartitionName Flags",
     "TRES",
     "Users Groups Accounts Licenses State BurstBuffer=(null)",
-    "MaxStartDelay=(null)",
+    "MaxStartDelay",
     "Comment?",
 ];

@@ -7,13 +7,13 @@ use super::words::{self, Change, Setting, Vocabulary, first_name};
 use crate::commands::host::now;
 use crate::commands::inspect::options::{names, number};
 use crate::commands::inspect::reservation_fields::FLAGS;
-use crate::model::ReservationFlag;
 use crate::model::edits::{ListEdit, ReservationSettings};
-use crate::model::text::{constraint, duration, licenses, moment};
+use crate::model::text::{after_prefix, constraint, duration, gres, licenses, moment};
+use crate::model::{Per, ReservationFlag};
 
 type Read = fn(&mut ReservationSettings, &Setting) -> anyhow::Result<()>;
 
-const KEYS: &Vocabulary<Read> = &[
+pub const KEYS: &Vocabulary<Read> = &[
     ("Accounts", |all, it| set(&mut all.accounts, it.change.of_list(names(&it.value.to_lowercase())))),
     ("Comment", |all, it| set(&mut all.comment, it.plain()?.into())),
     ("CoreCnt CoreCount", |all, it| set(&mut all.core_count, number(it.plain()?, "count")?)),
@@ -23,9 +23,10 @@ const KEYS: &Vocabulary<Read> = &[
     }),
     ("EndTime", |all, it| set(&mut all.end, moment::parse(it.plain()?, now())?)),
     ("Features", |all, it| set(&mut all.features, constraint::parse(it.plain()?)?)),
-    ("Flags", |all, it| set(&mut all.flags, flags(it)?)),
+    ("Flags", flags),
     ("Groups", |all, it| set(&mut all.groups, it.change.of_list(names(it.value)))),
     ("Licenses", |all, it| set(&mut all.licenses, licenses::parse(it.plain()?)?)),
+    ("MaxStartDelay", |all, it| set(&mut all.max_start_delay, duration::parse_seconds(it.plain()?)?)),
     ("NodeCnt NodeCount", |all, it| set(&mut all.node_count, number(it.plain()?, "count")?)),
     ("Nodes Node", |all, it| match it.signed() {
         (Change::Set, list) if list.eq_ignore_ascii_case("all") => set(&mut all.nodes, ListEdit::Set(names("ALL"))),
@@ -33,12 +34,13 @@ const KEYS: &Vocabulary<Read> = &[
     }),
     ("PartitionName", |all, it| set(&mut all.partition, it.plain()?.into())),
     ("StartTime", |all, it| set(&mut all.start, moment::parse(it.plain()?, now())?)),
-    ("TRES", trackable_resources),
+    ("TRES", |all, it| trackable_resources(all, it, Per::Job)),
+    ("TRESPerNode", |all, it| trackable_resources(all, it, Per::Node)),
     ("Users", |all, it| set(&mut all.users, it.change.of_list(names(it.value)))),
 ];
 
-/// Flags that ask for what every reservation here does anyway.
-const IMPLIED_FLAGS: &str = "STATIC_ALLOC PART_NODES";
+/// It asks for what every reservation of `Nodes=ALL` in a partition has anyway.
+const IMPLIED_FLAGS: &str = "PART_NODES";
 
 pub fn read(settings: &[Setting]) -> anyhow::Result<ReservationSettings> {
     let mut all = ReservationSettings::default();
@@ -54,32 +56,47 @@ fn set<T>(slot: &mut Option<T>, value: T) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn flags(setting: &Setting) -> anyhow::Result<ListEdit<ReservationFlag>> {
-    let vocabulary: Vec<_> =
-        FLAGS.iter().map(|&(flag, name)| (name, flag)).chain([("LICENSE_ONLY", ReservationFlag::AnyNodes)]).collect();
+fn flags(all: &mut ReservationSettings, setting: &Setting) -> anyhow::Result<()> {
+    let spellings = |flag, name| match flag {
+        ReservationFlag::AnyNodes => "ANY_NODES LICENSE_ONLY",
+        ReservationFlag::Static => "STATIC STATIC_ALLOC",
+        _ => name,
+    };
+    let vocabulary: Vec<_> = FLAGS.iter().map(|&(flag, name)| (spellings(flag, name), flag)).collect();
     let (change, list) = setting.signed();
     let mut flags = Vec::new();
     for word in names(list) {
         let word = word.trim_start_matches(if change == Change::Remove { '-' } else { '+' });
+        let (word, time) = word.split_once('=').map_or((word, None), |(word, time)| (word, Some(time)));
         match words::find(&vocabulary, word) {
+            Ok((_, ReservationFlag::PurgeComp)) => {
+                flags.push(ReservationFlag::PurgeComp);
+                all.purge_after = time.map(duration::parse_seconds).transpose()?;
+            }
+            Ok((name, _)) if time.is_some() => bail!("{} takes no value", first_name(name)),
             Ok((_, flag)) => flags.push(*flag),
             Err(_) if words::starts_any(word, IMPLIED_FLAGS) => {}
             Err(hint) => bail!("rota has no flag `{word}`; {hint}"),
         }
     }
     // As in Slurm, a flag that is not named stays as it is.
-    Ok(if change == Change::Remove { ListEdit::Remove(flags) } else { ListEdit::Add(flags) })
+    set(&mut all.flags, if change == Change::Remove { ListEdit::Remove(flags) } else { ListEdit::Add(flags) })
 }
 
-fn trackable_resources(all: &mut ReservationSettings, setting: &Setting) -> anyhow::Result<()> {
+fn trackable_resources(all: &mut ReservationSettings, setting: &Setting, per: Per) -> anyhow::Result<()> {
     for item in names(setting.plain()?) {
+        if after_prefix(&item, "gres/").is_some() {
+            all.gres.get_or_insert_default().extend(gres::parse(&item, per)?);
+            continue;
+        }
+        anyhow::ensure!(per == Per::Job, "only gres/NAME can be counted for each node; use CoreCnt for cores");
         let (name, count) = item.split_once('=').with_context(|| format!("`{item}` has no `=COUNT`"))?;
         let count = number(count, "count")?;
         match (name.to_lowercase().as_str(), name.split_once('/')) {
             ("cpu", _) => all.core_count = Some(count),
             ("node", _) => all.node_count = Some(count),
             (_, Some(("license", licence))) => all.licenses.get_or_insert_default().push((licence.into(), count)),
-            _ => bail!("only cpu, node and license/NAME can be reserved, not `{name}`"),
+            _ => bail!("only cpu, node, gres/NAME and license/NAME can be reserved, not `{name}`"),
         }
     }
     Ok(())

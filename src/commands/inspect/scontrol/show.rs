@@ -25,7 +25,7 @@ use crate::protocol::views::{BaseState, JobView, LicenseView, gres_label};
 type Show = fn(&mut Session, Option<&str>) -> anyhow::Result<ExitCode>;
 
 /// A prefix means the first that it fits.
-const ENTITIES: &Vocabulary<Show> = &[
+pub const ENTITIES: &Vocabulary<Show> = &[
     ("job jobs jobid", jobs),
     ("node nodes nodename", nodes),
     ("partition partitions partitionname", partitions),

@@ -24,7 +24,7 @@ use crate::protocol::requests::ListJobs;
 
 type Read = fn(&str) -> anyhow::Result<JobEdit>;
 
-const KEYS: &Vocabulary<Read> = &[
+pub const KEYS: &Vocabulary<Read> = &[
     ("Account", |text| Ok(JobEdit::Account(text.to_lowercase().into()))),
     ("AdminComment", |text| Ok(JobEdit::AdminComment(given(text)))),
     ("ArrayTaskThrottle", |text| Ok(JobEdit::Throttle(Some(number(text, "count")?).filter(|most| *most > 0)))),

@@ -39,12 +39,18 @@ const STATES: &[(&[&str], StateTest)] = &[
     (&["planned", "plnd"], |state| state.planned),
     (&["completing", "comp"], |state| state.completing),
     (&["maint", "maintenance"], |state| state.maintenance),
+    (&["cloud"], |state| state.cloud),
+    (&["power_down"], |state| state.power_down),
+    (&["powering_down"], |state| state.powering_down),
+    (&["powered_down"], |state| state.powered_down),
+    (&["powering_up", "power_up"], |state| state.powering_up),
+    (&["reboot_requested", "reboot"], |state| state.reboot_requested),
+    (&["reboot_issued", "reboot^"], |state| state.reboot_issued),
     (&["all"], |_| true),
 ];
 
 /// States that Slurm has and no node here is ever in.
-const FOREIGN_STATES: &str = "blocked cloud error fail failing inval invalid_reg npc perfctrs power_down power_up \
-    powered_down powering_down powering_up reboot reboot^ reboot_issued reboot_requested";
+const FOREIGN_STATES: &str = "blocked error fail failing inval invalid_reg npc perfctrs";
 
 const LISTED: &[Listed] = &[
     Listed::Flag("dead", "dead"),

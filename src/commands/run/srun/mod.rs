@@ -86,7 +86,10 @@ impl<'a> Plan<'a> {
 
     fn run(&self, client: &mut Client, job: JobId, allocation: Option<&Allocation>) -> anyhow::Result<Ending> {
         let created = self.create(client, job).with_context(|| format!("Unable to create step for job {job}"))?;
-        self.run_hook(self.options.launch.prolog.as_deref(), &created[0]);
+        self.run_hook(
+            self.options.launch.prolog.as_deref().or(created[0].settings.srun_prolog.as_ref().map(Path::new)),
+            &created[0],
+        );
         let supervisor = self.prepare(&created, allocation).inspect_err(|_| {
             for part in &created {
                 let _ = allocation::act_on(
@@ -96,7 +99,10 @@ impl<'a> Plan<'a> {
             }
         })?;
         let ending = supervisor.run()?;
-        self.run_hook(self.options.launch.epilog.as_deref(), &created[0]);
+        self.run_hook(
+            self.options.launch.epilog.as_deref().or(created[0].settings.srun_epilog.as_ref().map(Path::new)),
+            &created[0],
+        );
         Ok(ending)
     }
 

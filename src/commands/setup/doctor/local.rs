@@ -13,13 +13,20 @@ use crate::protocol::tls::Trust;
 
 const WRITABLE_BY_OTHERS: u32 = 0o002;
 
+pub fn is_here(name: &str) -> bool {
+    name == "localhost" || name.split('.').next() == host::name().split('.').next()
+}
+
+pub fn is_runnable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
+}
+
 pub fn check(config: &Config, path: &Path, findings: &mut Findings) {
-    let own = host::name();
-    let is_here = |name: &str| name == "localhost" || name.split('.').next() == own.split('.').next();
     key(&config::key_path(path), findings);
     guarded(path, "the configuration", findings);
     if host::user(&config.controller.admin_user).is_none() {
-        findings.add(
+        findings.add_about(
+            "SlurmUser",
             Note,
             format_args!(
                 "SlurmUser {} is no user of this host, so only root is an administrator",
@@ -33,10 +40,11 @@ pub fn check(config: &Config, path: &Path, findings: &mut Findings) {
     }
     for node in config.nodes.iter().filter(|node| is_here(&node.hostname)) {
         let spool = config.agent.spool_dir.replace("%n", &node.name).replace("%h", &node.hostname);
-        guarded(Path::new(&spool), "SlurmdSpoolDir", findings);
+        findings.about("SlurmdSpoolDir", |findings| guarded(Path::new(&spool), "SlurmdSpoolDir", findings));
         let files = node.gres.iter().flat_map(|gres| &gres.devices).flat_map(|device| &device.files);
         for file in files.filter(|file| !Path::new(file.as_str()).exists()) {
-            findings.add(
+            findings.add_about(
+                "File",
                 Warning,
                 format_args!("{} has no {file}, and is drained until it does", node.name),
                 "load the driver, or correct gres.conf",
@@ -79,9 +87,10 @@ pub fn guarded(path: &Path, what: &str, findings: &mut Findings) {
 
 fn controller(config: &Config, findings: &mut Findings) {
     let settings = &config.controller;
-    guarded(&settings.state_dir, "StateSaveLocation", findings);
+    findings.about("StateSaveLocation", |findings| guarded(&settings.state_dir, "StateSaveLocation", findings));
     if statfs(&settings.state_dir).is_ok_and(|disk| disk.filesystem_type() == NFS_SUPER_MAGIC) {
-        findings.add(
+        findings.add_about(
+            "StateSaveLocation",
             Warning,
             "StateSaveLocation is on NFS, where the store's lock is not to be trusted",
             "move it to a local disk",
@@ -92,13 +101,14 @@ fn controller(config: &Config, findings: &mut Findings) {
     {
         let fix =
             "a key is 32 random bytes in a file of mode 600 that the controller's user owns; only they can check it";
-        findings.add(Warning, format_args!("no token will be accepted: {problem}"), fix);
+        findings.add_about("AuthAltParameters", Warning, format_args!("no token will be accepted: {problem}"), fix);
     }
-    for hook in settings.prolog.iter().chain(&settings.epilog) {
-        program(hook, findings);
+    for (key, hooks) in [("PrologSlurmctld", &settings.prolog), ("EpilogSlurmctld", &settings.epilog)] {
+        findings.about(key, |findings| hooks.iter().for_each(|hook| program(hook, findings)));
     }
     if let Some(mail) = settings.mail_program.as_ref().filter(|mail| !mail.exists()) {
-        findings.add(
+        findings.add_about(
+            "MailProg",
             Note,
             format_args!("there is no {}, so --mail-type sends nothing", mail.display()),
             "install a mail program, or set MailProg",
@@ -108,28 +118,26 @@ fn controller(config: &Config, findings: &mut Findings) {
 
 fn agent(config: &Config, findings: &mut Findings) {
     let settings = &config.agent;
-    let health = settings.health_check.iter().map(|(program, _)| program);
-    for hook in settings
-        .prolog
-        .iter()
-        .chain(&settings.epilog)
-        .chain(&settings.task_prolog)
-        .chain(&settings.task_epilog)
-        .chain(health)
-    {
-        program(Path::new(hook), findings);
+    let hooks = [
+        ("Prolog", settings.prolog.clone()),
+        ("Epilog", settings.epilog.clone()),
+        ("TaskProlog", Vec::from_iter(settings.task_prolog.clone())),
+        ("TaskEpilog", Vec::from_iter(settings.task_epilog.clone())),
+        ("HealthCheckProgram", Vec::from_iter(settings.health_check.clone().map(|(program, _)| program))),
+    ];
+    for (key, hooks) in hooks {
+        findings.about(key, |findings| hooks.iter().for_each(|hook| program(Path::new(hook), findings)));
     }
     if settings.cgroups.is_some()
         && !statfs("/sys/fs/cgroup").is_ok_and(|tree| tree.filesystem_type() == CGROUP2_SUPER_MAGIC)
     {
         let problem = "not enforced: this host has no cgroup v2, so jobs are tracked but not confined";
-        findings.add(Warning, problem, "boot with systemd.unified_cgroup_hierarchy=1");
+        findings.add_about("ProctrackType", Warning, problem, "boot with systemd.unified_cgroup_hierarchy=1");
     }
 }
 
 pub fn program(path: &Path, findings: &mut Findings) {
-    let is_runnable = path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0);
-    if !is_runnable && !path.to_string_lossy().contains('*') {
+    if !is_runnable(path) && !path.to_string_lossy().contains('*') {
         findings.add(
             Error,
             format_args!("the hook {} is missing or not executable", path.display()),

@@ -3,6 +3,7 @@
 mod local;
 mod nodes;
 mod policy;
+mod site;
 
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,7 @@ use clap::Arg;
 use serde::Serialize;
 
 use crate::commands::{cli, host, table, terminal};
-use crate::config::{self, ConfigError, Support, Warning};
+use crate::config::{self, ConfigError};
 use crate::protocol::client::Client;
 use crate::protocol::requests::{ListNodes, Ping};
 
@@ -34,6 +35,8 @@ enum Level {
 #[derive(Debug, Serialize)]
 struct Finding {
     level: Level,
+    /// The key of the configuration that it is about, if it is about one.
+    key: Option<String>,
     problem: String,
     /// Empty where the problem's own words give it.
     fix: String,
@@ -44,7 +47,18 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     fn add(&mut self, level: Level, problem: impl Display, fix: impl Display) {
-        self.0.push(Finding { level, problem: problem.to_string(), fix: fix.to_string() });
+        self.0.push(Finding { level, key: None, problem: problem.to_string(), fix: fix.to_string() });
+    }
+
+    fn add_about(&mut self, key: &str, level: Level, problem: impl Display, fix: impl Display) {
+        self.about(key, |findings| findings.add(level, problem, fix));
+    }
+
+    /// What `check` finds is about this key.
+    fn about(&mut self, key: &str, check: impl FnOnce(&mut Self)) {
+        let known = self.0.len();
+        check(self);
+        self.0[known..].iter_mut().for_each(|finding| drop(finding.key.get_or_insert_with(|| key.into())));
     }
 
     fn count(&self, level: Level) -> usize {
@@ -98,17 +112,18 @@ fn check_file(path: &Path, findings: &mut Findings) {
         Ok(loaded) => loaded,
         Err(error) => return findings.add(Level::Error, error, ""),
     };
-    for Warning { text, support } in &loaded.remarks {
-        let is_harmless = matches!(support, Some(Support::Unneeded | Support::Retired));
-        findings.add(if is_harmless { Level::Note } else { Level::Warning }, text, "");
+    for remark in &loaded.remarks {
+        let level = if remark.is_harmless() { Level::Note } else { Level::Warning };
+        findings.add_about(&remark.key, level, &remark.text, "");
     }
+    site::check(&loaded.config, path, findings);
     policy::check(&loaded.config, findings);
     local::check(&loaded.config, path, findings);
 }
 
 fn render(findings: &Findings, coloured: bool) -> String {
     let mut text = String::new();
-    for Finding { level, problem, fix } in &findings.0 {
+    for Finding { level, problem, fix, .. } in &findings.0 {
         let (label, colour) = match level {
             Level::Error => ("error", 31),
             Level::Warning => ("warning", 33),

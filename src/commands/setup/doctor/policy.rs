@@ -23,7 +23,7 @@ fn gpus(config: &Config, findings: &mut Findings) {
     let has_mps = |node: &NodeSpec| node.gres.iter().any(|pool| pool.name == MPS);
     if let Some(nodes) = nodes_where(config, has_mps).filter(|_| config.agent.prolog.is_empty()) {
         let problem = format!("{nodes} have mps, and no Prolog starts its server, without which no share is enforced");
-        findings.add(Note, problem, "run `nvidia-cuda-mps-control -d` there, from a Prolog or at boot");
+        findings.add_about("Prolog", Note, problem, "run `nvidia-cuda-mps-control -d` there, from a Prolog or at boot");
     }
     let ends_unwarned = |partition: &&Partition| {
         let limits = config.jobs.idle_gpus.of(&partition.name);
@@ -31,7 +31,12 @@ fn gpus(config: &Config, findings: &mut Findings) {
     };
     if let Some(partitions) = names(config.partitions.iter().filter(ends_unwarned)) {
         let problem = format!("jobs with idle GPUs are ended without a warning in {partitions}");
-        findings.add(Warning, problem, "set gpu_idle_warn below gpu_idle_end in SchedulerParameters");
+        findings.add_about(
+            "SchedulerParameters",
+            Warning,
+            problem,
+            "set gpu_idle_warn below gpu_idle_end in SchedulerParameters",
+        );
     }
 }
 
@@ -47,14 +52,16 @@ fn nodes_where(config: &Config, is_odd: impl Fn(&NodeSpec) -> bool) -> Option<St
 
 fn layout(config: &Config, findings: &mut Findings) {
     if config.nodes.is_empty() {
-        return findings.add(
+        return findings.add_about(
+            "NodeName",
             Warning,
             "the file defines no node, which will do only for an agent",
             "add NodeName and PartitionName lines",
         );
     }
     if !config.partitions.iter().any(|partition| partition.is_default) {
-        findings.add(
+        findings.add_about(
+            "Default",
             Warning,
             "no partition is the default, so jobs that name none are refused",
             "add Default=YES to one",
@@ -62,11 +69,21 @@ fn layout(config: &Config, findings: &mut Findings) {
     }
     let used: std::collections::HashSet<_> = config.partitions.iter().flat_map(|partition| &partition.nodes).collect();
     if let Some(nodes) = nodes_where(config, |node| !used.contains(&node.name)) {
-        findings.add(Warning, format_args!("no partition has {nodes}"), "add them to a partition's Nodes");
+        findings.add_about(
+            "Nodes",
+            Warning,
+            format_args!("no partition has {nodes}"),
+            "add them to a partition's Nodes",
+        );
     }
     if let Some(nodes) = nodes_where(config, |node| node.memory_mb <= 1 && config.scheduling.memory_is_consumable) {
         let problem = format!("{nodes} have no RealMemory, so they count as 1 MB and refuse every --mem");
-        findings.add(Warning, problem, "set RealMemory to a little under the total that `free -m` shows");
+        findings.add_about(
+            "RealMemory",
+            Warning,
+            problem,
+            "set RealMemory to a little under the total that `free -m` shows",
+        );
     }
 }
 
@@ -90,7 +107,8 @@ fn weights(config: &Config, findings: &mut Findings) {
             let problem = format!(
                 "PriorityWeight{name} is {times} times the next weight, {other}'s, so size alone orders the queue"
             );
-            findings.add(
+            findings.add_about(
+                &format!("PriorityWeight{name}"),
                 Warning,
                 problem,
                 format_args!("lower it to {next} or less; reservations already protect large jobs"),
@@ -101,21 +119,28 @@ fn weights(config: &Config, findings: &mut Findings) {
         let wait = duration::long(priority.max_age.saturating_mul(fair_share.into()) / i64::from(age));
         let problem =
             format!("age overtakes fair share: after waiting {wait}, the heaviest user's job outranks a new user's");
-        findings.add(Warning, problem, format_args!("lower PriorityWeightAge to {} or less", fair_share / 10));
+        findings.add_about(
+            "PriorityWeightAge",
+            Warning,
+            problem,
+            format_args!("lower PriorityWeightAge to {} or less", fair_share / 10),
+        );
     }
     let (others, top) = (
         u64::from(age.max(size).max(fair_share)).max(tres),
         [("QOS", priority.weight_qos), ("Partition", priority.weight_partition)],
     );
     for (name, _) in top.iter().filter(|(_, weight)| others > 0 && u64::from(*weight) >= others * DROWNING_RATIO) {
-        findings.add(
+        findings.add_about(
+            &format!("PriorityWeight{name}"),
             Note,
             format_args!("PriorityWeight{name} drowns the other weights, which only order jobs of one {name}"),
             "",
         );
     }
     if fair_share > 0 && priority.decay_half_life == 0 && priority.usage_reset == "NONE" {
-        findings.add(
+        findings.add_about(
+            "PriorityDecayHalfLife",
             Warning,
             "past usage neither fades nor is cleared",
             "set PriorityDecayHalfLife=7-0 or PriorityUsageResetPeriod",
@@ -131,14 +156,14 @@ fn defaults(config: &Config, findings: &mut Findings) {
         let share =
             config.nodes.iter().map(|node| node.memory_mb / u64::from(node.cpus.max(1))).min().unwrap_or(0).max(1);
         let problem = format!("no default memory in {list}: a job without --mem takes all of a node's");
-        findings.add(Warning, problem, format_args!("set DefMemPerCPU={share}"));
+        findings.add_about("DefMemPerCPU", Warning, problem, format_args!("set DefMemPerCPU={share}"));
     }
     let lacks_time =
         |partition: &&Partition| partition.default_time.unwrap_or(partition.max_time) == TimeLimit::Unlimited;
     if let Some(list) = names(config.partitions.iter().filter(lacks_time)) {
         let problem =
             format!("no default time in {list}: a job without --time has no end, and start times are guesses");
-        findings.add(Warning, problem, "set DefaultTime on each of these partitions");
+        findings.add_about("DefaultTime", Warning, problem, "set DefaultTime on each of these partitions");
     }
     if !config.scheduling.backfill && config.scheduling.backfill_order == BackfillOrder::Responsive {
         let problem = "backfill_order=responsive has no effect under sched/builtin";
@@ -160,13 +185,23 @@ fn billing(config: &Config, partition: &Partition, findings: &mut Findings) {
     let scheduled = [("cpu", "CPU=1", true), ("mem", "Mem=0.25G", memory), ("gres/gpu", "GRES/gpu=8", has_gpus)];
     for (name, example, _) in scheduled.iter().filter(|(name, _, is_scheduled)| *is_scheduled && !is_billed(name)) {
         let problem = format!("partition {} does not bill {name}, so using it costs no fair share", partition.name);
-        findings.add(Warning, problem, format_args!("add a weight such as {example} to its TRESBillingWeights"));
+        findings.add_about(
+            "TRESBillingWeights",
+            Warning,
+            problem,
+            format_args!("add a weight such as {example} to its TRESBillingWeights"),
+        );
     }
     let is_untracked =
         |name: &&crate::model::Name| name.starts_with("gres/") && !config.accounting.tracked.contains(name);
     for name in weights.iter().map(|(name, _)| name).filter(is_untracked) {
         let problem = format!("partition {} bills {name}, which accounts do not count", partition.name);
-        findings.add(Warning, problem, format_args!("add {name} to AccountingStorageTRES"));
+        findings.add_about(
+            "AccountingStorageTRES",
+            Warning,
+            problem,
+            format_args!("add {name} to AccountingStorageTRES"),
+        );
     }
 }
 
@@ -175,7 +210,8 @@ fn preemption(config: &Config, findings: &mut Findings) {
     let mut modes =
         config.partitions.iter().filter_map(|partition| partition.preempt_mode).chain([scheduling.preempt_mode]);
     if scheduling.preempt_type == PreemptType::None && modes.any(|mode| mode != PreemptMode::Off) {
-        findings.add(
+        findings.add_about(
+            "PreemptType",
             Warning,
             "PreemptMode is set and PreemptType is not, so nothing is preempted",
             "set PreemptType=preempt/partition_prio or preempt/qos",
@@ -183,7 +219,8 @@ fn preemption(config: &Config, findings: &mut Findings) {
     }
     let mut tiers = config.partitions.windows(2).map(|pair| pair[0].priority_tier == pair[1].priority_tier);
     if scheduling.preempt_type == PreemptType::PartitionTier && tiers.all(|is_same| is_same) {
-        findings.add(
+        findings.add_about(
+            "PriorityTier",
             Warning,
             "all partitions have one PriorityTier, so none preempts another",
             "raise the tier of the one that should",
@@ -203,14 +240,16 @@ fn enforcement(config: &Config, findings: &mut Findings) {
         limits.iter().filter(|limit| !limit.2).map(|limit| (limit.0, format!("{}=yes", limit.1))).unzip();
     if !what.is_empty() {
         let problem = format!("not enforced: a job can use more {} than it was given", what.join(", "));
-        findings.add(
+        findings.add_about(
+            "TaskPlugin",
             Warning,
             problem,
             format_args!("set TaskPlugin=task/cgroup, and {} in cgroup.conf", keys.join(", ")),
         );
     }
     if !config.accounting.enforce_limits {
-        findings.add(
+        findings.add_about(
+            "AccountingStorageEnforce",
             Note,
             "not enforced: the limits of accounts and QOS",
             "set AccountingStorageEnforce=limits,qos if you use them",

@@ -53,6 +53,7 @@ fn submit(arguments: &[OsString], client: &mut Client) -> Result<u8, Mistake> {
     let submitted = sbatch::submit(client, &options, script)?;
     let say = |line: String| table::print(&format!("{}\n", cli::printable(&line))).map_err(Mistake::error);
     if !job.quiet {
+        submitted.messages.iter().for_each(|message| cli::inform(NAME, message));
         say(receipt(&job, &options, submitted.id))?;
         sbatch::print_hints(NAME, job.hints.iter().chain(&submitted.hints));
     }

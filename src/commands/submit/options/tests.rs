@@ -90,7 +90,10 @@ fn lists_and_old_names() {
         #SBATCH --mail-type=end,FAIL --mail-user=<a@b>\n#SBATCH --mail-type=BEGIN");
     assert_eq!((mixed.spec.partitions.len(), mixed.array.unwrap().throttle), (2, Some(5)));
     assert_eq!((mixed.spec.needs.tasks_per_node, mixed.spec.needs.sharing), (Some(3), Sharing::Oversubscribe));
-    assert_eq!(mixed.spec.warning, Some(Warning { signal: libc::SIGUSR1, seconds_before: 60, batch_only: true }));
+    assert_eq!(
+        mixed.spec.warning,
+        Some(Warning { signal: libc::SIGUSR1, seconds_before: 60, batch_only: true, yields_to_reservation: false })
+    );
     let events = vec![MailEvent::Begin, MailEvent::End, MailEvent::Fail];
     assert_eq!(*mixed.spec.mail.unwrap(), Mail { recipient: Some("<a@b>".into()), events });
     assert!(job("#SBATCH --mail-type=ALL --mail-type=None").spec.mail.unwrap().events.is_empty());
