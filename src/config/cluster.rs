@@ -1,6 +1,6 @@
 //! Reads the keys that apply to the whole cluster, and says how they stand.
 
-use super::settings::{AllocationUnit, CompletionKind, Config};
+use super::settings::{AllocationUnit, CompletionKind, Config, ControllerSettings};
 use super::syntax::{ConfigError, Line, Pair, Warnings};
 use super::table::{Key, Style, Support, Table, gives_way};
 use super::values;
@@ -58,6 +58,11 @@ pub fn read(lines: &[Line], warnings: &mut Warnings) -> Result<(Draft, Rows), Co
         }
     }
     draft.settle();
+    if let Some(problem) = replication_problem(&draft.config.controller)
+        && let Some(given) = assignments.iter().find(|given| given.key.name == "SlurmctldParameters")
+    {
+        return Err(given.line.error(problem));
+    }
     let rows = rows(&assignments, &draft.config);
     Ok((draft, rows))
 }
@@ -116,6 +121,24 @@ impl Draft {
         if controller.hosts.is_empty() {
             controller.hosts.push(("localhost".into(), "localhost".into()));
         }
+    }
+}
+
+fn replication_problem(controller: &ControllerSettings) -> Option<String> {
+    let hosts = &controller.hosts;
+    let is_repeated = |(index, (name, address)): &(usize, &(Name, Name))| {
+        hosts[..*index].iter().any(|earlier| earlier.0 == *name || earlier.1 == *address)
+    };
+    if !controller.replicates {
+        None
+    } else if ![3, 5].contains(&hosts.len()) {
+        Some(format!("replicate needs 3 or 5 SlurmctldHost lines, not {}; any node can be one of them", hosts.len()))
+    } else if let Some((_, (name, _))) = hosts.iter().enumerate().find(is_repeated) {
+        Some(format!("replicate needs a host of its own for each controller, and {name} repeats a SlurmctldHost"))
+    } else if controller.port == 0 {
+        Some("replicate needs a SlurmctldPort other than 0, for the controllers to find each other".into())
+    } else {
+        None
     }
 }
 

@@ -11,6 +11,7 @@ mod partitions;
 mod patterns;
 mod power;
 mod settings;
+mod sources;
 mod syntax;
 mod table;
 mod topology;
@@ -28,6 +29,7 @@ pub use partitions::{new_partition, set_partition};
 pub use patterns::matching;
 pub use power::{KeptState, PowerTimes};
 pub use settings::*;
+pub use sources::Sources;
 pub use syntax::{ConfigError, Warning};
 use syntax::{Line, Warnings};
 pub use table::{KeyInfo, Support};
@@ -76,10 +78,8 @@ pub fn load(path: &Path) -> Result<Loaded, ConfigError> {
 /// As if `extra_lines` ended the file. A key among them replaces the file's, even one that otherwise adds up.
 pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, ConfigError> {
     let mut main = path.map(syntax::read_file).transpose()?.unwrap_or_default();
-    // A failed copy or template must not take every node away.
-    if let Some(path) = path.filter(|_| main.is_empty() && extra_lines.is_empty()) {
-        let message = "holds no settings; it needs at least a SlurmctldHost line".into();
-        return Err(ConfigError { file: path.into(), line: None, message });
+    if let Some(path) = path.filter(|_| extra_lines.is_empty()) {
+        refuse_empty(path, &main)?;
     }
     let extra = syntax::read_text(Path::new("(added settings)"), &extra_lines.join("\n"))?;
     for line in main.iter_mut().filter(|line| line.subject().is_none()) {
@@ -95,6 +95,12 @@ pub fn load_with(path: Option<&Path>, extra_lines: &[String]) -> Result<Loaded, 
         build(path, &main, &neighbour("gres.conf")?, &neighbour("cgroup.conf")?, || neighbour("topology.conf"))?;
     cluster::show(&mut loaded.shown, PATH_ROW, path.map_or("(null)".into(), |path| path.display().to_string()));
     Ok(loaded)
+}
+
+/// A failed copy or template must not take every node away.
+fn refuse_empty(path: &Path, main: &[Line]) -> Result<(), ConfigError> {
+    let message = "holds no settings; it needs at least a SlurmctldHost line".into();
+    if main.is_empty() { Err(ConfigError { file: path.into(), line: None, message }) } else { Ok(()) }
 }
 
 #[cfg(any(test, feature = "internals"))]

@@ -97,6 +97,7 @@ pub fn controller(draft: &mut Draft, text: &str) -> Outcome {
         let controller = &mut draft.config.controller;
         Some(match word {
             "purge_after" => put(&mut controller.purge_after, duration::parse_limit(value).map(TimeLimit::seconds)),
+            "replicate" => on(&mut controller.replicates),
             "http" => put(&mut controller.http, listening_address(value)),
             "idle_on_node_suspend" => on(&mut draft.config.power.forgives_on_suspend),
             "reboot_from_controller" => on(&mut draft.config.power.reboots_from_controller),

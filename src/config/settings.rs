@@ -91,6 +91,8 @@ pub struct ControllerSettings {
     /// `SlurmctldParameters=http=ADDRESS:PORT`.
     pub http: Option<String>,
     pub tokens: TokenSettings,
+    /// `SlurmctldParameters=replicate`: each of `hosts` runs a controller, and one of them leads.
+    pub replicates: bool,
     pub log_level: LogLevel,
     /// `JobCompType`, with `JobCompLoc`.
     pub completion: Option<(CompletionKind, PathBuf)>,

@@ -36,8 +36,8 @@ impl Display for ConfigError {
 
 #[derive(Clone, Debug)]
 pub struct Line {
-    file: Rc<Path>,
-    number: usize,
+    pub file: Rc<Path>,
+    pub number: usize,
     pub pairs: Vec<Pair>,
 }
 

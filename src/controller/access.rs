@@ -23,6 +23,9 @@ fn required(request: &Request) -> Access {
     use Request::*;
     match request {
         Ping(_) | Submit(_) | Estimate(_) | Locate(_) | ListLicenses(_) | ShowConfig(_) => Access::Anyone,
+        ListControllers(_) => Access::Anyone,
+        TakeOver(_) => Access::Admin,
+        Recover(_) => Access::Superuser,
         ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListNodes(_) | ListReservations(_) => Access::Filtered,
         AccountsQuery(_) | ListPriorities(_) | Explain(_) | ShowPlan(_) | WatchJob(_) => Access::Filtered,
         ListStarts(_) => Access::Filtered,

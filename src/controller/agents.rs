@@ -2,9 +2,9 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::shared::{Outgoing, Shared, lock, now};
+use super::site::complain;
 use super::{commands, health, membership};
 use crate::engine::{Event, LinkId, heartbeat, welcome};
 use crate::model::codec::{Version, format1};
@@ -21,7 +22,7 @@ use crate::model::link::Order;
 use crate::model::{Failure, FailureKind, Name};
 use crate::protocol::agent::{FromAgent, Hello, ToAgent, Welcome};
 use crate::protocol::tls::{MOST_HANDSHAKES, TlsStream};
-use crate::protocol::versions::{self, Mismatch};
+use crate::protocol::versions::{self, Agreed, Mismatch};
 use crate::protocol::views::Load;
 use crate::protocol::{frame, guard};
 use crate::scheduler::State;
@@ -40,40 +41,41 @@ pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
             drop(permit);
             let address = peer.ip().to_canonical();
             match greeted {
-                Ok((stream, Ok(_), Hello::Relay)) => drop(commands::serve_relay(&shared, stream, address).await),
-                // Its agent tells the command.
-                Ok((_, Err(_), Hello::Relay)) => {}
-                Ok((stream, Ok(version), Hello::Node { name, hostname, line })) => {
-                    let mut welcomed = identify(&shared.snapshot().state, name.clone(), &hostname);
-                    if let Some(line) = line.filter(|_| welcomed.is_err()) {
-                        let created = membership::enrol(&shared, line, address).await;
-                        welcomed = created.and_then(|()| identify(&shared.snapshot().state, name, &hostname));
-                    }
-                    serve_node(&shared, stream, version, welcomed, address).await;
-                }
-                Ok((stream, Err(mismatch), Hello::Node { name, hostname, .. })) => {
-                    hold_node(&shared, stream, &mismatch, name, &hostname).await;
-                }
+                Ok((stream, version, hello)) => serve(&shared, stream, version, hello, address).await,
                 Err(error) => complain(address, &error),
             }
         });
     }
 }
 
-/// An agent with the wrong key dials again and again, and must not fill the log.
-fn complain(peer: IpAddr, error: &io::Error) {
-    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
-    let mut last = lock(&LAST);
-    if last.is_none_or(|last| last.elapsed() > Duration::from_secs(30)) {
-        *last = Some(Instant::now());
-        warn!("refused a connection from {peer}: {error}");
+/// For a connection that a replicated controller has accepted, and has named its term on.
+pub async fn serve_dialled(shared: &Arc<Shared>, mut stream: TlsStream, version: Agreed) {
+    let Ok(peer) = stream.get_ref().0.peer_addr() else { return };
+    if let Ok(Ok(hello)) = timeout(HANDSHAKE, frame::receive(&mut stream)).await {
+        serve(shared, BufReader::new(stream), version, hello, peer.ip().to_canonical()).await;
     }
 }
 
-async fn greet(
-    shared: &Shared,
-    stream: TcpStream,
-) -> io::Result<(BufReader<TlsStream>, Result<Version, Mismatch>, Hello)> {
+async fn serve(shared: &Arc<Shared>, stream: BufReader<TlsStream>, version: Agreed, hello: Hello, address: IpAddr) {
+    match (version, hello) {
+        (Ok(_), Hello::Relay) => drop(commands::serve_relay(shared, stream, address).await),
+        // Its agent tells the command.
+        (Err(_), Hello::Relay) => {}
+        (Ok(version), Hello::Node { name, hostname, line }) => {
+            let mut welcomed = identify(&shared.snapshot().state, name.clone(), &hostname);
+            if let Some(line) = line.filter(|_| welcomed.is_err()) {
+                let created = membership::enrol(shared, line, address).await;
+                welcomed = created.and_then(|()| identify(&shared.snapshot().state, name, &hostname));
+            }
+            serve_node(shared, stream, version, welcomed, address).await;
+        }
+        (Err(mismatch), Hello::Node { name, hostname, .. }) => {
+            hold_node(shared, stream, &mismatch, name, &hostname).await
+        }
+    }
+}
+
+async fn greet(shared: &Shared, stream: TcpStream) -> io::Result<(BufReader<TlsStream>, Agreed, Hello)> {
     let mut stream = shared.trust.accept(stream).await?;
     let version = versions::agree(&mut stream).await?;
     let hello = frame::receive(&mut stream).await?;

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use tokio::sync::oneshot;
+
 use super::exchange::Exchange;
 use super::plugins::{self, Ruling};
-use super::shared::{Shared, now};
-use super::{actions, settings};
+use super::shared::{Input, Shared, now, stopping};
+use super::{actions, replication, settings};
+use crate::config::Sources;
 use crate::directory;
 use crate::engine::{Command, Operation, Script, dependency_references};
 use crate::model::edits::{JobEdit, JobFilter, ListEdit, NewJob, ReservationEdit};
@@ -102,18 +105,48 @@ pub async fn estimate(exchange: &mut Exchange<'_>, mut job: NewJob) -> Result<Fo
 }
 
 pub async fn reconfigure(shared: &Arc<Shared>, caller: Arc<Caller>, host: Name) -> Result<Vec<String>, Failure> {
-    let path = shared.config_path.clone();
-    let loaded = tokio::task::spawn_blocking(move || settings::load(&path))
-        .await
-        .map_err(|error| Failure::other(error.to_string()))?;
-    let loaded = loaded
+    // What the loop has last taken is what has to be kept last.
+    let _turn = shared.reconfiguring.lock().await;
+    let (path, name, is_alone) = (shared.config_path.clone(), shared.name.clone(), shared.lead.is_none());
+    let read = tokio::task::spawn_blocking(move || {
+        let (loaded, sources) = Sources::read(&path)?;
+        if is_alone && loaded.config.controller.replicates {
+            replication::own_host(&loaded.config.controller.hosts, name.as_ref())?;
+        }
+        anyhow::Ok((settings::fit_to_host(loaded, &path), sources))
+    });
+    let (loaded, sources) = (read.await.map_err(|error| Failure::other(error.to_string()))?)
         .map_err(|error| FailureKind::Other(error.to_string()).because("the old configuration is still in force"))?;
     shared.callers.expire();
     let (config, shown) = (Arc::new(loaded.config), Arc::new(loaded.shown));
     let operation = Operation::Reconfigure { config, shown, warnings: loaded.warnings };
     let mut command = Command::new(caller, operation);
     command.host = host;
-    shared.perform(command).await?.try_into()
+    let mut warnings: Vec<String> = shared.perform(command).await?.try_into()?;
+    if let Some(lead) = &shared.lead {
+        let (differing, (kept, outcome)) = (lead.differing_from(&sources).await, oneshot::channel());
+        shared.tell_loop(Input::KeepConfiguration(Box::new(sources), kept));
+        outcome.await.map_err(|_| stopping())??;
+        if !differing.is_empty() {
+            let (leader, differing) = (lead.host(), differing.join(", "));
+            warnings.push(format!("the files on {leader}, which leads, are in force; those on {differing} differ"));
+        }
+    }
+    Ok(warnings)
+}
+
+/// To be called once a reconfigure has been answered, since turning replication on closes every connection.
+pub fn heed_replicate(shared: &Shared) {
+    if shared.lead.is_none() && shared.snapshot().state.config.controller.replicates {
+        shared.turn_to_replication.notify_one();
+    }
+}
+
+pub async fn take_over(shared: &Shared, position: u32) -> Result<(), Failure> {
+    let alone =
+        "this controller works alone; `replicate` in SlurmctldParameters, with three SlurmctldHost lines, adds more";
+    let lead = shared.lead.as_ref().ok_or_else(|| FailureKind::Other("No backup controller".into()).because(alone))?;
+    lead.hand_to(position as usize).await
 }
 
 pub async fn edit_reservation(exchange: &mut Exchange<'_>, edit: ReservationEdit) -> Result<Name, Failure> {

@@ -11,7 +11,7 @@ use super::dispatch::dispatch;
 use super::exchange::Exchange;
 use super::reply::Duplex;
 use super::shared::Shared;
-use super::users::CONNECTIONS_PER_USER;
+use super::users::too_many;
 use super::{queries, tokens};
 use crate::model::codec::{Version, format1};
 use crate::model::{Failure, FailureKind};
@@ -24,14 +24,15 @@ use crate::protocol::tunnel::{self, Visit};
 pub async fn accept(shared: Arc<Shared>, listener: UnixListener) {
     loop {
         let (stream, _) = guard::accept(|| listener.accept()).await;
-        let shared = shared.clone();
-        tokio::spawn(async move {
-            shared.connections.fetch_add(1, Ordering::Relaxed);
-            // A command that has gone, or that sent nonsense, is its own user's affair.
-            serve_local(&shared, stream).await.ok();
-            shared.connections.fetch_sub(1, Ordering::Relaxed);
-        });
+        tokio::spawn(serve_connection(shared.clone(), stream));
     }
+}
+
+pub async fn serve_connection(shared: Arc<Shared>, stream: UnixStream) {
+    shared.connections.fetch_add(1, Ordering::Relaxed);
+    // A command that has gone, or that sent nonsense, is its own user's affair.
+    serve_local(&shared, stream).await.ok();
+    shared.connections.fetch_sub(1, Ordering::Relaxed);
 }
 
 async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()> {
@@ -162,8 +163,4 @@ pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex, peer: st
             Err(failure) => refuse(stream, version, failure).await?,
         }
     }
-}
-
-fn too_many() -> Failure {
-    FailureKind::QueueFull.because(format!("one user may have {CONNECTIONS_PER_USER} commands connected at a time"))
 }

@@ -4,15 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::changes::{act, edit_reservation, estimate, reconfigure, set_crontab, submit};
+use super::changes::{act, edit_reservation, estimate, heed_replicate, reconfigure, set_crontab, submit, take_over};
 use super::exchange::Exchange;
 use super::reply::{pack_last, pack_part, send};
 use super::shared::{lock, now, record};
 use super::{access, accounts, import, membership, queries, tokens, watch};
 use crate::engine::Operation;
-use crate::model::Failure;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::{MembershipEdit, NodeEdit, PartitionEdit, ReservationEdit};
+use crate::model::{Failure, FailureKind};
 use crate::protocol::accounts::AccountsQuery;
 use crate::protocol::requests::*;
 use crate::store::Row;
@@ -21,7 +21,10 @@ pub async fn dispatch(mut exchange: Exchange<'_>, request: Request) -> io::Resul
     let (name, began) = (request.name(), Instant::now());
     let waits = matches!(request, Request::WatchJob(_) | Request::CreateStep(_));
     tracing::debug!("{}@{} asks for {name}", exchange.caller.user.name, exchange.host);
-    let allowed = access::check(&exchange.shared.snapshot.load().state, &exchange.caller, &request);
+    let allowed = match &exchange.shared.lead {
+        Some(lead) if !lead.is_current() => Err(FailureKind::Unreachable.because("the leader has lost its majority")),
+        _ => access::check(&exchange.shared.snapshot.load().state, &exchange.caller, &request),
+    };
     match allowed {
         Ok(()) => answer(&mut exchange, request).await?,
         Err(failure) => exchange.finish::<Ping>(Err(failure)).await?,
@@ -36,7 +39,7 @@ pub async fn dispatch(mut exchange: Exchange<'_>, request: Request) -> io::Resul
 async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()> {
     let (shared, caller) = (exchange.shared, exchange.caller.clone());
     match request {
-        Request::Ping(_) => exchange.finish::<Ping>(Ok(queries::pong(&shared.snapshot()))).await,
+        Request::Ping(_) => exchange.finish::<Ping>(Ok(queries::pong(shared))).await,
         Request::Locate(locate) => exchange.finish::<Locate>(queries::locate(shared, &locate.0)).await,
         Request::Attach(_) => {
             exchange.finish::<Attach>(Err(Failure::other("a step is attached to through the caller's own host"))).await
@@ -145,9 +148,6 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             exchange.finish::<ReservationEdit>(name).await
         }
         Request::AccountsEdit(edit) => exchange.change::<AccountsEdit>(Operation::EditAccounts(*edit)).await,
-        Request::Reconfigure(_) => {
-            exchange.finish::<Reconfigure>(reconfigure(shared, caller, exchange.host.clone()).await).await
-        }
         Request::CreateToken(asked) => {
             exchange
                 .query::<CreateToken>(move |_, snapshot| tokens::create(&snapshot.state.config, &caller, &asked))
@@ -157,6 +157,18 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
         Request::Identify(_) => {
             let cluster = shared.snapshot().state.config.cluster_name.clone();
             exchange.finish::<Identify>(Ok(Identified { user: caller.user.clone(), cluster })).await
+        }
+        Request::Reconfigure(_) => {
+            let answered =
+                exchange.finish::<Reconfigure>(reconfigure(shared, caller, exchange.host.clone()).await).await;
+            heed_replicate(shared);
+            answered
+        }
+        Request::ListControllers(_) => exchange.finish::<ListControllers>(Ok(shared.controllers())).await,
+        Request::TakeOver(asked) => exchange.finish::<TakeOver>(take_over(shared, asked.0).await).await,
+        Request::Recover(_) => {
+            let failure = FailureKind::Other("a controller is serving the cluster".into());
+            exchange.finish::<Recover>(Err(failure.because("nothing is to be recovered"))).await
         }
         Request::Shutdown(_) => {
             let answered = exchange.finish::<Shutdown>(Ok(())).await;

@@ -14,6 +14,7 @@ use super::courier::Delivery;
 use super::hooks::{self, Prologs};
 use super::mail;
 use super::monitor::Monitor;
+use super::replication::Lead;
 use super::shared::{Input, Responder, Shared, Snapshot, lock, now, record};
 use crate::engine::{Breakdown, CommandId, Commit, Engine, Event, Output, Time};
 use crate::model::{Failure, FailureKind, Timestamp};
@@ -114,6 +115,10 @@ impl Driver {
                 self.engine.apply(Event::Command(id, command));
             }
             Input::Purge { before, most, removed } => drop(removed.send(self.purge(before, most))),
+            Input::KeepConfiguration(sources, kept) => {
+                let stored = Lead::keep_configuration(&self.shared.store, &sources);
+                kept.send(stored.inspect_err(|error| self.break_down(error)).map_err(Failure::from)).ok();
+            }
             Input::Watchdog(notify) => notify(),
             Input::Stop => self.is_stopping = true,
         }
@@ -149,10 +154,11 @@ impl Driver {
         if !commit.unused_blobs.is_empty() {
             self.shared.store.remove_blobs(&commit.unused_blobs)?;
         }
-        if !commit.changes.is_empty() {
-            self.shared.store.commit(&commit.changes, &commit.blobs)?;
+        if commit.changes.is_empty() {
+            // A registration brings orders again and changes nothing, and a deposed leader must not send them.
+            return self.shared.store.confirm();
         }
-        Ok(())
+        self.shared.store.commit(&commit.changes, &commit.blobs)
     }
 
     fn publish(&mut self, snapshot: Snapshot, commit: &Commit) {
@@ -212,6 +218,12 @@ impl Driver {
     }
 
     fn break_down(&mut self, error: &StoreError) {
+        if let Some(lead) = &self.shared.lead {
+            // The next term begins from what a majority has, here or on a controller whose disk works.
+            lead.resign();
+            self.is_stopping = true;
+            return self.engine.break_down(Breakdown::Store(StoreError::Deposed.into()));
+        }
         let still_failing = self.shared.store.reopen().err();
         let error = still_failing.as_ref().unwrap_or(error);
         let message = format!("the controller cannot write to {}: {error}", self.state_dir.display());

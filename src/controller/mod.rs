@@ -19,15 +19,18 @@ mod hooks;
 mod housekeeping;
 mod http;
 mod import;
+mod locks;
 mod mail;
 mod membership;
 mod monitor;
 mod plugins;
 mod power;
 mod queries;
+mod replication;
 mod reply;
 mod settings;
 mod shared;
+mod site;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -36,117 +39,173 @@ mod users;
 mod watch;
 mod workers;
 
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context as _;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::{error, info, warn};
 
 pub use self::tokens::check_keys;
 
 use self::driver::Driver;
+use self::replication::{Errand, Lead};
 use self::shared::{Input, Shared, now};
-use crate::config;
+use self::site::{Next, Site, listen_as};
+use crate::config::{self, Loaded};
 use crate::engine::Engine;
-use crate::protocol::client::CONTROLLER_SOCKET;
+use crate::model::Name;
 use crate::protocol::tls::Trust;
-use crate::protocol::{socket, watchdog};
+use crate::protocol::{log_level, watchdog};
 use crate::store::{FILE_NAME, Store};
 
-/// Where the port is written when the configuration leaves the choice to the controller.
-const PORT_FILE: &str = "controller.port";
-
-/// Serves until SIGTERM, SIGINT or `scontrol shutdown`.
-pub fn run(config_path: PathBuf, run_dir: &Path) -> anyhow::Result<()> {
+/// Serves until SIGTERM, SIGINT or `scontrol shutdown`. `name` is that of its `SlurmctldHost`.
+pub fn run(config_path: PathBuf, run_dir: &Path, name: Option<Name>) -> anyhow::Result<()> {
     // A request that panics fails alone: see `Engine::guard`.
     std::panic::set_hook(Box::new(|panic| error!("{panic}")));
-    let loaded = settings::load(&config_path)?;
-    crate::protocol::log_level::set(loaded.config.controller.log_level);
+    let mut loaded = settings::fit_to_host(config::load(&config_path)?, &config_path);
+    log_level::set(loaded.config.controller.log_level);
     loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
     let trust = Trust::load(&config::key_path(&config_path))?;
-    let config = Arc::new(loaded.config);
-    let state_dir = &config.controller.state_dir;
-    let unusable = || format!("cannot use the store {}", state_dir.join(FILE_NAME).display());
-    let store = Store::open(state_dir).with_context(unusable)?;
-    let saved = store.load(now()).with_context(unusable)?;
-    let engine = Engine::new(config.clone(), Arc::new(loaded.shown), saved, driver::time());
-    engine.scheduler().state().outgrown().iter().for_each(|warning| warn!("{warning}"));
+    let state_dir = loaded.config.controller.state_dir.clone();
+    let store = Arc::new(Store::open(&state_dir).with_context(|| unusable(&state_dir))?);
     // Each agent, waiting command and srun holds a connection.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
+    let site = Arc::new(Site { config_path, run_dir: run_dir.into(), state_dir, name, trust, store });
+    let served = loop {
+        let next = if loaded.config.controller.replicates || replication::is_member(&site.store)? {
+            replication::run(&site, lead)
+        } else {
+            work(&site, loaded, None, async |shared| serve_alone(shared, &site).await)
+        };
+        match next {
+            Ok(Next::Again) => loaded = config::load(&site.config_path)?,
+            ended => break ended.map(drop),
+        }
+    };
+    site.store.close();
+    served
+}
+
+fn unusable(state_dir: &Path) -> String {
+    format!("cannot use the store {}", state_dir.join(FILE_NAME).display())
+}
+
+/// Loads the queue and runs the loop for as long as `serve` runs. Every connection, hook and other task ends with it,
+/// so nothing of a leader acts on the cluster after its term.
+fn work<T>(
+    site: &Site,
+    loaded: Loaded,
+    lead: Option<Arc<Lead>>,
+    serve: impl AsyncFnOnce(&Arc<Shared>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let loaded = settings::fit_to_host(loaded, &site.config_path);
+    log_level::set(loaded.config.controller.log_level);
+    let saved = site.store.load(now()).with_context(|| unusable(&site.state_dir))?;
+    let engine = Engine::new(Arc::new(loaded.config), Arc::new(loaded.shown), saved, driver::time());
+    engine.scheduler().state().outgrown().iter().for_each(|warning| warn!("{warning}"));
+
     let (inbox, inputs) = std::sync::mpsc::channel();
-    let shared = Arc::new(Shared::new(&engine, store, inbox, trust, config_path));
+    let mut shared = Shared::new(&engine, site.store.clone(), inbox, site.trust.clone(), site.config_path.clone());
+    (shared.lead, shared.name) = (lead, site.name.clone());
+    let shared = Arc::new(shared);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()?;
     let driver = Driver::new(engine, shared.clone(), runtime.handle().clone(), courier::spawn(shared.clone())?);
     let driver = std::thread::Builder::new().name("loop".into()).spawn(|| driver.run(inputs))?;
 
-    let served = runtime.block_on(serve(&shared, config.controller.port, run_dir));
+    let served = runtime.block_on(serve(&shared));
+    shared.lead.iter().for_each(|lead| lead.resign());
     shared.tell_loop(Input::Stop);
     driver.join().map_err(|_| anyhow::anyhow!("the loop has panicked"))?;
     runtime.shutdown_background();
-    shared.store.close();
     served
 }
 
-async fn serve(shared: &Arc<Shared>, port: u16, run_dir: &Path) -> anyhow::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    let path = run_dir.join(CONTROLLER_SOCKET);
-    let local = socket::listen(&path)
-        .with_context(|| format!("cannot listen on {}; ROTA_RUN_DIR names another directory", path.display()))?;
-    let remote = listen_for_agents(port, &run_dir.join(PORT_FILE))?;
-    info!("serving on port {} and {}", remote.local_addr()?.port(), path.display());
-
+/// What runs beside the loop, in a lone controller and in a leader.
+fn start_tasks(shared: &Arc<Shared>) {
     callers::start(shared);
-    tokio::spawn(commands::accept(shared.clone(), local));
-    tokio::spawn(agents::accept(shared.clone(), remote));
     tokio::spawn(housekeeping::run(shared.clone()));
     tokio::spawn(http::run(shared.clone()));
     tokio::spawn(feed_watchdog(shared.clone()));
+}
+
+async fn serve_alone(shared: &Arc<Shared>, site: &Site) -> anyhow::Result<Next> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let (path, local) = (site.socket_path(), site.listen_for_commands()?);
+    let config = shared.snapshot().state.config.clone();
+    let named = config.controller.hosts.iter().find(|(name, _)| Some(name) == site.name.as_ref());
+    let remote = listen_as(named, config.controller.port, &site.run_dir)?;
+    info!("serving on port {} and {}", remote.local_addr()?.port(), path.display());
+
+    start_tasks(shared);
+    tokio::spawn(commands::accept(shared.clone(), local));
+    tokio::spawn(agents::accept(shared.clone(), remote));
     sd_notify::notify(&[NotifyState::Ready]).ok();
-    loop {
+    let next = loop {
         tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            () = shared.shutdown.notified() => break,
-            _ = hangup.recv() => if let Err(failure) = changes::reconfigure(shared, callers::root(), shared.host.clone()).await {
-                warn!("keeping the old configuration: {failure} {}", failure.detail);
-            },
+            _ = terminate.recv() => break Next::Stop,
+            _ = interrupt.recv() => break Next::Stop,
+            () = shared.shutdown.notified() => break Next::Stop,
+            () = shared.turn_to_replication.notified() => break Next::Again,
+            _ = hangup.recv() => read_files_again(shared).await,
         }
-    }
-    info!("stopping; running jobs go on");
+    };
+    info!("{}; running jobs go on", if next == Next::Stop { "stopping" } else { "turning replication on" });
     std::fs::remove_file(path).ok();
-    Ok(())
+    Ok(next)
 }
 
-/// With port 0, takes the port of the last run if it can, so that agents find it again.
-fn listen_for_agents(port: u16, port_file: &Path) -> anyhow::Result<TcpListener> {
-    if port != 0 {
-        return bind(port, false).with_context(|| {
-            format!("cannot listen on port {port}; is a controller or slurmctld running? SlurmctldPort names another")
-        });
+/// Serves for one term.
+fn lead(
+    site: &Arc<Site>,
+    loaded: Loaded,
+    lead: Arc<Lead>,
+    mut errands: UnboundedReceiver<Errand>,
+) -> anyhow::Result<()> {
+    work(site, loaded, Some(lead.clone()), async |shared| {
+        let mut hangup = signal(SignalKind::hangup())?;
+        start_tasks(shared);
+        let serve = async {
+            loop {
+                tokio::select! {
+                    Some(errand) = errands.recv() => drop(tokio::spawn(run_errand(shared.clone(), errand))),
+                    _ = hangup.recv() => drop(tokio::spawn(run_errand(shared.clone(), Errand::Reconfigure))),
+                    () = shared.shutdown.notified() => return lead.stop_all().await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = lead.ended() => {}
+            () = serve => {}
+        }
+        Ok(())
+    })
+}
+
+async fn run_errand(shared: Arc<Shared>, errand: Errand) {
+    match errand {
+        Errand::Command(stream) => {
+            if let Ok(stream) = tokio::net::UnixStream::from_std(stream) {
+                commands::serve_connection(shared, stream).await;
+            }
+        }
+        Errand::Agent(stream, version) => agents::serve_dialled(&shared, *stream, version).await,
+        Errand::Reconfigure => read_files_again(&shared).await,
     }
-    let last = std::fs::read_to_string(port_file).ok().and_then(|text| text.trim().parse().ok());
-    let listener = bind(last.unwrap_or(0), true).or_else(|_| bind(0, true))?;
-    let draft = port_file.with_added_extension("new");
-    std::fs::write(&draft, format!("{}\n", listener.local_addr()?.port()))?;
-    std::fs::rename(draft, port_file)?;
-    Ok(listener)
 }
 
-/// A port that was picked at random is of no use to other hosts, so it is opened on loopback only.
-fn bind(port: u16, is_private: bool) -> std::io::Result<TcpListener> {
-    let listen = socket::listen_on_network;
-    match is_private {
-        true => listen((Ipv4Addr::LOCALHOST, port).into()),
-        false => listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into())),
+async fn read_files_again(shared: &Arc<Shared>) {
+    match changes::reconfigure(shared, callers::root(), shared.host.clone()).await {
+        Ok(_) => changes::heed_replicate(shared),
+        Err(failure) => warn!("keeping the old configuration: {failure} {}", failure.detail),
     }
 }
 

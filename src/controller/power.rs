@@ -30,7 +30,7 @@ pub async fn run(config: Arc<Config>, call: PowerCall) {
     let described = (call.program == PowerProgram::Resume).then(|| resume_file(&call)).transpose();
     match &described {
         Ok(Some(file)) => {
-            drop(command.env("SLURM_RESUME_FILE", format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())))
+            _ = command.env("SLURM_RESUME_FILE", format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()))
         }
         Ok(None) => {}
         Err(error) => warn!("{key} gets no SLURM_RESUME_FILE: {error}"),

@@ -1,15 +1,14 @@
-//! Reading the configuration for this host, where a program that it names may be missing.
+//! The configuration as it holds on this host, where a program that it names may be missing.
 
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::config::{self, ConfigError, Loaded, SubmitPlugin};
+use crate::config::{Loaded, SubmitPlugin};
 use crate::policy;
 
 /// `warnings` has only what the site loses by. A missing program is one, and stops neither the controller nor a job.
-pub fn load(path: &Path) -> Result<Loaded, ConfigError> {
-    let mut loaded = config::load(path)?;
+pub fn fit_to_host(mut loaded: Loaded, path: &Path) -> Loaded {
     loaded.warnings = loaded.remarks.iter().filter(|each| !each.is_harmless()).map(|each| each.text.clone()).collect();
     let power = &mut loaded.config.power;
     for (key, program) in [("SuspendProgram", &mut power.suspend_program), ("ResumeProgram", &mut power.resume_program)]
@@ -25,5 +24,5 @@ pub fn load(path: &Path) -> Result<Loaded, ConfigError> {
     if loaded.config.jobs.submit_plugins.contains(&SubmitPlugin::Lua) && !script.exists() {
         loaded.warnings.push(format!("JobSubmitPlugins names lua, and there is no {}", script.display()));
     }
-    Ok(loaded)
+    loaded
 }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
@@ -14,31 +14,23 @@ use tokio::sync::{Notify, oneshot};
 use super::callers::Callers;
 use super::forecasts::Forecasts;
 use super::gpu_readings::GpuReadings;
+pub use super::locks::lock;
+use super::replication::Lead;
+pub use super::site::{now, stopping};
 use super::users::Users;
 use super::watch::Watchers;
 use super::workers::Workers;
+use crate::config::Sources;
 pub use crate::engine::Snapshot;
 use crate::engine::{Command, Engine, Event, History, Lease, LinkId, Reply};
 use crate::model::link::Order;
 use crate::model::{Attempt, Bytes, Context, Failure, FailureKind, JobRef, Name, Timestamp, User};
 use crate::protocol::agent::Welcome;
+use crate::protocol::controllers::Controllers;
 use crate::protocol::tls::Trust;
 use crate::protocol::views::{Load, Timing};
 use crate::scheduler::Statistics;
 use crate::store::{Store, StoreError};
-
-pub fn now() -> Timestamp {
-    SystemTime::now().into()
-}
-
-pub fn stopping() -> Failure {
-    FailureKind::Unreachable.because("the controller is stopping")
-}
-
-/// Only counters and caches are behind locks, and they are of use even if a panic has left them half-changed.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// What the loop's thread is sent.
 pub enum Input {
@@ -50,6 +42,8 @@ pub enum Input {
         most: usize,
         removed: oneshot::Sender<Result<usize, Failure>>,
     },
+    /// Commits the configuration that the loop has taken, for the leaders after this one.
+    KeepConfiguration(Box<Sources>, oneshot::Sender<Result<(), Failure>>),
     /// To be called, which shows that the thread is alive.
     Watchdog(fn()),
     Stop,
@@ -101,7 +95,11 @@ pub fn record(timing: &mut Timing, taken: Duration) {
 
 pub struct Shared {
     pub snapshot: ArcSwap<Snapshot>,
-    pub store: Store,
+    pub store: Arc<Store>,
+    /// `None` for a controller that works alone.
+    pub lead: Option<Arc<Lead>>,
+    /// From `--name`.
+    pub name: Option<Name>,
     pub trust: Trust,
     pub config_path: PathBuf,
     pub started: Timestamp,
@@ -119,17 +117,27 @@ pub struct Shared {
     /// This host's name.
     pub host: Name,
     pub policy: Workers,
+    pub turn_to_replication: Notify,
+    pub reconfiguring: tokio::sync::Mutex<()>,
     lease: Mutex<Lease>,
     inbox: mpsc::Sender<Input>,
 }
 
 impl Shared {
-    pub fn new(engine: &Engine, store: Store, inbox: mpsc::Sender<Input>, trust: Trust, config_path: PathBuf) -> Self {
+    pub fn new(
+        engine: &Engine,
+        store: Arc<Store>,
+        inbox: mpsc::Sender<Input>,
+        trust: Trust,
+        config_path: PathBuf,
+    ) -> Self {
         Self {
             snapshot: ArcSwap::from_pointee(engine.snapshot()),
             lease: Mutex::new(engine.lease()),
             links: Mutex::default(),
             store,
+            lead: None,
+            name: None,
             trust,
             config_path,
             started: now(),
@@ -144,6 +152,8 @@ impl Shared {
             shutdown: Notify::new(),
             host: crate::node::hardware::hostname(),
             policy: Workers::default(),
+            turn_to_replication: Notify::new(),
+            reconfiguring: Default::default(),
             inbox,
         }
     }
@@ -161,6 +171,11 @@ impl Shared {
             _ if address.is_loopback() => self.host.clone(),
             _ => address.to_string().into(),
         }
+    }
+
+    /// Who leads and who lags. Empty without replication.
+    pub fn controllers(&self) -> Controllers {
+        self.lead.as_ref().map(|lead| lead.controllers()).unwrap_or_default()
     }
 
     pub fn lease(&self) -> Lease {
@@ -203,6 +218,10 @@ impl Shared {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        Failure::other(format!("the controller cannot use its store: {error}"))
+        match error {
+            // Commands ask again, and find the next leader.
+            StoreError::Deposed => FailureKind::Unreachable.because(error.to_string()),
+            error => Failure::other(format!("the controller cannot use its store: {error}")),
+        }
     }
 }

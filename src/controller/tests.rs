@@ -19,7 +19,7 @@ async fn a_script_is_deleted_once_no_job_can_run_it_again() {
     let config = Arc::new(config::from_text(text, "").unwrap().config);
     let engine = Engine::new(config, Arc::default(), Saved::default(), driver::time());
     let (store, (inbox, inputs)) = (Store::open(directory.path()).unwrap(), std::sync::mpsc::channel());
-    let shared = Arc::new(Shared::new(&engine, store, inbox, Trust::load(&key).unwrap(), key));
+    let shared = Arc::new(Shared::new(&engine, store.into(), inbox, Trust::load(&key).unwrap(), key));
     let courier = courier::spawn(shared.clone()).unwrap();
     let driver = Driver::new(engine, shared.clone(), tokio::runtime::Handle::current(), courier);
     let driver = std::thread::spawn(|| driver.run(inputs));

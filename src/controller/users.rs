@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 use tokio::sync::Semaphore;
 
-use super::shared::lock;
+use super::locks::lock;
+use crate::model::{Failure, FailureKind};
 use crate::protocol::frame::MAX_FRAME;
 
-pub const CONNECTIONS_PER_USER: usize = 4096;
+const CONNECTIONS_PER_USER: usize = 4096;
 /// A user with more connections than this has their requests taken up in turn.
 const CROWD: usize = 64;
 const CHANGES_PER_USER: usize = 256;
@@ -62,6 +63,10 @@ impl Users {
         };
         lock(&self.allowances).entry(uid).or_insert_with(|| Arc::new(fresh())).clone()
     }
+}
+
+pub fn too_many() -> Failure {
+    FailureKind::QueueFull.because(format!("one user may have {CONNECTIONS_PER_USER} commands connected at a time"))
 }
 
 #[cfg(test)]

@@ -16,7 +16,8 @@ pub fn welcome(state: &State, node: &str) -> Option<Welcome> {
         cluster: config.cluster_name.clone(),
         node: config.nodes[state.topology.find(node)?].clone(),
         settings: config.agent.clone(),
-        heartbeat: heartbeat(state),
+        // Silence is all that tells an agent of a leader which has lost power. A silent node gets its usual time.
+        heartbeat: if config.controller.replicates { 1 } else { heartbeat(state) },
     })
 }
 

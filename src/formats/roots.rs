@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::tracer::Tracer;
 use super::values::named;
+use crate::config::Sources;
 use crate::directory::Identity;
 use crate::model::accounts::AccountsEdit;
 use crate::model::codec::{self, NewFields, TooNewToWrite, Version};
@@ -18,6 +19,7 @@ use crate::protocol::step::{FromStep, Purpose, StepProcess, TaskSample, ToStep};
 use crate::protocol::tunnel::Visit;
 use crate::protocol::versions::Offer;
 use crate::scheduler::{Record, RecordKey};
+use crate::store::Writes;
 
 pub struct Root {
     pub name: &'static str,
@@ -57,7 +59,7 @@ pub fn roots() -> Vec<Root> {
     }
     let mut roots = plain! {
         Job Step Record RecordKey Context Request Offer Hello Greeting Relayed FromAgent ToAgent Visit Purpose ToStep
-        FromStep TaskSample Entry ToShepherd FromShepherd Identity StepProcess
+        FromStep TaskSample Entry ToShepherd FromShepherd Identity StepProcess Sources Writes
     };
     roots.extend(crate::protocol::requests::each_request!(answers));
     roots

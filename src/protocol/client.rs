@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::requests::{Answer, Ask, Credentials, Request, WithToken};
+use super::requests::{Answer, Ask, Controllers, Credentials, ListControllers, Pong, Request, WithToken};
 use super::{frame, versions};
 use crate::model::codec::{NewFields, Version};
 use crate::model::{Failure, FailureKind};
@@ -84,6 +84,13 @@ impl Client {
         let mut all = Vec::new();
         self.stream(request, |part| all.extend(part))?;
         Ok(all)
+    }
+
+    /// Given what came of a `Ping`. A controller that has no leader fails that, and still tells of the others.
+    pub fn controllers(&mut self, pinged: &Result<Pong, Failure>) -> Controllers {
+        let may_replicate =
+            pinged.as_ref().map_or_else(|it| it.kind == FailureKind::Unreachable, |it| it.is_replicated);
+        may_replicate.then(|| self.ask(ListControllers).ok()).flatten().unwrap_or_default()
     }
 
     /// For requests that wait, however long: reports progress, asks again if the link is lost, and returns the last.

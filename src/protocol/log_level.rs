@@ -17,6 +17,8 @@ pub fn set(level: LogLevel) {
 /// Libraries are heard only at the usual level, as their details would drown rota's.
 pub fn admits(line: &Metadata) -> bool {
     let needed = match *line.level() {
+        // openraft tells of every message. What an administrator needs of that, rota says in its own words.
+        _ if line.target().starts_with("openraft") => return false,
         Level::ERROR | Level::WARN => LogLevel::Error,
         Level::INFO => LogLevel::Info,
         _ if !line.target().starts_with("rota") => return false,

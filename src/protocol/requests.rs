@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::accounts::{AccountsAnswer, AccountsQuery, ListPriorities, PriorityView};
+pub use super::controllers::{Controllers, Recovered};
 use super::views::*;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::*;
@@ -101,6 +102,9 @@ macro_rules! each_request {
             ReadCrontab -> Option<String>,
             SetCrontab -> Vec<String>,
             Adopt -> JobId,
+            ListControllers -> Controllers,
+            TakeOver -> (),
+            Recover -> Recovered,
         }
     };
 }
@@ -118,6 +122,24 @@ pub struct Pong {
     pub host: Name,
     pub version: Name,
     pub now: Timestamp,
+    /// `host` is then the leader, and `ListControllers` has the rest.
+    #[serde(default)]
+    pub is_replicated: bool,
+}
+
+/// Answered by the leader, or while there is none by this host's controller.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListControllers;
+
+/// Hands the lead to the `SlurmctldHost` at this position, from 0.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TakeOver(pub u32);
+
+/// Makes this host's controller, whose majority is gone for good, the only one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recover {
+    /// Only say what it has.
+    pub is_trial: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

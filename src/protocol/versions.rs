@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::controllers::Seat;
 use super::frame;
 use super::tls::TlsStream;
 use crate::model::codec::{Version, format1};
@@ -24,11 +25,18 @@ pub struct Offer {
     oldest: Version,
     newest: Version,
     release: Name,
+    /// From a replicated controller that was dialled.
+    #[serde(default)]
+    seat: Option<Box<Seat>>,
+    /// From one that dials another, to replicate.
+    #[serde(default)]
+    is_peer: bool,
 }
 
 impl Offer {
     fn own() -> Self {
-        Self { oldest: Version::OLDEST, newest: Version::CURRENT, release: env!("CARGO_PKG_VERSION").into() }
+        let release = env!("CARGO_PKG_VERSION").into();
+        Self { oldest: Version::OLDEST, newest: Version::CURRENT, release, seat: None, is_peer: false }
     }
 
     /// The newest version that both speak.
@@ -37,6 +45,8 @@ impl Offer {
         if common >= self.oldest.max(theirs.oldest) { Ok(common) } else { Err(Mismatch { own: self, theirs }) }
     }
 }
+
+pub type Agreed = Result<Version, Mismatch>;
 
 /// Two daemons have no version in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +59,7 @@ impl Mismatch {
     /// As in `explain("the agent", "the controller")`, where this process is the controller.
     pub fn explain(&self, peer: &str, own: &str) -> String {
         let (age, behind) = if self.theirs.newest < self.own.oldest { ("old", peer) } else { ("new", own) };
-        let speaks = |Offer { oldest, newest, release }: &Offer| {
+        let speaks = |Offer { oldest, newest, release, .. }: &Offer| {
             format!("rota {}, versions {oldest} to {newest}", release.escape_debug())
         };
         format!("{peer} ({}) is too {age} for {own} ({}): upgrade {behind}", speaks(&self.theirs), speaks(&self.own))
@@ -63,16 +73,42 @@ impl Mismatch {
 
 /// The first thing that either end of a new connection does.
 pub async fn agree(stream: &mut TlsStream) -> io::Result<Result<Version, Mismatch>> {
-    agree_on(Offer::own(), stream).await
+    Ok(agree_on(Offer::own(), stream).await?.0)
 }
 
-async fn agree_on(own: Offer, stream: &mut TlsStream) -> io::Result<Result<Version, Mismatch>> {
-    // A daemon that makes offers says so in the handshake. Those of format 1 make none.
-    if stream.get_ref().1.alpn_protocol().is_none() {
-        return Ok(Ok(format1::VERSION));
+/// Also returns the controller's seat, if it is replicated.
+pub async fn agree_with_controller(stream: &mut TlsStream, is_peer: bool) -> io::Result<(Agreed, Option<Seat>)> {
+    agree_on(Offer { is_peer, ..Offer::own() }, stream).await
+}
+
+/// For a replicated controller, which hears first whether a peer has dialled it. `seat` is told that, and may wait.
+pub async fn agree_from_seat<F: Future<Output = Seat>>(
+    stream: &mut TlsStream,
+    seat: impl FnOnce(bool) -> F,
+) -> io::Result<(Agreed, bool)> {
+    if !makes_offers(stream) {
+        return Ok((Ok(format1::VERSION), false));
+    }
+    let theirs: Offer = timeout(PATIENCE, frame::receive(stream)).await??;
+    let is_peer = theirs.is_peer;
+    let own = Offer { seat: Some(Box::new(seat(is_peer).await)), ..Offer::own() };
+    frame::send(stream, GREETING, &own).await?;
+    Ok((own.meet(theirs), is_peer))
+}
+
+async fn agree_on(own: Offer, stream: &mut TlsStream) -> io::Result<(Agreed, Option<Seat>)> {
+    if !makes_offers(stream) {
+        return Ok((Ok(format1::VERSION), None));
     }
     frame::send(stream, GREETING, &own).await?;
-    Ok(own.meet(timeout(PATIENCE, frame::receive(stream)).await??))
+    let mut theirs: Offer = timeout(PATIENCE, frame::receive(stream)).await??;
+    let seat = theirs.seat.take().map(|seat| *seat);
+    Ok((own.meet(theirs), seat))
+}
+
+/// A daemon that makes offers says so in the handshake. Those of format 1 make none.
+fn makes_offers(stream: &TlsStream) -> bool {
+    stream.get_ref().1.alpn_protocol().is_some()
 }
 
 /// The version to ask again in, if this answer is from a daemon that could not read the version it was asked in.
@@ -88,13 +124,18 @@ mod tests {
     use crate::protocol::tls::tests::connected;
 
     fn offer(oldest: u8, newest: u8) -> Offer {
-        Offer { oldest: Version(oldest), newest: Version(newest), release: format!("0.{newest}").into() }
+        Offer {
+            oldest: Version(oldest),
+            newest: Version(newest),
+            release: format!("0.{newest}").into(),
+            ..Offer::own()
+        }
     }
 
     async fn meet(controller: Offer, agent: Offer, offers: bool) -> [Result<Version, Mismatch>; 2] {
         let (mut near, mut far) = connected(offers).await;
         let (near, far) = tokio::join!(agree_on(controller, &mut near), agree_on(agent, &mut far));
-        [near.unwrap(), far.unwrap()]
+        [near.unwrap().0, far.unwrap().0]
     }
 
     #[tokio::test]

@@ -2,18 +2,18 @@
 //!
 //! They are copies, so that the sweep of the queue's blobs never has to read through them or through history.
 
-use redb::{ReadableTable, ReadableTableMetadata, WriteTransaction};
+use redb::{ReadableTable, ReadableTableMetadata};
 
 use super::history::time_key;
 use super::tables::{ARCHIVE, BLOBS, open_if_there};
-use super::{Result, Store};
+use super::{Result, Store, Writing};
 use crate::model::{BlobId, Job, Timestamp, codec};
 
 fn end_key(id: BlobId) -> Vec<u8> {
     [&id.0[..], &[0]].concat()
 }
 
-pub(super) fn keep(writing: &WriteTransaction, kept: &[(BlobId, Timestamp)]) -> Result<()> {
+pub(super) fn keep(writing: &Writing, kept: &[(BlobId, Timestamp)]) -> Result<()> {
     if kept.is_empty() {
         return Ok(());
     }
@@ -30,7 +30,7 @@ pub(super) fn keep(writing: &WriteTransaction, kept: &[(BlobId, Timestamp)]) -> 
 }
 
 /// Removes what no job has that ended later than this one, which is given as history stored it.
-pub(super) fn release(writing: &WriteTransaction, purged: &[u8]) -> Result<()> {
+pub(super) fn release(writing: &Writing, purged: &[u8]) -> Result<()> {
     let mut archive = writing.open_table(ARCHIVE)?;
     if archive.is_empty()? {
         return Ok(());

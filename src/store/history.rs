@@ -1,9 +1,9 @@
 //! Ended jobs and steps, found by id, by array or by when they ended.
 
-use redb::{ReadTransaction, ReadableTable, WriteTransaction};
+use redb::{ReadTransaction, ReadableTable};
 
 use super::tables::{ENDS, HISTORY, ReadTable, STEPS, TASKS, halves, key, numbers, whole};
-use super::{Result, Store, apply};
+use super::{Result, Store, Writing, apply};
 use crate::model::{Attempt, Job, JobId, JobRef, Step, Timestamp, codec};
 use crate::scheduler::{Changes, RECEIPTS_KEPT};
 
@@ -46,7 +46,7 @@ pub(super) fn time_key(time: Timestamp) -> Vec<u8> {
     key(&halves(time.0.max(0) as u64))
 }
 
-pub(super) fn append(writing: &WriteTransaction, changes: &Changes) -> Result<()> {
+pub(super) fn append(writing: &Writing, changes: &Changes) -> Result<()> {
     let steps =
         changes.steps.iter().map(|(attempt, step)| (key(&[attempt.job.0, attempt.number, step.number]), Some(step)));
     apply(writing, STEPS, steps)?;

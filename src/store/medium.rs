@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use arc_swap::ArcSwap;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use redb::{Builder, Database, DatabaseError};
 
@@ -15,6 +16,10 @@ pub trait Medium: Send + Sync {
     fn is_large(&self) -> bool;
     /// From here on, reads show what is on the disk.
     fn drop_cache(&self) -> std::io::Result<()>;
+    /// Another store has been moved to its place.
+    fn follow_rename(&self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 /// A commit that is not sealed counts if its checksums hold, and they have to be read from the disk itself. After a
@@ -32,12 +37,12 @@ pub(super) fn open(medium: &dyn Medium) -> Result<Database> {
 
 pub(super) struct OnFile {
     path: PathBuf,
-    file: File,
+    file: ArcSwap<File>,
 }
 
 impl OnFile {
     pub fn new(path: &Path) -> std::io::Result<Self> {
-        Ok(Self { path: path.into(), file: File::open(path)? })
+        Ok(Self { path: path.into(), file: ArcSwap::from_pointee(File::open(path)?) })
     }
 }
 
@@ -47,15 +52,21 @@ impl Medium for OnFile {
     }
 
     fn is_large(&self) -> bool {
-        self.file.metadata().is_ok_and(|found| found.len() > LARGEST_CHECKED)
+        self.file.load().metadata().is_ok_and(|found| found.len() > LARGEST_CHECKED)
     }
 
     fn drop_cache(&self) -> std::io::Result<()> {
         // Only clean pages can be dropped. This sync may be told of the very failure that is being repaired, and a disk
         // that still fails will fail the repair's own.
-        self.file.sync_data().ok();
-        posix_fadvise(&self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        let file = self.file.load();
+        file.sync_data().ok();
+        posix_fadvise(&**file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
         // The repair reads the whole file, in no order.
-        Ok(posix_fadvise(&self.file, 0, LARGEST_CHECKED as _, PosixFadviseAdvice::POSIX_FADV_WILLNEED)?)
+        Ok(posix_fadvise(&**file, 0, LARGEST_CHECKED as _, PosixFadviseAdvice::POSIX_FADV_WILLNEED)?)
+    }
+
+    fn follow_rename(&self) -> std::io::Result<()> {
+        self.file.store(File::open(&self.path)?.into());
+        Ok(())
     }
 }

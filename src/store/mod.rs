@@ -5,18 +5,21 @@ mod history;
 mod medium;
 mod migration;
 mod overlay;
+mod replica;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod trail;
 mod upkeep;
+mod writing;
 
+use std::cell::RefCell;
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -26,9 +29,12 @@ pub use self::history::HistoryKey;
 pub use self::medium::Medium;
 use self::medium::OnFile;
 use self::overlay::Overlay;
+pub use self::replica::{Edit, Incoming, Quorum, View};
 pub use self::tables::FORMAT;
 use self::tables::{BLOBS, FORMAT_KEY, JOBS, META, RECORDS, TABLES};
 pub use self::upkeep::Row;
+pub use self::writing::Writes;
+use self::writing::Writing;
 use crate::model::codec::{self, DecodeError};
 use crate::model::{BlobId, Timestamp};
 use crate::scheduler::{Changes, RECEIPT_LIFE, Saved};
@@ -69,6 +75,8 @@ pub enum StoreError {
     Record(#[from] DecodeError),
     #[error("it could not be opened again after a failed write")]
     Closed,
+    #[error("this controller no longer leads")]
+    Deposed,
     #[error(transparent)]
     Database(Box<redb::Error>),
 }
@@ -89,7 +97,8 @@ from_redb!(
     redb::TransactionError,
     redb::TableError,
     redb::StorageError,
-    redb::CommitError
+    redb::CommitError,
+    redb::SetDurabilityError
 );
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -119,6 +128,8 @@ pub struct Store {
     database: RwLock<Access>,
     medium: Box<dyn Medium>,
     is_sealed: AtomicBool,
+    /// `None` for a controller that works alone.
+    quorum: RwLock<Option<Arc<dyn Quorum>>>,
     /// `None` if it is on no file.
     path: Option<PathBuf>,
     /// redb's own lock lapses while the file is opened anew, and this one does not.
@@ -141,7 +152,7 @@ impl Store {
         }
         let medium = Box::new(OnFile::new(&path)?);
         let database = RwLock::new(Access::Writable(medium::open(&*medium)?));
-        Ok(Self { database, medium, is_sealed: true.into(), path: Some(path), _lock: Some(lock) })
+        Ok(Self { database, medium, is_sealed: true.into(), quorum: None.into(), path: Some(path), _lock: Some(lock) })
     }
 
     /// A new store on something other than a file.
@@ -150,7 +161,7 @@ impl Store {
         let database = medium::open(&*medium)?;
         write(&database, false, lay_out)?;
         let database = RwLock::new(Access::Writable(database));
-        Ok(Self { database, medium, is_sealed: true.into(), path: None, _lock: None })
+        Ok(Self { database, medium, is_sealed: true.into(), quorum: None.into(), path: None, _lock: None })
     }
 
     /// After a failed commit redb refuses all writes until it has been opened again.
@@ -223,14 +234,33 @@ impl Store {
         }
     }
 
-    fn write<T>(&self, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
-        self.write_as(self.medium.is_large(), change)
+    /// With a quorum, the change is only rehearsed here. The rows that it wrote are what every controller commits.
+    fn write<T>(&self, change: impl FnOnce(&Writing) -> Result<T>) -> Result<T> {
+        let Some(quorum) = self.quorum() else {
+            return self.write_as(self.medium.is_large(), |transaction| change(&Writing { transaction, list: None }));
+        };
+        let list = RefCell::default();
+        let result = self.writable(|database| {
+            let transaction = database.begin_write()?;
+            let result = change(&Writing { transaction: &transaction, list: Some(&list) })?;
+            transaction.abort()?;
+            Ok(result)
+        })?;
+        quorum.commit(list.into_inner().encode()).map(|()| result)
+    }
+
+    fn quorum(&self) -> Option<Arc<dyn Quorum>> {
+        self.quorum.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     fn write_as<T>(&self, sealed: bool, change: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
         self.is_sealed.store(sealed, Ordering::Relaxed);
+        self.writable(|database| write(database, sealed, change))
+    }
+
+    fn writable<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
         match &*self.database.read().unwrap_or_else(PoisonError::into_inner) {
-            Access::Writable(database) => write(database, sealed, change),
+            Access::Writable(database) => work(database),
             Access::Readable(_) | Access::Closed => Err(StoreError::Closed),
         }
     }
@@ -345,7 +375,7 @@ fn decode_all<T: serde::de::DeserializeOwned + Send>(table: &tables::ReadTable) 
 
 /// Writes each row, or removes it where it is `None`.
 fn apply<'a, K: AsRef<[u8]>, T: serde::Serialize + 'a>(
-    writing: &WriteTransaction,
+    writing: &Writing,
     table: tables::Table,
     rows: impl ExactSizeIterator<Item = (K, Option<&'a T>)>,
 ) -> Result<()> {

@@ -105,7 +105,7 @@ fn a_second_controller_is_refused_even_while_the_first_reopens() {
 fn a_newer_store_is_refused_untouched() {
     let directory = tempfile::tempdir().unwrap();
     let store = filled(directory.path());
-    store.write(|writing| Ok(writing.open_table(META)?.insert(FORMAT_KEY, &[FORMAT + 1][..]).map(drop)?)).unwrap();
+    store.write(|writing| writing.open_table(META)?.insert(FORMAT_KEY, &[FORMAT + 1][..]).map(drop)).unwrap();
     for image in images(store, directory.path()) {
         assert!(matches!(open_image(&image), Err(StoreError::Newer(format)) if format == FORMAT + 1));
     }

@@ -1,8 +1,9 @@
 //! The audit trail on disk: each entry once, and a key for it under each of its topics.
 
-use redb::{ReadableTable, WriteTransaction};
+use redb::ReadableTable;
 
 use super::tables::{TRAIL, open_if_there};
+use super::writing::Writing;
 use super::{Result, Store};
 use crate::model::trail::{Topic, TrailEntry};
 use crate::model::{Timestamp, codec};
@@ -16,7 +17,7 @@ fn prefix(topic: &Topic) -> Vec<u8> {
         Topic::Everything => vec![b'e'],
         Topic::NodeStates => vec![b's'],
         Topic::Directory => vec![b'd'],
-        Topic::Job(id) => [&[b'j'], &id.0.to_be_bytes()[..]].concat(),
+        Topic::Job(id) => [b"j", &id.0.to_be_bytes()[..]].concat(),
         Topic::Node(name) => named(b'n', name),
         Topic::User(name) => named(b'u', name),
         Topic::Account(name) => named(b'a', name),
@@ -27,7 +28,7 @@ fn key(topic: &Topic, (at, number): Place) -> Vec<u8> {
     [&prefix(topic)[..], &(at.0.max(0) as u64).to_be_bytes(), &number.to_be_bytes()].concat()
 }
 
-pub fn append(writing: &WriteTransaction, entries: &[TrailEntry]) -> Result<()> {
+pub fn append(writing: &Writing, entries: &[TrailEntry]) -> Result<()> {
     if entries.is_empty() {
         return Ok(());
     }
@@ -43,7 +44,7 @@ pub fn append(writing: &WriteTransaction, entries: &[TrailEntry]) -> Result<()> 
 }
 
 /// Says how much of `most` it has used, where an entry counts once for each of its topics.
-pub fn purge(writing: &WriteTransaction, before: Timestamp, most: usize) -> Result<usize> {
+pub fn purge(writing: &Writing, before: Timestamp, most: usize) -> Result<usize> {
     let mut table = writing.open_table(TRAIL)?;
     let (first, past) = (prefix(&Topic::Everything), key(&Topic::Everything, (before, 0)));
     let mut keys = Vec::new();

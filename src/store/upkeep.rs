@@ -1,6 +1,6 @@
 //! Purging what is old, and copying the store while it is in use.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use redb::{ReadableDatabase, ReadableTable, TableHandle};
 
@@ -34,7 +34,7 @@ impl Store {
                 }
                 tasks.remove(&place.in_tasks()[..])?;
                 let (first, past) = (place.in_history(), [place.in_history(), vec![0xff; 5]].concat());
-                steps.retain_in(&first[..]..&past[..], |_, _| false)?;
+                steps.remove_range(&first[..]..&past[..])?;
             }
             Ok(old.len().max(super::trail::purge(writing, before, most)?))
         })
@@ -48,7 +48,7 @@ impl Store {
     pub fn remove_blobs(&self, ids: &[BlobId]) -> Result<()> {
         self.write(|writing| {
             let mut table = writing.open_table(BLOBS)?;
-            Ok(ids.iter().try_for_each(|id| table.remove(&id.0[..]).map(drop))?)
+            ids.iter().try_for_each(|id| table.remove(&id.0[..]).map(drop))
         })
     }
 
@@ -77,7 +77,7 @@ impl Store {
     }
 
     /// Checks a backup from end to end, and makes it the store of `directory`. The old store is kept beside it.
-    pub fn restore(backup: &Path, directory: &Path) -> Result<Option<std::path::PathBuf>> {
+    pub fn restore(backup: &Path, directory: &Path) -> Result<Option<PathBuf>> {
         let source = examine(backup, u64::MAX)?;
         let reading = source.begin_read()?;
         let _lock = super::lock(directory)?;
@@ -88,10 +88,7 @@ impl Store {
                 true
             })
         })?;
-        let unused =
-            (1..).map(|number| path.with_added_extension(format!("replaced-{number}"))).find(|name| !name.exists());
-        let kept = unused.filter(|_| path.exists());
-        kept.iter().try_for_each(|kept| std::fs::hard_link(&path, kept))?;
+        let kept = path.exists().then(|| keep_replaced(&path)).transpose()?;
         // A root who restores must leave a file that the controller's own user can open.
         let owner = std::fs::metadata(directory)?;
         for file in [&incoming, &directory.join(super::LOCK_NAME)] {
@@ -104,19 +101,30 @@ impl Store {
     }
 }
 
-/// A job that the backup has running may have ended since, and been forgotten by its node. With the node's
-/// incarnation changed, the scheduler takes such an attempt as lost, and does not start it again.
+/// Gives a store that is about to be replaced a second name.
+pub(super) fn keep_replaced(path: &Path) -> Result<PathBuf> {
+    let mut names = (1..).map(|number| path.with_added_extension(format!("replaced-{number}")));
+    let kept = names.find(|name| !name.exists()).unwrap_or_default();
+    std::fs::hard_link(path, &kept)?;
+    Ok(kept)
+}
+
 fn doubt_node((table, key, value): Row) -> Row {
     let is_record = TABLES[usize::from(table)].name() == RECORDS.name();
-    let Some(Ok(Record::Node(name, mut status))) = is_record.then(|| codec::decode(&value)) else {
-        return (table, key, value);
-    };
+    let changed = is_record.then(|| doubted_node(&value)).flatten();
+    (table, key, changed.map_or(value, Bytes::from))
+}
+
+/// A job that an old store has running may have ended since, and been forgotten by its node. With the node's
+/// incarnation changed, the scheduler takes such an attempt as lost, and does not start it again.
+pub(super) fn doubted_node(record: &[u8]) -> Option<Vec<u8>> {
+    let Ok(Record::Node(name, mut status)) = codec::decode(record) else { return None };
     status.hardware.iter_mut().for_each(|hardware| hardware.incarnation = hardware.incarnation.wrapping_add(1));
     // The backup may be of an older format, and is restored as that.
     let mut changed = Vec::new();
-    codec::encode_onto(Version::of(&value), NewFields::Skip, &Record::Node(name, status), &mut changed)
+    codec::encode_onto(Version::of(record), NewFields::Skip, &Record::Node(name, status), &mut changed)
         .expect("it was read from that version");
-    (table, key, changed.into())
+    Some(changed)
 }
 
 fn export(reading: &redb::ReadTransaction, mut each: impl FnMut(Vec<Row>) -> bool) -> Result<()> {

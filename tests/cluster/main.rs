@@ -4,6 +4,7 @@ mod accounts;
 mod harness;
 mod inspecting;
 mod moving;
+mod replicating;
 mod running;
 mod scheduling;
 mod submitting;

@@ -6,6 +6,7 @@ mod benchmark;
 mod controller;
 mod guard;
 mod history;
+mod recover;
 mod simulate;
 mod why;
 
@@ -19,6 +20,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command { name: "controller", describe: controller::describe, run: controller::run },
     Command { name: "backup", describe: backup::describe_backup, run: backup::back_up },
     Command { name: "restore", describe: backup::describe_restore, run: backup::restore },
+    Command { name: "recover", describe: recover::describe, run: recover::run },
     #[cfg(feature = "internals")]
     Command { name: "benchmark", describe: benchmark::describe, run: benchmark::run },
 ];

@@ -13,7 +13,7 @@ use crate::model::{Memory, Name, Seconds};
 pub static DAEMONS: &[Key<Draft>] = &[
     key("ClusterName", "cluster", "The cluster's name",
         |d, v| put(&mut d.config.cluster_name, text(&v.to_lowercase()))).shown(Lower),
-    key("SlurmctldHost", "", "The controller's host, as NAME or NAME(ADDRESS); agents try each in turn",
+    key("SlurmctldHost", "", "The controller's host, as NAME or NAME(ADDRESS); a further one takes over only with SlurmctldParameters=replicate",
         parameters::controller_hosts).shown(Each),
     key("ControlMachine", "", "Old name of the first SlurmctldHost",
         |d, v| put(&mut d.old_hosts[0], names(v))).shown(Hidden),
@@ -40,7 +40,7 @@ pub static DAEMONS: &[Key<Draft>] = &[
         |d, v| put(&mut d.config.controller.agent_timeout, seconds(v))).shown(Unit("sec")),
     key("ReturnToService", "1", "0 keeps a node down after its agent comes back",
         |d, v| put(&mut d.config.controller.return_to_service, count_within(v, 0, 2).map(|level| level > 0))),
-    key("SlurmctldParameters", "", "http=ADDRESS:PORT and purge_after=TIME", parameters::controller),
+    key("SlurmctldParameters", "", "replicate, http=ADDRESS:PORT and purge_after=TIME", parameters::controller),
     key("SlurmdParameters", "", "config_overrides lets a node claim more than its host has; also allow_gpu_strays",
         parameters::agent),
     key("FastSchedule", "", "2 is the old way to say config_overrides",

@@ -29,7 +29,9 @@ struct Metric {
 
 pub fn render(status: &Status) -> anyhow::Result<String> {
     let mut registry = Registry::with_prefix("rota");
-    for metric in [of_nodes, of_jobs, of_gpus, of_shares, of_controller].into_iter().flat_map(|of| of(status)) {
+    for metric in
+        [of_nodes, of_jobs, of_gpus, of_shares, of_controller, of_replicas].into_iter().flat_map(|of| of(status))
+    {
         registry.register_collector(Box::new(metric));
     }
     let mut text = String::new();
@@ -60,6 +62,25 @@ fn of_nodes(status: &Status) -> Vec<Metric> {
         used.add([("license", &license.name)], license.used.into());
     }
     vec![nodes, states, responding, configured, allocated, total, used]
+}
+
+fn of_replicas(status: &Status) -> Vec<Metric> {
+    if status.controllers.all.is_empty() {
+        return Vec::new();
+    }
+    let mut term = Metric::gauge("controller_term", "Rises with each election.");
+    let mut roles = Metric::gauge("controller_role", "1 for the role that the replicated controller has.");
+    let mut lags = Metric::gauge("controller_lag_commits", "The commits that it has yet to sync.");
+    let mut files = Metric::gauge("controller_files_differ", "1 if its slurm.conf is not the one in force.");
+    term.add([], status.controllers.term as f64);
+    for each in &status.controllers.all {
+        roles.add([("controller", &each.name), ("role", each.role.name())], 1.0);
+        files.add([("controller", &each.name)], u8::from(each.files_differ).into());
+        if let Some(lag) = each.lag {
+            lags.add([("controller", &each.name)], lag as f64);
+        }
+    }
+    vec![term, roles, lags, files]
 }
 
 fn of_jobs(status: &Status) -> Vec<Metric> {

@@ -14,6 +14,7 @@ use super::shared::{Shared, Snapshot, now};
 use super::{accounts, queries};
 use crate::model::{Caller, GpuProgress, Job, Name, Timestamp, User};
 use crate::protocol::accounts::{AccountsQuery, ShareRow, SharesView};
+use crate::protocol::controllers::Controllers;
 use crate::protocol::views::{ClusterView, Diagnostics, JobView, LicenseView};
 use crate::scheduler::State;
 
@@ -29,6 +30,7 @@ struct Status {
     licenses: Vec<LicenseView>,
     shares: Vec<ShareRow>,
     counters: Diagnostics,
+    controllers: Controllers,
 }
 
 /// Serves if the configuration gives an address. Jobs matter more than the page, so failing to is not fatal.
@@ -84,6 +86,7 @@ impl Status {
             licenses: queries::licenses(state),
             shares: SharesView::try_from(accounts::answer(state, &caller, AccountsQuery::Shares, now)?)?.rows,
             counters: queries::diagnostics(shared, snapshot, &caller, false),
+            controllers: shared.controllers(),
         })
     }
 }

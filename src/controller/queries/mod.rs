@@ -12,7 +12,9 @@ mod trail;
 pub use explain::explain;
 pub use gaps::gaps_in;
 pub use history::history;
-pub use jobs::{briefs, crontab, environment, expected_starts, foremost_ended, jobs, one_live_job, script, starts, view};
+pub use jobs::{
+    briefs, crontab, environment, expected_starts, foremost_ended, jobs, one_live_job, script, starts, view,
+};
 pub use nodes::{cluster, licenses, locate, reservations};
 pub use plan::{plan, plan_ahead};
 pub use status::{diagnostics, pong, shown_config};

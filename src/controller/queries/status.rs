@@ -9,10 +9,16 @@ use crate::protocol::requests::Pong;
 use crate::protocol::views::Diagnostics;
 use crate::scheduler::{Link, Statistics};
 
-pub fn pong(snapshot: &Snapshot) -> Pong {
-    let config = &snapshot.state.config;
-    let host = config.controller.hosts.first().map(|(name, _)| name.clone()).unwrap_or_default();
-    Pong { cluster: config.cluster_name.clone(), host, version: env!("CARGO_PKG_VERSION").into(), now: now() }
+pub fn pong(shared: &Shared) -> Pong {
+    let config = &shared.snapshot().state.config;
+    let first = config.controller.hosts.first().map(|(name, _)| name);
+    Pong {
+        cluster: config.cluster_name.clone(),
+        host: shared.lead.as_ref().map(|lead| lead.host()).or(first).cloned().unwrap_or_default(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        now: now(),
+        is_replicated: shared.lead.is_some(),
+    }
 }
 
 pub fn shown_config(shared: &Shared) -> Vec<(String, String)> {

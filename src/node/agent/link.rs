@@ -9,7 +9,6 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::dialer::Dialled;
 use super::node::Node;
 use super::orders;
 use super::state::Agent;
@@ -19,6 +18,8 @@ use crate::model::{Failure, FailureKind};
 use crate::node::hardware;
 use crate::node::host::duration;
 use crate::protocol::agent::{FromAgent, Hello, ToAgent, Welcome};
+use crate::protocol::controllers::Term;
+use crate::protocol::dialer::Dialled;
 use crate::protocol::frame;
 use crate::protocol::tls::TlsStream;
 
@@ -55,10 +56,12 @@ pub async fn maintain(agent: &Rc<Agent>) -> anyhow::Error {
     let (mut pause, mut last_complaint) = (SHORTEST_PAUSE, String::new());
     loop {
         let error = match greet(agent).await {
-            Ok((stream, version, welcome)) => {
+            Ok((stream, version, term, welcome)) => {
                 tracing::info!("connected to the controller of {} as node {}", welcome.cluster, welcome.node.name);
                 (pause, last_complaint) = (SHORTEST_PAUSE, String::new());
-                let Err(error) = serve(agent, stream, version, welcome).await;
+                agent.uplink.dialer.set_has_link(true);
+                let Err(error) = serve(agent, stream, version, term, welcome).await;
+                agent.uplink.dialer.set_has_link(false);
                 error
             }
             Err(error) => error,
@@ -77,10 +80,10 @@ pub async fn maintain(agent: &Rc<Agent>) -> anyhow::Error {
     }
 }
 
-async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Version, Welcome), LinkError> {
+async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Version, Option<Term>, Welcome), LinkError> {
     let hello =
         Hello::Node { name: agent.name.clone(), hostname: hardware::hostname(), line: agent.own_line.borrow().clone() };
-    let Dialled { stream, version } = agent.dialer.dial(&hello).await?;
+    let Dialled { stream, version, term } = agent.uplink.dialer.dial(&hello).await?;
     let mut stream = BufReader::new(stream);
     let version = match version {
         Ok(version) => version,
@@ -92,11 +95,14 @@ async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Version, Welcome)
             return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
         }
     };
-    let answer = timeout(WELCOME_TIMEOUT, frame::receive::<Result<Welcome, Failure>>(&mut stream)).await;
+    let answer = tokio::select! {
+        answer = timeout(WELCOME_TIMEOUT, frame::receive::<Result<Welcome, Failure>>(&mut stream)) => answer,
+        error = agent.uplink.dialer.deposed(term) => return Err(error.into()),
+    };
     match answer.map_err(io::Error::from)?? {
         Ok(welcome) => {
             agent.own_line.take();
-            Ok((stream, version, welcome))
+            Ok((stream, version, term, welcome))
         }
         Err(failure) if failure.kind == FailureKind::NoSuchNode => Err(LinkError::Refused(format!(
             "this host is no node, so the agent only relays commands: {}",
@@ -112,6 +118,7 @@ async fn serve(
     agent: &Rc<Agent>,
     stream: BufReader<TlsStream>,
     version: Version,
+    term: Option<Term>,
     welcome: Welcome,
 ) -> Result<std::convert::Infallible, LinkError> {
     let heartbeat = Cell::new(duration(welcome.heartbeat.max(1)));
@@ -132,11 +139,19 @@ async fn serve(
             sleep(REGISTRATION_PAUSE).await;
         }
     };
+    let work = async {
+        tokio::select! {
+            error = receive_orders(agent, &node, reader, &outbox, &heartbeat) => error,
+            error = send_reports(writer, version, messages) => Err(error.into()),
+            never = beat => never,
+            never = repeat => never,
+        }
+    };
     tokio::select! {
-        error = receive_orders(agent, &node, reader, &outbox, &heartbeat) => error,
-        error = send_reports(writer, version, messages) => Err(error.into()),
-        never = beat => never,
-        never = repeat => never,
+        // In this order, so that no order is taken from a leader once a later one is known.
+        biased;
+        error = agent.uplink.dialer.deposed(term) => Err(error.into()),
+        ended = work => ended,
     }
 }
 

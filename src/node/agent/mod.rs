@@ -2,7 +2,6 @@
 
 mod adoption;
 mod attach;
-mod dialer;
 mod gpu_reader;
 mod gpu_state;
 mod gpu_watch;
@@ -26,7 +25,6 @@ use std::rc::Rc;
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::dialer::Dialer;
 use self::pool::{AsyncChannel, Pool};
 use self::state::Agent;
 use super::hardware::{self, Topology};
@@ -34,7 +32,9 @@ use super::launch::limits;
 use super::launcher::Launcher;
 use crate::config;
 use crate::model::Name;
+use crate::protocol::dialer::Dialer;
 use crate::protocol::tls::Trust;
+use crate::protocol::uplink::Uplink;
 use crate::protocol::{client, socket, watchdog};
 
 /// Returns when it is told to stop, and leaves the jobs running. The process must have no other thread.
@@ -60,6 +60,7 @@ async fn serve(name: Option<Name>, own_line: Option<String>, launcher: Launcher)
     let _hangups_are_ignored = signal(SignalKind::hangup())?;
 
     let (pool, launching) = Pool::new(AsyncChannel::new(launcher.channel)?);
+    let addresses = controller.hosts.into_iter().map(|(_, address)| address).collect();
     let agent = Rc::new(Agent {
         name,
         own_line: own_line.into(),
@@ -67,12 +68,7 @@ async fn serve(name: Option<Name>, own_line: Option<String>, launcher: Launcher)
         saved_welcome: run_dir.join(format!("node-{label}")),
         launcher: launcher.pid,
         topology: Topology::find(),
-        dialer: Dialer::new(
-            trust,
-            controller.hosts.into_iter().map(|(_, address)| address).collect(),
-            controller.port,
-            &run_dir,
-        ),
+        uplink: Uplink::new(Dialer::new(trust, addresses, controller.port, &run_dir), "agent"),
         run_dir,
         pool: Rc::new(pool),
         check_due: Rc::default(),

@@ -11,7 +11,6 @@ use nix::unistd::Pid;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_local;
 
-use super::dialer::Dialer;
 use super::node::Node;
 use super::pool::Pool;
 use super::{attach, gpu_watch, health, watch};
@@ -25,6 +24,7 @@ use crate::node::os;
 use crate::node::spool::Spool;
 use crate::protocol::agent::{FromAgent, Welcome};
 use crate::protocol::log_level;
+use crate::protocol::uplink::Uplink;
 
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
 
@@ -39,7 +39,7 @@ pub struct Agent {
     pub saved_welcome: PathBuf,
     pub launcher: Pid,
     pub topology: Topology,
-    pub dialer: Dialer,
+    pub uplink: Uplink,
     pub pool: Rc<Pool>,
     /// The health check is due.
     pub check_due: Rc<Notify>,
@@ -110,7 +110,7 @@ impl Agent {
         let port = listener.local_addr()?.port();
         let node = Rc::new(Node::new(self.describe_host(welcome.clone(), spool), self.pool.clone()));
         watch::adopt_all(&node)?;
-        spawn_local(attach::serve(self.dialer.trust.clone(), node.clone(), listener));
+        spawn_local(attach::serve(self.uplink.dialer.trust.clone(), node.clone(), listener));
         spawn_local(gpu_watch::watch_for_ever(node.clone()));
         spawn_local(health::check_for_ever(node.clone(), self.check_due.clone()));
         let hardware = Hardware { incarnation, ..hardware::describe(&self.topology, &welcome.settings.tmp_fs) };

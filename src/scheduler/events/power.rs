@@ -85,7 +85,7 @@ fn set_off(scheduler: &mut Scheduler, index: usize) {
 /// The jobs that waited for it have never been sent to it.
 fn give_up(scheduler: &mut Scheduler, index: usize, reason: &str) {
     let notice: Notice = scheduler.state.notice(scheduler.now, NoticeCause::Silent, reason);
-    scheduler.set_node_status(index, |status| drop(status.down.get_or_insert(notice)));
+    scheduler.set_node_status(index, |status| _ = status.down.get_or_insert(notice));
     lose_tenants(scheduler, index);
 }
 

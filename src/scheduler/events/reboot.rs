@@ -50,8 +50,8 @@ fn issue(scheduler: &mut Scheduler, index: usize, from_controller: bool) {
 
 /// An agent has registered with `found`, which is not recorded yet.
 pub fn note_return(scheduler: &mut Scheduler, index: usize, found: &Hardware) {
-    let (status, now) = (&scheduler.state.nodes[index].status, scheduler.now);
-    let (Some(reboot), Some(issued)) = (status.reboot.clone(), status.reboot_issued()) else { return };
+    let status = &scheduler.state.nodes[index].status;
+    let Some(issued) = status.reboot_issued() else { return };
     let is_same_boot =
         |known: &&Hardware| known.incarnation == found.incarnation && found.booted - known.booted <= BOOT_TIME_ERROR;
     if let Some(known) = status.hardware.as_ref().filter(is_same_boot) {
@@ -62,6 +62,11 @@ pub fn note_return(scheduler: &mut Scheduler, index: usize, found: &Hardware) {
         }
         return;
     }
+    complete_reboot(scheduler, index);
+}
+
+pub fn complete_reboot(scheduler: &mut Scheduler, index: usize) {
+    let (Some(reboot), now) = (scheduler.state.nodes[index].status.reboot.clone(), scheduler.now) else { return };
     scheduler.state.nodes.set_up_since(index, now);
     scheduler.set_node_status(index, |status| {
         status.reboot = None;

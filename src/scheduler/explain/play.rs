@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::forecast::{ExpectedRun, Forecast, RunTimes, TaskId};
-use crate::model::{Exit, GPU, Grant, Job, JobId, Seconds, Timestamp};
+use crate::model::{Exit, GPU, Grant, Job, JobId, Power, Seconds, Timestamp};
 use crate::scheduler::door::Scheduler;
-use crate::scheduler::events::{pass, prolog_done, put_or_finish};
+use crate::scheduler::events::{complete_reboot, note_arrival, pass, prolog_done, put_or_finish, reboot_deadline};
 use crate::scheduler::jobs::HORIZON;
 use crate::scheduler::plan::Habits;
 use crate::scheduler::planner::Extent;
@@ -107,6 +107,7 @@ impl Play {
     pub fn until(mut self, wanted: Option<TaskId>, last: Timestamp) -> Forecast {
         let mut idle_passes = 0;
         for _ in 0..MOST_PASSES {
+            self.wake_nodes();
             pass(&mut self.scheduler);
             self.take_changes();
             idle_passes = if self.ends.is_empty() { idle_passes + 1 } else { 0 };
@@ -119,6 +120,21 @@ impl Play {
             }
         }
         self.forecast
+    }
+
+    /// A node that boots takes all the time that it is given, and then comes up.
+    fn wake_nodes(&mut self) {
+        let scheduler = &mut self.scheduler;
+        for index in 0..scheduler.state.nodes.len() {
+            let (state, now) = (&scheduler.state, scheduler.now);
+            if matches!(state.nodes[index].status.power, Some(Power::Starting(until)) if until <= now) {
+                scheduler.state.nodes.connect(index, Vec::new(), Vec::new());
+                note_arrival(scheduler, index, true);
+            } else if reboot_deadline(state, index).is_some_and(|until| until <= now) {
+                scheduler.state.nodes.connect(index, Vec::new(), Vec::new());
+                complete_reboot(scheduler, index);
+            }
+        }
     }
 
     /// Notes the starts, and does what the nodes would do about each job whose record has changed.

@@ -46,8 +46,17 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(nodes: Candidates<'a>, job: &'a Job, board: &'a Board, now: Timestamp) -> Self {
         let (limit, licenses) = (nodes.demand.time_limit, nodes.state.license_amounts(&job.spec.needs.licenses));
-        let mut search =
-            Self { nodes, job, now, limit, licenses, board, inside: HashMap::default(), inside_licenses: None, boot: None };
+        let mut search = Self {
+            nodes,
+            job,
+            now,
+            limit,
+            licenses,
+            board,
+            inside: HashMap::default(),
+            inside_licenses: None,
+            boot: None,
+        };
         if let Some(own) = search.nodes.reservation {
             search.enter(own);
         } else if job.spec.warning.is_some() {

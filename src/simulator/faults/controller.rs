@@ -168,7 +168,7 @@ impl World {
     fn messages(&mut self, delay_odds: usize) -> Vec<Event> {
         let mut events = Vec::new();
         for (wire, link) in self.wires.iter_mut().zip((0..).map(LinkId)) {
-            while !wire.is_closed && !self.dice.one_in(delay_odds) {
+            while wire.term == self.term && !wire.is_closed && !self.dice.one_in(delay_odds) {
                 let node = self.nodes[wire.node].name().clone();
                 events.push(match wire.up.pop_front() {
                     Some(FromNode::Register(registration)) => match wire.unannounced.take() {

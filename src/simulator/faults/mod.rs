@@ -11,6 +11,7 @@ mod node;
 mod power;
 mod site;
 mod storage;
+mod succession;
 #[cfg(test)]
 mod tests;
 mod witness;
@@ -45,6 +46,7 @@ enum Bug {
     RebootGoesUnnoticed,
     NodeHidesWhatItHolds,
     NodeReportsOnlyOnce,
+    AgentIgnoresTerms,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -59,6 +61,8 @@ struct Tally {
     faults: usize,
     jobs: usize,
     starts: usize,
+    /// Orders that were still on their way when another controller took over.
+    overtaken: usize,
 }
 
 /// Runs the seeds, and names each that breaks a promise. A single seed also tells all that happened.
@@ -67,8 +71,11 @@ pub fn run(seeds: std::ops::Range<u64>) -> Result<String> {
     for seed in seeds {
         let options = Options { uses_store: seed % STORE_ODDS == 0, keeps_diary: count == 1, bug: None };
         match simulate(seed, options) {
-            Ok(Tally { faults, jobs, starts }) => {
-                total = Tally { faults: total.faults + faults, jobs: total.jobs + jobs, starts: total.starts + starts };
+            Ok(Tally { faults, jobs, starts, overtaken }) => {
+                total.faults += faults;
+                total.jobs += jobs;
+                total.starts += starts;
+                total.overtaken += overtaken;
             }
             Err(failure) => failures.push(format!("{failure:#}")),
         }
@@ -76,15 +83,23 @@ pub fn run(seeds: std::ops::Range<u64>) -> Result<String> {
     if !failures.is_empty() {
         bail!("{} of {count} seeds fail:\n{}", failures.len(), failures[..failures.len().min(40)].join("\n"));
     }
-    let Tally { faults, jobs, starts } = total;
-    Ok(format!("{count} seeds pass: {faults} faults, {jobs} jobs and tasks acknowledged, {starts} starts on nodes"))
+    let Tally { faults, jobs, starts, overtaken } = total;
+    Ok(format!(
+        "{count} seeds pass: {faults} faults, {jobs} jobs and tasks acknowledged, {starts} starts on nodes, \
+         {overtaken} orders in flight at a change of leader"
+    ))
 }
 
 fn simulate(seed: u64, options: Options) -> Result<Tally> {
     let mut world = World::new(seed, options)?;
     let faults = catch_unwind(AssertUnwindSafe(|| world.storm().and_then(|faults| world.calm().map(|()| faults))));
     match faults.unwrap_or_else(|_| Err(anyhow!("a panic"))) {
-        Ok(faults) => Ok(Tally { faults, jobs: world.witness.acknowledged(), starts: world.witness.starts() }),
+        Ok(faults) => Ok(Tally {
+            faults,
+            jobs: world.witness.acknowledged(),
+            starts: world.witness.starts(),
+            overtaken: world.orders_overtaken,
+        }),
         Err(failure) => {
             world.diary.push(format!("seed {seed}: {failure:#}"));
             bail!(world.diary.join("\n"))
@@ -126,7 +141,8 @@ impl World {
 
     fn strike(&mut self, node: usize, delay_odds: usize) -> Result<()> {
         let (name, absence) = (self.nodes[node].name().clone(), self.dice.pick(&[0, 0, 10, 200]));
-        match self.dice.below(13) {
+        match self.dice.below(15) {
+            13.. => return self.change_leader(delay_odds),
             0 => return self.run_controller(Fate::DiesBeforeCommit, delay_odds),
             1 => return self.run_controller(Fate::CommitFails, delay_odds),
             2 => return self.run_controller(Fate::DiesAfterCommit, delay_odds),

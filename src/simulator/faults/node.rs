@@ -7,6 +7,7 @@ use super::Bug;
 use super::dice::Dice;
 use crate::model::link::{Directions, NodeEnd, Order, Registration, Report};
 use crate::model::{Attempt, Exit, GpuFault, Grant, Hardware, Job, Name, NodeSpec, Outcome, Seconds};
+use crate::protocol::controllers::Term;
 
 #[derive(Debug)]
 pub enum FromNode {
@@ -28,6 +29,8 @@ pub struct Node {
     pub is_incompatible: bool,
     /// What the agent has said and its link has yet to take.
     pub outbox: Vec<FromNode>,
+    /// Of the leaders that it has reached.
+    pub latest_term: Option<Term>,
     incarnation: u64,
     bug: Option<Bug>,
 }
@@ -113,6 +116,7 @@ impl Node {
             damaged_gpu: None,
             is_incompatible: false,
             outbox: Vec::new(),
+            latest_term: None,
             incarnation: 1,
             bug,
         }

@@ -40,6 +40,7 @@ fn planted_bugs_are_caught() {
         (Bug::RebootGoesUnnoticed, "started twice"),
         (Bug::NodeHidesWhatItHolds, "stray"),
         (Bug::NodeReportsOnlyOnce, "never comes to rest"),
+        (Bug::AgentIgnoresTerms, "started twice"),
     ];
     for (bug, complaint) in planted {
         let uses_store = matches!(bug, Bug::DiskIgnoresSyncs | Bug::CacheIsTrusted);

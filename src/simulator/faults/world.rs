@@ -12,6 +12,7 @@ use super::dice::Dice;
 use super::node::{FromNode, Node};
 use super::site::Site;
 use super::storage::{Maps, Storage, StoreOnDisk};
+use super::succession::Deposed;
 use super::witness::{Witness, check_agreement, check_left_alone};
 use super::workload::{Command, Request};
 use crate::config::Config;
@@ -19,6 +20,7 @@ use crate::engine::{self, Engine, Event, Time};
 use crate::model::link::Order;
 use crate::model::{Job, JobKind, Seconds, Timestamp};
 use crate::protocol::agent::Welcome;
+use crate::protocol::controllers::Term;
 use crate::scheduler::State;
 
 const BEGINNING: Timestamp = Timestamp(1_700_000_000);
@@ -28,6 +30,8 @@ const PATIENCE: Seconds = 120;
 /// A connection. What arrives does so in order; when it breaks, each end learns of that in its own time.
 pub struct Wire {
     pub node: usize,
+    /// That of the controller at its other end.
+    pub term: Term,
     pub up: VecDeque<FromNode>,
     pub down: VecDeque<Order>,
     /// What the agent was told, until the controller reads its first registration.
@@ -46,6 +50,10 @@ pub struct World {
     /// How far the controller's clock is off.
     pub skew: Seconds,
     pub controller: Option<Controller>,
+    pub term: Term,
+    /// The leader of an earlier term, for as long as it believes that it leads.
+    pub deposed: Option<Deposed>,
+    pub orders_overtaken: usize,
     /// As of the last commit that is known to have been made.
     pub published: State,
     pub nodes: Vec<Node>,
@@ -85,6 +93,9 @@ impl World {
             options,
             elapsed: 0,
             skew: 0,
+            term: Term::default(),
+            deposed: None,
+            orders_overtaken: 0,
             published: engine.snapshot().state,
             controller: Some(Controller::new(engine)),
             nodes: config.nodes.iter().map(|spec| Node::new(spec.clone(), options.bug)).collect(),
@@ -174,11 +185,17 @@ impl World {
             }
         }
         self.wire_of(index).into_iter().for_each(|wire| wire.is_held = !(wire.is_closed && wire.down.is_empty()));
+        let (term, is_calm) = (self.term, most == usize::MAX);
+        self.notice_silence(index, is_calm);
+        if self.wire_of(index).is_none() && self.deposed.is_some() && !is_calm && self.dice.one_in(2) {
+            self.dial_deposed(index);
+        }
         if self.wire_of(index).is_none() && self.controller.is_some() {
+            self.nodes[index].latest_term = Some(term);
             let up = self.nodes[index].is_incompatible.then_some(FromNode::Incompatible).into_iter().collect();
             let down = VecDeque::new();
             let unannounced = engine::welcome(&self.published, self.nodes[index].name()).map(Box::new);
-            self.wires.push(Wire { node: index, up, down, unannounced, is_held: true, is_closed: false });
+            self.wires.push(Wire { node: index, term, up, down, unannounced, is_held: true, is_closed: false });
             self.nodes[index].outbox.clear();
             self.nodes[index].register();
         }
@@ -186,7 +203,7 @@ impl World {
         let is_listening = self.controller.as_ref().is_some_and(|controller| controller.engine.breakdown().is_none());
         let is_incompatible = self.nodes[index].is_incompatible;
         let Some(wire) = self.wire_of(index) else { return Ok(()) };
-        let is_heard = is_listening && wire.unannounced.is_none() && !wire.is_closed;
+        let is_heard = is_listening && wire.term == term && wire.unannounced.is_none() && !wire.is_closed;
         if is_incompatible {
             return if is_heard { check_left_alone(index, &self.published) } else { Ok(()) };
         }

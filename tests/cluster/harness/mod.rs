@@ -232,6 +232,13 @@ impl Cluster {
         }
     }
 
+    /// A daemon that a line of bash becomes with `exec`.
+    pub fn start_line(&self, name: &str, line: &str) {
+        let log = File::options().create(true).append(true).open(self.root().join(format!("{name}.log"))).unwrap();
+        let child = self.command("bash").args(["-c", line]).stdout(Stdio::null()).stderr(log).spawn().unwrap();
+        self.daemons.lock().unwrap().insert(name.into(), child);
+    }
+
     pub fn pid(&self, name: &str) -> Pid {
         Pid::from_raw(self.daemons.lock().unwrap()[name].id() as i32)
     }

@@ -30,7 +30,7 @@ pub fn show(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> 
     }
     table::print(&format!("Configuration data as of {}\n", moment::iso(host::now())))?;
     print_lines(rows.iter().map(|(name, value)| format!("{name:<23} = {}", Cell::from(value))).chain([String::new()]))?;
-    super::ping(session, &[])
+    super::controllers::ping(session, &[])
 }
 
 /// The file's name ends in the date, and no file is ever replaced.

@@ -8,7 +8,7 @@ use super::words::complaint;
 use crate::commands::{cli, host};
 use crate::model::edits::JobFilter;
 use crate::model::text::moment;
-use crate::protocol::requests::{ListJobs, ListNodes, Ping};
+use crate::protocol::requests::{ListControllers, ListJobs, ListNodes, Ping};
 use crate::protocol::views::NodeView;
 
 fn is_this_host(name: &str) -> bool {
@@ -18,7 +18,9 @@ fn is_this_host(name: &str) -> bool {
 /// The daemons that belong on this host, by Slurm's names.
 pub fn show_local(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> {
     let mut daemons = Vec::new();
-    if is_this_host(&session.client.ask(Ping)?.host) {
+    let pong = session.client.ask(Ping)?;
+    let others = if pong.is_replicated { session.client.ask(ListControllers)?.all } else { Vec::new() };
+    if is_this_host(&pong.host) || others.iter().any(|each| is_this_host(&each.name)) {
         daemons.push("slurmctld");
     }
     if session.client.ask(ListNodes)?.nodes.iter().any(|node| is_this_host(&node.spec.hostname)) {

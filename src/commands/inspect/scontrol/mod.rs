@@ -3,6 +3,7 @@
 mod assoc_mgr;
 mod change;
 mod config;
+mod controllers;
 mod daemons;
 mod jobs;
 mod nodes;
@@ -17,10 +18,8 @@ mod words;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use clap::ArgAction;
-use serde_json::json;
 
 use super::options::{self, failed};
 use crate::commands::cli::{self, flag};
@@ -30,7 +29,7 @@ use crate::commands::{help, terminal};
 use crate::model::Hold;
 use crate::model::edits::JobAction;
 use crate::protocol::client::Client;
-use crate::protocol::requests::{Ping, Reconfigure, Shutdown};
+use crate::protocol::requests::{Reconfigure, Shutdown};
 pub use change::change_nodes;
 use jobs::act_on_words;
 pub use show::LICENSE_FIELDS;
@@ -80,9 +79,10 @@ const VERBS: &Vocabulary<Verb> = &[
     ("cancel_reboot", ("NODES", nodes::cancel_reboot)),
     ("power", ("up|down [asap|force] NODES|ALL [reason=TEXT]", nodes::power)),
     ("setdebug", ("LEVEL [nodes=NODES]: how much the controller or those agents log, until the next reconfigure", nodes::set_log_level)),
-    ("ping", ("- say whether the controller answers", ping)),
+    ("ping", ("- say whether each controller answers, and which leads", controllers::ping)),
+    ("takeover", ("[INDEX|NAME]: hand the lead to another replicated controller, by default the second", controllers::take_over)),
     ("reconfigure", ("- read the configuration again", reconfigure)),
-    ("shutdown", ("- stop the controller; jobs run on", |it, _| Ok(it.client.ask(Shutdown).map(|()| ExitCode::SUCCESS)?))),
+    ("shutdown", ("- stop the controllers; jobs run on", |it, _| Ok(it.client.ask(Shutdown).map(|()| ExitCode::SUCCESS)?))),
     ("version", ("- print the release of Slurm that the commands follow", |_, _| print(&format!("slurm {}\n", cli::SLURM_VERSION)))),
     ("help", ("- print this help", |_, _| print(&help::page(&mut describe())))),
 ];
@@ -168,28 +168,6 @@ fn write(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
         }
         _ => Err(complaint("invalid write argument", "use `write batch_script JOB [FILE]` or `write config [FILE]`")),
     }
-}
-
-fn ping(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {
-    let asked = Instant::now();
-    let answer = Client::with_patience(Duration::ZERO).ask(Ping);
-    // Commands read no configuration, so only the controller can say where it is.
-    let (host, state) = answer.as_ref().map_or(("unknown", "DOWN"), |pong| (&pong.host, "UP"));
-    if let Some(notation) = session.notation {
-        notation.print(json!({"pings": [{
-            "hostname": host,
-            "pinged": state,
-            "responding": answer.is_ok(),
-            "latency": asked.elapsed().as_micros() as u64,
-            "mode": "primary",
-            "primary": true,
-        }]}))?;
-    } else {
-        table::print(&format!("Slurmctld(primary) at {host} is {state}\n"))?;
-    }
-    let Err(failure) = answer else { return Ok(ExitCode::SUCCESS) };
-    cli::hint("scontrol", failure.detail);
-    Ok(ExitCode::FAILURE)
 }
 
 fn reconfigure(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {

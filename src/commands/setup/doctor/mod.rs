@@ -1,5 +1,6 @@
 //! `rota doctor`: checks a configuration, running or not, and names each fix.
 
+mod controllers;
 mod local;
 mod nodes;
 mod policy;
@@ -58,7 +59,7 @@ impl Findings {
     fn about(&mut self, key: &str, check: impl FnOnce(&mut Self)) {
         let known = self.0.len();
         check(self);
-        self.0[known..].iter_mut().for_each(|finding| drop(finding.key.get_or_insert_with(|| key.into())));
+        self.0[known..].iter_mut().for_each(|finding| _ = finding.key.get_or_insert_with(|| key.into()));
     }
 
     fn count(&self, level: Level) -> usize {
@@ -93,7 +94,9 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 /// A cluster that `rota up` started needs no file.
 fn check_installation(path: Result<PathBuf, ConfigError>, findings: &mut Findings) {
     let mut client = Client::with_patience(Duration::ZERO);
-    let live = client.ask(Ping).map(|pong| pong.now - host::now());
+    let pinged = client.ask(Ping);
+    let live = pinged.as_ref().map(|pong| pong.now - host::now()).map_err(Clone::clone);
+    controllers::check_running(&client.controllers(&pinged), findings);
     match (path, &live) {
         (Ok(path), _) => check_file(&path, findings),
         (Err(error), Err(_)) => findings.add(Level::Error, error, ""),
@@ -117,6 +120,7 @@ fn check_file(path: &Path, findings: &mut Findings) {
         findings.add_about(&remark.key, level, &remark.text, "");
     }
     site::check(&loaded.config, path, findings);
+    controllers::check_settings(&loaded.config.controller, findings);
     policy::check(&loaded.config, findings);
     local::check(&loaded.config, path, findings);
 }

@@ -25,6 +25,17 @@ fn report(extra: &str, key_mode: u32) -> String {
 }
 
 #[test]
+fn a_backup_controller_that_would_not_take_over_is_named() {
+    let two = report("SlurmctldHost=spare.invalid", 0o600);
+    assert!(two.contains("nothing takes over when elsewhere.invalid fails"), "{two}");
+    assert!(two.contains("add a third SlurmctldHost line") && two.contains("add `replicate`"), "{two}");
+    let replicated = "SlurmctldParameters=replicate\nSlurmctldHost=spare.invalid\n";
+    assert!(report(replicated, 0o600).contains("replicate needs 3 or 5 SlurmctldHost lines, not 2"));
+    assert!(report(&format!("{replicated}SlurmctldHost=x(spare.invalid)"), 0o600).contains("x repeats"));
+    assert_eq!(report(&format!("{replicated}SlurmctldHost=third.invalid"), 0o600), "0 errors, 0 warnings, 0 notes\n");
+}
+
+#[test]
 fn a_sound_configuration_has_no_findings() {
     assert_eq!(report("", 0o600), "0 errors, 0 warnings, 0 notes\n");
 }

@@ -7,6 +7,7 @@ use super::scene::Scene;
 use super::words::{self, number};
 use super::{charts, gpus, nodes, plan};
 use crate::controller::http::is_hidden;
+use crate::protocol::controllers::ControllerView;
 
 pub fn page(scene: &Scene) -> anyhow::Result<Page> {
     let mut sections = vec![Section::new("totals", "", Body::Tiles(tiles(scene)))];
@@ -17,8 +18,21 @@ pub fn page(scene: &Scene) -> anyhow::Result<Page> {
     sections.extend(jobs::all_three(scene, Search::default(), 8)?);
     sections.extend(has_nodes.then(|| plan::first_lines(scene, 12)));
     sections.extend(nodes::troubled(scene, 8));
+    sections.extend(controllers(scene));
     sections.extend(charts::of_cluster(scene));
     Ok(Page::new("", sections))
+}
+
+/// Why one fails may name paths and addresses, and is left to `scontrol ping`.
+fn controllers(scene: &Scene) -> Option<Section> {
+    let row = |each: ControllerView| {
+        let note = if each.files_differ { "Its slurm.conf differs from the one in force" } else { "" };
+        let lag = each.lag.map(number).unwrap_or_default();
+        vec![each.name.into(), each.role.name().into(), lag.into(), each.release.into(), note.into()]
+    };
+    let rows = Vec::from_iter(scene.shared.controllers().all.into_iter().map(row));
+    let headers = ["Controller", "Role", "Commits behind", "Release", "Note"];
+    (!rows.is_empty()).then(|| Section::table("controllers", "Controllers", &headers, rows, ""))
 }
 
 fn tiles(scene: &Scene) -> Vec<(&'static str, Text)> {

@@ -1,0 +1,74 @@
+//! `scontrol ping` and `scontrol takeover`.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::Session;
+use super::words::complaint;
+use crate::commands::inspect::options::failed;
+use crate::commands::{cli, table};
+use crate::protocol::client::Client;
+use crate::protocol::controllers::{ControllerView, Role};
+use crate::protocol::requests::{ListControllers, Ping, TakeOver};
+
+/// Slurm's names go by the order of the lines, whichever controller is in charge.
+fn mode(position: usize) -> String {
+    if position == 0 { "primary".into() } else { format!("backup{position}") }
+}
+
+pub fn ping(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {
+    let (asked, mut client) = (Instant::now(), Client::with_patience(Duration::ZERO));
+    let answer = client.ask(Ping);
+    let latency = asked.elapsed().as_micros() as u64;
+    let replicated = client.controllers(&answer).all;
+    // Commands read no configuration, so only a controller can say where they are.
+    let lone = match &answer {
+        Ok(pong) => ControllerView { name: pong.host.clone(), role: Role::Leads, ..ControllerView::default() },
+        Err(_) => ControllerView { name: "unknown".into(), ..ControllerView::default() },
+    };
+    let all = if replicated.is_empty() { std::slice::from_ref(&lone) } else { &replicated };
+    let is_up = |each: &ControllerView| !matches!(each.role, Role::Silent | Role::Fails);
+    let state = |each: &ControllerView| if is_up(each) { "UP" } else { "DOWN" };
+    if let Some(notation) = session.notation {
+        let ping = |(position, each): (usize, &ControllerView)| {
+            json!({
+                "hostname": each.name,
+                "pinged": state(each),
+                "responding": is_up(each),
+                "latency": latency,
+                "mode": mode(position),
+                "primary": position == 0,
+            })
+        };
+        notation.print(json!({"pings": Vec::from_iter(all.iter().enumerate().map(ping))}))?;
+    } else {
+        for (position, each) in all.iter().enumerate() {
+            table::print(&format!("Slurmctld({}) at {} is {}\n", mode(position), each.name, state(each)))?;
+        }
+    }
+    for each in &replicated {
+        let files = if each.files_differ { "; its slurm.conf differs from the one in force" } else { "" };
+        cli::hint("scontrol", format_args!("{}{files}", each.describe()));
+    }
+    let Err(failure) = answer else { return Ok(ExitCode::SUCCESS) };
+    cli::hint("scontrol", failure.detail);
+    Ok(ExitCode::FAILURE)
+}
+
+pub fn take_over(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCode> {
+    let position = match words {
+        [] => Some(1),
+        [word] => word.parse().ok().or_else(|| {
+            let all = session.client.ask(ListControllers).ok()?.all;
+            all.iter().position(|each| each.name == word.as_str()).map(|position| position as u32)
+        }),
+        _ => None,
+    };
+    let advice = "name a controller, or give its position among the SlurmctldHost lines, from 0";
+    let position =
+        position.ok_or_else(|| complaint(format!("invalid backup controller: {}", words.join(" ")), advice))?;
+    session.client.ask(TakeOver(position)).map_err(failed("slurm_takeover error"))?;
+    Ok(ExitCode::SUCCESS)
+}
