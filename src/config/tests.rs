@@ -26,7 +26,7 @@ fn a_file_as_people_write_it_reads_as_a_clean_one() {
         Waittime=1\r\nwaittime = 5\u{a0}\r\nclustername=LAB\r\nControlMachine=head\r\nControlAddr=10.0.0.1\r\n\
         NodeName=DEFAULT RealMemory=8000\r\nNodeName=DEFAULT Procs=4 State=idle\r\n\
         Nodename=n2,n[1] \\ \r\n   Feature=\"a,b\"\r\nSelectType=select/cons_res\r\nGresTypes=gpu";
-    assert_eq!(config(untidy), config(CLEAN));
+    assert_eq!(config(untidy), config(&CLEAN.replace("Nodes=n[1-2]", "Nodes=ALL")));
     assert_eq!(config(&CLEAN.replace('\n', "\r")), config(CLEAN));
 }
 
@@ -77,7 +77,8 @@ fn quoted_lists_and_power_saving_that_is_off_are_accepted() {
     assert!(loaded.shown.contains(&("AuthInfo".into(), "\"a=1\",\"b=2\"".into())));
     assert!(loaded.shown.contains(&("SuspendTime".into(), "INFINITE".into())));
     assert!(loaded.remarks.iter().all(|remark| remark.support == Some(Support::Unneeded)), "{:?}", loaded.remarks);
-    assert_eq!(from_text("SuspendTime=600", "").unwrap().remarks[0].support, Some(Support::Missing));
+    let warnings = from_text("SuspendTime=600", "").unwrap().warnings;
+    assert!(warnings[0].contains("SuspendProgram"), "{warnings:?}");
 }
 
 #[test]
@@ -93,7 +94,9 @@ fn a_written_file_reads_as_the_one_that_it_came_from() {
         PriorityJobFactor=9 PreemptMode=CANCEL GraceTime=10 OverSubscribe=FORCE:2 ExclusiveUser=YES LLN=YES RootOnly=YES \
         ReqResv=YES Alternate=empty QOS=q AllowAccounts=a DenyAccounts=b AllowQos=c DenyQos=d AllowGroups=e AllocNodes=f \
         TRESBillingWeights=CPU=1,Mem=2G";
-    let first = from_text(text, "").unwrap();
+    let mut first = from_text(text, "").unwrap();
+    // The file names the nodes that ALL stood for.
+    first.config.dynamic.joins.clear();
     let second = from_text(&file_text(&first.shown, &first.config.nodes, &first.config.partitions), "").unwrap();
     assert_eq!(second.config, first.config);
     assert_eq!(second.shown, first.shown);
@@ -104,7 +107,7 @@ fn keys_without_effect_warn_once_and_stop_nothing() {
     let old = "FastSchedule=1\nCryptoType=crypto/munge\nAccountingStorageType=accounting_storage/filetxt\nSlurmdDebug=3\n\
         SlurmdDebug=3\nKillWiat=5\nJobSubmitPlugins=lua\nAccountingStoragePass=secret\nPriorityFlags=max_tres,INCR_ONLY\n";
     let loaded = from_text(old, "").unwrap();
-    assert_eq!(loaded.warnings.len(), 8, "{:#?}", loaded.warnings);
+    assert_eq!(loaded.warnings.len(), 6, "{:#?}", loaded.warnings);
     assert!(
         loaded
             .warnings

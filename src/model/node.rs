@@ -141,6 +141,13 @@ pub enum NoticeCause {
     Configured,
 }
 
+impl NoticeCause {
+    /// The others lift by themselves.
+    pub fn waits_for_admin(self) -> bool {
+        matches!(self, Self::Admin | Self::Fault | Self::Configured)
+    }
+}
+
 /// A host as its agent finds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hardware {
@@ -238,6 +245,6 @@ impl NodeStatus {
             .iter()
             .chain(&self.drain)
             .chain(reboot)
-            .max_by_key(|notice| (notice.cause != NoticeCause::Silent, notice.at))
+            .max_by_key(|notice| (notice.cause.waits_for_admin(), notice.at))
     }
 }

@@ -332,7 +332,8 @@ impl Importer {
             text += &format!("{left} jobs stay behind, for the reasons above.\n");
         }
         for row in self.survey.rows("scrontab") {
-            text += &format!("The scrontab of {} stays behind:\n", cli::printable(&row.text("User")));
+            let user = cli::printable(&row.text("User")).to_string();
+            text += &format!("The scrontab of {user} stays behind; `scrontab -u {user} FILE` installs these lines:\n");
             text.extend(row.text("Text").lines().map(|line| format!("    {}\n", cli::printable(line))));
         }
         Ok(table::print(&text)?)

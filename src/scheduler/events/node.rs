@@ -61,6 +61,7 @@ impl<'a> NodeEvents<'a> {
 
         withhold_gpus(self.scheduler, self.index, gpu_faults);
         self.examine(hardware);
+        self.turn_away_if_unfit();
 
         let held: foldhash::HashMap<_, _> = held.into_iter().collect();
         let tenants: Vec<_> = self.node().tenants.iter().map(|tenant| tenant.job.clone()).collect();
@@ -189,10 +190,8 @@ impl<'a> NodeEvents<'a> {
 
     /// A drain that will lift by itself never takes the place of one that waits for an administrator.
     fn drain(&mut self, cause: NoticeCause, reason: &str) {
-        let stands = self.node().status.drain.as_ref().is_some_and(|old| {
-            old.reason == reason
-                || matches!(old.cause, NoticeCause::Admin | NoticeCause::Fault | NoticeCause::Configured)
-        });
+        let stands =
+            self.node().status.drain.as_ref().is_some_and(|old| old.reason == reason || old.cause.waits_for_admin());
         if !stands {
             self.scheduler.outbox.log(format!("draining node {}: {reason}", self.name()));
             let notice = self.scheduler.state.notice(self.scheduler.now, cause, reason);
@@ -218,6 +217,16 @@ impl<'a> NodeEvents<'a> {
             apply_configuration(self.scheduler, Default::default());
         }
         self.compare_with_line();
+    }
+
+    /// A node that has booted with less than it should have does not get the jobs that waited for it.
+    fn turn_away_if_unfit(&mut self) {
+        if self.node().status.drain.as_ref().is_some_and(|notice| notice.cause == NoticeCause::Mismatch) {
+            let booting = self.node().tenants.iter().filter(|tenant| tenant.run().boots_until.is_some());
+            for job in booting.map(|tenant| tenant.job.clone()).collect::<Vec<_>>() {
+                lose_node(self.scheduler, &job, &self.name().clone());
+            }
+        }
     }
 
     fn end_silence(&mut self) {

@@ -55,7 +55,19 @@ fn a_job_that_is_cancelled_during_the_boot_ends_at_once() {
     let mut rig = all_off("");
     let id = rig.submit("");
     rig.apply(1, id.into(), JobAction::Cancel).unwrap();
+    rig.settle();
     assert_eq!(rig.status(id), "CANCELLED");
+}
+
+#[test]
+fn a_node_that_boots_with_a_fault_does_not_get_the_job_that_waited_for_it() {
+    let mut rig = all_off("");
+    let id = rig.submit("");
+    assert_eq!(rig.nodes(id), "n1");
+    let registration = Registration { problems: vec!["a GPU is missing".into()], ..Registration::default() };
+    rig.scheduler.register(&Name::from("n1"), registration);
+    rig.settle();
+    assert_eq!((rig.status(id), rig.nodes(id)), ("CONFIGURING".into(), "n2".into()));
 }
 
 #[test]

@@ -146,7 +146,12 @@ impl Witness {
         let licenses: u32 = state.active_jobs().flat_map(|job| &job.spec.needs.licenses).map(|(_, count)| count).sum();
         ensure!(licenses <= LICENSES, "licences are over-allocated: {licenses}");
         for (spec, node) in state.config.nodes.iter().zip(state.nodes.iter()) {
-            ensure!(node.problems.is_empty() || !node.is_ready(), "{} takes jobs with a GPU missing", spec.name);
+            // One that is off is looked at again when it has booted.
+            ensure!(
+                node.problems.is_empty() || !node.is_ready() || node.is_asleep(),
+                "{} takes jobs with a GPU missing",
+                spec.name
+            );
         }
         let used = self.used + state.active_jobs().map(|job| cpu_seconds(job, now)).sum::<Seconds>();
         let charged: f64 = state.accounting.readings(now).map(|(.., reading)| reading.raw.get("cpu").held).sum();

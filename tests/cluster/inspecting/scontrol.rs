@@ -77,7 +77,7 @@ course     INACTIVE  2090-01-02T03:00:00  2090-01-02T04:30:00     01:30:00  c[1-
             ("scontrol delete ReservationName=course; scontrol show res", "No reservations in the system"),
         ],
     );
-    assert!(cluster.fails("scontrol create reservation flags=magnetic").contains("no flag `magnetic`"));
+    assert!(cluster.fails("scontrol create reservation flags=sticky").contains("no flag `sticky`"));
 }
 
 #[test]

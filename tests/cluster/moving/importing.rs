@@ -30,7 +30,7 @@ fn a_site_comes_whole_and_a_second_import_doubles_nothing() {
         .queued(8, "HetJobID=8")
         .queued(9, "ArrayTaskID=0-1%1|Dependency=afterok:7(unfulfilled),afternotok:3(unfulfilled)");
     let said = export.import(&cluster, "");
-    for part in ["were open: main", "without MAGNETIC", "job 8 stays behind: it is heterogeneous", "@daily backup"] {
+    for part in ["were open: main", "job 8 stays behind: it is heterogeneous", "@daily backup"] {
         assert!(said.contains(part), "{part} is not in: {said}");
     }
     export.import(&cluster, "");
@@ -39,7 +39,7 @@ fn a_site_comes_whole_and_a_second_import_doubles_nothing() {
     assert_eq!(cluster.ok(HISTORY), "3|gone|REQUEUED\n3|gone|FAILED\n3.0||COMPLETED");
     assert_eq!(cluster.ok(USAGE), "7200");
     assert_eq!(cluster.ok("sreport -nP -t hours user top start=2023-11-01 end=2023-12-01 format=login,used"), "gone|4");
-    assert_eq!(cluster.ok("sinfo -hR -o '%N %E'; scontrol show reservation | grep -c course"), "c2 fan\n1");
+    assert_eq!(cluster.ok("sinfo -hR -o '%N %E'; scontrol show reservation | grep -c MAGNETIC"), "c2 fan\n1");
     assert_eq!(cluster.ok(QUEUE), "7 JobHeldUser\n9_[0-1%1] Dependency");
 
     cluster.ok("scontrol release 7");

@@ -44,7 +44,7 @@ fn a_sound_configuration_has_no_findings() {
 fn each_weakness_is_named() {
     let cases = [
         ("SlurmdPidFile=/x", "note: ", "SlurmdPidFile has no effect"),
-        ("JobSubmitPlugins=lua", "warning: ", "JobSubmitPlugins is not supported"),
+        ("JobSubmitPlugins=lua", "warning: ", "job_submit.lua: No such file"),
         ("PriorityWeightJobSize=600000\nPriorityWeightAge=1000", "warning: ", "JobSize is 600 times"),
         ("PriorityWeightAge=7000\nPriorityWeightFairshare=1000", "warning: ", "after waiting 1-00:00:00"),
         ("PartitionName=p TRESBillingWeights=CPU=1,GRES/gpu=4", "warning: ", "partition p does not bill mem"),
