@@ -4,13 +4,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use crate::model::JobId;
+use crate::model::edits::{ListEdit, ReservationEdit, ReservationSettings};
+use crate::model::{JobId, ReservationFlag, Seconds, TimeLimit};
 use crate::scheduler::rig::{Rig, job, user};
 use crate::scheduler::{RunTimes, TaskId};
 
 const CLUSTER: &str = "SelectTypeParameters=CR_Core_Memory\nGresTypes=gpu\nMaxJobCount=1000000
 PriorityType=priority/multifactor\nPriorityWeightAge=1000\nPriorityWeightFairshare=10000\nPriorityWeightJobSize=1000
-NodeName=n[1-500] CPUs=64 RealMemory=512000 Gres=gpu:8\nPartitionName=main Nodes=ALL Default=YES";
+NodeName=n[1-500] CPUs=64 RealMemory=512000 Gres=gpu:8\nPartitionName=main Nodes=ALL Default=YES PriorityTier=2";
+const PREEMPTION: &str = "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG
+PartitionName=spare Nodes=ALL PriorityTier=1";
 const RUNNING: u32 = 20_000;
 const SHAPES: u32 = 2000;
 const ROUNDS: u32 = 101;
@@ -25,15 +28,42 @@ fn scatter(seed: u32, salt: u64, bound: u32) -> u32 {
         % bound
 }
 
+/// What else than priority decides who gets a node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Contest {
+    None,
+    /// A maintenance of all nodes, a daily reservation of some, and six jobs on each node that may be suspended.
+    ReservationsAndPreemption,
+}
+
+fn reserve(rig: &mut Rig, name: &str, hours_ahead: Seconds, nodes: u32, flag: ReservationFlag) -> anyhow::Result<()> {
+    let settings = ReservationSettings {
+        start: Some(rig.now + hours_ahead * 3600),
+        duration: Some(TimeLimit::Seconds(7200)),
+        node_count: Some(nodes),
+        users: Some(ListEdit::Set(vec!["root".into()])),
+        flags: Some(ListEdit::Set(vec![flag])),
+        ..ReservationSettings::default()
+    };
+    rig.scheduler.edit_reservation(&user(0), ReservationEdit::Create(Some(name.into()), settings))?;
+    Ok(())
+}
+
 /// Forty jobs on each node hold 60 of its 64 CPUs and all its GPUs.
-fn fill(order: &str, waiting: u32) -> anyhow::Result<Rig> {
-    let mut rig = Rig::new(&format!("{CLUSTER}\nSchedulerParameters=backfill_order={order}"), "");
+fn fill(order: &str, waiting: u32, contest: Contest) -> anyhow::Result<Rig> {
+    let preemption = if contest == Contest::None { "" } else { PREEMPTION };
+    let mut rig = Rig::new(&format!("{CLUSTER}\n{preemption}\nSchedulerParameters=backfill_order={order}"), "");
     for number in 0..RUNNING {
         let (node, slot, minutes) = (number / 40 + 1, number % 40, 60 + scatter(number, 1, 2820));
         let words = format!("on=n{node} cpus={} gpus={} mem=4000 minutes={minutes}", 1 + slot % 2, u32::from(slot < 8));
-        rig.enqueue(1 + number % 50, job(&words))?;
+        let partition = if contest != Contest::None && slot >= 34 { "spare" } else { "main" };
+        rig.enqueue(1 + number % 50, job(&format!("{words} partition={partition}")))?;
     }
     rig.settle();
+    if contest != Contest::None {
+        reserve(&mut rig, "maintenance", 72, 500, ReservationFlag::Maint)?;
+        reserve(&mut rig, "course", 50, 20, ReservationFlag::Daily)?;
+    }
     for number in 0..waiting {
         let shape = number % SHAPES;
         let pick = |salt, bound| scatter(shape, salt, bound);
@@ -64,11 +94,16 @@ fn timed(rig: &mut Rig, event: impl FnOnce(&mut Rig)) -> Duration {
 }
 
 pub fn passes() -> anyhow::Result<String> {
-    Ok(format!("{}\n\n{}", passes_under("priority")?, passes_under("responsive")?))
+    let mut reports = Vec::new();
+    for contest in [Contest::None, Contest::ReservationsAndPreemption] {
+        reports.extend([passes_under("priority", contest)?, passes_under("responsive", contest)?]);
+    }
+    Ok(reports.join("\n\n"))
 }
 
-fn passes_under(order: &str) -> anyhow::Result<String> {
-    let mut rig = fill(order, 100_000)?;
+fn passes_under(order: &str, contest: Contest) -> anyhow::Result<String> {
+    let mut rig = fill(order, 100_000, contest)?;
+    let with = if contest == Contest::None { "" } else { ", with reservations and preemption" };
     let state = rig.scheduler.state();
     let (running, bookings) = (state.active_jobs().count(), state.plan.bookings.len());
     let waiting = state.jobs().count() - running;
@@ -81,7 +116,7 @@ fn passes_under(order: &str) -> anyhow::Result<String> {
         timed(&mut rig, |rig| rig.scheduler.set_time(rig.now))
     });
     Ok(format!(
-        "{order}: 500 nodes, {running} jobs running, {waiting} waiting in {SHAPES} shapes, {bookings} bookings
+        "{order}{with}: 500 nodes, {running} jobs running, {waiting} waiting in {SHAPES} shapes, {bookings} bookings
 pass after a job ends: {}\npass after a submit: {}\nnew priorities and a full replan: {}",
         median(ends),
         median(arrivals),
@@ -90,7 +125,7 @@ pass after a job ends: {}\npass after a submit: {}\nnew priorities and a full re
 }
 
 pub fn why() -> anyhow::Result<String> {
-    let rig = fill("priority", 10_000)?;
+    let rig = fill("priority", 10_000, Contest::None)?;
     let (state, counters) = (rig.scheduler.state(), rig.scheduler.counters());
     let explain = |round: u32| {
         let job = state.job(JobId(RUNNING + 1 + round * 487)).context("no such job")?;
@@ -105,7 +140,7 @@ pub fn why() -> anyhow::Result<String> {
 pub fn forecast() -> anyhow::Result<String> {
     let mut lines = Vec::new();
     for order in ["priority", "responsive"] {
-        let rig = fill(order, 10_000)?;
+        let rig = fill(order, 10_000, Contest::None)?;
         let (state, began) = (rig.scheduler.state(), Instant::now());
         let forecast = state.forecast(RunTimes::Limits, rig.scheduler.counters(), rig.now);
         let taken = began.elapsed().as_secs_f64();

@@ -90,6 +90,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_ascii_lowercase();
-    let scored = candidates.into_iter().map(|each| (strsim::jaro_winkler(&word, &each.to_ascii_lowercase()), each));
-    scored.filter(|(score, _)| *score > 0.82).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, each)| each)
+    let score = |candidate: &'a str| {
+        let (lower, longest) = (candidate.to_ascii_lowercase(), word.len().max(candidate.len()));
+        let score = strsim::jaro_winkler(&word, &lower);
+        // A word that merely begins alike is another word, and would lead the reader astray.
+        let is_slip = || strsim::osa_distance(&word, &lower) <= (longest / 4).max(1);
+        (score > 0.82 && (lower.contains(&word) || word.contains(&lower) || is_slip())).then_some((score, candidate))
+    };
+    candidates.into_iter().filter_map(score).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, each)| each)
 }

@@ -8,6 +8,8 @@ use crate::model::{Name, Partition, Seconds, TimeLimit};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PowerSettings {
+    /// One of the programs cannot be run, so idle nodes are left on. Those that are off stay known as off.
+    pub is_paused: bool,
     pub suspend_program: Option<PathBuf>,
     pub resume_program: Option<PathBuf>,
     pub resume_fail_program: Option<PathBuf>,
@@ -78,7 +80,7 @@ impl PowerSettings {
         let own = partitions.clone().filter_map(|partition| partition.power.as_deref());
         let is_kept = partitions.clone().any(|partition| self.kept_partitions.contains(&partition.name))
             || self.kept_nodes.iter().any(|kept| kept.count.is_none() && kept.nodes.contains(node));
-        let is_saved = self.is_on() && !is_kept;
+        let is_saved = self.is_on() && !self.is_paused && !is_kept;
         let suspend_time = own.clone().filter_map(|each| each.suspend_time).max().unwrap_or(self.suspend_time);
         PowerTimes {
             suspend_time: suspend_time.seconds().filter(|_| is_saved),

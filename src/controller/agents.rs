@@ -133,7 +133,7 @@ fn open_link(shared: &Shared) -> (LinkId, UnboundedReceiver<Outgoing>) {
 }
 
 fn close_link(shared: &Shared, node: Name, link: LinkId, ended: io::Result<()>) {
-    let cause = ended.map_or_else(|error| error.to_string(), |()| "its link was let go".into());
+    let cause = ended.map_or_else(|error| frame::in_plain_words(error).to_string(), |()| "its link was let go".into());
     info!("node {node} has disconnected: {cause}");
     lock(&shared.links).remove(&link);
     shared.post(Event::Disconnected { node, link });

@@ -124,9 +124,10 @@ pub async fn reconfigure(shared: &Arc<Shared>, caller: Arc<Caller>, host: Name) 
     command.host = host;
     let mut warnings: Vec<String> = shared.perform(command).await?.try_into()?;
     if let Some(lead) = &shared.lead {
-        let (differing, (kept, outcome)) = (lead.differing_from(&sources).await, oneshot::channel());
-        shared.tell_loop(Input::KeepConfiguration(Box::new(sources), kept));
+        let (kept, outcome) = oneshot::channel();
+        shared.tell_loop(Input::KeepConfiguration(Box::new(sources.clone()), kept));
         outcome.await.map_err(|_| stopping())??;
+        let differing = lead.differing_from(&sources).await;
         if !differing.is_empty() {
             let (leader, differing) = (lead.host(), differing.join(", "));
             warnings.push(format!("the files on {leader}, which leads, are in force; those on {differing} differ"));

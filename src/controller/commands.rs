@@ -117,10 +117,18 @@ async fn serve_for_token(mut exchange: Exchange<'_>, outer: WithToken) -> io::Re
 }
 
 async fn serve_in_turn(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
-    use Request::{ListBriefly, ListHistory, ListJobs, ListPriorities, ReadEnvironment, ReadScript};
+    use Request::*;
     let is_listing = matches!(
         request,
-        ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListPriorities(_) | ReadScript(_) | ReadEnvironment(_)
+        ListJobs(_)
+            | ListBriefly(_)
+            | ListSizes(_)
+            | ListStarts(_)
+            | ReadTrail(_)
+            | ListHistory(_)
+            | ListPriorities(_)
+            | ReadScript(_)
+            | ReadEnvironment(_)
     );
     let allowance = exchange.allowance;
     allowance.take_turn().await;

@@ -38,6 +38,8 @@ pub struct Driver {
     engine: Engine,
     shared: Arc<Shared>,
     runtime: tokio::runtime::Handle,
+    /// Outlasts a leader's term.
+    lasting: tokio::runtime::Handle,
     courier: Sender<Vec<Delivery>>,
     /// Of the commands that the engine has yet to answer.
     responders: HashMap<CommandId, Responder>,
@@ -59,6 +61,7 @@ impl Driver {
     ) -> Self {
         Self {
             state_dir: shared.snapshot().state.config.controller.state_dir.clone(),
+            lasting: shared.lead.as_ref().map_or_else(|| runtime.clone(), |lead| lead.lasting_runtime()),
             engine,
             shared,
             runtime,
@@ -187,12 +190,12 @@ impl Driver {
                     }
                 }
                 Output::Prolog(job) => self.prologs.start(&self.runtime, self.shared.clone(), config(), job),
-                Output::Epilog(job) => drop(self.runtime.spawn(hooks::epilog(config(), job))),
+                Output::Epilog(job) => drop(self.lasting.spawn(hooks::epilog(config(), job))),
                 Output::Mail(job, event) => {
-                    drop(self.runtime.spawn(mail::send(self.shared.clone(), config(), job, event)))
+                    drop(self.lasting.spawn(mail::send(self.shared.clone(), config(), job, event)))
                 }
-                Output::Power(call) => drop(self.runtime.spawn(super::power::run(config(), call))),
-                Output::Completed(job) => self.completions.add(&self.runtime, config(), job),
+                Output::Power(call) => drop(self.lasting.spawn(super::power::run(config(), call))),
+                Output::Completed(job) => self.completions.add(&self.lasting, config(), job),
                 Output::LogLevel(level) => crate::protocol::log_level::set(level),
                 Output::Info(message) => info!("{message}"),
                 Output::Warning(message) => warn!("{message}"),

@@ -81,7 +81,8 @@ pub fn run(config_path: PathBuf, run_dir: &Path, name: Option<Name>) -> anyhow::
         let next = if loaded.config.controller.replicates || replication::is_member(&site.store)? {
             replication::run(&site, lead)
         } else {
-            work(&site, loaded, None, async |shared| serve_alone(shared, &site).await)
+            replication::check_may_work_alone(&site, &loaded.config.controller)
+                .and_then(|()| work(&site, loaded, None, async |shared| serve_alone(shared, &site).await))
         };
         match next {
             Ok(Next::Again) => loaded = config::load(&site.config_path)?,
@@ -96,8 +97,8 @@ fn unusable(state_dir: &Path) -> String {
     format!("cannot use the store {}", state_dir.join(FILE_NAME).display())
 }
 
-/// Loads the queue and runs the loop for as long as `serve` runs. Every connection, hook and other task ends with it,
-/// so nothing of a leader acts on the cluster after its term.
+/// Loads the queue and runs the loop for as long as `serve` runs. Every connection and prolog ends with it, so a
+/// leader decides nothing after its term.
 fn work<T>(
     site: &Site,
     loaded: Loaded,

@@ -1,6 +1,7 @@
 //! `JobSubmitPlugins`: the site's say in each new job and each update, before it enters the loop.
 
 use std::io;
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use super::exchange::Exchange;
@@ -8,7 +9,7 @@ use super::shared::{Shared, now};
 use super::users::Allowance;
 use crate::config::SubmitPlugin;
 use crate::model::edits::{JobAction, JobEdit, NewJob};
-use crate::model::{Bytes, Caller, Context, Failure, FailureKind, Job, JobRef, JobSpec, Sieve, Terms};
+use crate::model::{Bytes, Caller, Context, Failure, FailureKind, Job, JobRef, JobSpec, Partition, Sieve, Terms};
 use crate::policy::{self, Description, Question, Site, TIME_LIMIT, Verdict};
 use crate::protocol::requests::ActOnJobs;
 use crate::scheduler::{State, apply_edit};
@@ -55,10 +56,12 @@ pub async fn vet_job(
             SubmitPlugin::AllPartitions => specs.for_each(|spec| offer_to_all(state, owner, spec)),
             SubmitPlugin::Lua => {
                 let followers = std::mem::take(&mut job.followers);
-                run_submit(asker, state, owner, (job, batch), &mut ruling).await?;
-                for spec in followers {
+                run_submit(asker, state, owner, (job, batch), (!followers.is_empty()).then_some(0), &mut ruling)
+                    .await?;
+                for (offset, spec) in (1..).zip(followers) {
                     let mut alone = NewJob { spec, ..NewJob::default() };
-                    run_submit(asker, state, owner, (&mut alone, &mut batch.clone()), &mut ruling).await?;
+                    run_submit(asker, state, owner, (&mut alone, &mut batch.clone()), Some(offset), &mut ruling)
+                        .await?;
                     job.followers.push(alone.spec);
                 }
                 job.check_bounds()?;
@@ -95,12 +98,13 @@ async fn run_submit(
     state: &State,
     owner: &Caller,
     (job, batch): (&mut NewJob, &mut Option<(Bytes, Context)>),
+    offset: Option<u32>,
     ruling: &mut Ruling,
 ) -> Result<(), Failure> {
     // Nobody but the script sets these in a new job.
     (job.spec.admin_comment, job.spec.site_factor) = (None, 0);
     let (priority, nice) = (job.priority, job.spec.nice);
-    let description = Description { batch: batch.take(), ..describe(state, owner, std::mem::take(job)) };
+    let description = Description { batch: batch.take(), offset, ..describe(state, owner, std::mem::take(job)) };
     let verdict = ask(asker, state, Question { description, record: None }).await;
     let Verdict { description, mut messages, .. } = verdict
         .map_err(|failure| Failure { messages: [&ruling.messages[..], &failure.messages].concat(), ..failure })?;
@@ -109,8 +113,10 @@ async fn run_submit(
     ruling
         .granted
         .extend([JobEdit::AdminComment(job.spec.admin_comment.clone()), JobEdit::SiteFactor(job.spec.site_factor)]);
-    ruling.granted.extend(job.priority.filter(|_| job.priority != priority).map(JobEdit::Priority));
-    ruling.granted.extend((job.spec.nice != nice).then_some(JobEdit::Nice(job.spec.nice)));
+    // What the user had no right to ask for is not made right by a script that only changes the amount.
+    let is_scripts = |new: &u32| Some(*new) != priority && (*new == 0 || priority.is_none_or(|asked| asked == 0));
+    ruling.granted.extend(job.priority.filter(is_scripts).map(JobEdit::Priority));
+    ruling.granted.extend((job.spec.nice != nice && nice >= 0).then_some(JobEdit::Nice(job.spec.nice)));
     Ok(())
 }
 
@@ -119,7 +125,13 @@ fn describe(state: &State, caller: &Caller, job: NewJob) -> Description {
         state.accounting.directory().users.get(&caller.user.name).and_then(|user| user.default_account.clone());
     let account = job.spec.account.as_ref().or(default_account.as_ref());
     let default_qos = account.and_then(|account| state.accounting.directory().default_qos(account, &caller.user.name));
-    Description { job, batch: None, user: caller.user.clone(), default_account, default_qos }
+    let is_closed = |partition: &&Partition| {
+        let is_member = caller.groups.iter().chain([&caller.user.group]).any(|it| partition.allow_groups.contains(it));
+        caller.user.uid != 0 && (partition.root_only || !(partition.allow_groups.is_empty() || is_member))
+    };
+    let closed_partitions = state.config.partitions.iter().filter(is_closed).map(|it| it.name.clone()).collect();
+    let user = caller.user.clone();
+    Description { job, user, default_account, default_qos, closed_partitions, ..Description::default() }
 }
 
 async fn ask(asker: Asker<'_>, state: &State, question: Question) -> Result<Verdict, Failure> {
@@ -177,7 +189,9 @@ pub async fn vet_action(asker: Asker<'_>, asked: &ActOnJobs) -> Result<Option<Ve
                 continue;
             }
             (Ok(new), JobAction::Update(_)) => {
-                let granted = new.iter().filter(|edit| !edits.contains(edit)).cloned().collect();
+                // An edit that the script has only adjusted is still the user's, who needs the right to it.
+                let was_asked = |edit: &JobEdit| edits.iter().any(|own| discriminant(own) == discriminant(edit));
+                let granted = new.iter().filter(|edit| !was_asked(edit)).cloned().collect();
                 (JobAction::Update(new), granted)
             }
             (Ok(_), action) => (action.clone(), Vec::new()),
@@ -244,7 +258,7 @@ async fn run_modify(
         dependency: blank.dependency,
         ..NewJob::default()
     };
-    let description = describe(state, asker.caller, job.clone());
+    let description = Description { is_update: true, ..describe(state, asker.caller, job.clone()) };
     let verdict =
         ask(asker, state, Question { description, record: Some((record.clone(), state.priority(record))) }).await?;
     Ok(policy::rewrite(edits, &job, &verdict.description.job))

@@ -18,15 +18,17 @@ use crate::scheduler::{PowerCall, PowerProgram};
 
 pub async fn run(config: Arc<Config>, call: PowerCall) {
     let (settings, nodes) = (&config.power, hostlist::fold(&call.nodes));
+    let reboot_line = config.agent.reboot_program.as_deref().filter(|_| call.program == PowerProgram::Reboot);
+    let mut reboot_words = reboot_line.unwrap_or_default().split_whitespace();
     let (key, program) = match call.program {
         PowerProgram::Suspend => ("SuspendProgram", settings.suspend_program.as_deref()),
         PowerProgram::Resume => ("ResumeProgram", settings.resume_program.as_deref()),
         PowerProgram::ResumeFail => ("ResumeFailProgram", settings.resume_fail_program.as_deref()),
-        PowerProgram::Reboot => ("RebootProgram", config.agent.reboot_program.as_ref().map(Path::new)),
+        PowerProgram::Reboot => ("RebootProgram", reboot_words.next().map(Path::new)),
     };
     let Some(program) = program else { return };
     let mut command = hooks::plain_command(program, &config);
-    command.arg(&nodes);
+    command.args(reboot_words).arg(&nodes);
     let described = (call.program == PowerProgram::Resume).then(|| resume_file(&call)).transpose();
     match &described {
         Ok(Some(file)) => {

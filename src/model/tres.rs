@@ -34,7 +34,11 @@ impl Tres {
     pub fn add_other(&mut self, name: Name, count: u64) {
         match self.others.binary_search_by(|(each, _)| each.cmp(&name)) {
             Ok(index) => self.others[index].1 = self.others[index].1.saturating_add(count),
-            Err(index) if count > 0 => self.others.insert(index, (name, count)),
+            Err(index) if count > 0 => {
+                // Every job has one, with hardly ever more than two entries.
+                self.others.reserve_exact(1);
+                self.others.insert(index, (name, count));
+            }
             Err(_) => {}
         }
     }

@@ -32,9 +32,15 @@ pub fn check(source: &[u8]) -> Vec<Flaw> {
     let missing = FUNCTIONS.iter().filter(|name| !text.contains(**name) && !may_load_more);
     let mut flaws: Vec<_> = missing.map(|name| Flaw::Broken(format!("{NAME} has no function {name}"))).collect();
 
+    let is_unset = |name: &str| slurm.raw_get::<mlua::Value>(name).is_ok_and(|value| value.is_nil());
     let mut named = BTreeSet::new();
     for (number, line) in (1..).zip(text.lines()) {
-        for Use { table, field, is_written } in uses(line.split("--").next().unwrap_or_default()) {
+        let code = line.split("--").next().unwrap_or_default();
+        if code.contains("os.execute") && [")==0", ")~=0"].iter().any(|test| code.replace(' ', "").contains(test)) {
+            let lack = "os.execute returns true or nil in Lua 5.4, and never 0; test it without a comparison";
+            flaws.push(Flaw::Lacking(format!("{NAME}:{number}: {lack}")));
+        }
+        for Use { table, field, is_written } in uses(code) {
             let known = field_names().find(|(name, _)| *name == field).map(|(_, is_writable)| is_writable);
             let lack = match known {
                 None if descriptions.contains(&Some(table)) => "rota lacks it, so it is nil and cannot be set",
@@ -42,12 +48,11 @@ pub fn check(source: &[u8]) -> Vec<Flaw> {
                 None if records.contains(&Some(table)) && OF_JOB.iter().all(|(name, _)| *name != field) => {
                     "rota lacks it, so it is nil"
                 }
-                _ if table == "slurm"
-                    && !is_written
-                    && field != "CLUSTER_NAME"
-                    && !slurm.contains_key(field).unwrap_or(true) =>
-                {
-                    "rota lacks it, so it is nil"
+                _ if table == "slurm" && !is_written && field != "CLUSTER_NAME" && is_unset(field) => {
+                    match field.starts_with("ESLURM_") {
+                        true => "rota lacks it, so it stands for slurm.ERROR",
+                        false => "rota lacks it, so it is nil",
+                    }
                 }
                 _ => continue,
             };

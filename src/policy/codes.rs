@@ -57,6 +57,7 @@ pub fn constants() -> impl Iterator<Item = (&'static str, Datum)> {
         ("SUCCESS", 0),
         ("ERROR", -1),
         ("FAILURE", -1),
+        ("SLURM_ERROR", -1),
         ("NO_VAL", NO_VAL),
         ("NO_VAL16", NO_VAL16),
         ("NO_VAL8", NO_VAL8),

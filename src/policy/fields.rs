@@ -74,7 +74,8 @@ static FIELDS: &[Field] = &[
     both("min_nodes", |d| Datum::count(needs(d).nodes.map(|it| it.min), NO_VAL), set_min_nodes),
     both("max_nodes", |d| Datum::count(needs(d).nodes.map(|it| it.max), NO_VAL), set_max_nodes),
     both("num_tasks", |d| Datum::count(needs(d).tasks, NO_VAL), |d, v| put(&mut d.job.spec.needs.tasks, v.to_count()?)),
-    both("min_cpus", |d| Integer(least_cpus(needs(d))), set_min_cpus),
+    both("min_cpus", min_cpus, set_min_cpus),
+    fixed("het_job_offset", |d| Datum::count(d.offset, NO_VAL)),
     fixed("max_cpus", |_| Integer(NO_VAL)),
     both("pn_min_cpus", |d| Datum::count(needs(d).min_cpus_per_node.or(needs(d).cpus_per_task), NO_VAL16),
         |d, v| put(&mut d.job.spec.needs.min_cpus_per_node, v.to_small_count()?)),
@@ -196,6 +197,12 @@ fn set_max_nodes(description: &mut Description, value: &Datum) -> Written {
     let nodes = &mut description.job.spec.needs.nodes;
     let min = nodes.map(|old| old.min);
     put(nodes, value.to_count()?.or(min).map(|max| NodeCount { min: min.unwrap_or(1), max }))
+}
+
+fn min_cpus(description: &Description) -> Datum {
+    let needs = needs(description);
+    let is_unchanged = description.is_update && needs.tasks.or(needs.cpus_per_task).is_none();
+    Integer(if is_unchanged { NO_VAL } else { least_cpus(needs) })
 }
 
 fn least_cpus(needs: &Needs) -> i64 {

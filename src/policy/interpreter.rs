@@ -214,17 +214,23 @@ impl Interpreter {
 
     /// Made anew for each call, as a script may change it. Each partition's fields are worked out when they are read.
     fn partitions(&self, site: &Site) -> mlua::Result<Table> {
+        let closed = self.call.borrow().description.closed_partitions.clone();
+        let open = site.partitions.iter().filter(|each| !closed.contains(&each.name));
         self.lua
-            .create_table_from(site.partitions.iter().map(|each| (each.name.as_str(), PartitionFields(each.clone()))))
+            .create_table_from(open.map(|each| (each.name.as_str(), PartitionFields(each.clone(), self.call.clone()))))
     }
 }
 
-struct PartitionFields(std::sync::Arc<crate::model::Partition>);
+struct PartitionFields(std::sync::Arc<crate::model::Partition>, Rc<RefCell<Call>>);
 
 impl UserData for PartitionFields {
     fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
-        methods.add_meta_method(MetaMethod::Index, |_, Self(partition), name: String| {
-            Ok(OF_PARTITION.iter().find(|(own, _)| *own == name).map(|(_, read)| read(partition)))
+        methods.add_meta_method(MetaMethod::Index, |_, Self(partition, call), name: String| {
+            let field = OF_PARTITION.iter().find(|(own, _)| *own == name);
+            if field.is_none() {
+                call.borrow_mut().lacks(format!("rota has no field {name} of a partition, so it is nil"));
+            }
+            Ok(field.map(|(_, read)| read(partition)))
         });
     }
 }

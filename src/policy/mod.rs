@@ -88,6 +88,11 @@ pub struct Description {
     pub user: User,
     pub default_account: Option<Name>,
     pub default_qos: Option<Name>,
+    /// Those that `RootOnly` or `AllowGroups` keeps from the user, and that `part_list` leaves out.
+    pub closed_partitions: Vec<Name>,
+    pub is_update: bool,
+    /// Of a component of a new heterogeneous job.
+    pub offset: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]

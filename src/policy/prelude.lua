@@ -23,7 +23,23 @@ function table.getn(list) return #list end
 
 slurm.log, slurm.user_msg = log, tell
 function slurm.error(text) log(-1, text) end
-function slurm.log_user(...) tell(string.format(...)) end
+
+-- An error in a pattern is told at the script's line.
+local function formatted(...)
+    local is_done, text = pcall(string.format, ...)
+    if not is_done then error(text, 3) end
+    return text
+end
+function slurm.log_user(...) tell(formatted(...)) end
 for level, name in ipairs({ "error", "info", "verbose", "debug", "debug2", "debug3", "debug4" }) do
-    slurm["log_" .. name] = function(...) log(level - 2, string.format(...)) end
+    slurm["log_" .. name] = function(...) log(level - 2, formatted(...)) end
+end
+
+-- A script that returns a code which rota lacks means to refuse the job, and nil would let it through.
+setmetatable(slurm, { __index = function(_, name) return tostring(name):find("^ESLURM_") and slurm.ERROR or nil end })
+
+-- Where distributions put modules.
+package.path = package.path .. ";/usr/share/lua/5.4/?.lua;/usr/share/lua/5.4/?/init.lua"
+for _, directory in ipairs({ "lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu" }) do
+    package.cpath = package.cpath .. ";/usr/" .. directory .. "/lua/5.4/?.so"
 end

@@ -17,6 +17,7 @@ pub const CONTROLLER_SOCKET: &str = "controller.sock";
 /// How long a command keeps trying, which is enough to wait out a restart of the controller.
 const PATIENCE: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const MAY_BE_QUEUED: &str = "\nthe job may have been queued all the same; look with squeue before you submit it again";
 
 /// An agent's socket is named for its node, so that several can share a host.
 pub fn agent_socket(run_dir: &Path, name: &str) -> PathBuf {
@@ -107,7 +108,8 @@ impl Client {
     ) -> Result<A::Answer, Failure> {
         let request: Request = request.into();
         // Its token makes it safe to send again, and its user would otherwise have to find out whether it was queued.
-        let mut may_retry_late = matches!(request, Request::Submit(_));
+        let is_submit = matches!(request, Request::Submit(_));
+        let (mut may_retry_late, mut was_sent) = (is_submit, false);
         let mut packed = self.pack(&request)?;
         let mut failing_since = None;
         loop {
@@ -127,7 +129,7 @@ impl Client {
                 Ok(Reply::Failed(failure)) => failure,
                 Err(error) => describe(&error),
             };
-            self.connection = None;
+            was_sent |= self.connection.take().is_some();
             if failure.kind == FailureKind::TimedOut && std::mem::take(&mut may_retry_late) {
                 continue;
             }
@@ -136,7 +138,8 @@ impl Client {
             }
             let waited = failing_since.get_or_insert_with(Instant::now).elapsed();
             if failure.kind != FailureKind::Unreachable || waited >= self.patience || (answered && !restartable) {
-                return Err(failure);
+                let doubt = if is_submit && was_sent { MAY_BE_QUEUED } else { "" };
+                return Err(Failure { detail: format!("{}{doubt}", failure.detail).trim_start().into(), ..failure });
             }
             // So a restart is noticed at most a tenth late.
             std::thread::sleep((waited / 10).clamp(Duration::from_millis(1), Duration::from_millis(250)));

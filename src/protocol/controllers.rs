@@ -52,6 +52,9 @@ pub struct ControllerView {
     pub release: Name,
     /// Why it does not answer, or takes no part.
     pub trouble: Option<String>,
+    /// What would be missing or different if it led.
+    #[serde(default)]
+    pub lacks: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

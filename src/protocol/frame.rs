@@ -100,11 +100,19 @@ pub async fn receive_known<T: DeserializeOwned>(stream: &mut (impl AsyncRead + U
 
 pub async fn receive_body(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let mut header = [0; 4];
-    stream.read_exact(&mut header).await?;
+    stream.read_exact(&mut header).await.map_err(in_plain_words)?;
     let (length, mut body) = prepare(header)?;
     let mut rest = stream.take(length as u64);
-    while body.len() < length && rest.read_buf(&mut body).await? > 0 {}
+    while body.len() < length && rest.read_buf(&mut body).await.map_err(in_plain_words)? > 0 {}
     complete(body, length)
+}
+
+/// Frames have lengths, so a connection that ends without TLS's farewell has lost nothing, whatever rustls says of it.
+pub fn in_plain_words(error: io::Error) -> io::Error {
+    match error.kind() {
+        kind @ io::ErrorKind::UnexpectedEof => io::Error::new(kind, "the other side has closed the connection"),
+        _ => error,
+    }
 }
 
 /// A long frame's buffer grows as its bytes arrive, so a header alone costs little.

@@ -40,7 +40,7 @@ pub async fn receive_body<'a>(
     budget: &'a Semaphore,
 ) -> io::Result<(Vec<u8>, Lease<'a>)> {
     let mut header = [0; 4];
-    stream.read_exact(&mut header).await?;
+    stream.read_exact(&mut header).await.map_err(frame::in_plain_words)?;
     let lease = match u32::from_le_bytes(header) {
         length if length > SMALL_FRAME && length as usize <= frame::MAX_FRAME => budget.acquire_many(length).await.ok(),
         _ => None,

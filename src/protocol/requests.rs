@@ -105,6 +105,7 @@ macro_rules! each_request {
             ListControllers -> Controllers,
             TakeOver -> (),
             Recover -> Recovered,
+            ListSizes -> Vec<Listed>,
         }
     };
 }
@@ -265,6 +266,10 @@ pub struct ListJobs {
 /// `ListJobs` for a command that shows no more of a waiting job than a `Brief` has.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListBriefly(pub ListJobs);
+
+/// `ListBriefly`, with each job's memory and generic resources too.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListSizes(pub ListJobs);
 
 /// `ListJobs` with the starts of a forecast, and not only those that are booked.
 #[derive(Debug, Serialize, Deserialize)]

@@ -76,7 +76,7 @@ impl Scheduler {
             }
         }
         let mut state = State::empty(config.clone(), Accounting::restore(config.clone(), accounts, now));
-        (state.reservations, state.crontabs) = (reservations, crontabs);
+        (state.reservations, state.crontabs, state.loaded) = (reservations, crontabs, now);
         let configuration = Configuration { file: config, amendments };
         let mut scheduler = Self { configuration, counters, ..Self::around(state, now) };
         for (receipt, id) in saved.receipts {
@@ -172,7 +172,7 @@ impl Scheduler {
             events::apply_configuration(self, HashMap::default());
         }
         events::refresh_priorities(self);
-        self.planner.accounts_changed(&self.state);
+        self.planner.accounts_changed(&mut self.state);
         Ok(report)
     }
 

@@ -7,7 +7,7 @@ use crate::model::{Name, Reservation, Timestamp};
 use crate::scheduler::timeline::Span;
 
 /// A clone is a snapshot.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Reservations(Arc<Vec<Reservation>>);
 
 impl Deref for Reservations {
@@ -29,6 +29,11 @@ impl From<&Reservation> for OthersReservation {
 }
 
 impl Reservations {
+    /// Whether nothing has been written to either since one was cloned from the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn find(&self, reservation: &OthersReservation) -> Option<&Reservation> {
         self.named(&reservation.0)
     }

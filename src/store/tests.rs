@@ -189,6 +189,26 @@ fn a_purge_takes_the_oldest_jobs_with_their_steps_and_leaves_the_queue() {
 }
 
 #[test]
+fn a_purge_takes_old_entries_of_the_trail_from_under_each_topic() {
+    use crate::model::trail::{Subject, Topic, TrailEntry};
+    let directory = tempfile::tempdir().unwrap();
+    let entry = |number: u64| TrailEntry {
+        at: NOW + number as Seconds,
+        number,
+        actor: None,
+        action: "update".into(),
+        subject: Subject::Node("n1".into()),
+        differences: Vec::new(),
+    };
+    let store = Store::open(directory.path()).unwrap();
+    store.commit(&Changes { trail: vec![entry(1), entry(2), entry(3)], ..Changes::default() }, &[]).unwrap();
+    store.purge(NOW + 3, 100).unwrap();
+    for topic in [Topic::Everything, Topic::Node("n1".into())] {
+        assert_eq!(store.trail(&topic, (Timestamp(0), 0), Timestamp::NEVER, 1).unwrap(), [entry(3)]);
+    }
+}
+
+#[test]
 fn a_task_is_recalled_with_the_later_attempts_of_the_record_that_it_was_cancelled_in() {
     let directory = tempfile::tempdir().unwrap();
     let ended = |id, restarts, tasks| {

@@ -201,6 +201,41 @@ fn the_configuration_in_force_outlasts_the_leader_whose_files_it_came_from() {
 }
 
 #[test]
+fn wrong_addresses_in_a_reconfigure_cost_no_majority() {
+    let three = Three::start(&ALL, REPLICATE);
+    let leader = three.await_roles("follows, follows, leads");
+    let wrong = format!("/^SlurmctldHost=[^{leader}]/s/[.]9\\([0-9]\\))/.19\\1)/");
+    three.ok(&format!("sed -i.right '{wrong}' ../{leader}/slurm.conf; scontrol reconfigure"));
+    three.await_roles("does not answer, does not answer, leads");
+    three.await_state(three.submit("--wrap true"), "COMPLETED");
+    three.ok(&format!("mv ../{leader}/slurm.conf.right ../{leader}/slurm.conf; scontrol reconfigure"));
+    three.await_roles("follows, follows, leads");
+}
+
+#[test]
+fn an_empty_second_controller_does_not_start_without_replication() {
+    let three = Three::start(&["a"], "");
+    three.write_files(&["b"], &["a", "b"], "");
+    let said = three.fails(&on("b", "rota controller --name b"));
+    assert!(said.contains("its store is empty") && said.contains("replicate"), "{said}");
+}
+
+#[test]
+fn a_takeover_loses_no_completion_record_and_a_missing_script_is_named() {
+    let settings = "JobCompType=jobcomp/script\nJobCompLoc={root}/record\nJobSubmitPlugins=lua";
+    let three = Three::start(&ALL, &format!("{REPLICATE}\n{settings}"));
+    let other = if three.await_roles("follows, follows, leads") == "a" { "b" } else { "a" };
+    three.await_output("rota doctor | grep -c 'on controller .: JobSubmitPlugins names lua'", "3");
+    let program = "#!/bin/sh\\ntouch $0.begun\\nuntil [ -e $0.go ]; do sleep 0.1; done\\necho $JOBID >>$0.log\\n";
+    three.ok(&format!("printf '{program}' >../record; chmod +x ../record"));
+    let jobs = [(); 2].map(|()| three.submit("--wrap true"));
+    jobs.into_iter().for_each(|job| three.await_state(job, "COMPLETED"));
+    three.await_output("ls ../record.begun", "../record.begun");
+    three.ok(&format!("scontrol takeover {other}; touch ../record.go"));
+    three.await_output("sort ../record.log | xargs", "1 2");
+}
+
+#[test]
 fn a_survivor_answers_nothing_until_it_is_made_the_only_controller() {
     let three = Three::start(&ALL, REPLICATE);
     let survivor = three.await_all();

@@ -22,8 +22,8 @@ use crate::model::text::{hostlist, job_ref};
 use crate::model::{Failure, FailureKind, JobRef, JobState, Name, StepId, Timestamp};
 use crate::protocol::client::Client;
 use crate::protocol::guard::is_controller_too_old;
-use crate::protocol::requests::{ListBriefly, ListJobs, ListNodes, ListStarts, Ping};
-use crate::protocol::views::{JobView, Outlines};
+use crate::protocol::requests::{ListBriefly, ListJobs, ListNodes, ListSizes, ListStarts, Ping};
+use crate::protocol::views::{Detail, JobView, Outlines};
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const DEFAULT_ORDER: &str = "P,t,-p";
@@ -53,6 +53,9 @@ const BRIEF_FIELDS: &[&str] = &[
     "UserId",
     "UserName",
 ];
+
+/// Those that are right in an outline with sizes.
+const SIZE_FIELDS: &[&str] = &["MinMemory", "mem-per-tres", "tres-per-job", "tres-per-node", "tres-per-socket"];
 
 /// The options that pick a format and an order, of which the first that is given wins.
 const LAYOUTS: [(&str, &str, &str); 4] = [
@@ -223,7 +226,7 @@ impl<'m> Query<'m> {
     fn print_document(&self, client: &mut Client, listing: &Listing, notation: Notation) -> anyhow::Result<()> {
         let of_steps = self.matches.contains_id("steps");
         let mut views = Vec::new();
-        self.fetch(client, false, |part| {
+        self.fetch(client, None, |part| {
             views.extend_from_slice(part);
             Ok(())
         })?;
@@ -244,10 +247,14 @@ impl<'m> Query<'m> {
     ) -> anyhow::Result<()> {
         let (layout, order) = (self.format.layout(fields).warn("squeue", fields), Order::parse(fields, &self.order)?);
         let mut sheet = Sheet::default();
-        let is_brief = !self.matches.contains_id("steps")
-            && layout.fields().chain(order.fields()).all(|field| BRIEF_FIELDS.contains(&field.name));
+        let used = layout.fields().chain(order.fields()).map(|field| field.name);
+        let further = Vec::from_iter(used.filter(|name| !BRIEF_FIELDS.contains(name)));
         // One job is answered at once, and whole.
-        self.fetch(client, is_brief && self.named.len() != 1, |views| lay_out(views, &mut sheet))?;
+        let is_brief = !self.matches.contains_id("steps")
+            && self.named.len() != 1
+            && further.iter().all(|name| SIZE_FIELDS.contains(name));
+        let detail = is_brief.then_some(if further.is_empty() { Detail::Least } else { Detail::Sizes });
+        self.fetch(client, detail, |views| lay_out(views, &mut sheet))?;
         options::print_preamble(self.matches, cluster.as_ref())?;
         if flags::is_verbose(self.matches) {
             table::print(&format!("last_update_time={} records={}\n", host::now().0, sheet.line_count()))?;
@@ -255,11 +262,11 @@ impl<'m> Query<'m> {
         Ok(sheet.print(if self.matches.get_flag("noheader") { String::new() } else { layout.header() }, &order)?)
     }
 
-    /// Hands on the jobs as they arrive, but the waiting tasks of arrays last and together.
+    /// Hands on the jobs as they arrive, but the waiting tasks of arrays last and together. Without `detail`, all are whole.
     fn fetch(
         &self,
         client: &mut Client,
-        briefly: bool,
+        detail: Option<Detail>,
         mut each: impl FnMut(&[JobView]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let matches = self.matches;
@@ -281,20 +288,22 @@ impl<'m> Query<'m> {
             }
         };
         let mut outlines = Outlines::default();
-        let streamed = match briefly && left_out.is_none() {
-            _ if matches.get_flag("start") => {
-                match client.stream(ListStarts(request.clone()), |views| take(views, &[])) {
-                    // The controller of the release before has only its bookings to show.
-                    Err(failure) if is_controller_too_old(&failure) => client.stream(request, |views| take(views, &[])),
-                    streamed => streamed,
-                }
-            }
-            true => client.stream(ListBriefly(request), |part| {
-                let (views, outlines) = outlines.read(part);
-                take(views, outlines);
-            }),
-            false => client.stream(request, |views| take(views, &[])),
+        let take_listed = |part| {
+            let (views, outlines) = outlines.read(part);
+            take(views, outlines);
         };
+        let special = match detail.filter(|_| left_out.is_none()) {
+            _ if matches.get_flag("start") => {
+                Some(client.stream(ListStarts(request.clone()), |views| take(views, &[])))
+            }
+            Some(Detail::Least) => Some(client.stream(ListBriefly(request.clone()), take_listed)),
+            Some(Detail::Sizes) => Some(client.stream(ListSizes(request.clone()), take_listed)),
+            None => None,
+        };
+        // An older controller has only whole jobs to show, with the starts that are booked.
+        let streamed = special
+            .filter(|streamed| !streamed.as_ref().is_err_and(is_controller_too_old))
+            .unwrap_or_else(|| client.stream(request, |views| take(views, &[])));
         match streamed {
             Err(failure) if failure.kind == FailureKind::NoSuchJob && matches.contains_id("steps") => {}
             streamed => streamed.map_err(failed("slurm_load_jobs error"))?,
@@ -365,8 +374,16 @@ mod tests {
 
     #[test]
     fn the_outline_of_a_job_shows_what_the_job_does_in_every_brief_field() {
-        let mut rig = Rig::new("NodeName=n[1-4] CPUs=8\nPartitionName=main Nodes=ALL Default=YES", "");
-        let jobs = [(1, "name=a cpus=3 minutes=7"), (1, "name=b nodes=2"), (2, "name=c cpus=8"), (1, "minutes=900")];
+        let mut rig = Rig::new(
+            "GresTypes=gpu\nNodeName=n[1-4] CPUs=8 RealMemory=99 Gres=gpu:2\nPartitionName=main Nodes=ALL Default=YES",
+            "",
+        );
+        let jobs = [
+            (1, "name=a cpus=3 minutes=7"),
+            (1, "name=b nodes=2 gpus=1 mem=5"),
+            (2, "cpus=8 all_gpus=2"),
+            (1, "minutes=900"),
+        ];
         for (uid, words) in jobs {
             rig.enqueue(uid, job(words)).unwrap();
         }
@@ -380,18 +397,18 @@ mod tests {
         let views: Vec<_> = rig.scheduler.state().jobs().zip(0..).map(view).collect();
         let listing = Listing { now: rig.now + 5, ..Listing::default() };
         let shown = |views: &[JobView]| -> Vec<String> {
-            let layout = table::Layout::from_names(JobRow::FIELDS, &BRIEF_FIELDS.join(","));
-            assert_eq!(layout.fields().count(), BRIEF_FIELDS.len());
+            let layout = table::Layout::from_names(JobRow::FIELDS, &[BRIEF_FIELDS, SIZE_FIELDS].concat().join(","));
+            assert_eq!(layout.fields().count(), BRIEF_FIELDS.len() + SIZE_FIELDS.len());
             let rows = views.iter().map(|view| JobRow::new(view, &listing));
             rows.map(|row| layout.fields().map(|field| format!("{:?}", field.value(&row))).collect()).collect()
         };
         let mut outlines = Outlines::default();
         for part in [&views[..], &views[2..], &views[1..]] {
-            let (whole, outlines) = outlines.read(abridge(part.iter().cloned()));
+            let (whole, outlines) = outlines.read(abridge(part.iter().cloned(), Detail::Sizes));
             assert!(whole.is_empty());
             assert_eq!(shown(outlines), shown(part));
         }
-        let mut frames = abridge(views[..2].iter().cloned());
+        let mut frames = abridge(views[..2].iter().cloned(), Detail::Sizes);
         let second = frames.split_off(2);
         outlines.read(frames);
         assert_eq!(shown(outlines.read(second).1), shown(&views[1..2]));

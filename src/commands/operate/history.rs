@@ -67,12 +67,21 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         bail!("there is no such job, or none that you may see");
     }
 
+    if jobs.is_empty() && entries.is_empty() && !matches.get_flag("json") {
+        cli::hint("rota history", "nothing is on record for that name and time");
+    }
+
     let mut lines: Vec<_> = jobs.iter().flat_map(|job| life(job)).collect();
     lines.retain(|line| since.is_none_or(|since| line.at >= since) && until.is_none_or(|until| line.at <= until));
+    let releases = entries.iter().filter(|entry| entry.action == "release");
+    let last_release: foldhash::HashMap<_, _> = releases.map(|entry| (entry.at, entry.number)).collect();
     lines.extend(entries.into_iter().map(|entry| {
         let (who, what) = (entry.who(), entry.what());
         let attempt = jobs.iter().filter(|job| is_of_job && job.submitted < entry.at).map(|job| job.restarts).max();
-        Line { at: entry.at, rank: (attempt.unwrap_or(0), 1, entry.number), who, what, entry: Some(entry) }
+        // A start has no number, so within its second it goes after a release, or else first.
+        let is_before = !is_of_job || last_release.get(&entry.at).is_some_and(|last| entry.number <= *last);
+        let stage = if is_before { 1 } else { 3 };
+        Line { at: entry.at, rank: (attempt.unwrap_or(0), stage, entry.number), who, what, entry: Some(entry) }
     }));
     lines.sort_by_key(|line| (line.at, line.rank));
     if matches.get_flag("json") {
@@ -150,7 +159,7 @@ fn life(job: &Job) -> Vec<Line> {
         };
         lines.push(line(
             at,
-            3,
+            4,
             "scheduler".into(),
             format!("job {label} ends as {}{cause}", job.recorded_state().name()),
         ));

@@ -28,7 +28,7 @@ pub fn submit(call: &mut Call) -> Outcome {
     let (request, remarks) = described.request()?;
     let submitted = call.client.ask(request)?;
     call.warnings.extend(remarks);
-    let (id, message) = (submitted.id.0, submitted.hints.join("\n"));
+    let (id, message) = (submitted.id.0, [submitted.messages, submitted.hints].concat().join("\n"));
     let mut answer = json!({"job_id": id, "step_id": "batch", "job_submit_user_msg": message});
     if call.parser < Parser::V42 {
         answer["result"] = answer.clone();

@@ -53,7 +53,7 @@ impl Refusal {
 
 impl From<Failure> for Refusal {
     fn from(Failure { kind, detail, messages }: Failure) -> Self {
-        let detail = if messages.is_empty() { detail } else { messages.join("\n") };
+        let detail = Vec::from_iter(messages.into_iter().chain((!detail.is_empty()).then_some(detail))).join("\n");
         let status = match kind {
             FailureKind::NoSuchJob => StatusCode::NOT_FOUND,
             FailureKind::BadToken => StatusCode::UNAUTHORIZED,

@@ -26,7 +26,9 @@ fn submitted(fields: Value) -> Result<(Submit, Vec<String>), String> {
 fn as_sbatch(line: &str) -> NewJob {
     let words: Vec<_> = format!("-D /work {line}").split(' ').map(Into::into).collect();
     let parts = options::split_parts(Tool::Sbatch, &words).unwrap();
-    Options::gather_all(Tool::Sbatch, parts, Environment::default()).unwrap().new_job()
+    let mut options = Options::gather_all(Tool::Sbatch, parts, Environment::default()).unwrap();
+    options.record_line("slurmrestd", &[]);
+    options.new_job()
 }
 
 #[test]

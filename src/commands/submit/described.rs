@@ -31,6 +31,7 @@ impl Described {
         }
         let parts = self.components.into_iter().map(|typed| Part { typed, ..Part::default() }).collect();
         let mut options = Options::gather_all(Tool::Sbatch, parts, Environment::default())?;
+        options.record_line("slurmrestd", &[]);
         let job = options.new_job();
         options.umask = Some(UMASK);
         options.announce("SLURM_SUBMIT_DIR", OsStr::from_bytes(&job.spec.files.work_dir));

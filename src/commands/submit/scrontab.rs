@@ -41,7 +41,8 @@ pub fn describe() -> clap::Command {
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let matches = cli::parse(describe(), arguments)?;
     let name = matches.get_one::<String>("user").map_or_else(host::own_uid, Into::into);
-    let user = host::user(&name).with_context(|| format!("this host has no user {name}"))?;
+    let by_number = || User::from_uid(name.parse::<u32>().ok()?.into()).ok()?;
+    let user = host::user(&name).or_else(by_number).with_context(|| format!("this host has no user {name}"))?;
     let mut client = Client::default();
     let old = client.ask(ReadCrontab(user.uid.as_raw()))?;
     let file = matches.get_one::<String>("file").map(String::as_str);

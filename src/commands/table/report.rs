@@ -132,11 +132,22 @@ impl<'t, R> Column<'t, R> {
     }
 }
 
+/// Fields of older Slurms that old scripts still ask for, and what took their place.
+const RENAMED: [(&str, &str); 5] = [
+    ("Reserved", "Planned"),
+    ("ResvCPU", "PlannedCPU"),
+    ("ResvCPURAW", "PlannedCPURAW"),
+    ("AllocGRES", "AllocTRES"),
+    ("ReqGRES", "ReqTRES"),
+];
+
 fn find<'t, R>(fields: &'t [Field<R>], word: &str) -> Result<&'t Field<R>, Failure> {
     let starts = |name: &str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
     let whole = fields.iter().find(|field| field.is_named(word));
     whole.or_else(|| fields.iter().find(|field| field.names().any(starts))).ok_or_else(|| {
-        let nearest = cli::nearest(word, fields.iter().flat_map(Field::names));
+        let is_there = |new: &&str| fields.iter().any(|field| field.is_named(new));
+        let renamed = RENAMED.iter().find(|(old, _)| old.eq_ignore_ascii_case(word)).map(|(_, new)| *new);
+        let nearest = renamed.filter(is_there).or_else(|| cli::nearest(word, fields.iter().flat_map(Field::names)));
         FailureKind::Other(format!("Invalid field requested: \"{word}\""))
             .because(nearest.map(|name| format!("did you mean `{name}`?")).unwrap_or_default())
     })

@@ -108,3 +108,11 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_hint_is_for_a_slip_of_the_hand_and_not_for_another_word() {
+    let known = ["WEEKLY", "ReqCPUS", "partition", "mem", "ntasks-per-node"];
+    let typed = ["weekday", "resvcpu", "partion", "memory", "tasks-per-node", "wekely"];
+    let hints = typed.map(|word| crate::commands::cli::nearest(word, known).unwrap_or("none"));
+    assert_eq!(hints, ["none", "none", "partition", "mem", "ntasks-per-node", "WEEKLY"]);
+}

@@ -151,7 +151,8 @@ pub static SCHEDULING: &[Key<Draft>] = &[
     key("TopologyPlugin", "topology/default", "topology/tree reads topology.conf, and gives each job the fewest switches",
         parameters::topology),
     key("SchedulerParameters", "",
-        "max_reservation, default_duration, duration_offset, bf_min_age_reserve, backfill_order, monitor and qsub",
+        "max_reservation, default_duration, duration_offset, bf_min_age_reserve, backfill_order, max_switch_wait, \
+         kill_invalid_depend, gpu_idle_warn, gpu_idle_end, monitor and qsub",
         parameters::scheduler),
     key("SelectType", "select/cons_tres", "select/linear gives whole nodes; cons_res means cons_tres",
         |d, v| put(&mut d.whole_nodes, plugin(v, &[("cons_tres", false), ("cons_res", false), ("linear", true)]))),

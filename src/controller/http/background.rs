@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::controller::shared::lock;
 
 /// How long a page waits for an answer before it does without.
-const PATIENCE: Duration = Duration::from_millis(30);
+const PATIENCE: Duration = Duration::from_millis(15);
 /// After each piece of work the thread rests so many times as long, so viewers cannot keep a core busy.
 const REST: u32 = 9;
 /// An answer is still shown, while the next is worked out, until it is so many times as old as it should be.

@@ -7,7 +7,7 @@ use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::edits::JobFilter;
 use crate::model::{Bytes, Caller, Context, Failure, FailureKind, Job, JobRef, Name, Payload, Sieve, Timestamp, codec};
 use crate::protocol::requests::ListJobs;
-use crate::protocol::views::{JobView, Listed, PlannedStart, abridge};
+use crate::protocol::views::{Detail, JobView, Listed, PlannedStart, abridge};
 use crate::scheduler::{ExpectedRun, Forecast, State, TaskId};
 use crate::store::HistoryKey;
 
@@ -93,8 +93,9 @@ pub fn briefs(
     snapshot: &Arc<Snapshot>,
     caller: Arc<Caller>,
     asked: ListJobs,
+    detail: Detail,
 ) -> Result<Parts<Listed>, Failure> {
-    list(shared, snapshot, caller, asked, |views| abridge(views))
+    list(shared, snapshot, caller, asked, move |views| abridge(views, detail))
 }
 
 pub fn starts(shared: &Arc<Shared>, caller: Arc<Caller>, asked: ListJobs) -> Result<Parts<JobView>, Failure> {

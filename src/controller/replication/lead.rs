@@ -64,6 +64,11 @@ impl Lead {
         Term { origin, generation, number: self.leader.term, leader: self.leader.node_id }
     }
 
+    /// For what follows from a commit, and so is not to be cut off when the lead moves.
+    pub fn lasting_runtime(&self) -> tokio::runtime::Handle {
+        self.replica.lasting.clone()
+    }
+
     pub fn host(&self) -> &Name {
         &self.replica.host.name
     }

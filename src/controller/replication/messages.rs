@@ -79,6 +79,8 @@ pub struct Standing {
     pub last: Option<LogId>,
     pub files: Files,
     pub trouble: Option<String>,
+    /// The programs and scripts that it would miss as the leader.
+    pub lacks: Vec<String>,
 }
 
 /// A controller's own configuration files.
@@ -89,6 +91,8 @@ pub struct Files {
     pub replicates: bool,
     /// They are those that it was started with.
     pub is_as_started: bool,
+    /// A hash of `job_submit.lua`, if it is used and there.
+    pub script: Option<u64>,
 }
 
 pub struct Connection {

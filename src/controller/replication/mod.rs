@@ -48,12 +48,39 @@ use crate::store::{Store, StoreError};
 /// After a term that could not begin.
 const FAILED_TERM_PAUSE: Duration = Duration::from_secs(2);
 
+const PEER_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Serves the cluster with this configuration until the term ends.
 pub type Serve = fn(&Arc<Site>, Loaded, Arc<Lead>, UnboundedReceiver<Errand>) -> anyhow::Result<()>;
 
 /// Such a store is never used alone, whatever the files say: the others may have gone on without it.
 pub fn is_member(store: &Store) -> Result<bool, StoreError> {
     Ok(store.view()?.note(IDENTITY)?.is_some())
+}
+
+/// Agents dial any `SlurmctldHost`, and one that met a lone controller with an empty store would end its jobs.
+pub fn check_may_work_alone(site: &Site, settings: &config::ControllerSettings) -> anyhow::Result<()> {
+    let hosts = &settings.hosts;
+    if hosts.len() < 2 || site.store.view()?.has_state()? {
+        return Ok(());
+    }
+    let fix = "controllers work together only with SlurmctldParameters=replicate and three SlurmctldHost lines";
+    let own = own_host(hosts, site.name.as_ref()).ok();
+    if own.is_some_and(|own| *own != hosts[0]) {
+        bail!("this is not the first SlurmctldHost and its store is empty, so it would end every running job; {fix}");
+    }
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let answers = |(_, address): &&(Name, Name)| {
+        let dial = async { tokio::time::timeout(PEER_PATIENCE, site.trust.dial(address, settings.port)).await };
+        matches!(runtime.block_on(dial), Ok(Ok(_)))
+    };
+    let running = hosts.iter().filter(|host| Some(*host) != own).find(answers);
+    // A name that is still being looked up must not hold up the start.
+    runtime.shutdown_background();
+    match running {
+        Some((name, _)) => bail!("controller {name} runs, and this one's store is empty; {fix}"),
+        None => Ok(()),
+    }
 }
 
 /// Which of the `SlurmctldHost` lines is this controller's.
@@ -94,6 +121,7 @@ pub fn run(site: &Arc<Site>, serve: Serve) -> anyhow::Result<Next> {
         port: settings.port,
         started_with: sources.digest(),
         runtime: raft_runtime.handle().clone(),
+        lasting: door_runtime.handle().clone(),
         member: Default::default(),
         office: Default::default(),
         in_office: Default::default(),

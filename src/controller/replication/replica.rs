@@ -30,6 +30,8 @@ pub struct Replica {
     pub started_with: u64,
     /// Raft has a thread of its own, so that no crowd of handshakes delays a vote.
     pub runtime: Handle,
+    /// The door's, which outlasts a term.
+    pub lasting: Handle,
     pub member: ArcSwapOption<Member>,
     /// Set while this controller serves the cluster.
     pub office: watch::Sender<Option<Office>>,
@@ -68,6 +70,7 @@ pub struct Knowledge {
     /// By name, the latest answer of each other controller.
     pub peers: BTreeMap<Name, Result<Standing, String>>,
     pub trouble: Option<String>,
+    pub lacks: Vec<String>,
 }
 
 /// The configuration in force.
@@ -137,6 +140,7 @@ impl Replica {
             leads: member.is_some_and(|member| member.leads(LEASE).is_some()),
             files: knowledge.files,
             trouble: knowledge.trouble.clone(),
+            lacks: knowledge.lacks.clone(),
         }
     }
 
@@ -184,7 +188,11 @@ impl Replica {
                 _ => Role::Joins,
             };
             let foreign = is_foreign.then(|| "its store is not a copy of this controller's".into());
+            let has_other_script = standing.files.script.zip(own.files.script).is_some_and(|(its, own)| its != own);
+            let other_script =
+                has_other_script.then(|| format!("its job_submit.lua differs from that of {}", own.name));
             ControllerView {
+                lacks: standing.lacks.into_iter().chain(other_script).collect(),
                 name,
                 role,
                 lag: progress.map(|(lag, _)| lag),

@@ -49,7 +49,10 @@ impl Roster<'_> {
         let voters = BTreeSet::from_iter(self.members.voter_ids());
         let hosts = &self.ruling.hosts[..if self.ruling.replicates { self.ruling.hosts.len() } else { 1 }];
         let wanted = BTreeMap::from_iter(hosts.iter().filter_map(|host| Some((self.id_of(host)?, host))));
-        if let Some((&id, &host)) = wanted.iter().find(|&(id, &host)| self.members.get_node(id) != Some(host)) {
+        // An address is taken only once the controller answers there, or a slip could cost the majority.
+        let is_due =
+            |id: &u64, host: &Host| self.members.get_node(id) != Some(host) && self.standings.contains_key(&host.name);
+        if let Some((&id, &host)) = wanted.iter().find(|&(id, &host)| is_due(id, host)) {
             return Some(Step::Enrol(id, host.clone()));
         }
         if let Some(id) = self.members.non_write_voter_ids().find(|id| !wanted.contains_key(id)) {

@@ -12,6 +12,7 @@ use super::replica::{Replica, Ruling};
 use super::types::{CONFIGURATION, Host};
 use crate::config::{Loaded, Sources};
 use crate::controller::locks::lock;
+use crate::controller::settings;
 use crate::model::{Name, codec};
 
 pub const PAUSE: Duration = Duration::from_millis(300);
@@ -41,10 +42,11 @@ impl Survey {
         hosts.extend(Vec::from_iter(own.into_iter().filter(|host| hosts.iter().all(|it| it.name != host.name))));
         hosts.retain(|host| host.name != replica.host.name);
         self.peers.retain(|_, (host, _)| hosts.contains(host));
+        // An answer from an old address says nothing of a new one.
+        lock(&replica.knowledge).peers.retain(|name, _| self.peers.contains_key(name));
         for host in hosts {
             self.peers.entry(host.name.clone()).or_insert_with(|| (host.clone(), replica.peer(&host)));
         }
-        lock(&replica.knowledge).peers.retain(|name, _| self.peers.contains_key(name));
         join_all(self.peers.iter_mut().map(|(name, (_, peer))| async move {
             let answer = inquire(peer, name).await;
             let earlier = lock(&replica.knowledge).peers.insert(name.clone(), answer.clone());
@@ -89,16 +91,18 @@ pub fn hosts_of(loaded: &Loaded) -> Vec<Host> {
 pub async fn read_files(replica: &Replica) {
     let path = replica.site.config_path.clone();
     let read = tokio::task::spawn_blocking(move || {
-        Sources::read(&path).map(|(it, sources)| (hosts_of(&it), it.config.controller.replicates, sources.digest()))
+        let (it, sources) = Sources::read(&path).ok()?;
+        let own = (settings::lacks(&it.config, &path), settings::script_digest(&it.config, &path));
+        Some((hosts_of(&it), it.config.controller.replicates, sources.digest(), own))
     });
     let read = read.await;
     let mut knowledge = lock(&replica.knowledge);
-    let Ok(Ok((hosts, replicates, digest))) = read else {
+    let Ok(Some((hosts, replicates, digest, (lacks, script)))) = read else {
         knowledge.files = Files { digest: None, is_as_started: false, ..knowledge.files };
         return;
     };
-    knowledge.own_hosts = hosts;
-    knowledge.files = Files { digest: Some(digest), replicates, is_as_started: digest == replica.started_with };
+    (knowledge.own_hosts, knowledge.lacks) = (hosts, lacks);
+    knowledge.files = Files { digest: Some(digest), replicates, is_as_started: digest == replica.started_with, script };
 }
 
 /// Never returns. It says once in the log that the files differ, when they still do after the time that a copy takes.

@@ -50,7 +50,7 @@ pub fn create(config: &Config, caller: &Caller, asked: &CreateToken) -> Result<S
         .map_err(|error| Failure::other(format!("cannot sign the token: {error}")))
 }
 
-/// The user whom the credentials speak for.
+/// The user whom the credentials speak for. If the token is another's, the audit trail is told with the host.
 pub async fn caller(exchange: &mut Exchange<'_>, credentials: Credentials) -> Result<Arc<Caller>, Failure> {
     let (shared, Credentials { token, user }) = (exchange.shared, credentials);
     let name = exchange.work(move |_, snapshot| verify(&snapshot.state.config, &token)).await?;
@@ -58,6 +58,7 @@ pub async fn caller(exchange: &mut Exchange<'_>, credentials: Credentials) -> Re
     match user.filter(|user| *user != name && *user != holder.user.name && *user != holder.user.uid.to_string()) {
         None => Ok(holder),
         Some(other) if is_superuser(&shared.snapshot().state.config, &holder) => {
+            exchange.host = format!("{} ({}'s token)", exchange.host, holder.user.name).into();
             shared.callers.find_named(&other).await
         }
         Some(other) => Err(refusal(format!("the token is {name}'s, and cannot speak for {}", excerpt(&other)))),

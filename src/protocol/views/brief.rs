@@ -34,10 +34,22 @@ pub struct Brief {
     cpus: u64,
     time_limit: TimeLimit,
     submitted: Timestamp,
+    #[serde(default)]
+    memory: Option<Memory>,
+    #[serde(default)]
+    gres: Vec<GresNeed>,
+}
+
+/// How much of a `Brief` is filled in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Least,
+    /// Also `memory` and `gres`.
+    Sizes,
 }
 
 /// Shortens the views that can be shortened.
-pub fn abridge(views: impl Iterator<Item = JobView>) -> Vec<Listed> {
+pub fn abridge(views: impl Iterator<Item = JobView>, detail: Detail) -> Vec<Listed> {
     let (mut listed, mut heading) = (Vec::with_capacity(views.size_hint().1.unwrap_or(0) + 1), None);
     for view in views {
         let (job, terms) = (&*view.job, &view.job.terms);
@@ -59,6 +71,8 @@ pub fn abridge(views: impl Iterator<Item = JobView>) -> Vec<Listed> {
             cpus: terms.requested.cpus,
             time_limit: terms.time_limit,
             submitted: job.submitted,
+            memory: terms.memory.filter(|_| detail == Detail::Sizes),
+            gres: if detail == Detail::Sizes { job.spec.needs.gres.clone() } else { Vec::new() },
         }));
     }
     listed
@@ -116,6 +130,7 @@ impl Brief {
         (job.id, job.submitted, spec.name) = (self.id, self.submitted, self.name);
         (view.priority, view.nodes) = (self.priority, self.nodes);
         (terms.requested.cpus, terms.time_limit) = (self.cpus, self.time_limit);
+        (terms.memory, spec.needs.gres) = (self.memory, self.gres);
         if !is_same {
             (job.owner, view.reason) = (heading.owner.clone(), heading.reason.clone());
             (terms.account, terms.qos) = (heading.account.clone(), heading.qos.clone());

@@ -82,7 +82,8 @@ impl PlanView {
     /// The shortest round span that takes in the end of every job, or else the longest.
     pub fn natural_span(&self) -> Seconds {
         let slots = self.nodes.iter().flat_map(|node| &node.slots);
-        let jobs = slots.filter(|slot| slot.kind != SlotKind::Reserved);
+        let jobs =
+            slots.filter(|slot| slot.kind != SlotKind::Reserved && slot.start - self.now < SPANS[SPANS.len() - 1]);
         let needed = jobs.map(|slot| slot.end.unwrap_or(slot.start) - self.now).max().unwrap_or(SPANS[5]);
         SPANS.into_iter().find(|span| *span >= needed).unwrap_or(SPANS[SPANS.len() - 1])
     }

@@ -70,7 +70,7 @@ impl<'a> Importer<'a> {
             scheduler.state.accounting.import_usage(&site.usage, self.taken, now);
             scheduler.count(|counters| counters.job = counters.job.max(site.last_job_id.0));
             refresh_priorities(scheduler);
-            scheduler.planner.accounts_changed(&scheduler.state);
+            scheduler.planner.accounts_changed(&mut scheduler.state);
         }
         site.reservations.into_iter().for_each(|reservation| self.reservation(reservation));
         site.drained.into_iter().for_each(|(name, notice)| self.node(&name, notice, false));

@@ -21,7 +21,7 @@ pub fn settle_power(scheduler: &mut Scheduler) {
             || (has_worked && scheduler.state.topology.nodes[index].power.stops_after_jobs);
         match node.status.power {
             Some(Power::Stopping(until)) if until <= now => set_off(scheduler, index),
-            Some(Power::Starting(until)) if until <= now => failed.push(index),
+            Some(Power::Starting(until)) if scheduler.state.boot_deadline(index, until) <= now => failed.push(index),
             None if is_asked && node.tenants.is_empty() => asked.push(index),
             _ => {}
         }

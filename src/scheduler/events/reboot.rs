@@ -28,7 +28,8 @@ pub fn tend_reboots(scheduler: &mut Scheduler) {
 }
 
 pub fn gives_up_at(state: &State, index: usize) -> Option<Timestamp> {
-    Some(state.nodes[index].status.reboot_issued()? + state.topology.nodes[index].power.resume_timeout)
+    let due = state.nodes[index].status.reboot_issued()? + state.topology.nodes[index].power.resume_timeout;
+    Some(state.boot_deadline(index, due))
 }
 
 fn further(notice: &Notice, news: &str, at: Timestamp) -> Notice {

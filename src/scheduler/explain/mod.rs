@@ -34,12 +34,16 @@ impl State {
         let wait = self.wait(job, now);
         let might_start = job.hold.is_none() && !job.dependency.is_hopeless();
         let foresee = |run_times| might_start.then(|| self.forecast_of(id, run_times, counters, now)).flatten();
+        let by_limits = foresee(RunTimes::Limits);
+        // Without past runs to guess from, or ends that are under way, a second play would be the first again.
+        let differs = self.habits.has_runs() || self.active_jobs().any(|job| job.verdict().is_some());
+        let likely = if differs { foresee(RunTimes::Guesses) } else { by_limits.clone() };
         let mut explanation = Explanation {
             reason: wait.reason(),
             headline: self.headline(caller, job, now),
             notes: self.advice(caller, job, &wait),
-            prospect: foresee(RunTimes::Limits).map(|run| run.prospect(self)),
-            likely_start: foresee(RunTimes::Guesses).map(|run| run.start),
+            prospect: by_limits.map(|run| run.prospect(self)),
+            likely_start: likely.map(|run| run.start),
             ..Explanation::default()
         };
         if job.eligible.is_none() || matches!(wait, Wait::Throttle) {

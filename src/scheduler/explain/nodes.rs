@@ -60,6 +60,9 @@ fn cause(search: &Search, caller: &Caller, index: usize) -> (&'static str, Strin
         _ if machine.spec.is_cloud && !node.is_in_service() => {
             return ("off", "it is off, and power saving is not set up to switch it on".into());
         }
+        _ if node.is_asleep() && node.tenants.is_empty() && lack_in(&machine.capacity).is_none() => {
+            return ("off", "it is off or booting, and is switched on in time for a job that needs it".into());
+        }
         _ if !node.is_ready() => return ("silent", "its agent is not connected, or is clearing old jobs".into()),
         _ => {}
     }

@@ -156,9 +156,10 @@ impl Play {
             let extent = Extent { cpus: grant.cpus.len(), memory_mb: grant.memory_mb, gpus };
             Some((state.topology.find(&grant.node)?, extent))
         };
+        let start = run.boots_until.map_or(now, |up| up.max(now));
         let expected = ExpectedRun {
-            start: now,
-            end: job.terms.time_limit.seconds().map(|limit| now + limit),
+            start,
+            end: job.terms.time_limit.seconds().map(|limit| start + limit),
             partition: state.partition_index(&run.partition).unwrap_or(0),
             nodes: run.nodes.iter().filter_map(on_node).collect(),
         };

@@ -67,6 +67,12 @@ impl Machine {
         self.pools(GPU).map(of_pool).sum::<i64>().min(self.capacity[division.position])
     }
 
+    /// `None` if no GPU of the node can be had in parts.
+    pub fn whole_gpus_left<'g>(&self, grants: impl Iterator<Item = &'g Grant>) -> Option<i64> {
+        let held = (!self.divisions.is_empty()).then(|| self.occupancy(grants))?;
+        Some(self.pools(GPU).map(|(position, _)| held.whole_gpus(position)).sum())
+    }
+
     pub fn add_parts_of_gpus(&self, amounts: &mut [i64]) {
         for division in &self.divisions {
             amounts[division.position] += self.parts_of_whole_gpus(division, amounts);

@@ -97,6 +97,10 @@ impl Outline {
 }
 
 impl Habits {
+    pub fn has_runs(&self) -> bool {
+        self.0.values().any(|habit| !habit.runs.is_empty())
+    }
+
     pub fn started(&mut self, job: Outline, now: Timestamp) {
         Arc::make_mut(self.0.entry(job.owner).or_default()).recent_work.add(job.advance(), now, LATELY);
     }

@@ -12,6 +12,7 @@ pub use self::shape_hash::ShapeHash;
 use crate::model::{JobId, Timestamp};
 use crate::scheduler::jobs::{HORIZON, Wait};
 use crate::scheduler::nodes::Nodes;
+use crate::scheduler::reservations::Reservations;
 use crate::scheduler::timeline::{Resources, Span};
 
 /// What the last pass concluded about the jobs that it left waiting.
@@ -26,8 +27,9 @@ pub struct Plan {
     /// Under `backfill_order=responsive`, the latest start of each job that others have been tried ahead of while it
     /// was first in its partition. Each plan takes them over from the last, so a job has its slack only once.
     pub promises: imbl::OrdMap<JobId, Timestamp>,
-    /// The nodes as the plan found them.
+    /// The nodes and the advance reservations as the plan found them.
     pub(super) nodes: Nodes,
+    pub(super) reservations: Reservations,
 }
 
 /// A slot reservation: resources kept for a waiting job from its planned start.

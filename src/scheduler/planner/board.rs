@@ -40,8 +40,12 @@ pub struct Board {
     /// The accounts as if the booked jobs ran, so that no job books that a limit would then keep from starting.
     pub booked_accounts: Option<Accounting>,
     /// By partition and QOS, once a job has asked.
-    reaches: RefCell<HashMap<(usize, Name), Arc<Reach>>>,
+    reaches: RefCell<Reaches>,
+    /// Those that may be out of date for some nodes.
+    earlier_reaches: Reaches,
 }
+
+type Reaches = HashMap<(usize, Name), Arc<Reach>>;
 
 impl Board {
     pub fn new(state: &State, number: u64, now: Timestamp) -> Self {
@@ -60,6 +64,7 @@ impl Board {
             last_claim: None,
             booked_accounts: None,
             reaches: RefCell::default(),
+            earlier_reaches: Reaches::default(),
         };
         for reservation in state.reservations.iter() {
             let licenses = state.set_aside_licenses(reservation);
@@ -83,7 +88,12 @@ impl Board {
     pub fn reach(&self, state: &State, partition: usize, qos: &Name) -> Arc<Reach> {
         let mut reaches = self.reaches.borrow_mut();
         let known = reaches.entry((partition, qos.clone()));
-        known.or_insert_with(|| Arc::new(Reach::of(state, partition, qos, self.laid))).clone()
+        let earlier = |key: &_| self.earlier_reaches.get(key).map(|earlier| &**earlier);
+        known.or_insert_with_key(|key| Arc::new(Reach::of(state, partition, qos, self.laid, earlier(key)))).clone()
+    }
+
+    pub fn inherit_reaches(&mut self, earlier: Self) {
+        self.earlier_reaches = earlier.reaches.into_inner();
     }
 
     pub fn take(&mut self, earmark: &Earmark) {
@@ -111,6 +121,9 @@ impl Board {
     /// room sooner then, if it has changed since, or if an earlier booking on it has not been made again.
     pub fn may_open_sooner(&self, state: &State, before: &Booking) -> Option<Vec<bool>> {
         let (known, then) = (before.open_sooner.as_ref()?, &self.previous.nodes);
+        if !self.previous.reservations.is_same(&state.reservations) {
+            return None;
+        }
         let mut may: Vec<_> = state.nodes.iter().zip(then.iter()).map(|(now, then)| !Arc::ptr_eq(now, then)).collect();
         let earlier = self.previous.bookings.iter().zip(&self.repeated).take_while(|(each, _)| each.job != before.job);
         let lifted = earlier.filter(|(_, repeated)| !**repeated).flat_map(|(booking, _)| &booking.earmarks);
@@ -141,7 +154,7 @@ impl Board {
 
     /// Takes a job that holds resources off the board, before its record changes.
     pub fn lift(&mut self, state: &State, job: JobId) {
-        self.reaches.get_mut().clear();
+        self.earlier_reaches.extend(self.reaches.get_mut().drain());
         for (node, tenant) in state.tenancies(job) {
             Arc::make_mut(&mut self.nodes[node]).give(Span::until(tenant.end.at), &tenant.amounts);
         }

@@ -75,7 +75,8 @@ impl Demand {
     pub fn new(state: &State, job: &Job, index: usize) -> Self {
         let (config, needs) = (&state.config, &job.spec.needs);
         let partition = &config.partitions[index];
-        let Counts { nodes, tasks, tasks_per_node: per_node, gres, tasks_per_gpu, .. } = Counts::of(needs);
+        let Counts { nodes, tasks, tasks_per_node: per_node, mut gres, tasks_per_gpu, .. } = Counts::of(needs);
+        gres.shrink_to_fit();
         let divided = gres.iter().find(|need| need.per == Per::Job).map_or(0, |need| need.count);
 
         // With more names than nodes, the job may take any of the named nodes, and requires none.

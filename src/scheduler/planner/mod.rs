@@ -178,8 +178,11 @@ impl Planner {
         self.stale |= state.config.accounting.enforce_limits;
     }
 
-    pub fn accounts_changed(&mut self, state: &State) {
+    /// Who may preempt whom may have changed too, so nothing that the last plan found out about nodes is kept.
+    pub fn accounts_changed(&mut self, state: &mut State) {
         self.queue.rerank(state, |_| true);
+        Arc::make_mut(&mut state.plan).forget_openings();
+        self.board = None;
         self.stale = true;
     }
 
@@ -255,7 +258,10 @@ impl Planner {
                     self.queue.arrivals.len() > 1 && state.config.scheduling.backfill_order == BackfillOrder::Shortest;
                 Work::Arrivals(Box::new(Round { board, scope: Scope::Arrivals, needs_new_plan: false }))
             }
-            _ => Work::NewPlan,
+            outdated => {
+                self.board = outdated;
+                Work::NewPlan
+            }
         }
     }
 
@@ -275,6 +281,9 @@ impl Planner {
         self.effort += (state.nodes.len() + self.queue.leaders().len()) as u64;
         let mut board = Board::new(state, self.plans, now);
         board.is_rough = self.mode.is_rough;
+        if let Some(outdated) = self.board.take() {
+            board.inherit_reaches(outdated);
+        }
         let scope = if state.config.scheduling.is_responsive() {
             Scope::BySize(BySize::new(&self.queue, &board, state, now, self.mode.focus))
         } else {
@@ -283,7 +292,8 @@ impl Planner {
         let heads = vec![None; state.config.partitions.len()];
         let promises = state.plan.promises.iter().filter(|(job, _)| state.job(**job).is_some_and(|it| it.is_pending()));
         let promises = promises.map(|(&job, &by)| (job, by)).collect();
-        let plan = Plan { heads, promises, nodes: state.nodes.clone(), ..Plan::default() };
+        let (nodes, reservations) = (state.nodes.clone(), state.reservations.clone());
+        let plan = Plan { heads, promises, nodes, reservations, ..Plan::default() };
         (Round { board, scope, needs_new_plan: false }, plan)
     }
 

@@ -58,7 +58,7 @@ impl State {
         let picture = |(node, machine): (usize, &Machine)| NodePicture {
             capacity: extent(machine, &machine.capacity),
             claims: Vec::new(),
-            gaps: if self.nodes[node].is_ready() { self.gaps(machine, &board.nodes[node], now) } else { Vec::new() },
+            gaps: if self.nodes[node].is_ready() { self.gaps(node, &board.nodes[node], now) } else { Vec::new() },
         };
         let mut pictures: Vec<_> = self.topology.nodes.iter().enumerate().map(picture).collect();
         self.each_claim(now, |node, claimant, span, amounts| {
@@ -97,9 +97,12 @@ impl State {
     }
 
     /// A gap ends wherever less is free than at any moment before.
-    fn gaps(&self, machine: &Machine, profile: &Profile, now: Timestamp) -> Vec<(Extent, Option<Seconds>)> {
-        let mut gaps = Vec::new();
+    fn gaps(&self, node: usize, profile: &Profile, now: Timestamp) -> Vec<(Extent, Option<Seconds>)> {
+        let (machine, mut gaps) = (&self.topology.nodes[node], Vec::new());
         let mut room = extent(machine, profile.at(now));
+        if let Some(whole) = machine.whole_gpus_left(self.nodes[node].tenants.iter().map(|tenant| tenant.grant())) {
+            room.gpus = room.gpus.min(whole as u64);
+        }
         let mut changes = std::iter::successors(profile.next_change(now), |&at| profile.next_change(at));
         while room.cpus > 0 && (room.memory_mb > 0 || !self.config.scheduling.memory_is_consumable) {
             let least = |at| room.least_of_each(extent(machine, profile.at(at)));

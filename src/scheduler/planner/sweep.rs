@@ -75,12 +75,13 @@ impl Search<'_> {
         openings
     }
 
-    /// Whether a node's opening depends only on its tenants and bookings, so that the last plan's findings can be reused.
+    /// Whether a node's opening depends only on its tenants, bookings and reservations, so that the last plan's findings
+    /// can be reused.
     fn follows_nodes_alone(&self) -> bool {
-        let state = self.nodes.state;
-        state.reservations.is_empty()
-            && self.job.spec.needs.licenses.is_empty()
-            && !self.board.has_rivals
+        let (state, spec) = (self.nodes.state, &self.job.spec);
+        let may_use_reservation = self.nodes.reservation.is_some() || spec.warning.is_some();
+        (state.reservations.is_empty() || !may_use_reservation)
+            && spec.needs.licenses.is_empty()
             && !state.config.scheduling.is_responsive()
     }
 

@@ -103,8 +103,9 @@ pub fn next_switch(state: &State, [suspend_rate, resume_rate]: [Rate; 2], now: T
     if !state.config.power.is_on() {
         return None;
     }
-    let waits = state.nodes.iter().filter_map(|node| match node.status.power? {
-        Power::Stopping(until) | Power::Starting(until) => Some(until),
+    let waits = state.nodes.iter().enumerate().filter_map(|(index, node)| match node.status.power? {
+        Power::Stopping(until) => Some(until),
+        Power::Starting(until) => Some(state.boot_deadline(index, until)),
         Power::Off => None,
     });
     // What is overdue after a pass waits for its rate.

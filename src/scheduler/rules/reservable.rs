@@ -116,7 +116,8 @@ impl State {
         }
         if nodes_left.is_some_and(|count| count > 0) || left.iter().any(|&count| count > 0) {
             let cause = "too few of those resources are free of jobs and reservations for all of that time";
-            return Err(FailureKind::Busy.because(format!("{cause}; PartitionName or Nodes says where to look")));
+            return Err(FailureKind::Busy
+                .because(format!("{cause}; `scontrol show reservation` and `rota plan` show who has them")));
         }
         Ok(chosen)
     }

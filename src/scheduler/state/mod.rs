@@ -34,6 +34,8 @@ pub struct State {
     pub(super) habits: Habits,
     pub(super) jobs: Jobs,
     pub(super) crontabs: imbl::OrdMap<u32, Arc<str>>,
+    /// When this controller took the cluster over. No node could report to it before.
+    pub(super) loaded: Timestamp,
 }
 
 impl State {
@@ -50,7 +52,13 @@ impl State {
             habits: Habits::default(),
             jobs: Jobs::default(),
             crontabs: imbl::OrdMap::new(),
+            loaded: Timestamp(0),
         }
+    }
+
+    /// When a node that was due at `until` is given up. After a restart of the controller it has all of its time again.
+    pub fn boot_deadline(&self, node: usize, until: Timestamp) -> Timestamp {
+        until.max(self.loaded + self.topology.nodes[node].power.resume_timeout)
     }
 
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {

@@ -113,3 +113,17 @@ fn a_drain_outlasts_a_reboot_and_its_reason_outlasts_silence() {
     rig.wait(1000);
     assert_eq!(rig.scheduler.state().nodes[0].status.in_words(), ("DOWN+DRAIN".into(), "x".into()));
 }
+
+#[test]
+fn a_forecast_counts_the_boot() {
+    let mut rig = all_off("");
+    let [first, second] =
+        ["nodes=3 cpus=4 minutes=10", "nodes=3 cpus=4 minutes=10 hold"].map(|words| rig.submit(words));
+    rig.apply(1, second.into(), JobAction::Release).unwrap();
+    rig.settle();
+    assert_eq!(rig.status(first), "CONFIGURING");
+    let forecast =
+        rig.scheduler.state().forecast(crate::scheduler::RunTimes::Limits, rig.scheduler.counters(), rig.now);
+    let start = forecast.get(crate::scheduler::TaskId::of(rig.record(second))).map(|run| run.start);
+    assert_eq!(start, Some(rig.now + 300 + 600));
+}

@@ -15,7 +15,7 @@ pub fn differences<T: Serialize>(old: Option<&T>, new: Option<&T>) -> Vec<Differ
     let [old, mut new] = [old, new].map(|record| {
         let mut values = BTreeMap::new();
         flatten(String::new(), &serde_json::to_value(record).unwrap_or_default(), &mut values);
-        values.retain(|key, value| !(is_whole && ["0", "no"].contains(&value.as_str())) && key != "Name");
+        values.retain(|key, value| !(is_whole && ["0", "no", "Inherited"].contains(&value.as_str())) && key != "Name");
         values
     });
     let mut all: Vec<_> =
@@ -58,7 +58,7 @@ fn text(key: &str, value: &Value) -> String {
         Value::Null => String::new(),
         Value::Bool(yes) => if *yes { "yes" } else { "no" }.into(),
         Value::Number(number) => match number.as_i64() {
-            Some(seconds) if ["Start", "End"].contains(&key) => moment::iso(Timestamp(seconds)),
+            Some(seconds) if ["Start", "End", "Updated"].contains(&key) => moment::iso(Timestamp(seconds)),
             _ => number.to_string(),
         },
         Value::String(text) => text.clone(),
@@ -66,7 +66,8 @@ fn text(key: &str, value: &Value) -> String {
         Value::Array(items) => each(&mut items.iter()).join(","),
         Value::Object(fields) => match fields.iter().next().filter(|_| is_variant(value)) {
             Some((name, Value::Number(seconds))) if name == "Seconds" => duration::long(seconds.as_i64().unwrap_or(0)),
-            Some((name, inner)) => format!("{name} {}", text("", inner)),
+            Some((name, count)) if name == "Count" => text("", count),
+            Some((name, inner)) => format!("{name} {}", text("", inner)).trim_end().into(),
             None => each(&mut fields.values().filter(|value| **value != 0 && **value != false)).join(":"),
         },
     }

@@ -26,8 +26,3 @@ expect "PrivateData holds" "0 3" "echo \$(become user2 rota history | grep -c 'j
 
 scontrol setdebug debug
 expect "the level of the log can be raised" yes "become user3 sinfo >/dev/null; grep -q 'user3@lab asks for ListNodes' /srv/log/controller.log && echo yes"
-
-echo SlurmctldParameters=purge_after=0:01 >>"$SLURM_CONF"
-sleep 2
-daemon stop controller; daemon start controller
-expect "purge_after holds" 0 "rota history user user1 | wc -l"

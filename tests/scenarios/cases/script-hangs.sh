@@ -26,7 +26,7 @@ expect "all of that came before the two were given up" "" "cat spin.said block.s
 expect "a script may ask the controller" "first,root, vetted" "echo \$(field $asked Comment) \$(field $asked AdminComment)"
 patience=30
 expect "the two are refused" 2 "cat ./*.said | grep -c 'ran for more than 10 seconds'"
-expect "what the script had started is gone" 0 "pgrep -cf 'sleep 61[2]'"
+expect "what the script had started is gone" 0 "pgrep -cxf 'sleep 612'"
 expect "neither is queued" 2 "count"
 expect "a release is the script's to refuse" 1 "become user2 scontrol release \$(submit user2 -H) 2>&1 | grep -c denied"
 

@@ -100,8 +100,9 @@ pub fn show_events(client: &mut Client, words: &[String], style: Style) -> anyho
     let report =
         Report::new(EVENT_FIELDS, wanted.format("Cluster,NodeName,TimeStart,TimeEnd,State,Reason,User"), style)?;
     let nodes = wanted.0.get("Nodes").map(|list| hostlist::expand(list)).transpose()?;
-    // As in Slurm, without a start only those that still last are shown.
-    let since = wanted.time("Start")?.or(wanted.0.contains_key("All_Time").then_some(Timestamp(0)));
+    // As in Slurm, the start is that of yesterday. With states and no start, only those that still last are shown.
+    let yesterday = moment::parse_past("00:00", host::now() - 86_400).ok().filter(|_| !wanted.0.contains_key("States"));
+    let since = wanted.time("Start")?.or(wanted.0.contains_key("All_Time").then_some(Timestamp(0))).or(yesterday);
     let until = wanted.time("End")?.unwrap_or(Timestamp::NEVER);
     let mut events = events(client)?;
     events.retain(|event| {

@@ -39,13 +39,16 @@ pub fn load(
         bail!("replaying history needs the cluster's slurm.conf: give --config FILE");
     }
     let baseline = read(file, &[], processors)?;
+    // Without its place, since an added setting repeats the words of the file's own line.
+    let gist = |warning: &String| warning.split_once(": ").map_or(warning.as_str(), |(_, gist)| gist).to_owned();
+    let mut said = std::collections::HashSet::<String>::from_iter(baseline.warnings.iter().map(gist));
     let mut variants = Vec::new();
     for settings in combinations(settings)? {
         let loaded = read(file, &settings, processors)?;
         loaded
             .warnings
             .iter()
-            .filter(|warning| !baseline.warnings.contains(warning))
+            .filter(|warning| said.insert(gist(warning)))
             .for_each(|warning| cli::hint(NAME, warning));
         variants.push(Variant::new(settings, loaded));
     }

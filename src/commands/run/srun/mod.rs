@@ -86,11 +86,13 @@ impl<'a> Plan<'a> {
 
     fn run(&self, client: &mut Client, job: JobId, allocation: Option<&Allocation>) -> anyhow::Result<Ending> {
         let created = self.create(client, job).with_context(|| format!("Unable to create step for job {job}"))?;
-        self.run_hook(
-            self.options.launch.prolog.as_deref().or(created[0].settings.srun_prolog.as_ref().map(Path::new)),
-            &created[0],
-        );
-        let supervisor = self.prepare(&created, allocation).inspect_err(|_| {
+        let (launch, settings) = (&self.options.launch, &created[0].settings);
+        let prolog = launch.prolog.as_deref().or(settings.srun_prolog.as_ref().map(Path::new));
+        let prepared = match self.run_hook(prolog, &created[0]).filter(|status| !status.success()) {
+            Some(status) => Err(anyhow::anyhow!("the prolog ended with {status}, so the step is cancelled")),
+            None => self.prepare(&created, allocation),
+        };
+        let supervisor = prepared.inspect_err(|_| {
             for part in &created {
                 let _ = allocation::act_on(
                     JobRef::part_of(&part.job, None),
@@ -99,10 +101,7 @@ impl<'a> Plan<'a> {
             }
         })?;
         let ending = supervisor.run()?;
-        self.run_hook(
-            self.options.launch.epilog.as_deref().or(created[0].settings.srun_epilog.as_ref().map(Path::new)),
-            &created[0],
-        );
+        self.run_hook(launch.epilog.as_deref().or(settings.srun_epilog.as_ref().map(Path::new)), &created[0]);
         Ok(ending)
     }
 
@@ -201,14 +200,13 @@ impl<'a> Plan<'a> {
         Ok(Supervisor::new(self.options, first, allocation, console, self.display.as_ref(), launches, outlets)?)
     }
 
-    /// `--prolog` and `--epilog` run here, with the step's command as their arguments.
-    fn run_hook(&self, program: Option<&Path>, created: &CreatedStep) {
-        let Some(program) = program.filter(|program| *program != Path::new("none")) else { return };
+    /// `--prolog` and `--epilog` run here, with the step's command as their arguments. A missing one stops no step.
+    fn run_hook(&self, program: Option<&Path>, created: &CreatedStep) -> Option<std::process::ExitStatus> {
+        let program = program.filter(|program| !program.as_os_str().eq_ignore_ascii_case("none"))?;
         let mut command = std::process::Command::new(program);
         command.args(&self.options.command).env("SLURM_JOB_ID", created.job.id.to_string());
         command.env("SLURM_STEP_ID", created.step.number.to_string());
-        if let Err(error) = os::start_afresh(&mut command, None).status() {
-            cli::error("srun", format_args!("cannot run {}: {error}", program.display()));
-        }
+        let complain = |error: &_| cli::error("srun", format_args!("cannot run {}: {error}", program.display()));
+        os::start_afresh(&mut command, None).status().inspect_err(complain).ok()
     }
 }

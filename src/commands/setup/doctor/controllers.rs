@@ -63,13 +63,18 @@ pub fn check_running(controllers: &Controllers, findings: &mut Findings) {
 fn check_one(each: &ControllerView, findings: &mut Findings) {
     let (name, described) = (&each.name, format!("controller {}", each.describe()));
     match each.role {
-        Role::Silent => findings.add(Warning, described, format_args!("start `rota controller` on {name}")),
+        Role::Silent => {
+            findings.add(Warning, described, format_args!("run `rota controller` on {name}, with the same slurm.conf"))
+        }
         Role::Fails => findings.add(Warning, described, ""),
         Role::Joins => findings.add(Note, described, ""),
         Role::Follows if each.lag.is_some_and(|lag| lag > LAGGING) => {
             findings.add(Warning, described, "if it does not catch up, check its disk and its network");
         }
         Role::Leads | Role::Follows => {}
+    }
+    for lack in &each.lacks {
+        findings.add(Warning, format_args!("on controller {name}: {lack}"), "give all controllers the same files");
     }
     if each.files_differ {
         findings.add(

@@ -62,8 +62,8 @@ fn program(key: &str, path: Option<&Path>, loss: &str, findings: &mut Findings) 
 
 fn controller(config: &Config, findings: &mut Findings) {
     let power = &config.power;
-    program("SuspendProgram", power.suspend_program.as_deref(), "no node is switched off or on", findings);
-    program("ResumeProgram", power.resume_program.as_deref(), "no node is switched off or on", findings);
+    program("SuspendProgram", power.suspend_program.as_deref(), "no node is switched off", findings);
+    program("ResumeProgram", power.resume_program.as_deref(), "no node is switched off", findings);
     program(
         "ResumeFailProgram",
         power.resume_fail_program.as_deref(),

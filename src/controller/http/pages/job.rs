@@ -98,7 +98,11 @@ fn waiting(scene: &Scene, job: &Arc<Job>, reference: JobRef) -> Vec<Section> {
     match scene.explanation(reference).as_deref() {
         Some(Some(explanation)) => sections.extend(explained(scene, job, explanation)),
         Some(None) => {}
-        None => sections.push(Section::said("outlook", "", "Its start is being worked out.")),
+        None => {
+            let start = scene.starts().and_then(|all| all.get(&job.id).copied());
+            let said = start.map(|at| format!("It should start {}.", when(scene, at)));
+            sections.push(Section::said("outlook", "", said.as_deref().unwrap_or("Its start is being worked out.")));
+        }
     }
     sections
 }

@@ -112,7 +112,7 @@ pub fn all_three(scene: &Scene, search: Search, rows: usize) -> anyhow::Result<V
     Ok(lists)
 }
 
-/// In the order of their priority. Places count all jobs that are shown, whatever is searched for.
+/// In the order of their priority. Places count all shown jobs of a partition, whatever is searched for.
 pub fn waiting(scene: &Scene, search: Search, extent: Extent) -> Section {
     let (state, is_wanted) = (scene.state(), search.test(scene));
     let mut priority = state.priorities();
@@ -120,8 +120,11 @@ pub fn waiting(scene: &Scene, search: Search, extent: Extent) -> Section {
     let mut queue: Vec<_> =
         queue.map(|job| ((Reverse(priority(job)), job.family(), job.task(), job.id), job)).collect();
     queue.sort_unstable_by_key(|(rank, _)| *rank);
-    let found: Vec<_> =
-        (1..).zip(queue).map(|(place, (_, job))| (place, job)).filter(|(_, job)| is_wanted(job)).collect();
+    let mut places = foldhash::HashMap::default();
+    let placed = queue
+        .into_iter()
+        .map(|(_, job)| (*places.entry(job.partitions().first()).and_modify(|place| *place += 1).or_insert(1), job));
+    let found: Vec<_> = placed.filter(|(_, job)| is_wanted(job)).collect();
     let (shown, links) = part(scene, &found, extent, || search.address("waiting"));
     let starts = shown.first().and_then(|_| scene.starts());
     let row = |&(place, job): &(u64, &Arc<Job>)| {
