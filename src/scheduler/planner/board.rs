@@ -31,8 +31,8 @@ pub struct Board {
     pub free: Vec<Footprint>,
     /// The most of each that any node has free.
     pub ceiling: Footprint,
-    /// Some tenant `restricts_sharing`.
-    pub has_rivals: bool,
+    /// For each node, whether some tenant `restricts_sharing`.
+    pub has_rivals: Vec<bool>,
     /// For a forecast in a hurry: a job that starts takes the best of the first few nodes with room, and not of all.
     pub is_rough: bool,
     /// The last job that booked, or became the head of its partition. An arrival ahead of it needs a new plan.
@@ -59,7 +59,7 @@ impl Board {
             licenses: Profile::clone(&state.licenses),
             ceiling: ceiling(&free),
             free,
-            has_rivals: state.nodes.iter().any(|node| node.tenants.iter().any(restricts_sharing)),
+            has_rivals: state.nodes.iter().map(|node| node.tenants.iter().any(restricts_sharing)).collect(),
             is_rough: false,
             last_claim: None,
             booked_accounts: None,
@@ -176,7 +176,7 @@ impl Board {
         for (node, tenant) in state.tenancies(job) {
             Arc::make_mut(&mut self.nodes[node]).take(Span::until(tenant.end.at), &tenant.amounts);
             self.free[node] = free_now(state, node);
-            self.has_rivals |= restricts_sharing(tenant);
+            self.has_rivals[node] |= restricts_sharing(tenant);
         }
         self.ceiling = ceiling(&self.free);
     }

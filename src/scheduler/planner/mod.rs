@@ -53,6 +53,7 @@ pub use self::suspension::borrowers;
 use self::trial::{Mode, Trial};
 use crate::config::BackfillOrder;
 use crate::model::{Job, JobId, Reservation, Run, Seconds, Timestamp};
+use crate::scheduler::nodes::{Node, Nodes};
 use crate::scheduler::plan::Plan;
 use crate::scheduler::state::State;
 
@@ -77,6 +78,8 @@ pub struct Planner {
     mode: Mode,
     /// Jobs that were suspended to make room, and are to resume when their cores are free.
     suspended: BTreeSet<JobId>,
+    /// As they were when those were last offered their cores.
+    nodes_at_resumption: Nodes,
     /// Users whose jobs have changed, and whether they had nothing running before, which adds to their priority.
     was_idle: HashMap<u32, bool>,
     /// Usage has changed since priorities were last taken.
@@ -122,7 +125,7 @@ impl Planner {
     /// Forgets the queue and the board, which refer to nodes and partitions by position.
     pub fn reconfigured(&mut self) {
         self.queue = Queue::default();
-        self.board = None;
+        (self.board, self.nodes_at_resumption) = (None, Nodes::default());
         self.stale = true;
     }
 
@@ -182,7 +185,7 @@ impl Planner {
     pub fn accounts_changed(&mut self, state: &mut State) {
         self.queue.rerank(state, |_| true);
         Arc::make_mut(&mut state.plan).forget_openings();
-        self.board = None;
+        (self.board, self.nodes_at_resumption) = (None, Nodes::default());
         self.stale = true;
     }
 
@@ -265,9 +268,15 @@ impl Planner {
         }
     }
 
-    /// The jobs that were suspended to make room, in the order in which they may resume.
-    pub fn suspended(&self, state: &State) -> Vec<Arc<Job>> {
-        let mut jobs: Vec<_> = self.suspended.iter().filter_map(|&id| state.job(id).cloned()).collect();
+    /// The jobs that were suspended to make room, in the order in which they may resume. Those whose nodes are as they
+    /// were at the last call could not resume then, and are left out.
+    pub fn suspended(&mut self, state: &State) -> Vec<Arc<Job>> {
+        let then = std::mem::replace(&mut self.nodes_at_resumption, state.nodes.clone());
+        let is_new = |&(node, now): &(usize, &Arc<Node>)| then.get(node).is_none_or(|then| !Arc::ptr_eq(then, now));
+        let changed = state.nodes.iter().enumerate().filter(is_new).filter(|_| !self.suspended.is_empty());
+        let tenants = changed.flat_map(|(_, node)| &node.tenants).map(|tenant| tenant.job.id);
+        let ids = BTreeSet::from_iter(tenants.filter(|id| self.suspended.contains(id)));
+        let mut jobs: Vec<_> = ids.into_iter().filter_map(|id| state.job(id).cloned()).collect();
         let tier = |job: &Job| state.partitions_of(job).next().map(|partition| partition.priority_tier);
         jobs.sort_by_key(|job| (Reverse(tier(job)), job.active().map(|run| run.serial)));
         jobs

@@ -91,7 +91,8 @@ impl Search<'_> {
         let (state, demand) = (self.nodes.state, self.nodes.demand);
         let outranked = |booking: &&Booking| state.job(booking.job).is_some_and(|job| self.outranks(job));
         let yielding: Vec<_> = bookings.iter().filter(outranked).collect();
-        let nodes = self.nodes.partition_nodes().filter(|&node| self.nodes.threshold(node).is_some());
+        let reach = self.board.reach(state, demand.partition, &self.job.terms.qos);
+        let nodes = reach.nodes_with(demand.floor()).filter(|&node| self.nodes.threshold(node).is_some());
         let preemptees: Vec<_> = nodes.map(|node| (node, self.preemptees(node))).collect();
 
         let has_preempted = |job| state.job(job).is_some_and(|job| was_preempted(job) && self.outranks(job));

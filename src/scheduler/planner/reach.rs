@@ -72,6 +72,11 @@ impl Reach {
         Self { nodes, ceiling }
     }
 
+    /// The nodes on which at least so much could be had.
+    pub fn nodes_with(&self, floor: Footprint) -> impl Iterator<Item = usize> {
+        self.nodes.iter().filter(move |each| each.footprint.covers(floor)).map(|each| each.node)
+    }
+
     pub fn could_suffice(&self, state: &State, demand: &Demand) -> bool {
         let (demand, mut rooms) = (demand.narrowest(), Vec::new());
         let floor = demand.floor();

@@ -324,7 +324,9 @@ impl<'a> Search<'a> {
     /// A job that the scheduler suspended lends its cores only to jobs that can be made to give them back.
     pub fn may_not_borrow_from(&self, tenant: &Tenant) -> bool {
         let state = self.nodes.state;
-        tenant.run().suspension.is_some_and(|suspension| suspension.preemptor.is_some())
+        // The amounts are at hand, and the job's record would be a cache miss.
+        tenant.amounts[CPU] == 0
+            && tenant.run().suspension.is_some_and(|suspension| suspension.preemptor.is_some())
             && state.preempt_mode(self.job, self.partition()).is_none()
             && !state.outranks(&self.job.terms.qos, self.partition(), &tenant.job)
     }

@@ -155,7 +155,7 @@ impl Search<'_> {
             return None;
         }
         let mut from = from.max(held.up_at(self.nodes.machine(node), self.now));
-        if self.board.has_rivals || self.nodes.demand.excludes_some() {
+        if self.board.has_rivals[node] || self.nodes.demand.excludes_some() {
             for rival in held.tenants.iter().filter(|each| self.is_rival(each) || self.may_not_borrow_from(each)) {
                 from = from.max(rival.end.at);
             }
