@@ -10,6 +10,8 @@ Summary: Batch scheduler for clusters of 1 to 500 nodes
 License: MIT OR Apache-2.0
 Packager: @MAINTAINER@
 Requires: systemd
+Suggests: pmix
+Suggests: apptainer
 
 %description
 rota takes Slurm's configuration, scripts and commands. One program is the
