@@ -183,7 +183,7 @@ impl Board {
 }
 
 /// Whether the tenant keeps other users off its node, or is suspended and lends its cores to only some jobs.
-fn restricts_sharing(tenant: &Tenant) -> bool {
+pub fn restricts_sharing(tenant: &Tenant) -> bool {
     // Only a suspended job holds no CPU, and asking the job itself would be a cache miss for each.
     tenant.excludes_users || tenant.excludes_labels || tenant.amounts[CPU] == 0
 }

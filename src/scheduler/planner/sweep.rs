@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 
+use super::board::restricts_sharing;
 use super::demand::Demand;
 use super::placement::{Offer, Score, could_suffice, place};
 use super::search::Search;
@@ -94,7 +95,11 @@ impl Search<'_> {
         }
         // Assumed ends that differ by less than the offset tell nothing.
         let latest = if start < HORIZON { start + state.config.scheduling.duration_offset } else { start };
-        let nodes = self.nodes.partition_nodes().filter(|&node| self.opens(node, latest) == Some(latest));
+        // Most nodes are ruled out by a look at that one moment.
+        let has_room =
+            |node| self.nodes.threshold(node).is_some_and(|least| covers(self.profile(node).at(latest), least));
+        let nodes =
+            self.nodes.partition_nodes().filter(|&node| has_room(node) && self.opens(node, latest) == Some(latest));
         let offers: Vec<_> = nodes.filter_map(|node| self.offer_at(node, latest)).collect();
         let nearer = match self.place_later(&offers) {
             Some(nearer) if self.has_licenses(latest) && self.is_close_enough(&nearer, start) => nearer,
@@ -156,7 +161,9 @@ impl Search<'_> {
         }
         let mut from = from.max(held.up_at(self.nodes.machine(node), self.now));
         if self.board.has_rivals[node] || self.nodes.demand.excludes_some() {
-            for rival in held.tenants.iter().filter(|each| self.is_rival(each) || self.may_not_borrow_from(each)) {
+            let suspects =
+                held.tenants.iter().filter(|each| self.nodes.demand.excludes_some() || restricts_sharing(each));
+            for rival in suspects.filter(|each| self.is_rival(each) || self.may_not_borrow_from(each)) {
                 from = from.max(rival.end.at);
             }
         }
