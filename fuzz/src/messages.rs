@@ -42,7 +42,7 @@ static SHARED: LazyLock<Arc<Shared>> = LazyLock::new(|| {
     store.commit(&Changes { ended, ..Changes::default() }, &[]).unwrap();
     let (inbox, trust) = (std::sync::mpsc::channel().0, Trust::load(&key).unwrap());
     std::fs::remove_dir_all(&directory).unwrap();
-    Arc::new(Shared::new(&cluster.engine, store, inbox, trust, directory))
+    Arc::new(Shared::new(&cluster.engine, Arc::new(store), inbox, trust, directory))
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -68,7 +68,7 @@ fn configuration(text: &str) {
     }
     let mut files = text.split('\0').map(|file| config::syntax::read_text(Path::new("conf"), file).unwrap_or_default());
     let [main, gres, cgroup] = [(); 3].map(|()| files.next().unwrap_or_default());
-    let _ = config::build(&main, &gres, &cgroup, || Ok(cgroup.clone()));
+    let _ = config::build(None, &main, &gres, &cgroup, || Ok(cgroup.clone()));
 }
 
 /// Options such as `--nodefile` read the file that they name, so no path may leave the working directory.
