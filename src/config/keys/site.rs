@@ -53,7 +53,7 @@ pub static POLICY: &[Key<Draft>] = &[
         parameters::cron),
     key("PrologFlags", "", "Contain and X11 give each job an extern step; Prolog always runs at allocation",
         parameters::prolog_flags),
-    key("UsePAM", "no", "Jobs start in a session of the PAM service slurm, and so get its limits",
+    key("UsePam", "no", "Jobs start in a session of the PAM service slurm, and so get its limits",
         |d, v| put(&mut d.config.agent.uses_pam, yes_no(v))).shown(YesNo),
     key("SrunProlog", "", "The default of srun --prolog",
         |d, v| put(&mut d.config.agent.srun_prolog, optional::<String>(v))),

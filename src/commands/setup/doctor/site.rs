@@ -105,7 +105,7 @@ fn agent(config: &Config, findings: &mut Findings) {
     if settings.uses_pam && !Path::new(PAM_SERVICE_FILE).exists() {
         let problem = format!("there is no {PAM_SERVICE_FILE}, so jobs get no limits from PAM");
         findings.add_about(
-            "UsePAM",
+            "UsePam",
             Warning,
             problem,
             "write one with pam_permit.so for auth and pam_limits.so for session",
