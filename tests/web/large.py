@@ -104,7 +104,7 @@ def finding(viewer: Viewer, jobs: dict[str, str]) -> None:
     viewer.follow("#waiting", "Show all")
     viewer.follow("#waiting", "Next")
     viewer.follow("#waiting", "Next")
-    viewer.expect("and by turning pages", viewer.rows("waiting")[49][4], "250")
+    viewer.expect("and by turning pages", [row[4] for row in viewer.rows("waiting") if row[1] == "sweep-250"], ["250"])
     viewer.follow("#waiting", "sweep-250")
     viewer.open(viewer.page.url.removeprefix(SITE))
     viewer.look("waiting-job")
