@@ -47,9 +47,26 @@ impl ExpectedEnd {
             (.., TimeLimit::Unlimited) => Self { at: HORIZON, assumed: true },
             (.., TimeLimit::Seconds(duration)) => {
                 let duration = i64::from(duration).max(1);
-                let outlived = (run.elapsed(now) - offset).max(0) / duration;
+                let outlived = (now - clock_start - offset).max(0) / duration;
                 Self { at: clock_start + (outlived + 1) * duration + offset, assumed: true }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scheduler::rig::{Rig, job};
+
+    #[test]
+    fn a_job_whose_boot_is_long_overdue_still_ends_in_the_future() {
+        let mut rig = Rig::new("NodeName=n1\nPartitionName=main Nodes=ALL Default=YES", "");
+        for words in ["hold", "hold minutes=5"] {
+            let id = rig.enqueue(1, job(words)).unwrap();
+            let (state, now) = (rig.scheduler.state(), rig.now + 1_000_000);
+            let run = Run { started: rig.now, boots_until: Some(rig.now + 60), configuring: true, ..Run::default() };
+            assert!(ExpectedEnd::of(state.job(id).unwrap(), &run, None, &state.config.scheduling, now).at > now);
         }
     }
 }
