@@ -76,6 +76,8 @@ fn stop(scheduler: &mut Scheduler, nodes: &[usize]) {
 fn set_off(scheduler: &mut Scheduler, index: usize) {
     scheduler.set_node_status(index, |status| {
         status.power = Some(Power::Off);
+        // One that was asked to stop while it booted, and never came, has stopped.
+        status.power_request.take_if(|request| *request != PowerRequest::Up);
         status.drain.take_if(|notice| notice.cause == NoticeCause::Stuck);
     });
     // If it does come back with any, it says so.

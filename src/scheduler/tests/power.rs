@@ -127,3 +127,13 @@ fn a_forecast_counts_the_boot() {
     let start = forecast.get(crate::scheduler::TaskId::of(rig.record(second))).map(|run| run.start);
     assert_eq!(start, Some(rig.now + 300 + 600));
 }
+
+#[test]
+fn a_request_to_stop_is_met_by_a_boot_that_fails() {
+    let mut rig = all_off("");
+    rig.change("n1", NodeChange::PowerUp);
+    rig.change("n1", NodeChange::PowerDownSoon);
+    rig.wait(300);
+    let status = &rig.scheduler.state().nodes[0].status;
+    assert_eq!((status.power, status.power_request), (Some(crate::model::Power::Off), None));
+}
