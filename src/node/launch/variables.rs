@@ -12,13 +12,22 @@ use crate::protocol::client::RUN_DIR_VARIABLE;
 use crate::protocol::step::Launch;
 
 /// Beginnings of the names that describe a job or a step. One job's must not pass to a job that it submits.
+/// None may be the beginning of a setting for `srun`, such as `SLURM_TASK_PROLOG` or `SLURM_STEP_GRES`.
 const OF_A_JOB: &[&str] = &[
     "SLURM_JOB",
-    "SLURM_ARRAY_",
-    "SLURM_STEP",
-    "SLURM_NODE",
+    "SLURM_ARRAY_JOB_ID",
+    "SLURM_ARRAY_TASK_",
+    "SLURM_STEPID",
+    "SLURM_STEP_ID",
+    "SLURM_STEP_GPUS",
+    "SLURM_STEP_NODELIST",
+    "SLURM_STEP_NUM_",
+    "SLURM_STEP_TASKS_PER_NODE",
+    "SLURM_NODEID",
+    "SLURM_NODELIST",
     "SLURM_NNODES",
-    "SLURM_TASK",
+    "SLURM_TASK_PID",
+    "SLURM_TASKS_PER_NODE",
     "SLURM_NTASKS_PER_NODE",
     "SLURM_CPUS_PER_TASK",
     "SLURM_CPUS_ON_NODE",
@@ -31,9 +40,9 @@ const OF_A_JOB: &[&str] = &[
     "SLURM_GTIDS",
     "SLURM_TOPOLOGY_",
     "SLURM_LAUNCH_",
-    "SLURM_SRUN_",
+    "SLURM_SRUN_COMM_",
     "SLURM_PTY_",
-    "SLURMD_",
+    "SLURMD_NODENAME",
     "PMI_FD",
     "PMI_RANK",
     "PMI_SIZE",
@@ -311,5 +320,15 @@ mod tests {
     #[test]
     fn equal_neighbours_are_counted() {
         assert_eq!(repeats([2, 2, 2, 1, 2].into_iter()), "2(x3),1,2");
+    }
+
+    #[test]
+    fn settings_for_srun_pass_into_a_job_and_the_description_of_another_does_not() {
+        let settings = ["SLURM_STEP_GRES", "SLURM_TASK_EPILOG", "SLURM_TASK_PROLOG"];
+        let mut environment = Environment::default();
+        environment.set_each(settings, 1);
+        environment.set_each(["SLURM_ARRAY_TASK_ID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_TASK_PID"], 1);
+        environment.remove_prefixed(OF_A_JOB);
+        assert_eq!(Vec::from_iter(environment.iter().map(|(name, _)| name)), settings);
     }
 }
