@@ -9,7 +9,8 @@ use nix::poll::PollFd;
 use nix::pty::{OpenptyResult, openpty};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
-use crate::node::os;
+use crate::node::launch::owner;
+use crate::node::{notices, os};
 use crate::protocol::channel::{Ready, readable, writable};
 use crate::protocol::step::{FromStep, Stream, TerminalSize, ToWatcher};
 
@@ -206,7 +207,14 @@ impl Source {
         let text = self.lines.push(&buffer[..count]);
         match &mut self.file {
             _ if text.is_empty() => {}
-            Some(file) => self.is_open &= file.write_all(&text).is_ok(),
+            Some(file) => {
+                if let Err(error) = file.write_all(&text) {
+                    self.is_open = false;
+                    let (rank, cause) = (self.lines.style.rank, owner::words(&error));
+                    let line = notices::error(format_args!("cannot write the output of task {rank}: {cause}"));
+                    messages.push(FromStep::Output(Stream::Err, line.into_bytes().into()));
+                }
+            }
             None => messages.push(FromStep::Output(self.lines.style.stream, text.into())),
         }
         count

@@ -109,3 +109,10 @@ fn peak_memory_kb(cluster: &Cluster) -> Vec<(String, u64)> {
         .filter_map(peak)
         .collect()
 }
+
+#[test]
+fn labelled_output_that_a_node_cannot_write_is_not_lost_in_silence() {
+    let cluster = Cluster::start();
+    let ran = cluster.run("ln -s /dev/full out-0; srun -l -o out-%t echo hello");
+    assert!(ran.stderr.contains("cannot write the output of task 0: No space left on device"), "{}", ran.stderr);
+}
