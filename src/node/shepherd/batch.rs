@@ -1,5 +1,6 @@
 //! A batch script: starting it as its owner, and writing to its log.
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
@@ -37,8 +38,11 @@ impl Script {
         let (failure_pipe, mut failure_writer) = io::pipe()?;
         nix::fcntl::fcntl(&failure_pipe, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK))?;
         let pid = context.forker.fork(|| {
-            let failure =
-                launch::run(context.host, &BatchProgram { context, submitted, cgroup: script_cgroup(context) });
+            let program = BatchProgram { context, submitted, cgroup: script_cgroup(context), scratch: OnceCell::new() };
+            let failure = launch::run(context.host, &program);
+            if let Some(path) = program.scratch.get() {
+                let _ = scratch::remove(path);
+            }
             // No more than a pipe holds, as it is read only after this process has ended.
             let reason = failure.reason.as_bytes();
             let _ = failure_writer
@@ -93,7 +97,7 @@ pub fn write_to_log(context: &JobContext, submitted: &Context, text: &str, closi
             owner::run_task_epilog(epilog.as_ref(), &environment(context, submitted), None);
         }
         if let Some(path) = &scratch {
-            let _ = std::fs::remove_dir_all(path);
+            let _ = scratch::remove(path);
         }
         0
     })
@@ -116,6 +120,8 @@ struct BatchProgram<'a> {
     context: &'a JobContext<'a>,
     submitted: &'a Context,
     cgroup: Option<Cgroup>,
+    /// The job's private `TMPDIR`, once this process has made it.
+    scratch: OnceCell<PathBuf>,
 }
 
 impl Program for BatchProgram<'_> {
@@ -139,6 +145,7 @@ impl Program for BatchProgram<'_> {
     fn environment(&self) -> io::Result<Environment> {
         if let Some(path) = scratch::private_path(self.context.host, &self.context.job) {
             scratch::make_private(&path)?;
+            let _ = self.scratch.set(path);
         }
         Ok(environment(self.context, self.submitted))
     }

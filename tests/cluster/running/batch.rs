@@ -159,3 +159,13 @@ fn the_spool_is_left_empty() {
     cluster.ok("sbatch -W -a 1-40 -o /dev/null --wrap 'srun true'");
     cluster.await_output("find ../spool -type f ! -name incarnation", "");
 }
+
+#[test]
+fn a_script_from_qsub_that_cannot_start_leaves_no_tmpdir() {
+    let cluster = Cluster::with("TmpFS={work}/scratch\nTaskProlog={work}/before");
+    cluster.script("before", "exit 1");
+    cluster.script("job", "true");
+    cluster.ok("mkdir scratch; rota qsub job");
+    cluster.await_state(1, "FAILED");
+    assert_eq!(cluster.ok("ls scratch"), "");
+}
