@@ -11,7 +11,7 @@ use crate::model::{Bytes, FailureKind, IndexSet};
 const LARGEST_FILE: u64 = 16 << 20;
 
 pub struct Programs {
-    /// `None` without `--multi-prog`. The first line that names a rank is that rank's.
+    /// `None` without `--multi-prog`. Each line has the ranks that it names and no earlier line does.
     lines: Option<Vec<(IndexSet, Vec<Vec<u8>>)>>,
     /// The whole command, or what follows the file's name and is added to each of its lines.
     words: Vec<Bytes>,
@@ -32,16 +32,14 @@ impl Programs {
     pub fn of(&self, ranks: &[u32]) -> anyhow::Result<Vec<Vec<Bytes>>> {
         let Some(lines) = &self.lines else { return Ok(vec![self.words.clone()]) };
         let of_rank = |&rank: &u32| {
-            let found = lines.iter().position(|(named, _)| named.contains(rank));
-            let found = found.ok_or_else(|| {
+            let found = lines.iter().find(|(own, _)| own.contains(rank));
+            let (own, words) = found.ok_or_else(|| {
                 FailureKind::Other(format!(
                     "Configuration file of --multi-prog invalid: it has no line for task {rank}"
                 ))
                 .because("a last line for `*` takes the rest")
             })?;
-            let (named, words) = &lines[found];
-            let own = lines[..found].iter().fold(named.clone(), |own, (earlier, _)| own.without(earlier));
-            let offset = own.iter().take_while(|each| *each < rank).count();
+            let offset = own.intersection(&IndexSet::from(vec![(0, rank)])).len() - 1;
             Ok(words.iter().map(|word| fill(word, rank, offset)).chain(self.words.iter().cloned()).collect())
         };
         ranks.iter().map(of_rank).collect()
@@ -49,7 +47,7 @@ impl Programs {
 }
 
 fn parse(text: &[u8]) -> anyhow::Result<Vec<(IndexSet, Vec<Vec<u8>>)>> {
-    let (mut lines, mut whole) = (Vec::new(), Vec::new());
+    let (mut lines, mut whole, mut taken) = (Vec::new(), Vec::new(), IndexSet::default());
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     for (number, line) in (1..).zip(text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_end).chain([&b""[..]])) {
         whole.extend(line.strip_suffix(b"\\").unwrap_or(line));
@@ -62,7 +60,8 @@ fn parse(text: &[u8]) -> anyhow::Result<Vec<(IndexSet, Vec<Vec<u8>>)>> {
         let named = ranks(named)
             .with_context(|| format!("line {number} must start with tasks, such as `0`, `1-3,7` or `*`"))?;
         ensure!(!command.is_empty(), "line {number} names no program");
-        lines.push((named, command.to_vec()));
+        lines.push((named.without(&taken), command.to_vec()));
+        taken = taken.union(&named);
     }
     Ok(lines)
 }
@@ -76,7 +75,7 @@ fn ranks(word: &[u8]) -> Option<IndexSet> {
 }
 
 /// `%t` is the rank, and `%o` its place among those of its line.
-fn fill(mut word: &[u8], rank: u32, offset: usize) -> Bytes {
+fn fill(mut word: &[u8], rank: u32, offset: u64) -> Bytes {
     let mut filled = Vec::new();
     loop {
         let (part, rest) = match word {
@@ -104,6 +103,7 @@ mod tests {
     fn each_rank_gets_its_line_however_the_file_was_saved() {
         let text = "\u{feff}# ranks\r\n1,3-4 work %t \\\r\n 'at %o'\r\n\r\n* rest %o";
         assert_eq!(lines_of(text, &[0, 2, 4]).unwrap(), ["rest|0", "rest|1", "work|4|at 2"]);
+        assert_eq!(lines_of(text, &[4_000_000_000]).unwrap(), ["rest|3999999997"]);
     }
 
     #[test]
