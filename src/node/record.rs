@@ -8,7 +8,7 @@ use crate::model::codec::{self, DecodeError, NewFields};
 use crate::model::link::NodeEnd;
 use crate::protocol::frame::MAX_FRAME;
 
-/// A record is a series of these. The shepherd appends each, and then tells it to the agent if one is there.
+/// A record is a series of these. The shepherd appends each, and then tells the agent of those that it did not order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Entry {
     Began(ShepherdId),

@@ -228,7 +228,7 @@ async fn exchange_messages(
 
 fn take_in(node: &Node, attempt: Attempt, message: FromShepherd) {
     match message {
-        // The agent made these two itself, and one that comes back late would undo what followed it.
+        // An older shepherd repeats these two of the agent's own, and one that comes late would undo what followed it.
         FromShepherd::Entry(Entry::Admitted(_) | Entry::StepForgotten(_)) | FromShepherd::Adopted => {}
         FromShepherd::Entry(entry) => node.apply(attempt, entry),
         FromShepherd::Stuck(processes) => node.note_stuck(attempt, processes),

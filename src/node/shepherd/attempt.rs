@@ -1,7 +1,6 @@
 //! One attempt on one node, from its prolog to its epilog.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -17,6 +16,7 @@ use super::context::JobContext;
 use super::gpu_meter::GpuMeter;
 use super::hooks::Hooks;
 use super::meter::Meter;
+use super::recorder::Recorder;
 use super::shutdown::Shutdown;
 use super::steps::Steps;
 use crate::model::edits::SignalTarget;
@@ -30,7 +30,6 @@ use crate::node::os::{self, Forker, Reaped};
 use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
 use crate::node::record::{Entry, RecordedEnd, ShepherdId};
 use crate::protocol::channel::Ready;
-use crate::protocol::frame;
 use crate::protocol::step::StepProcess;
 
 /// How long TERM waits for the reason to be written to the log, on a file system that hangs.
@@ -52,10 +51,7 @@ enum Phase {
 
 pub struct RunningAttempt<'a> {
     context: JobContext<'a>,
-    shepherd: ShepherdId,
-    record: File,
-    /// The steps that are admitted and not forgotten, with their ends, for an agent that cannot read the record.
-    recorded_steps: BTreeMap<u32, Option<RecordedEnd>>,
+    recorder: Recorder,
     payload: Option<(Bytes, Context)>,
     phase: Phase,
     clock: Clock,
@@ -81,13 +77,10 @@ impl<'a> RunningAttempt<'a> {
         directions: Directions,
     ) -> io::Result<Self> {
         let Assignment { job, login, payload } = assignment;
-        let mut record = host.spool.begin(job.attempt())?;
-        frame::write(&mut record, &Entry::Began(shepherd))?;
+        let recorder = Recorder::begin(&host.spool, job.attempt(), shepherd)?;
         let context = JobContext::new(forker, host, job.clone(), login);
         let mut attempt = Self {
-            shepherd,
-            record,
-            recorded_steps: BTreeMap::new(),
+            recorder,
             payload,
             phase: Phase::Prolog(Hooks::prolog(host, &job)),
             clock: Clock::new(job.spec.warning),
@@ -127,20 +120,13 @@ impl<'a> RunningAttempt<'a> {
 
     /// Tells an agent that is new to the attempt what it may not find in the record.
     pub fn introduce(&mut self, agent: &mut AgentChannel) {
-        agent.send(&FromShepherd::Entry(Entry::Began(self.shepherd)));
-        if let Some(keys) = Some(self.gpus.keys()).filter(|keys| !keys.is_empty()) {
+        self.recorder.tell_beginning(agent);
+        let keys = self.gpus.keys();
+        if !keys.is_empty() {
             agent.send(&FromShepherd::HoldsGpus(keys));
         }
-        for number in self.recorded_steps.keys() {
-            self.repeat_step_end(*number, agent);
-        }
+        self.recorder.tell_step_ends(agent);
         self.told_of_stuck = false;
-    }
-
-    fn repeat_step_end(&self, number: u32, agent: &mut AgentChannel) {
-        if let Some(Some(end)) = self.recorded_steps.get(&number) {
-            agent.send(&FromShepherd::Entry(Entry::StepEnded(number, end.clone())));
-        }
     }
 
     pub fn expect_shutdown(&mut self) {
@@ -153,24 +139,24 @@ impl<'a> RunningAttempt<'a> {
             (ToShepherd::Signal(signal, target), _) => self.signal(signal, target),
             (ToShepherd::Notify(text), _) => self.notify(text),
             (ToShepherd::GpuReadings(readings), _) => self.note_gpus(&readings, agent),
-            (ToShepherd::Admit(step), _) if self.recorded_steps.contains_key(&step.number) => {
-                self.repeat_step_end(step.number, agent);
+            (ToShepherd::Admit(step), _) if self.recorder.has_step(step.number) => {
+                self.recorder.tell_step_end(step.number, agent);
             }
             (ToShepherd::Admit(step), _) => {
                 let number = step.number;
-                self.record(Entry::Admitted(number), agent);
+                self.recorder.admit_step(number);
                 self.steps.admit(step);
                 if self.is_ending() {
                     self.steps.stop(Some(number), &self.end.outcome, Duration::ZERO);
                 }
             }
             // Its admission was lost with a connection.
-            (ToShepherd::StopStep(number, outcome), _) if !self.recorded_steps.contains_key(&number) => {
+            (ToShepherd::StopStep(number, outcome), _) if !self.recorder.has_step(number) => {
                 agent.send(&FromShepherd::Entry(Entry::StepEnded(number, RecordedEnd::now(NodeEnd::plain(outcome)))));
             }
             (ToShepherd::StopStep(number, outcome), _) => self.steps.stop(Some(number), &outcome, Duration::ZERO),
             (ToShepherd::ForgetStep(number), _) => {
-                self.record(Entry::StepForgotten(number), agent);
+                self.recorder.forget_step(number);
                 self.steps.tell(Some(number), &ToRunner::Committed);
             }
             (ToShepherd::Attach(step, origin), Some(client)) => self.steps.attach(step, client, origin),
@@ -249,10 +235,10 @@ impl<'a> RunningAttempt<'a> {
             for (number, mut end) in self.steps.take_ended() {
                 self.meter.apply_peaks(StepId::Numbered(number), &mut end.usage);
                 end.usage.gpus = self.gpus.take_step(StepId::Numbered(number));
-                self.record(Entry::StepEnded(number, RecordedEnd::now(end)), agent);
+                self.recorder.end_step(number, end, agent);
             }
             if is_over {
-                self.record(Entry::Ended(RecordedEnd::now(self.end.clone())), agent);
+                self.recorder.end(self.end.clone(), agent);
             }
             if is_over || phase == std::mem::discriminant(&self.phase) {
                 return is_over;
@@ -522,18 +508,5 @@ impl<'a> RunningAttempt<'a> {
 
     fn write_to_log(&self, text: &str) -> Option<Pid> {
         batch::write_to_log(&self.context, &self.payload.as_ref()?.1, text, Closing::default()).ok()
-    }
-
-    fn record(&mut self, entry: Entry, agent: &mut AgentChannel) {
-        if let Err(error) = frame::write(&mut self.record, &entry) {
-            tracing::error!("cannot write to the record of job {}: {error}", self.context.job.id);
-        }
-        match &entry {
-            Entry::Admitted(number) => drop(self.recorded_steps.insert(*number, None)),
-            Entry::StepEnded(number, end) => drop(self.recorded_steps.insert(*number, Some(end.clone()))),
-            Entry::StepForgotten(number) => drop(self.recorded_steps.remove(number)),
-            Entry::Began(_) | Entry::Ended(_) => {}
-        }
-        agent.send(&FromShepherd::Entry(entry));
     }
 }

@@ -12,6 +12,7 @@ mod delivery;
 mod gpu_meter;
 mod hooks;
 mod meter;
+mod recorder;
 mod shutdown;
 mod steps;
 
