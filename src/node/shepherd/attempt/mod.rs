@@ -1,8 +1,9 @@
 //! One attempt on one node, from its prolog to its epilog.
 
-use std::collections::HashMap;
+mod orders;
+mod usage;
+
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFd;
@@ -24,13 +25,11 @@ use crate::model::link::{Directions, NodeEnd};
 use crate::model::{Bytes, Context, Exit, Outcome, StepId, Usage};
 use crate::node::host::{Host, duration};
 use crate::node::launch::{LaunchFailure, confinement, scratch};
-use crate::node::messages::{Assignment, FromShepherd, GpuReadings, ToRunner, ToShepherd};
-use crate::node::notices;
+use crate::node::messages::{Assignment, FromShepherd};
 use crate::node::os::{self, Forker, Reaped};
-use crate::node::processes::{self, KillSchedule, Process, ProcessTable};
-use crate::node::record::{Entry, RecordedEnd, ShepherdId};
+use crate::node::processes::{self, KillSchedule, ProcessTable};
+use crate::node::record::ShepherdId;
 use crate::protocol::channel::Ready;
-use crate::protocol::step::StepProcess;
 
 /// How long TERM waits for the reason to be written to the log, on a file system that hangs.
 const LOG_TIMEOUT: Duration = Duration::from_secs(1);
@@ -113,115 +112,8 @@ impl<'a> RunningAttempt<'a> {
         own.into_iter().chain(self.steps.deadline(&self.clock)).chain(self.gpus.deadline(Instant::now())).min()
     }
 
-    fn next_sample(&self) -> Option<Instant> {
-        let has_processes = self.script.is_some() || self.steps.has_runners();
-        if has_processes && !self.clock.is_suspended() { Some(self.meter.next) } else { None }
-    }
-
-    /// Tells an agent that is new to the attempt what it may not find in the record.
-    pub fn introduce(&mut self, agent: &mut AgentChannel) {
-        self.recorder.tell_beginning(agent);
-        let keys = self.gpus.keys();
-        if !keys.is_empty() {
-            agent.send(&FromShepherd::HoldsGpus(keys));
-        }
-        self.recorder.tell_step_ends(agent);
-        self.told_of_stuck = false;
-    }
-
     pub fn expect_shutdown(&mut self) {
         self.shutdown.expect(Instant::now());
-    }
-
-    pub fn obey(&mut self, message: ToShepherd, client: Option<OwnedFd>, agent: &mut AgentChannel) {
-        match (message, client) {
-            (ToShepherd::Direct(directions), _) => self.direct(directions),
-            (ToShepherd::Signal(signal, target), _) => self.signal(signal, target),
-            (ToShepherd::Notify(text), _) => self.notify(text),
-            (ToShepherd::GpuReadings(readings), _) => self.note_gpus(&readings, agent),
-            (ToShepherd::Admit(step), _) if self.recorder.has_step(step.number) => {
-                self.recorder.tell_step_end(step.number, agent);
-            }
-            (ToShepherd::Admit(step), _) => {
-                let number = step.number;
-                self.recorder.admit_step(number);
-                self.steps.admit(step);
-                if self.is_ending() {
-                    self.steps.stop(Some(number), &self.end.outcome, Duration::ZERO);
-                }
-            }
-            // Its admission was lost with a connection.
-            (ToShepherd::StopStep(number, outcome), _) if !self.recorder.has_step(number) => {
-                agent.send(&FromShepherd::Entry(Entry::StepEnded(number, RecordedEnd::now(NodeEnd::plain(outcome)))));
-            }
-            (ToShepherd::StopStep(number, outcome), _) => self.steps.stop(Some(number), &outcome, Duration::ZERO),
-            (ToShepherd::ForgetStep(number), _) => {
-                self.recorder.forget_step(number);
-                self.steps.tell(Some(number), &ToRunner::Committed);
-            }
-            (ToShepherd::Attach(step, origin), Some(client)) => self.steps.attach(step, client, origin),
-            (ToShepherd::Abandon(number), _) => self.steps.tell(Some(number), &ToRunner::Abandoned),
-            (ToShepherd::Sample { step, version }, Some(client)) => {
-                let table = ProcessTable::own();
-                let tasks = self.tasks(&table);
-                let mut samples = self.meter.sample(step, tasks);
-                samples.iter_mut().for_each(|sample| sample.gpus = self.gpus.of_task(step, sample.rank));
-                version.channel(client).send(&samples);
-            }
-            (ToShepherd::IsReady(version), Some(client)) => {
-                version.channel(client).send(&[!matches!(self.phase, Phase::Prolog(_))].as_slice());
-            }
-            (ToShepherd::Deliver, Some(client))
-                if matches!(self.phase, Phase::Running) && !self.clock.is_suspended() =>
-            {
-                let _ = super::delivery::start(&self.context, client);
-            }
-            (ToShepherd::Watch(number, version), Some(client)) => self.steps.watch(number, client, version),
-            (ToShepherd::LimitStep(number, limit), _) => self.steps.limit(number, limit),
-            (ToShepherd::ListProcesses(version), Some(client)) => version.channel(client).send(&self.list_processes()),
-            _ => {}
-        }
-    }
-
-    fn notify(&mut self, text: String) {
-        match self.phase {
-            Phase::Clearing(_) if self.payload.is_some() => self.last_lines += &notices::error(text),
-            _ if self.script.is_some() => drop(self.write_to_log(&notices::error(text))),
-            _ => self.steps.tell(None, &ToRunner::Notify(text)),
-        }
-    }
-
-    fn note_gpus(&mut self, readings: &GpuReadings, agent: &mut AgentChannel) {
-        for damage in self.gpus.new_damage(readings) {
-            self.notify(format!("on {}, {damage}", self.context.host.node.name));
-        }
-        let is_working = matches!(self.phase, Phase::Running | Phase::Clearing(_)) && !self.clock.is_suspended();
-        let (table, mut tasks) = (ProcessTable::own(), HashMap::new());
-        for (step, rank, processes) in self.tasks(&table) {
-            tasks.extend(processes.iter().map(|process| (process.pid.as_raw(), (step, rank))));
-        }
-        agent.send(&FromShepherd::GpuProgress(self.gpus.note(readings, is_working.then_some(&tasks), Instant::now())));
-    }
-
-    /// The reading finds a card that the job has left broken or occupied, before the next job gets it.
-    fn awaits_gpu_reading(&mut self, now: Instant, agent: &mut AgentChannel) -> bool {
-        if agent.0.is_some() && self.gpus.begin_to_end(now) {
-            agent.send(&FromShepherd::ReadGpus);
-        }
-        self.gpus.deadline(now).is_some()
-    }
-
-    fn list_processes(&self) -> Vec<StepProcess> {
-        let table = ProcessTable::own();
-        let mut listed = self.steps.list_processes(&table);
-        if let Some(script) = &self.script {
-            listed.extend(self.steps.processes_outside_steps(&table).into_iter().map(|process| StepProcess {
-                pid: process.pid.as_raw(),
-                step: StepId::Batch,
-                task: (process.pid == script.pid).then_some((0, 0)),
-            }));
-        }
-        listed
     }
 
     /// Does all that is due. True once the attempt is over and its end is recorded.
@@ -348,39 +240,7 @@ impl<'a> RunningAttempt<'a> {
         }
         self.steps.enforce(&self.context, &self.clock, now);
         if self.next_sample().is_some() && self.meter.take_if_due(now) {
-            let table = ProcessTable::own();
-            let mut total_kb = 0;
-            for (step, rank, processes) in self.tasks(&table) {
-                let resident_kb = processes::resident_kb(&processes);
-                self.meter.note(step, rank, resident_kb);
-                total_kb += resident_kb;
-            }
-            self.enforce_memory(total_kb >> 10);
-        }
-    }
-
-    /// `OverMemoryKill`. As in Slurm, the job dies of KILL and has failed.
-    fn enforce_memory(&mut self, used_mb: u64) {
-        let limit_mb = self.context.grant.memory_mb;
-        if self.context.host.settings.memory_check.is_none() || limit_mb == 0 || used_mb <= limit_mb {
-            return;
-        }
-        let text = format!("Exceeded job memory limit: {used_mb} MB of {limit_mb} MB; ask for more with --mem");
-        self.steps.tell(None, &ToRunner::Notify(text.clone()));
-        self.signal(libc::SIGKILL, SignalTarget::Everything);
-        // After the KILL, which would take the writer too.
-        self.write_to_log(&notices::error(text));
-    }
-
-    fn direct(&mut self, directions: Directions) {
-        let was_suspended = self.clock.is_suspended();
-        let suspended = directions.suspended && directions.stop.is_none() && !self.is_ending();
-        self.clock.direct(&Directions { suspended, stop: None, ..directions }, Instant::now());
-        if matches!(self.phase, Phase::Running) && suspended != was_suspended {
-            self.context.freeze(suspended);
-        }
-        if let Some(outcome) = directions.stop {
-            self.stop(outcome);
+            self.sample_memory();
         }
     }
 
@@ -465,45 +325,6 @@ impl<'a> RunningAttempt<'a> {
         }
         batch::remove_own_directory(&self.context);
         self.phase = Phase::Closing(KillSchedule::new(HOOK_TIMEOUT, Duration::from_secs(1)));
-    }
-
-    /// Returns the lines for the log, if the script itself has run out of memory.
-    fn check_for_oom_kill(&mut self) -> Option<String> {
-        let cgroup = self.context.cgroup.as_ref()?;
-        let of_script = cgroup.child(batch::CGROUP).oom_kill();
-        // If only a step was killed and the script still exits with 0, the job has succeeded.
-        let is_fatal = of_script.is_some() || (self.end.exit != Some(Exit::default()) && cgroup.oom_kill().is_some());
-        if is_fatal && self.end.outcome == Outcome::Exited {
-            self.end.outcome = Outcome::OutOfMemory;
-        }
-        Some(notices::oom_kill(&format!("{}.batch", self.context.job.id), &of_script?))
-    }
-
-    fn signal(&mut self, signal: i32, target: SignalTarget) {
-        let spares_children = self.context.host.settings.signals_spare_children
-            && ![libc::SIGKILL, libc::SIGSTOP, libc::SIGCONT].contains(&signal);
-        let for_tasks = if spares_children { ToRunner::SignalTasks(signal) } else { ToRunner::Signal(signal) };
-        match target {
-            SignalTarget::BatchShell | SignalTarget::Step(StepId::Batch) => {
-                if let Some(script) = &self.script {
-                    os::kill(script.pid, signal);
-                }
-            }
-            SignalTarget::Step(StepId::Numbered(number)) => self.steps.tell(Some(number), &for_tasks),
-            SignalTarget::Steps => self.steps.tell(None, &for_tasks),
-            SignalTarget::Everything if self.script.is_some() => {
-                self.steps.tell(None, &ToRunner::Signal(signal));
-                for process in self.steps.processes_outside_steps(&ProcessTable::own()) {
-                    process.signal(signal);
-                }
-            }
-            SignalTarget::Everything => self.steps.tell(None, &ToRunner::Signal(signal)),
-        }
-    }
-
-    fn tasks<'c>(&self, table: &'c ProcessTable) -> Vec<(StepId, u32, Vec<&'c Process>)> {
-        let script = self.script.iter().map(|_| (StepId::Batch, 0, self.steps.processes_outside_steps(table)));
-        script.chain(self.steps.tasks(table)).collect()
     }
 
     fn write_to_log(&self, text: &str) -> Option<Pid> {
