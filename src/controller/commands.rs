@@ -1,6 +1,7 @@
 //! Connections from commands, on this host's socket or through an agent.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -11,7 +12,7 @@ use super::dispatch::dispatch;
 use super::exchange::Exchange;
 use super::reply::Duplex;
 use super::shared::Shared;
-use super::users::too_many;
+use super::users::{Allowance, too_many};
 use super::{queries, tokens};
 use crate::model::codec::{Version, format1};
 use crate::model::{Failure, FailureKind};
@@ -20,6 +21,15 @@ use crate::protocol::frame;
 use crate::protocol::guard::{self, refuse};
 use crate::protocol::requests::{Request, WithToken};
 use crate::protocol::tunnel::{self, Visit};
+
+/// Who has sent a request, by the word of the kernel or of an agent.
+struct Sender<'a> {
+    uid: u32,
+    gid: u32,
+    allowance: &'a Allowance,
+    /// The address of the agent, for a command on another host.
+    relay: Option<IpAddr>,
+}
 
 pub async fn accept(shared: Arc<Shared>, listener: UnixListener) {
     loop {
@@ -65,28 +75,47 @@ async fn serve_local(shared: &Arc<Shared>, stream: UnixStream) -> io::Result<()>
             }
             return Ok(());
         }
-        let stream = &mut stream;
-        let caller = match shared.callers.find(peer.uid(), peer.gid()).await {
-            Ok(caller) => caller,
-            Err(failure) => return refuse(stream, version, failure).await,
-        };
-        serve(
-            Exchange {
-                shared,
-                caller,
-                allowance: &allowance,
-                stream,
-                is_relayed: false,
-                version,
-                host: shared.host.clone(),
-            },
-            request,
-        )
-        .await?;
+        let sender = Sender { uid: peer.uid(), gid: peer.gid(), allowance: &allowance, relay: None };
+        serve(shared, sender, &mut stream, version, request).await?;
     }
 }
 
-async fn serve(exchange: Exchange<'_>, request: Request) -> io::Result<()> {
+/// The agent holds the cluster's key, and so is believed about who calls.
+pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex, peer: IpAddr) -> io::Result<()> {
+    loop {
+        let (uid, gid, body) = match frame::receive(&mut stream).await? {
+            Relayed::Frame { uid, gid, body } => (uid, gid, body.into_vec()),
+            Relayed::Request { uid, gid, request } => (uid, gid, format1::encode(&request).map_err(io::Error::other)?),
+            Relayed::ClientGone => return Ok(()),
+        };
+        let (allowance, version) = (shared.users.allowance(uid), Version::of(&body));
+        let Ok(_connection) = allowance.connections.try_acquire() else {
+            return refuse(&mut stream, version, too_many()).await;
+        };
+        match guard::decode_request(body, &allowance.decoded).await {
+            Ok((request, _memory)) => {
+                let sender = Sender { uid, gid, allowance: &allowance, relay: Some(peer) };
+                serve(shared, sender, &mut stream, version, request).await?;
+            }
+            Err(failure) => refuse(&mut stream, version, failure).await?,
+        }
+    }
+}
+
+async fn serve(
+    shared: &Arc<Shared>,
+    sender: Sender<'_>,
+    stream: &mut impl Duplex,
+    version: Version,
+    request: Request,
+) -> io::Result<()> {
+    let Sender { uid, gid, allowance, relay } = sender;
+    let caller = match shared.callers.find(uid, gid).await {
+        Ok(caller) => caller,
+        Err(failure) => return refuse(stream, version, failure).await,
+    };
+    let host = relay.map_or_else(|| shared.host.clone(), |address| shared.host_at(address));
+    let exchange = Exchange { shared, caller, allowance, stream, is_relayed: relay.is_some(), version, host };
     match request {
         Request::WithToken(outer) => serve_for_token(exchange, *outer).await,
         request => serve_in_turn(exchange, request).await,
@@ -134,41 +163,4 @@ async fn serve_in_turn(exchange: Exchange<'_>, request: Request) -> io::Result<(
     allowance.take_turn().await;
     let _turn = if is_listing { allowance.listings.acquire().await.ok() } else { None };
     dispatch(exchange, request).await
-}
-
-/// The agent holds the cluster's key, and so is believed about who calls.
-pub async fn serve_relay(shared: &Arc<Shared>, mut stream: impl Duplex, peer: std::net::IpAddr) -> io::Result<()> {
-    loop {
-        let (uid, gid, body) = match frame::receive(&mut stream).await? {
-            Relayed::Frame { uid, gid, body } => (uid, gid, body.into_vec()),
-            Relayed::Request { uid, gid, request } => (uid, gid, format1::encode(&request).map_err(io::Error::other)?),
-            Relayed::ClientGone => return Ok(()),
-        };
-        let (allowance, version, stream) = (shared.users.allowance(uid), Version::of(&body), &mut stream);
-        let Ok(_connection) = allowance.connections.try_acquire() else {
-            return refuse(stream, version, too_many()).await;
-        };
-        match guard::decode_request(body, &allowance.decoded).await {
-            Ok((request, _memory)) => {
-                let caller = match shared.callers.find(uid, gid).await {
-                    Ok(caller) => caller,
-                    Err(failure) => return refuse(stream, version, failure).await,
-                };
-                serve(
-                    Exchange {
-                        shared,
-                        caller,
-                        allowance: &allowance,
-                        stream,
-                        is_relayed: true,
-                        version,
-                        host: shared.host_at(peer),
-                    },
-                    request,
-                )
-                .await?;
-            }
-            Err(failure) => refuse(stream, version, failure).await?,
-        }
-    }
 }
