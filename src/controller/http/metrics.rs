@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 
 use super::Status;
 use crate::model::{GPU, GpuProgress, Job, Tres};
-use crate::protocol::views::{JobView, Timing};
+use crate::protocol::views::{JobView, NodeView, Timing};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -45,9 +45,12 @@ fn of_nodes(status: &Status) -> Vec<Metric> {
     let mut responding = Metric::gauge("node_responding", "1 if the node's agent is connected.");
     let mut configured = Metric::gauge("node_resources", "What the node has. Memory is in bytes.");
     let mut allocated = Metric::gauge("node_resources_allocated", "What jobs hold of it. Memory is in bytes.");
+    // The nodes of hidden partitions count, under no name.
     for node in &status.cluster.nodes {
+        nodes.add([("state", node.state().word())], 1.0);
+    }
+    for node in shown_nodes(status) {
         let (name, state) = (node.spec.name.as_str(), node.state().word());
-        nodes.add([("state", state)], 1.0);
         states.add([("node", name), ("state", state)], 1.0);
         responding.add([("node", name)], u8::from(node.responding).into());
         for resource in resources(&node.configured) {
@@ -117,7 +120,7 @@ fn of_jobs(status: &Status) -> Vec<Metric> {
 
 fn of_gpus(status: &Status) -> Vec<Metric> {
     let mut withheld = Metric::gauge("node_gpus_withheld", "GPUs that are out of service on a node that works.");
-    for node in status.cluster.nodes.iter().filter(|node| node.spec.gres.iter().any(|pool| pool.name == GPU)) {
+    for node in shown_nodes(status).filter(|node| node.spec.gres.iter().any(|pool| pool.name == GPU)) {
         withheld.add([("node", &node.spec.name)], node.withheld_gpus.as_ref().map_or(0, |(gpus, _)| gpus.len()) as f64);
     }
     let mut held = Metric::gauge("job_gpus", "The GPUs that a running job holds, with parts as fractions.");
@@ -190,6 +193,10 @@ fn of_controller(status: &Status) -> Vec<Metric> {
         seconds.add([("operation", name)], *total_us as f64 / 1e6);
     }
     vec![build, queue, events, operations, seconds]
+}
+
+fn shown_nodes(status: &Status) -> impl Iterator<Item = &NodeView> {
+    status.cluster.nodes.iter().filter(|node| !status.hidden_nodes.contains(&node.spec.name))
 }
 
 fn waited(job: &Job, status: &Status) -> f64 {

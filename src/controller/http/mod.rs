@@ -7,6 +7,7 @@ mod server;
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use tokio::net::TcpListener;
 use tracing::{error, info};
 
@@ -25,6 +26,7 @@ struct Status {
     cluster: ClusterView,
     jobs: Vec<JobView>,
     hidden_partitions: Vec<Name>,
+    hidden_nodes: HashSet<Name>,
     /// Of those of `jobs` whose GPUs have been read.
     gpus: Vec<(Arc<Job>, GpuProgress)>,
     licenses: Vec<LicenseView>,
@@ -69,6 +71,7 @@ impl Status {
         let (state, caller, now) = (&snapshot.state, nobody(), now());
         let unseen = || ClusterView { cluster: state.config.cluster_name.clone(), ..ClusterView::default() };
         let jobs = state.jobs().filter(|job| state.may_see(&caller, job));
+        let hidden_nodes = (0..state.nodes.len()).filter(|&node| is_node_hidden(state, node));
         Ok(Self {
             now,
             cluster: queries::cluster(shared, state, &caller).unwrap_or_else(|_| unseen()),
@@ -80,6 +83,7 @@ impl Status {
                 .filter(|it| it.hidden)
                 .map(|it| it.name.clone())
                 .collect(),
+            hidden_nodes: hidden_nodes.map(|node| state.topology.nodes[node].spec.name.clone()).collect(),
             gpus: (state.active_jobs().filter(|job| state.may_see(&caller, job) && !is_hidden(state, job)))
                 .filter_map(|job| Some((job.clone(), shared.gpus.of(job)?)))
                 .collect(),

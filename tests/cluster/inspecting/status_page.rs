@@ -43,6 +43,15 @@ fn the_metrics_count_nodes_jobs_and_gpus() {
 }
 
 #[test]
+fn the_metrics_count_the_nodes_of_a_hidden_partition_and_do_not_name_them() {
+    let (cluster, address) = serving("");
+    cluster.ok("scontrol update partition=gpu Hidden=YES");
+    let metrics = ask(&address, "GET /metrics");
+    assert!(metrics.contains(r#"node="c1""#) && !metrics.contains(r#"node="g1""#), "{metrics}");
+    assert!(metrics.contains(r#"rota_nodes{state="mixed"} 1"#), "{metrics}");
+}
+
+#[test]
 fn the_page_shows_users_text_as_text_and_no_secrets() {
     let (_cluster, address) = serving("");
     let page = ask(&address, "GET /");
