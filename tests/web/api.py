@@ -175,7 +175,10 @@ def limits(silent: socket.socket) -> None:
     expect(
         "a large body is refused unread", status_of(f"POST {API}/job/1 {head}Content-Length: 9000000\r\n\r\n"), "413"
     )
-    expect("so is a deep one", status_of(f"POST {API}/job/1 {head}Content-Length: 5000\r\n\r\n{'[' * 5000}"), "400")
+    statuses = [ask(each, "POST", f"{API}/job/1", "x" * 30_000_000)[0] for each in (key, "wrong")]
+    expect("a client that sends it all reads why", statuses, [413, 401])
+    deep = f"POST {API}/job/1 {head}Content-Length: 5000\r\n\r\n{'[' * 5000}"
+    expect("a deep body is refused", status_of(deep), "400")
     stalled = [socket.create_connection(ADDRESS) for _ in range(300)]
     for connection in stalled:
         connection.sendall(f"POST {API}/job/submit {head}Content-Length: 100\r\n\r\n{{".encode())

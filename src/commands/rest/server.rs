@@ -23,6 +23,8 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const HEAD_TIME: Duration = Duration::from_secs(10);
 /// After this a connection takes no new request, and has as long again to finish its last.
 const CONNECTION_TIME: Duration = Duration::from_secs(120);
+/// For the rest of a request that was refused unread.
+const LINGER_TIME: Duration = Duration::from_secs(10);
 /// A user's further requests wait, and nobody else's do.
 const REQUESTS_PER_USER: usize = 4;
 /// More are refused, or one user could take every connection.
@@ -85,22 +87,31 @@ pub async fn serve(settings: Settings, listeners: Vec<Listener>) -> anyhow::Resu
 
 pub async fn serve_standard_streams(settings: Settings, peer: Peer) -> anyhow::Result<()> {
     let streams = tokio::io::join(tokio::io::stdin(), tokio::io::stdout());
-    converse(Server::new(settings), Box::new(streams), peer).await
+    converse(Server::new(settings), streams, peer).await
 }
 
 async fn accept(server: Arc<Server>, listener: Listener, seats: Arc<Semaphore>) {
     loop {
-        let (stream, peer) = guard::accept(|| listener.accept()).await;
+        let (mut stream, peer) = guard::accept(|| listener.accept()).await;
         let (seat, server) = (seats.clone().acquire_owned().await, server.clone());
         tokio::spawn(async move {
             // A client that is slow, rude or gone is its own problem.
-            converse(server, stream, peer).await.ok();
+            if converse(server, &mut stream, peer).await.is_ok() {
+                linger(stream).await;
+            }
             drop(seat);
         });
     }
 }
 
-async fn converse(server: Arc<Server>, stream: Box<dyn Stream>, peer: Peer) -> anyhow::Result<()> {
+/// Discards what the client still sends. Most clients write a whole body before they read, and closing the socket
+/// under them would give them a broken pipe in place of the answer.
+async fn linger(mut stream: impl Stream) {
+    let mut sink = tokio::io::sink();
+    timeout(LINGER_TIME, tokio::io::copy(&mut stream, &mut sink)).await.ok();
+}
+
+async fn converse(server: Arc<Server>, stream: impl Stream, peer: Peer) -> anyhow::Result<()> {
     let service = hyper::service::service_fn(move |request| {
         let answer = exchange::answer(server.clone(), peer.clone(), request);
         async { Ok::<_, Infallible>(answer.await) }
