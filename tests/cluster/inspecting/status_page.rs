@@ -61,6 +61,15 @@ fn the_page_shows_users_text_as_text_and_no_secrets() {
 }
 
 #[test]
+fn jobs_are_found_by_a_node_with_capitals_in_its_name() {
+    let (cluster, address) = serving("NodeName=Big1 CPUs=2 RealMemory=1000\nPartitionName=wide Nodes=Big1");
+    let job = cluster.submit(&format!("-J sought -p wide {FOREVER}"));
+    cluster.await_state(job, "RUNNING");
+    let page = ask(&address, "GET /jobs?q=Big1");
+    assert!(page.contains("sought") && !page.contains("img src"), "{page}");
+}
+
+#[test]
 fn private_jobs_keep_their_place_in_the_plan_and_nothing_else() {
     let (cluster, address) = serving("PrivateData=jobs,usage");
     let (page, metrics) = (ask(&address, "GET /"), ask(&address, "GET /metrics"));

@@ -59,7 +59,7 @@ impl<'a> Search<'a> {
             id.as_ref().is_some_and(|id| id.touches(job))
                 || names.iter().any(|name| name.eq_ignore_ascii_case(word))
                 || partitions.any(|name| scene.shows_partition(name))
-                || is_on(job, word)
+                || job.run().is_some_and(|run| run.nodes.iter().any(|grant| grant.node.eq_ignore_ascii_case(word)))
                 || job.spec.name.to_lowercase().contains(word)
         };
         let directory = scene.state().accounting.directory();
