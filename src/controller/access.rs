@@ -1,5 +1,6 @@
 //! Who may make each request, and how large it may be.
 
+use crate::config::Config;
 use crate::model::{Caller, Failure, check_crontab, check_named};
 use crate::protocol::requests::Request;
 use crate::scheduler::State;
@@ -49,14 +50,17 @@ fn required(request: &Request) -> Access {
 }
 
 pub fn check(state: &State, caller: &Caller, request: &Request) -> Result<(), Failure> {
-    let is_superuser = caller.user.uid == 0 || caller.user.name == state.config.controller.admin_user;
     let who = match required(request) {
         Access::Operator if !state.is_operator(caller) => "root, SlurmUser or an operator",
         Access::Admin if !state.is_admin(caller) => "root, SlurmUser or an administrator",
-        Access::Superuser if !is_superuser => "root or SlurmUser",
+        Access::Superuser if !is_superuser(&state.config, caller) => "root or SlurmUser",
         _ => return check_bounds(request),
     };
     Err(Failure::invalid_user(format!("only {who} may do that")))
+}
+
+pub fn is_superuser(config: &Config, caller: &Caller) -> bool {
+    caller.user.uid == 0 || caller.user.name == config.controller.admin_user
 }
 
 fn check_bounds(request: &Request) -> Result<(), Failure> {

@@ -12,10 +12,9 @@ use crate::config::Sources;
 use crate::directory;
 use crate::engine::{Command, Operation, Script, dependency_references};
 use crate::model::edits::{JobEdit, JobFilter, ListEdit, NewJob, ReservationEdit};
-use crate::model::{Bytes, Caller, Context, Failure, FailureKind, JobKind, JobRef, Name, codec};
+use crate::model::{Bytes, Caller, Context, Failure, FailureKind, JobKind, JobRef, Name};
 use crate::protocol::requests::{ActOnJobs, Forecast, SetCrontab, Submit, Submitted};
 use crate::scheduler::Rehearsal;
-use crate::store::Blob;
 
 pub async fn submit(exchange: &mut Exchange<'_>, asked: Submit) -> Result<Submitted, Failure> {
     let Submit { token, mut job, mut batch } = asked;
@@ -31,15 +30,11 @@ pub async fn submit(exchange: &mut Exchange<'_>, asked: Submit) -> Result<Submit
     }
     let Ruling { messages, granted } =
         plugins::vet_job(exchange.asker(), &exchange.caller, &mut job, &mut batch).await?;
-    let operation = Operation::Submit { token, job: Box::new(job), script: batch.map(script) };
+    let operation = Operation::Submit { token, job: Box::new(job), script: batch.map(Script::new) };
     match exchange.commit_with(operation, granted).await {
         Ok(submitted) => Ok(Submitted { messages, ..submitted }),
         Err(failure) => Err(Failure { messages, ..failure }),
     }
-}
-
-fn script((text, context): (Bytes, Context)) -> Script {
-    Script { text: Blob::new(text.into_vec()), context: Blob::new(codec::encode(&context)) }
 }
 
 pub async fn set_crontab(exchange: &mut Exchange<'_>, asked: SetCrontab) -> Result<Vec<String>, Failure> {
@@ -52,7 +47,7 @@ pub async fn set_crontab(exchange: &mut Exchange<'_>, asked: SetCrontab) -> Resu
         let mut ruling = plugins::vet_job(exchange.asker(), &owner, &mut job, &mut batch).await?;
         all.messages.append(&mut ruling.messages);
         all.granted.append(&mut ruling.granted);
-        jobs.push((token, job, script(batch.ok_or_else(|| Failure::other("an entry needs a script"))?)));
+        jobs.push((token, job, Script::new(batch.ok_or_else(|| Failure::other("an entry needs a script"))?)));
     }
     let operation = Operation::SetCrontab { owner, text: asked.text, jobs };
     exchange.commit_with(operation, all.granted).await.map(|()| all.messages)

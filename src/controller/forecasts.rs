@@ -1,11 +1,12 @@
 //! Forecasts of the whole queue. One is made at a time, on the thread of a query, and shared among all who wait for it.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 
+use super::locks::lock;
 use crate::engine::Snapshot;
 use crate::scheduler::{Forecast, RunTimes};
 
@@ -28,7 +29,7 @@ impl Forecasts {
     pub fn get(&self, latest: &ArcSwap<Snapshot>) -> (Arc<Snapshot>, Arc<Forecast>) {
         let asked = Instant::now();
         self.waiting.fetch_add(1, Ordering::Relaxed);
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last);
         self.waiting.fetch_sub(1, Ordering::Relaxed);
         let made = last.take().filter(|made| made.begun >= asked).unwrap_or_else(|| {
             let (begun, snapshot) = (Instant::now(), latest.load_full());

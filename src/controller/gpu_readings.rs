@@ -1,10 +1,11 @@
 //! The last reading of each running job's GPUs. None is stored: the nodes keep the sums, and report them at the end.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::locks::lock;
 use crate::model::{Attempt, GpuProgress, Job, Name, Seconds};
 use crate::scheduler::State;
 
@@ -17,13 +18,9 @@ type ByNode = HashMap<Name, HashMap<Attempt, (Instant, GpuProgress)>>;
 pub struct GpuReadings(Mutex<ByNode>);
 
 impl GpuReadings {
-    fn lock(&self) -> MutexGuard<'_, ByNode> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Returns the job, if the attempt still runs.
     pub fn note(&self, state: &State, node: Name, attempt: Attempt, progress: GpuProgress) -> Option<Arc<Job>> {
-        let mut all = self.lock();
+        let mut all = lock(&self.0);
         let of_node = all.entry(node).or_default();
         if of_node.insert(attempt, (Instant::now(), progress)).is_none() {
             of_node.retain(|attempt, _| state.active_attempt(*attempt).is_some());
@@ -38,7 +35,7 @@ impl GpuReadings {
         let mut idle_for: Option<Seconds> = None;
         let grants = job.active().into_iter().flat_map(|run| &run.nodes);
         for grant in grants.filter(|grant| !grant.finished && !grant.gpus().is_empty()) {
-            let reading = self.lock().get(&grant.node).and_then(|of_node| of_node.get(&job.attempt()).copied());
+            let reading = lock(&self.0).get(&grant.node).and_then(|of_node| of_node.get(&job.attempt()).copied());
             let fresh = reading.filter(|(at, _)| at.elapsed() < FRESH).map(|(_, fresh)| fresh).unwrap_or_default();
             idle_for = Some(idle_for.map_or(fresh.idle_for, |others| others.min(fresh.idle_for)));
             if let Some((_, reading)) = reading {

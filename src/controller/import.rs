@@ -5,10 +5,9 @@ use std::sync::Arc;
 use super::exchange::Exchange;
 use super::shared::now;
 use crate::engine::{Operation, Script};
+use crate::model::Failure;
 use crate::model::import::{Import, Remark};
-use crate::model::{Failure, Payload, codec};
 use crate::scheduler::Scheduler;
-use crate::store::Blob;
 
 pub async fn import(exchange: &mut Exchange<'_>, mut slice: Import) -> Result<Vec<Remark>, Failure> {
     if slice.dry_run {
@@ -21,9 +20,9 @@ pub async fn import(exchange: &mut Exchange<'_>, mut slice: Import) -> Result<Ve
     }
     let operation = exchange.work(move |_, _| {
         let mut scripts = Vec::new();
-        for (job, (text, context)) in slice.waiting.iter_mut().zip(std::mem::take(&mut slice.scripts)) {
-            let script = Script { text: Blob::new(text.into_vec()), context: Blob::new(codec::encode(&context)) };
-            job.payload = Some(Arc::new(Payload { script: script.text.id, context: script.context.id }));
+        for (job, batch) in slice.waiting.iter_mut().zip(std::mem::take(&mut slice.scripts)) {
+            let script = Script::new(batch);
+            job.payload = Some(Arc::new(script.payload()));
             scripts.push(script);
         }
         Ok(Operation::Import(Box::new(slice), scripts))

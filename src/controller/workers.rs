@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
@@ -14,6 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::locks::lock;
 use crate::config::Config;
 use crate::model::codec::Version;
 use crate::policy::{Ask, Question, Site, TIME_LIMIT, Verdict, WORKER_FLAG};
@@ -52,7 +53,7 @@ impl Workers {
     ) -> io::Result<Verdict> {
         let _first = timeout(PATIENCE, self.first.acquire()).await;
         let _turn = timeout(TIME_LIMIT, self.all.acquire()).await?;
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || lock(&self.idle);
         let living = std::iter::from_fn(|| idle().pop())
             .find_map(|mut worker| matches!(worker.child.try_wait(), Ok(None)).then_some(worker));
         let mut worker = living.map_or_else(Worker::start, Ok)?;

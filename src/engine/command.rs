@@ -7,7 +7,9 @@ use crate::config::Config;
 use crate::model::accounts::AccountsEdit;
 use crate::model::edits::{JobEdit, NewJob, NodeEdit, PartitionEdit, ReservationEdit};
 use crate::model::import::{Import, Remark};
-use crate::model::{BlobId, Caller, Failure, FailureKind, JobId, JobRef, Name, NodeSpec};
+use crate::model::{
+    BlobId, Bytes, Caller, Context, Failure, FailureKind, JobId, JobRef, Name, NodeSpec, Payload, codec,
+};
 use crate::protocol::requests::{ActOnJobs, CreateStep, SetLogLevel, Submitted};
 use crate::scheduler::{State, StepOutcome};
 use crate::store::Blob;
@@ -95,6 +97,17 @@ impl Operation {
 pub struct Script {
     pub text: Blob,
     pub context: Blob,
+}
+
+impl Script {
+    pub fn new((text, context): (Bytes, Context)) -> Self {
+        Self { text: Blob::new(text.into_vec()), context: Blob::new(codec::encode(&context)) }
+    }
+
+    /// What a job's record keeps of it.
+    pub fn payload(&self) -> Payload {
+        Payload { script: self.text.id, context: self.context.id }
+    }
 }
 
 /// Without the contents, which may hold secrets.

@@ -7,7 +7,7 @@ use super::{Command, CommandId, Engine, Operation, Output, Reply, Script, bug};
 use crate::config::Config;
 use crate::model::edits::{JobAction, JobFilter, NewJob};
 use crate::model::trail::{Actor, Difference, Subject};
-use crate::model::{Caller, Failure, Job, JobKind, Payload};
+use crate::model::{Caller, Failure, Job, JobKind};
 use crate::protocol::requests::Submitted;
 use crate::scheduler::{Mandate, Submission};
 
@@ -116,7 +116,7 @@ impl Engine {
             Operation::SetCrontab { owner, text, jobs } => {
                 let (mut submissions, mut blobs) = (Vec::new(), Vec::new());
                 for (token, job, script) in jobs {
-                    let payload = Some(Payload { script: script.text.id, context: script.context.id });
+                    let payload = Some(script.payload());
                     submissions.push(Submission { token, job, payload });
                     blobs.extend([script.text, script.context]);
                 }
@@ -148,7 +148,7 @@ impl Engine {
         past: &[Job],
     ) -> Result<Submitted, Failure> {
         let is_attended = job.spec.kind == JobKind::Attended;
-        let payload = script.as_ref().map(|script| Payload { script: script.text.id, context: script.context.id });
+        let payload = script.as_ref().map(Script::payload);
         let id = self.scheduler.submit(caller, Submission { token, job, payload }, past)?;
         if let Some(script) = script {
             self.batch.blobs.extend([script.text, script.context]);

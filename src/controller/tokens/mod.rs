@@ -14,6 +14,7 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde_json::{Value, json};
 
 pub use self::keys::check_keys;
+use super::access::is_superuser;
 use super::exchange::Exchange;
 use super::shared::now;
 use crate::config::{Config, ControllerSettings};
@@ -108,10 +109,6 @@ fn user_in(claims: &Value, settings: &ControllerSettings) -> Result<Name, Failur
 fn enabled(config: &Config) -> Result<&ControllerSettings, Failure> {
     let off = || FailureKind::Disabled.because("tokens are off; AuthAltTypes=auth/jwt in slurm.conf turns them on");
     Some(&config.controller).filter(|settings| settings.tokens.enabled).ok_or_else(off)
-}
-
-fn is_superuser(config: &Config, caller: &Caller) -> bool {
-    caller.user.uid == 0 || caller.user.name == config.controller.admin_user
 }
 
 fn refusal(why: impl Into<String>) -> Failure {
