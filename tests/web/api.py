@@ -123,7 +123,8 @@ def accounts() -> None:
     for route, body in requests:
         expect(f"a user cannot post {route}", ask(token("user4"), "POST", f"{DB}/{route}", body)[0], 500)
         expect("and root can", ask(root, "POST", f"{DB}/{route}", body)[1]["errors"], [])
-    expect("a user is taken out", ask(root, "DELETE", f"{DB}/association?user=user3&account=physics")[0], 200)
+    expect("an empty account is not all", ask(root, "DELETE", f"{DB}/association?user=user1&account=")[0], 422)
+    expect("a user is taken out", ask(root, "DELETE", f"{DB}/association?user=user3&account=Physics")[0], 200)
     shown = "sacctmgr -nP show assoc account=physics format=user,share,grptres,maxjobs,maxwall | sort -r"
     wanted = {"|3|gres/gpu=2||01:30:00", "user1|1|||01:30:00", "user2|1||5|01:30:00"}
     expect("sacctmgr shows it all", set(shell(shown).split()), wanted)

@@ -165,11 +165,15 @@ pub fn delete_qos(call: &mut Call) -> Outcome {
 }
 
 pub fn delete_associations(call: &mut Call) -> Outcome {
-    let [accounts, clusters, partitions, users] =
-        ["account", "cluster", "partition", "user"].map(|key| call.names(key));
+    let lower = |key| Vec::from_iter(call.names(key).iter().map(|name| Name::from(name.to_lowercase())));
+    let (accounts, clusters) = (lower("account"), lower("cluster"));
+    let (partitions, users) = (call.names("partition"), call.names("user"));
     // A condition that was passed over would delete more than was meant.
     if users.is_empty() || !call.warnings.is_empty() {
         return Err(Refusal::bad_query("name the user, and at most an account, a cluster and a partition besides"));
+    }
+    if accounts.is_empty() && call.is_given("account") {
+        return Err(Refusal::bad_query("account is empty; leave it out to take the user out of every account"));
     }
     delete(call, Entity::User, Selection { accounts, clusters, partitions, users, ..Selection::default() })
 }

@@ -102,6 +102,11 @@ impl Call {
         items(&self.parameter(key).unwrap_or_default()).map(Name::from).collect()
     }
 
+    /// With a value or without.
+    pub fn is_given(&self, key: &str) -> bool {
+        self.query.iter().any(|(each, _)| each == key)
+    }
+
     pub fn is_on(&self, key: &str) -> bool {
         let is_off = |value: &str| ["false", "no", "0"].iter().any(|off| off.eq_ignore_ascii_case(value));
         self.query.iter().any(|(each, value)| each == key && !is_off(value))
