@@ -15,6 +15,11 @@ pub fn name() -> Name {
     gethostname().unwrap_or_default().to_string_lossy().into()
 }
 
+/// Whether a host name of the configuration means this host. Domains are not compared.
+pub fn is_here(other: &str) -> bool {
+    other == "localhost" || other.split('.').next() == name().split('.').next()
+}
+
 pub fn user(name: &str) -> Option<User> {
     User::from_name(name).ok().flatten()
 }

@@ -11,19 +11,15 @@ use crate::model::text::moment;
 use crate::protocol::requests::{ListControllers, ListJobs, ListNodes, Ping};
 use crate::protocol::views::NodeView;
 
-fn is_this_host(name: &str) -> bool {
-    name == "localhost" || name.split('.').next() == host::name().split('.').next()
-}
-
 /// The daemons that belong on this host, by Slurm's names.
 pub fn show_local(session: &mut Session, _: Option<&str>) -> anyhow::Result<ExitCode> {
     let mut daemons = Vec::new();
     let pong = session.client.ask(Ping)?;
     let others = if pong.is_replicated { session.client.ask(ListControllers)?.all } else { Vec::new() };
-    if is_this_host(&pong.host) || others.iter().any(|each| is_this_host(&each.name)) {
+    if host::is_here(&pong.host) || others.iter().any(|each| host::is_here(&each.name)) {
         daemons.push("slurmctld");
     }
-    if session.client.ask(ListNodes)?.nodes.iter().any(|node| is_this_host(&node.spec.hostname)) {
+    if session.client.ask(ListNodes)?.nodes.iter().any(|node| host::is_here(&node.spec.hostname)) {
         daemons.push("slurmd");
     }
     print_lines([daemons.join(" ")])
@@ -33,7 +29,7 @@ pub fn show_local(session: &mut Session, _: Option<&str>) -> anyhow::Result<Exit
 pub fn is_own(node: &&NodeView) -> bool {
     match std::env::var("SLURMD_NODENAME") {
         Ok(name) => node.spec.name == name,
-        Err(_) => is_this_host(&node.spec.hostname),
+        Err(_) => host::is_here(&node.spec.hostname),
     }
 }
 

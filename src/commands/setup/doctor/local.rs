@@ -7,15 +7,11 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, NFS_SUPER_MAGIC, statfs};
 
 use super::Findings;
 use super::Level::{Error, Note, Warning};
-use crate::commands::host;
+use crate::commands::host::{self, is_here};
 use crate::config::{self, Config};
 use crate::protocol::tls::Trust;
 
 const WRITABLE_BY_OTHERS: u32 = 0o002;
-
-pub fn is_here(name: &str) -> bool {
-    name == "localhost" || name.split('.').next() == host::name().split('.').next()
-}
 
 pub fn is_runnable(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::Findings;
 use super::Level::{Error, Note, Warning};
-use super::local::{guarded, is_here, is_runnable};
+use super::local::{guarded, is_runnable};
+use crate::commands::host::is_here;
 use crate::config::{CompletionKind, Config, SubmitPlugin};
 use crate::node::PAM_SERVICE_FILE;
 use crate::policy::{self, Flaw};
