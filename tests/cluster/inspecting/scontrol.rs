@@ -10,6 +10,9 @@ fn ping_says_down_without_a_controller_and_hostlists_need_none() {
     let cluster = Cluster::stopped();
     let ran = cluster.run("scontrol ping");
     assert!(ran.status == 1 && ran.stdout.ends_with(" is DOWN\n"), "{ran:?}");
+    cluster.configure("SlurmctldHost=head.invalid\nSlurmctldHost=spare.invalid");
+    let named = "Slurmctld(primary) at head.invalid is DOWN\nSlurmctld(backup1) at spare.invalid is DOWN\n";
+    assert_eq!(cluster.run("scontrol ping").stdout, named);
     assert_prints(
         &cluster,
         &[

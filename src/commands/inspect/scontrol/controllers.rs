@@ -9,6 +9,8 @@ use super::Session;
 use super::words::complaint;
 use crate::commands::inspect::options::failed;
 use crate::commands::{cli, table};
+use crate::config;
+use crate::model::Name;
 use crate::protocol::client::Client;
 use crate::protocol::controllers::{ControllerView, Role};
 use crate::protocol::requests::{ListControllers, Ping, TakeOver};
@@ -18,17 +20,24 @@ fn mode(position: usize) -> String {
     if position == 0 { "primary".into() } else { format!("backup{position}") }
 }
 
+/// For when no controller tells of itself. An agent passes requests only to a leader, and so has no answer without one.
+fn configured_hosts() -> Vec<Name> {
+    let loaded = config::locate().and_then(|path| config::load(&path));
+    let hosts = loaded.map(|loaded| loaded.config.controller.hosts).unwrap_or_default();
+    if hosts.is_empty() { vec!["unknown".into()] } else { hosts.into_iter().map(|(name, _)| name).collect() }
+}
+
 pub fn ping(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {
     let (asked, mut client) = (Instant::now(), Client::with_patience(Duration::ZERO));
     let answer = client.ask(Ping);
     let latency = asked.elapsed().as_micros() as u64;
     let replicated = client.controllers(&answer).all;
-    // Commands read no configuration, so only a controller can say where they are.
-    let lone = match &answer {
-        Ok(pong) => ControllerView { name: pong.host.clone(), role: Role::Leads, ..ControllerView::default() },
-        Err(_) => ControllerView { name: "unknown".into(), ..ControllerView::default() },
+    let view = |name: Name, role: Role| ControllerView { name, role, ..ControllerView::default() };
+    let all: Vec<ControllerView> = match &answer {
+        _ if !replicated.is_empty() => replicated.clone(),
+        Ok(pong) => vec![view(pong.host.clone(), Role::Leads)],
+        Err(_) => configured_hosts().into_iter().map(|name| view(name, Role::Silent)).collect(),
     };
-    let all = if replicated.is_empty() { std::slice::from_ref(&lone) } else { &replicated };
     let is_up = |each: &ControllerView| !matches!(each.role, Role::Silent | Role::Fails);
     let state = |each: &ControllerView| if is_up(each) { "UP" } else { "DOWN" };
     if let Some(notation) = session.notation {
