@@ -4,6 +4,7 @@ mod controllers;
 mod local;
 mod nodes;
 mod policy;
+mod runtimes;
 mod site;
 
 #[cfg(test)]
@@ -123,6 +124,7 @@ fn check_file(path: &Path, findings: &mut Findings) {
     controllers::check_settings(&loaded.config.controller, findings);
     policy::check(&loaded.config, findings);
     local::check(&loaded.config, path, findings);
+    runtimes::check(&loaded, findings);
 }
 
 fn render(findings: &Findings, coloured: bool) -> String {

@@ -1,4 +1,4 @@
-//! The site's own scripts and programs, and the libraries that its settings call for.
+//! The site's own scripts and programs.
 
 use std::path::Path;
 

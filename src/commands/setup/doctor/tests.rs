@@ -92,3 +92,20 @@ fn a_node_that_differs_from_its_line_gets_a_new_one() {
     nodes::check(&[], -90, &mut findings);
     assert!(findings.0[0].problem.contains("90 seconds"));
 }
+
+#[test]
+fn a_missing_libpmix_or_container_runtime_is_named() {
+    let directory = tempfile::tempdir().unwrap();
+    let search_paths = [directory.path().as_os_str()];
+    let mut findings = Findings::default();
+    runtimes::pmix(&["libpmix-absent.so"], &mut findings);
+    runtimes::containers(&search_paths, &mut findings);
+    let report = render(&findings, false);
+    assert!(report.contains("libpmix cannot be loaded") && report.contains("has no apptainer"), "{report}");
+
+    let runtime = directory.path().join("singularity");
+    std::fs::write(&runtime, "").unwrap();
+    std::fs::set_permissions(runtime, std::fs::Permissions::from_mode(0o755)).unwrap();
+    runtimes::containers(&search_paths, &mut findings);
+    assert_eq!(findings.count(Level::Warning), 2);
+}
