@@ -1,6 +1,6 @@
 //! `rota plan`: nodes against time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -12,15 +12,16 @@ use crate::commands::cli::{self, flag, option};
 use crate::commands::table::{self, Cell};
 use crate::commands::terminal;
 use crate::model::text::{duration, hostlist, moment};
-use crate::model::{Name, Seconds, Timestamp};
+use crate::model::{Failure, Name, Seconds, Timestamp};
 use crate::protocol::client::Client;
-use crate::protocol::requests::ShowPlan;
+use crate::protocol::requests::{ListNodes, ShowPlan};
 use crate::protocol::views::{Gap, Holder, NodePlan, PlanView, Slot, SlotKind, offset_label};
 
 const COLUMNS: usize = 48;
 const COLUMNS_PER_MARK: usize = 12;
 const FREE: char = '.';
 const CLOSED: char = '!';
+const OFF: char = '~';
 const RESERVED: char = '#';
 
 /// Each node gets up to four lines, and fewer if the picture would be taller than this.
@@ -44,17 +45,29 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let span = given("time").map(span).transpose()?;
     let nodes = given("nodelist").map(|list| hostlist::expand(list)).transpose()?;
     let partitions = given("partition").map(|list| options::names(list));
-    let mut plan = Client::default().ask(ShowPlan)?;
+    let mut client = Client::default();
+    let mut plan = client.ask(ShowPlan)?;
     keep_named(&mut plan, nodes, "node", |node| std::slice::from_ref(&node.name))?;
     keep_named(&mut plan, partitions, "partition", |node| &node.partitions)?;
     if matches.get_flag("json") {
         table::print(&format!("{:#}\n", document(&plan)))?;
     } else {
-        table::print(
-            &Picture::new(&plan, span.unwrap_or_else(|| plan.natural_span()), terminal::wants_colour()).text(),
-        )?;
+        let (off, span) = (switched_off(&mut client, &plan)?, span.unwrap_or_else(|| plan.natural_span()));
+        table::print(&Picture::new(&plan, off, span, terminal::wants_colour()).text())?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The nodes that are off or powering down, and neither down nor drained. The plan does not say why a node is closed.
+fn switched_off(client: &mut Client, plan: &PlanView) -> Result<HashSet<Name>, Failure> {
+    if plan.nodes.iter().all(|node| node.open) {
+        return Ok(HashSet::new());
+    }
+    let off = client.ask(ListNodes)?.nodes.into_iter().filter(|node| {
+        let state = node.state();
+        (state.powered_down || state.powering_down) && !state.is_closed()
+    });
+    Ok(off.map(|node| node.spec.name).collect())
 }
 
 fn keep_named(
@@ -73,6 +86,7 @@ fn keep_named(
 
 struct Picture<'a> {
     plan: &'a PlanView,
+    off: HashSet<Name>,
     span: Seconds,
     coloured: bool,
     /// In the order of the legend.
@@ -87,7 +101,7 @@ struct Entry<'a> {
 }
 
 impl<'a> Picture<'a> {
-    fn new(plan: &'a PlanView, span: Seconds, coloured: bool) -> Self {
+    fn new(plan: &'a PlanView, off: HashSet<Name>, span: Seconds, coloured: bool) -> Self {
         let mut entries: Vec<Entry> = Vec::new();
         let mut positions = HashMap::new();
         for node in &plan.nodes {
@@ -108,12 +122,23 @@ impl<'a> Picture<'a> {
                 SlotKind::Reserved => RESERVED,
             };
         }
-        Self { plan, span, coloured, entries }
+        Self { plan, off, span, coloured, entries }
+    }
+
+    /// What is drawn where nothing holds the node.
+    fn background(&self, node: &NodePlan) -> char {
+        if node.open {
+            FREE
+        } else if self.off.contains(&node.name) {
+            OFF
+        } else {
+            CLOSED
+        }
     }
 
     fn text(&self) -> String {
-        let groups: Vec<_> =
-            self.plan.alike().map(|run| (hostlist::fold(run.iter().map(|it| &it.name)), &run[0])).collect();
+        let runs = self.plan.alike().flat_map(|run| run.chunk_by(|a, b| self.background(a) == self.background(b)));
+        let groups: Vec<_> = runs.map(|run| (hostlist::fold(run.iter().map(|it| &it.name)), &run[0])).collect();
         let width = groups.iter().map(|(names, _)| names.len()).fold("NODES".len(), usize::max);
         let most_lines = (COMFORTABLE_HEIGHT / groups.len().max(1)).clamp(1, 4);
         let symbols = self.entries.iter().map(|entry| (identity(entry.slot), entry.symbol)).collect();
@@ -141,7 +166,7 @@ impl<'a> Picture<'a> {
         let count = if node.slots.is_empty() { 1 } else { node.capacity.cpus.clamp(1, most as u64) };
         let blocks = node.blocks(self.plan.now, self.span, COLUMNS);
         let line = |position| {
-            let mut line = [if node.open { FREE } else { CLOSED }; COLUMNS];
+            let mut line = [self.background(node); COLUMNS];
             for block in blocks.iter().filter(|block| block.cpus.contains(&(node.capacity.cpus * position / count))) {
                 line[block.columns.clone()].fill(symbols.get(&identity(block.slot)).copied().unwrap_or(RESERVED));
             }
@@ -151,7 +176,11 @@ impl<'a> Picture<'a> {
     }
 
     fn legend(&self) -> String {
-        let mut text = format!("\n{FREE} free  {CLOSED} down or drained\n");
+        let mut text = format!("\n{FREE} free  {CLOSED} down or drained");
+        if self.plan.nodes.iter().any(|node| self.background(node) == OFF) {
+            text += &format!("  {OFF} off, and cannot be switched on now");
+        }
+        text.push('\n');
         let is_lettered = |entry: &&Entry| entry.symbol.is_ascii_alphabetic() || entry.symbol == RESERVED;
         for Entry { symbol, slot, nodes } in self.entries.iter().filter(is_lettered) {
             let hidden = Holder { label: "private".into(), user: Name::default(), job_name: Name::default() };
@@ -180,7 +209,7 @@ impl<'a> Picture<'a> {
             let text: String = run.iter().collect();
             let colour = match run[0] {
                 _ if !self.coloured => return text,
-                FREE => "2",
+                FREE | OFF => "2",
                 CLOSED => "31",
                 RESERVED => "33",
                 'A'..='Z' | '=' => "32",
@@ -228,4 +257,20 @@ fn document(plan: &PlanView) -> Value {
         })
     };
     json!({"now": plan.now, "nodes": plan.nodes.iter().map(node).collect::<Value>()})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_is_only_switched_off_is_not_drawn_as_down() {
+        let node = |name: &str| NodePlan { name: name.into(), ..NodePlan::default() };
+        let plan = PlanView { now: Timestamp(0), nodes: vec![node("c1"), node("c2")] };
+        let text = Picture::new(&plan, HashSet::from([Name::from("c2")]), 3600, false).text();
+        let lines: Vec<_> = text.lines().collect();
+        assert_eq!(lines[1], format!("c1       0 {}", "!".repeat(COLUMNS)));
+        assert_eq!(lines[2], format!("c2       0 {}", "~".repeat(COLUMNS)));
+        assert_eq!(lines[4], ". free  ! down or drained  ~ off, and cannot be switched on now");
+    }
 }

@@ -49,7 +49,7 @@ fn remarks(node: &NodeView) -> Vec<Remark> {
             format!("takes no jobs: {reason}"),
             "correct its NodeName line or its hardware".into(),
         )),
-        None if node.status.is_excused() => {}
+        None if node.status.is_excused() || node.state().powered_down => {}
         Some((NoticeCause::Silent, _)) | None if !node.responding => {
             remarks.push((Warning, "no agent is connected".into(), "start `rota agent` there".into()))
         }
