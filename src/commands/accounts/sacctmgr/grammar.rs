@@ -112,8 +112,14 @@ impl Condition {
             (Self::Names, Subject::Entity(Entity::Resource)) => RESOURCES.apply(selection, subject, value)?,
             (Self::Names, Subject::Wckey) => WCKEYS.apply(selection, subject, value)?,
             (Self::Names, Subject::Association) | (Self::Ids, _) => {
-                let ids = words::names(value).into_iter().map(|id| settings::number::<u32>("an id", &id));
-                selection.ids.extend(ids.collect::<Result<Vec<_>, _>>()?);
+                let ids = words::names(value);
+                // An empty list would match everything.
+                if ids.is_empty() {
+                    return Err(Failure::other("no id was given"));
+                }
+                for id in ids {
+                    selection.ids.push(settings::number::<u32>("an id", &id)?);
+                }
             }
             (Self::Names, _) => USERS.apply(selection, subject, value)?,
             (Self::Level, _) => selection.levels.push(settings::level(value)?),

@@ -71,6 +71,13 @@ fn set_and_where_come_in_either_order_and_any_case() {
 }
 
 #[test]
+fn an_empty_list_of_ids_does_not_select_every_qos() {
+    let parse = |line: &str| grammar::change(Action::Modify, &shlex::split(line).unwrap());
+    assert_eq!(parse("qos where id=2,3 set priority=7").unwrap().selection.ids, [2, 3]);
+    assert!(parse("qos where id= set priority=7").is_err());
+}
+
+#[test]
 fn short_names_of_limits_mean_what_they_do_in_slurm() {
     let cases = [
         ("MaxTRES=cpu=1", Limit::MaxTres),
