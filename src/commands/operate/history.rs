@@ -75,9 +75,11 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     lines.retain(|line| since.is_none_or(|since| line.at >= since) && until.is_none_or(|until| line.at <= until));
     let releases = entries.iter().filter(|entry| entry.action == "release");
     let last_release: foldhash::HashMap<_, _> = releases.map(|entry| (entry.at, entry.number)).collect();
+    // Only a later attempt ranks an entry differently, and a history may have many entries and many jobs.
+    let reruns = Vec::from_iter(jobs.iter().filter(|job| is_of_job && job.restarts > 0));
     lines.extend(entries.into_iter().map(|entry| {
         let (who, what) = (entry.who(), entry.what());
-        let attempt = jobs.iter().filter(|job| is_of_job && job.submitted < entry.at).map(|job| job.restarts).max();
+        let attempt = reruns.iter().filter(|job| job.submitted < entry.at).map(|job| job.restarts).max();
         // A start has no number, so within its second it goes after a release, or else first.
         let is_before = !is_of_job || last_release.get(&entry.at).is_some_and(|last| entry.number <= *last);
         let stage = if is_before { 1 } else { 3 };
