@@ -32,6 +32,11 @@ pub fn is_set(matches: &ArgMatches, flag: &str, variable: &str) -> bool {
     matches.get_flag(flag) || std::env::var_os(variable).is_some()
 }
 
+/// `--all` or its environment variable, unless `--hide` is given.
+pub fn shows_hidden(matches: &ArgMatches, variable: &str) -> bool {
+    is_set(matches, "all", variable) && !matches.get_flag("hide")
+}
+
 /// The names between commas.
 pub fn names(list: &str) -> Vec<Name> {
     items(list).map(Name::from).collect()
@@ -121,4 +126,19 @@ pub fn number<T: std::str::FromStr>(text: &str, what: &str) -> anyhow::Result<T>
 /// An error in Slurm's words, with a hint.
 pub fn refusal(message: String, hint: impl ToString) -> Failure {
     FailureKind::Other(message).because(hint.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hide_prevails_over_the_variable() {
+        let shows = |words: &[&str]| {
+            let matches = crate::commands::inspect::sinfo::describe().try_get_matches_from(words).unwrap();
+            // Any variable that is set will do.
+            shows_hidden(&matches, "PATH")
+        };
+        assert!(shows(&[]) && !shows(&["--hide"]) && shows(&["--hide", "--all"]));
+    }
 }

@@ -130,7 +130,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         form: Form { details: matches.get_count("details") > 0, one_line: matches.get_flag("oneliner") },
         notation: Notation::chosen(&matches),
         verbose: flags::is_verbose(&matches),
-        all: options::is_set(&matches, "all", "SCONTROL_ALL"),
+        all: options::shows_hidden(&matches, "SCONTROL_ALL"),
         future: options::is_set(&matches, "future", "SCONTROL_FUTURE"),
         quiet: matches.get_flag("quiet"),
     };

@@ -184,7 +184,7 @@ impl<'m> Query<'m> {
 
     fn wants_partition(&self, view: &PartitionView) -> bool {
         match self.partitions.as_slice() {
-            [] => view.visible || options::is_set(self.matches, "all", "SINFO_ALL"),
+            [] => view.visible || options::shows_hidden(self.matches, "SINFO_ALL"),
             named => named.contains(&view.partition.name),
         }
     }
