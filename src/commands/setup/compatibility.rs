@@ -51,7 +51,7 @@ fn page() -> String {
 /// Slurm's words that are refused here, under what they follow.
 const REFUSED_WORDS: [(&str, &str); 7] = [
     ("scontrol", "cluster errnumstr fsdampeningfactor getaddrs schedloglevel setdebugflags"),
-    ("scontrol show", "aliases bbstat burstbuffer dwstat federation frontend"),
+    ("scontrol show", "bbstat dwstat"),
     ("scontrol update NodeName=", "CpuBind Extra InstanceId InstanceType"),
     ("scontrol update NodeName= State=", "FUTURE NoResp"),
     ("scontrol create reservation", "BurstBuffer"),
