@@ -88,12 +88,13 @@ fn a_written_file_reads_as_the_one_that_it_came_from() {
         AuthInfo=\"a=1\",\"b=2\" Licenses=x:2 AccountingStorageEnforce=safe SelectTypeParameters=CR_CPU PreemptMode=SUSPEND,GANG\n\
         NodeName=g[1-2] NodeAddr=h[1-2] Boards=2 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=9000 MemSpecLimit=5 \
         CoreSpecCount=2 TmpDisk=3 Weight=4 Features=a,b Gres=gpu:a100:2,lustre:no_consume:4 Comment=\"rack #1\"\n\
-        NodeName=c1 State=DRAIN Reason=\"new disk\"\nPartitionName=empty DisableRootJobs=NO\n\
+        NodeName=c1 State=DRAIN Reason=\"new disk\"\nPartitionName=empty DisableRootJobs=NO SuspendTime=INFINITE\n\
+        MaxNodeCount=9\nNodeName=k[1-2] State=CLOUD\nDownNodes=k2 State=DRAIN Reason=quota\n\
         PartitionName=p Nodes=ALL Default=YES State=DOWN Hidden=YES MaxTime=2-0 DefaultTime=5 OverTimeLimit=0 MinNodes=1 \
         MaxNodes=2 MaxCPUsPerNode=3 DefMemPerNode=4 MaxMemPerCPU=5 DefCpuPerGPU=6 DefMemPerGPU=7 PriorityTier=8 \
         PriorityJobFactor=9 PreemptMode=CANCEL GraceTime=10 OverSubscribe=FORCE:2 ExclusiveUser=YES LLN=YES RootOnly=YES \
         ReqResv=YES Alternate=empty QOS=q AllowAccounts=a DenyAccounts=b AllowQos=c DenyQos=d AllowGroups=e AllocNodes=f \
-        TRESBillingWeights=CPU=1,Mem=2G";
+        TRESBillingWeights=CPU=1,Mem=2G SuspendTime=11 SuspendTimeout=12 ResumeTimeout=13 PowerDownOnIdle=YES";
     let mut first = from_text(text, "").unwrap();
     // The file names the nodes that ALL stood for.
     first.config.dynamic.joins.clear();

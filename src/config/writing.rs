@@ -16,8 +16,17 @@ pub fn file_text<'a>(
     nodes: impl IntoIterator<Item = &'a NodeSpec>,
     partitions: impl IntoIterator<Item = &'a Partition>,
 ) -> String {
-    let settings = shown.iter().filter_map(|(name, value)| cluster_line(name, value));
-    let lines = settings.chain(nodes.into_iter().map(node_line)).chain(partitions.into_iter().map(partition_line));
+    let nodes = Vec::from_iter(nodes);
+    // Where the file has no `MaxNodeCount`, its row is the number of nodes.
+    let is_implied = |name: &str, value: &str| {
+        name == "MaxNodeCount" && value.parse::<usize>().is_ok_and(|most| most <= nodes.len())
+    };
+    let settings = shown.iter().filter(|(name, value)| !is_implied(name, value));
+    let lines = settings
+        .filter_map(|(name, value)| cluster_line(name, value))
+        .chain(nodes.iter().copied().map(node_line))
+        .chain(nodes.iter().copied().filter_map(down_line))
+        .chain(partitions.into_iter().map(partition_line));
     lines.map(|line| line.pairs.join(" ") + "\n").collect()
 }
 
@@ -57,6 +66,16 @@ impl Line {
         self.set(key, names.join(","));
     }
 
+    fn set_initial(&mut self, (state, reason): &(InitialState, Name)) {
+        let state = match state {
+            InitialState::Down => "DOWN",
+            InitialState::Drain => "DRAIN",
+            InitialState::Future => "FUTURE",
+        };
+        self.set("State", state);
+        self.set("Reason", reason);
+    }
+
     /// `stem` is `DefMem` or `MaxMem`.
     fn set_memory(&mut self, stem: &str, memory: Option<Memory>) {
         match memory {
@@ -70,7 +89,7 @@ impl Line {
 /// `None` also for a row that only reports, such as `BOOT_TIME`.
 fn cluster_line(row: &str, shown: &str) -> Option<Line> {
     let key = keys::all().named(row.split('[').next()?).ok()?;
-    if shown == NULL || shown == styled(key.default, key.style) || key.name == "MaxNodeCount" {
+    if shown == NULL || shown == styled(key.default, key.style) {
         return None;
     }
     let value = match key.style {
@@ -101,16 +120,21 @@ fn node_line(node: &NodeSpec) -> Line {
     line.set_list("Features", &node.features);
     line.set("Gres", Vec::from_iter(node.gres.iter().map(gres)).join(","));
     line.set_some("Comment", node.comment.as_ref());
-    if let Some((state, reason)) = &node.initial {
-        let state = match state {
-            InitialState::Down => "DOWN",
-            InitialState::Drain => "DRAIN",
-            InitialState::Future => "FUTURE",
-        };
-        line.set("State", state);
-        line.set("Reason", reason);
+    if node.is_cloud {
+        line.set("State", "CLOUD");
+    } else if let Some(initial) = &node.initial {
+        line.set_initial(initial);
     }
     line
+}
+
+/// A cloud node's own line has no room for a second state.
+fn down_line(node: &NodeSpec) -> Option<Line> {
+    let initial = node.initial.as_ref().filter(|_| node.is_cloud)?;
+    let mut line = Line::default();
+    line.set("DownNodes", &node.name);
+    line.set_initial(initial);
+    Some(line)
 }
 
 fn gres(spec: &GresSpec) -> String {
@@ -162,6 +186,13 @@ fn partition_line(partition: &Partition) -> Line {
     line.set_list("AllowGroups", &partition.allow_groups);
     line.set_list("AllocNodes", &partition.submit_hosts);
     line.set_some("TRESBillingWeights", partition.billing.as_ref().map(|weights| &weights.text));
+    if let Some(power) = &partition.power {
+        let idle_time = |limit: TimeLimit| limit.seconds().map_or("INFINITE".into(), |seconds| seconds.to_string());
+        line.set_some("SuspendTime", power.suspend_time.map(idle_time));
+        line.set_some("SuspendTimeout", power.suspend_timeout);
+        line.set_some("ResumeTimeout", power.resume_timeout);
+        line.set_flag("PowerDownOnIdle", power.stops_after_jobs);
+    }
     line
 }
 
