@@ -150,6 +150,9 @@ pub fn read(lines: &[Line], agent_port: u16, warnings: &mut Warnings) -> Result<
         let Some((names, pairs)) = line.about("NodeName") else { continue };
         let mut draft = defaults.clone();
         KEYS.apply(&mut draft, line, pairs, warnings)?;
+        if draft.spec.boards > 1 && pairs.iter().any(|pair| pair.is("Sockets")) {
+            warnings.add(line, "Sockets counts those of one board, where Slurm counts all; write SocketsPerBoard");
+        }
         if names.eq_ignore_ascii_case("DEFAULT") {
             defaults = draft;
             continue;

@@ -155,6 +155,13 @@ fn topology_is_filled_in() {
 }
 
 #[test]
+fn sockets_on_several_boards_are_warned_about() {
+    let warnings = |keys: &str| from_text(&format!("NodeName=a {keys}"), "").unwrap().warnings;
+    assert!(warnings("Boards=2 Sockets=4")[0].contains("write SocketsPerBoard"));
+    assert!(warnings("Boards=2 SocketsPerBoard=2").is_empty() && warnings("Boards=1 Sockets=4").is_empty());
+}
+
+#[test]
 fn nodes_and_partitions_take_their_lists() {
     let config = config(
         "Prolog=/a/*\nProlog=/b\nNodeName=n[9-10] NodeAddr=10.0.0.[1-2] Port=[7-8] Features=big\nNodeName=m1\n\
