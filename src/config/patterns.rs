@@ -1,5 +1,6 @@
 //! Paths with `*` in them.
 
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -10,14 +11,14 @@ pub fn matching(pattern: &Path) -> Vec<PathBuf> {
         Some(directory) if name.contains(&b'*') => directory,
         _ => return vec![pattern.into()],
     };
-    let entries = match std::fs::read_dir(directory) {
+    let entries = match std::fs::read_dir(directory).and_then(|entries| entries.collect::<io::Result<Vec<_>>>()) {
+        Ok(entries) => entries,
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Vec::new(),
         // No program has this name, so the hook fails and is not passed over.
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
-            return vec![pattern.into()];
-        }
-        entries => entries.into_iter().flatten().flatten(),
+        Err(_) => return vec![pattern.into()],
     };
     let named = entries
+        .into_iter()
         .filter(|entry| !entry.file_name().as_bytes().starts_with(b".") && fits(name, entry.file_name().as_bytes()));
     let mut found: Vec<PathBuf> = named.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
     found.sort();
@@ -46,5 +47,14 @@ mod tests {
             matching(&directory.path().join("*.sh")),
             ["10-a.sh", "20-b.sh"].map(|name| directory.path().join(name))
         );
+    }
+
+    #[test]
+    fn an_unreadable_directory_is_not_taken_for_an_empty_one() {
+        let directory = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("loop", directory.path().join("loop")).unwrap();
+        let [unreadable, absent] = ["loop/*", "absent/*"].map(|pattern| directory.path().join(pattern));
+        assert_eq!(matching(&unreadable), [unreadable.as_path()]);
+        assert!(matching(&absent).is_empty());
     }
 }
