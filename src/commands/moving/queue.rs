@@ -249,7 +249,7 @@ fn context(environment: &Environment, rehearsed: Context, arguments: &[&[u8]]) -
         name.starts_with("SLURM_") && environment.get("", &name).is_none()
     };
     Context {
-        container: None,
+        container: rehearsed.container,
         arguments: arguments.iter().map(|word| word.to_vec().into()).collect(),
         variables: kept.chain(rehearsed.variables.into_iter().filter(is_missing)).collect(),
         login_environment: text("", "SLURM_GET_USER_ENV").is_some(),

@@ -2,10 +2,11 @@ use std::path::Path;
 
 use super::arguments::{ArgumentLists, has_none};
 use super::file::{Reader, Row, Writer};
+use super::site::Facts;
 use super::slurm::Slurm;
-use super::{history, usage};
+use super::{history, queue, usage};
 use crate::model::accounts::Spender;
-use crate::model::{JobId, JobState};
+use crate::model::{JobId, JobState, Timestamp};
 
 fn file(columns: &[&str], rows: &[&[&[u8]]]) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -126,4 +127,22 @@ fn a_job_holds_on_its_nodes_what_accounting_says_it_held() {
     let parts = run.nodes.iter().map(|grant| (grant.node.as_str(), grant.cpu_count(), grant.memory_mb));
     assert_eq!(Vec::from_iter(parts), [("g2", 6, 1024), ("g1", 3, 1024), ("g3", 2, 1024)]);
     assert_eq!((run.gpu_share(), job.state(), job.owner.name.as_str()), (5.0, JobState::Timeout, "7"));
+}
+
+#[test]
+fn a_waiting_job_keeps_its_container_and_none_of_its_files_is_opened() {
+    let line = row(&[
+        ("JobID", "7"),
+        ("UserID", "7"),
+        ("GroupID", "7"),
+        ("SubmitTime", "100"),
+        ("ArgumentsKnown", "yes"),
+        ("Script", "#!/bin/sh\n#SBATCH --signal=B:USR1 --bbf=/no/such/file --container-image=/a.sif\ntrue\n"),
+        ("Environment", "\0\0\0\x01SLURM_HOSTFILE=/no/such/file\0"),
+    ]);
+    let facts = Facts { taken: Timestamp(200), cluster: "lab".into(), default_memory_per_cpu: None };
+    let queue::Waiting { job, context, dropped, .. } = queue::waiting(&line, &facts).unwrap();
+    assert!(dropped.is_empty() && job.spec.warning.is_some(), "{dropped:?}");
+    assert!(context.variables.iter().any(|variable| variable.starts_with(b"SLURM_HOSTFILE=")));
+    assert_eq!(context.container.unwrap().image.as_slice(), b"/a.sif");
 }

@@ -24,6 +24,8 @@ pub fn recover(script: &[u8], line: &[u8], environment: Environment) -> (Options
     }
     // Their values may have been cut at a blank, or be of a time that has passed; the queue has them whole.
     settings.retain(|setting| !KNOWN_TO_THE_QUEUE.contains(&setting.option.long));
+    // The owner's hostfile must not be opened with this process's rights. The queue has the nodes that it named.
+    let environment = environment.without("SLURM_HOSTFILE");
     let gather = |settings: &[_]| Options::gather(Tool::Sbatch, settings.to_vec(), vec![], vec![], environment.clone());
     if let Ok(options) = gather(&settings) {
         return (options, dropped);
@@ -53,7 +55,9 @@ fn without_wrapped(line: &[u8], script: &[u8]) -> Vec<u8> {
     rest.unwrap_or_else(|| line.to_vec())
 }
 
-const KNOWN_TO_THE_QUEUE: [&str; 14] = [
+/// Every option that names a file to read has to be among these.
+const KNOWN_TO_THE_QUEUE: [&str; 15] = [
+    "bbf",
     "begin",
     "chdir",
     "comment",
