@@ -121,8 +121,28 @@ pub fn settings_for_sbatch(script: &Script) -> Result<(Vec<Setting>, Vec<String>
         |path: Option<String>| path.map(|path| defaults::log_pattern(&job, &path)).filter(|path| !path.ends_with('/'));
     let (output, error) = (file(job.output.clone()), file(job.error.clone()).filter(|_| job.join == Join::Neither));
     let dependency = patterns::dependency(&job, &[]);
-    let plain = [("output", output), ("error", error), ("chdir", job.directory.clone()), ("dependency", dependency)];
+    let plain = [
+        ("output", output),
+        ("error", error),
+        ("chdir", job.directory.clone()),
+        ("dependency", dependency),
+        ("export", export_list(&job)),
+    ];
+    if job.umask.is_some() {
+        job.hints.push(format!("sbatch does not apply {PREFIX} -W umask; run umask before sbatch"));
+    }
     let settled = plain.into_iter().try_for_each(|(long, value)| value.map_or(Ok(()), |value| job.set(long, value)));
     settled.and_then(|()| job.settle()).map_err(|fix| Mistake::error("cannot use the #PBS lines").hint(fix))?;
     Ok((job.settings, job.hints))
+}
+
+/// The variables of `-v` as `--export` takes them, beside all those that `sbatch` passes on anyway.
+fn export_list(job: &Translation) -> Option<String> {
+    let quoted = |item: &Vec<u8>| match String::from_utf8_lossy(item) {
+        item if item.contains('"') => format!(",'{item}'"),
+        item if item.contains([',', '\'']) => format!(",\"{item}\""),
+        item => format!(",{item}"),
+    };
+    let chosen: String = job.export.chosen.iter().map(quoted).collect();
+    (!chosen.is_empty()).then(|| format!("ALL{chosen}"))
 }

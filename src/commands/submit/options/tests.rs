@@ -196,6 +196,14 @@ fn lsf_lines_give_way_to_slurms_and_stop_no_script() {
 }
 
 #[test]
+fn the_variables_of_a_pbs_line_are_added_to_the_submitters() {
+    let options = sbatch("#!/bin/sh\n#PBS -v A='1,2',B=3 -W umask=077", "C=4", "job.sh").unwrap();
+    let variables = options.context().variables;
+    assert!(["A=1,2", "B=3", "C=4"].into_iter().all(|variable| variables.contains(&Bytes::from(variable))));
+    assert!(options.hints[0].contains("umask"));
+}
+
+#[test]
 fn a_range_of_nodes_may_leave_out_its_low_end() {
     assert_eq!(job("#SBATCH -N-3").spec.needs.nodes, Some(NodeCount { min: 1, max: 3 }));
 }
