@@ -64,9 +64,12 @@ impl Options {
             Err(Mistake::error("--het-group needs a heterogeneous job to run in")
                 .hint("ask for one with `:` between its parts"))
         } else {
-            let gather =
-                |part: Part| Self::gather(tool, part.directives, part.typed, part.command, environment.clone());
-            parts.into_iter().map(gather).collect()
+            // The last part, which is mostly the only one, takes the variables without a copy.
+            let environments = std::iter::repeat_n(environment, parts.len());
+            let gather = |(part, environment): (Part, Environment)| {
+                Self::gather(tool, part.directives, part.typed, part.command, environment)
+            };
+            parts.into_iter().zip(environments).map(gather).collect()
         };
         let mut all = all?.into_iter();
         let mut leader = all.next().unwrap_or_default();

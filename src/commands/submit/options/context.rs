@@ -32,6 +32,9 @@ const OF_ENCLOSING_JOB: [&str; 17] = [
     "X11",
 ];
 
+/// How the variables start that stand for options.
+const OPTION_PREFIXES: [&str; 5] = ["SBATCH_", "SALLOC_", "SRUN_", "SLURM_", "PYXIS_"];
+
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
     pub variables: Vec<(OsString, OsString)>,
@@ -45,6 +48,13 @@ impl Environment {
     pub fn without(mut self, prefix: &str) -> Self {
         self.variables.retain(|(name, _)| !name.as_bytes().starts_with(prefix.as_bytes()));
         self
+    }
+
+    /// Only the variables that may stand for an option.
+    pub(super) fn for_options(&self) -> Self {
+        let may_be_read =
+            |name: &OsStr| OPTION_PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()));
+        Self { variables: self.variables.iter().filter(|(name, _)| may_be_read(name)).cloned().collect() }
     }
 
     /// The variable whose name is the two parts together.

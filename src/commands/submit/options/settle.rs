@@ -341,6 +341,11 @@ fn check_node_gpus(settings: &[Setting]) -> Result<(), Mistake> {
 }
 
 fn from_variables(tool: Tool, environment: &Environment, typed: &[Setting]) -> Vec<Setting> {
+    // Each option searches the variables, so all that no option can read are left out first.
+    let environment = environment.for_options();
+    if environment.variables.is_empty() {
+        return Vec::new();
+    }
     let inherits_job = ["SLURM_JOB_ID", "SLURM_JOBID"].iter().any(|name| environment.get("", name).is_some());
     let is_step = tool == Tool::Srun && (inherits_job || names(typed, "jobid"));
     let options =

@@ -40,6 +40,9 @@ fn job(lines: &str) -> NewJob {
 fn the_table_is_consistent() {
     for tool in [Tool::Sbatch, Tool::Salloc, Tool::Srun] {
         describe(tool).debug_assert();
+        for (prefix, rest) in all().flat_map(|option| option.variables(tool)) {
+            assert!(environment(&format!("{prefix}{rest}=1")).for_options().get(prefix, rest).is_some(), "{rest}");
+        }
     }
     for option in all() {
         if let Effect::Alias(long) = option.effect {
