@@ -87,8 +87,12 @@ pub(super) fn interpret(script: &Script, mut parts: Vec<Part>, environment: Envi
     let mut groups = vec![Vec::new()];
     for directive in script.directives(PREFIX)? {
         let (settings, ends_component) = settings_of(&directive)?;
-        groups.last_mut().into_iter().for_each(|group| group.extend(settings.iter().cloned()));
-        groups.extend(ends_component.then(Vec::new));
+        if let Some(group) = groups.last_mut() {
+            group.extend(settings);
+        }
+        if ends_component {
+            groups.push(Vec::new());
+        }
     }
     if groups.len() > MOST_COMPONENTS {
         return Err(options::too_many());

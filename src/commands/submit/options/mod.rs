@@ -149,7 +149,6 @@ pub struct Batch {
     pub wrap: Option<Vec<u8>>,
     pub parsable: bool,
     pub wait: bool,
-    pub ignore_pbs: bool,
     /// From `--bbf`.
     pub preamble: Vec<u8>,
 }

@@ -102,7 +102,9 @@ impl Options {
         let long = option.long;
         let typed = Value { text: String::from_utf8_lossy(value), bytes: value, source };
         // What has no effect is not refused for its value.
-        option.note.into_iter().for_each(|note| drop(note(self, &typed)));
+        if let Some(note) = option.note {
+            let _ = note(self, &typed);
+        }
         match option.effect {
             Effect::Works(set) => set(self, &typed).map_err(|bad| self.complain(long, &typed, bad))?,
             Effect::Ignored => self.hints.push(format!("{source}--{long} has no effect: {}", option.help)),
@@ -281,7 +283,9 @@ impl Options {
             ("SLURM_OPEN_MODE", self.launch.append.map(|append| if append { "a" } else { "t" }.into())),
         ];
         for (name, value) in derived {
-            value.into_iter().for_each(|value| self.announce(name, value));
+            if let Some(value) = value {
+                self.announce(name, value);
+            }
         }
     }
 

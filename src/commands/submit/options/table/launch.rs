@@ -146,8 +146,8 @@ pub static COMMAND: &[JobOption] = &[
     works("--parsable", SBATCH, "Print only the job's id", |o, _| put(&mut o.batch.parsable, true)),
     works("-W --wait", SBATCH, "Return when the job ends, with its exit status",
         |o, _| put(&mut o.batch.wait, true)).env("SBATCH_WAIT"),
-    works("--ignore-pbs", SBATCH, "Do not read #PBS and #BSUB lines",
-        |o, _| put(&mut o.batch.ignore_pbs, true)).env("SBATCH_IGNORE_PBS"),
+    // It is read before anything is applied.
+    works("--ignore-pbs", SBATCH, "Do not read #PBS and #BSUB lines", |_, _| Ok(())).env("SBATCH_IGNORE_PBS"),
     works("--test-only", SBATCH_SRUN, "Say when the job would start, and submit nothing",
         |o, _| put(&mut o.test_only, true)),
     works("-Q --quiet", ALL, "Print errors only", |o, _| put(&mut o.quiet, true)),
