@@ -37,7 +37,8 @@ pub fn spread_dependency_events(scheduler: &mut Scheduler) {
     }
 }
 
-fn tell_next_singleton(scheduler: &mut Scheduler, job: &Job) {
+/// Lets the first job with this one's owner and name go, if it waits for `singleton`.
+pub fn tell_next_singleton(scheduler: &mut Scheduler, job: &Job) {
     let is_singleton =
         |job: &&Arc<Job>| job.dependency.clauses.iter().any(|each| each.condition == Condition::Singleton);
     if let Some(next) =

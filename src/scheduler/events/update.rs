@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::arrays::single_out;
-use super::dependents::put_with_dependency;
-use super::lifecycle::put_dependent;
-use super::lifecycle::put_or_finish;
+use super::dependents::{put_with_dependency, tell_next_singleton};
+use super::lifecycle::{put_dependent, put_or_finish};
 use super::shrink::{given_back, shrink};
 use crate::model::edits::JobEdit;
 use crate::model::{Caller, Failure, FailureKind, IndexSet, Job};
@@ -68,6 +67,7 @@ pub fn update_job(
     if let (Some(array), Some(part)) = (&mut job.array, part.array) {
         array.tasks = part.tasks;
     }
+    let is_renamed = job.spec.name != before.spec.name;
     scheduler.planner.invalidate();
     if !job.is_pending() {
         shrink(scheduler, caller, &mut job, &gone);
@@ -76,6 +76,9 @@ pub fn update_job(
         put_with_dependency(scheduler, job, past);
     } else {
         put_dependent(scheduler, job);
+    }
+    if is_renamed {
+        tell_next_singleton(scheduler, before);
     }
     Ok(())
 }

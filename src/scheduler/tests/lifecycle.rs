@@ -233,6 +233,15 @@ fn a_task_that_was_changed_apart_keeps_its_arrays_place_among_singletons() {
 }
 
 #[test]
+fn a_singleton_goes_when_the_job_ahead_of_it_is_renamed() {
+    let mut rig = Rig::new(TWO_NODES, "");
+    let (first, second) = (rig.submit("name=a"), rig.submit("name=a after=singleton"));
+    assert_eq!(rig.status(second), "Dependency");
+    rig.act(1, &first.to_string(), JobAction::Update(vec![JobEdit::Name("b".into())])).unwrap();
+    assert_eq!(rig.status(second), "RUNNING");
+}
+
+#[test]
 fn a_node_resumes_by_itself_unless_its_state_is_set_again() {
     let mut rig = Rig::new("NodeName=n[1-2] CPUs=1\nPartitionName=main Nodes=ALL Default=YES", "");
     let drain = |nodes: &[&str], resume_after| NodeEdit {
