@@ -33,11 +33,8 @@ pub fn edit_reservation(scheduler: &mut Scheduler, caller: &Caller, edit: Reserv
             }
             let blank = Reservation { start, end: start, ..Reservation::default() };
             let mut reservation = scheduler.state.shape_reservation(blank, settings, scheduler.now)?;
-            let number = scheduler.count(|counters| counters.reservation += 1).reservation;
-            let first = reservation.accounts.iter().chain(&reservation.users).chain(&reservation.groups).next();
-            reservation.name = name.unwrap_or_else(|| {
-                format!("{}_{number}", first.map_or("", |each| each.trim_start_matches('-'))).into()
-            });
+            let numbered = take_numbered_name(scheduler, &reservation);
+            reservation.name = name.unwrap_or(numbered);
             reservation
         }
         ReservationEdit::Update(name, settings) => {
@@ -57,6 +54,19 @@ pub fn edit_reservation(scheduler: &mut Scheduler, caller: &Caller, edit: Reserv
     scheduler.reservations_used.remove(&name);
     store_reservation(scheduler, &name, Some(reservation));
     Ok(name)
+}
+
+/// Its first account, user or group, and the next number that gives a name which no reservation has.
+fn take_numbered_name(scheduler: &mut Scheduler, reservation: &Reservation) -> Name {
+    let first = reservation.accounts.iter().chain(&reservation.users).chain(&reservation.groups).next();
+    let stem = first.map_or("", |each| each.trim_start_matches('-'));
+    loop {
+        let number = scheduler.count(|counters| counters.reservation += 1).reservation;
+        let name = format!("{stem}_{number}");
+        if scheduler.state.reservation(&name).is_none() {
+            return name.into();
+        }
+    }
 }
 
 pub fn store_reservation(scheduler: &mut Scheduler, name: &Name, reservation: Option<Reservation>) {

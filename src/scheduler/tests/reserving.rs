@@ -98,3 +98,19 @@ fn a_job_that_was_drawn_in_is_free_again_when_it_is_requeued() {
     rig.act(1, &short.to_string(), JobAction::Requeue(Some(crate::model::Hold::Requeued))).unwrap();
     assert_eq!(rig.record(short).spec.reservation, None);
 }
+
+#[test]
+fn a_name_that_is_made_up_replaces_no_other_reservation() {
+    let mut rig = Rig::new(GPUS, "");
+    let names = [Some("user1_2".into()), None].map(|name| {
+        let settings = ReservationSettings {
+            start: Some(START),
+            duration: Some(TimeLimit::Seconds(3600)),
+            node_count: Some(1),
+            users: Some(ListEdit::Set(vec!["user1".into()])),
+            ..ReservationSettings::default()
+        };
+        rig.scheduler.edit_reservation(&user(0), ReservationEdit::Create(name, settings)).unwrap().to_string()
+    });
+    assert_eq!(names, ["user1_2", "user1_3"]);
+}
