@@ -17,11 +17,9 @@ impl Accounting {
         self.directory().coordinates(&user.name, account)
     }
 
-    /// Whether the user has an association in the account, or beneath it.
-    pub fn is_member(&self, user: &User, account: &str) -> bool {
-        let mut own =
-            self.tree.members.get(&user.name).into_iter().flatten().map(|&index| &self.tree.branches[index].key);
-        own.any(|key| key.account == account || self.is_within(&key.account, account))
+    /// The account of each of the user's associations.
+    pub fn accounts_of(&self, user: &User) -> impl Iterator<Item = &Name> {
+        self.tree.branches_of(&user.name).map(|branch| &branch.key.account)
     }
 
     pub fn is_within(&self, account: &str, ancestor: &str) -> bool {

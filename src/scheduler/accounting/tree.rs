@@ -17,7 +17,7 @@ pub struct Tree {
     pub has_usage_thresholds: bool,
     accounts: HashMap<Name, usize>,
     /// The branches of each user.
-    pub(super) members: HashMap<Name, Vec<usize>>,
+    members: HashMap<Name, Vec<usize>>,
 }
 
 impl Tree {

@@ -1,4 +1,4 @@
-//! Whom an advance reservation is for, which nodes it gets, and what it may overlap.
+//! Which nodes an advance reservation gets, what it may overlap, and which jobs it draws in.
 
 use crate::model::edits::{ListEdit, ReservationSettings};
 use crate::model::{
@@ -15,27 +15,6 @@ const PURGE_AFTER: Seconds = 300;
 const LAST_END: Timestamp = Timestamp(253_402_000_000);
 
 impl State {
-    /// Whether a job is among those that a reservation is for.
-    pub fn admits_to(&self, reservation: &Reservation, job: &Job, groups: &[Name]) -> bool {
-        let is_user = |name: &str| name == job.owner.name || name.parse() == Ok(job.owner.uid);
-        let in_account = |name: &str| {
-            job.terms.account.as_ref().is_some_and(|own| own == name || self.accounting.is_within(own, name))
-        };
-        let in_group = |name: &str| name == job.owner.group || groups.iter().any(|group| group == name);
-        let passes = |list: &[Name], matches: &dyn Fn(&str) -> bool| {
-            let mut let_in = list.iter().filter(|name| !name.starts_with('-')).peekable();
-            !list.iter().filter_map(|name| name.strip_prefix('-')).any(matches)
-                && (let_in.peek().is_none() || let_in.any(|name| matches(name)))
-        };
-        // Someone whom the directory could not name might be anyone whom the reservation bars.
-        let bars_any = |list: &[Name]| list.iter().any(|name| name.starts_with('-'));
-        let is_nameless = job.owner.name.parse() == Ok(job.owner.uid);
-        !(is_nameless && (bars_any(&reservation.users) || bars_any(&reservation.groups)))
-            && passes(&reservation.users, &is_user)
-            && passes(&reservation.accounts, &in_account)
-            && passes(&reservation.groups, &in_group)
-    }
-
     /// Whether a magnetic reservation takes a job that has asked for none, if it has room.
     pub fn draws(&self, reservation: &Reservation, job: &Job, limit: TimeLimit, now: Timestamp) -> bool {
         // Its end would cut the job short.

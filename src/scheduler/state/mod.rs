@@ -3,6 +3,7 @@
 mod defaults;
 mod occupancy;
 mod privacy;
+mod reserved_for;
 mod set_aside;
 
 use std::sync::Arc;

@@ -29,13 +29,6 @@ impl State {
         !self.config.accounting.private.reservations || self.is_operator(caller) || self.is_for(reservation, caller)
     }
 
-    /// Whether the reservation names the caller, or one of their groups or accounts.
-    pub fn is_for(&self, reservation: &Reservation, caller: &Caller) -> bool {
-        reservation.users.contains(&caller.user.name)
-            || reservation.groups.iter().any(|group| caller.groups.contains(group))
-            || reservation.accounts.iter().any(|account| self.accounting.is_member(&caller.user, account))
-    }
-
     pub fn may_see_entry(&self, caller: &Caller, entry: &TrailEntry) -> bool {
         let (private, user) = (self.config.accounting.private, &caller.user);
         let coordinates = |account: &Name| self.accounting.coordinates(user, account);

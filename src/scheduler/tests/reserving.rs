@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::accounts::{AccountsEdit, Action, Change, Entity, Selection};
 use crate::model::edits::{ListEdit, NodeChange, ReservationEdit, ReservationSettings};
 use crate::model::text::{gres, signal};
 use crate::model::{Per, ReservationFlag, TimeLimit};
@@ -113,4 +114,25 @@ fn a_name_that_is_made_up_replaces_no_other_reservation() {
         rig.scheduler.edit_reservation(&user(0), ReservationEdit::Create(name, settings)).unwrap().to_string()
     });
     assert_eq!(names, ["user1_2", "user1_3"]);
+}
+
+#[test]
+fn a_member_of_its_account_whom_it_shuts_out_may_not_delete_it() {
+    for users in ["user1", "-user2"] {
+        let mut rig = reserving(&[ReservationFlag::UserDelete], |it| {
+            it.users = Some(ListEdit::Set(vec![users.into()]));
+            it.accounts = Some(ListEdit::Set(vec!["root".into()]));
+        });
+        let selection = Selection {
+            users: vec!["user1".into(), "user2".into()],
+            accounts: vec!["root".into()],
+            ..Selection::default()
+        };
+        let change = Change { action: Action::Add, entity: Entity::User, selection, settings: Vec::new(), line: None };
+        rig.scheduler
+            .edit_accounts(&user(0), AccountsEdit { changes: vec![change], ..AccountsEdit::default() })
+            .unwrap();
+        let delete = |uid| rig.scheduler.edit_reservation(&user(uid), ReservationEdit::Delete("r".into())).is_ok();
+        assert_eq!([2, 1].map(delete), [false, true], "{users}");
+    }
 }
