@@ -1,7 +1,7 @@
 //! Which of its job's nodes, CPUs and devices a step gets.
 
 use crate::model::{
-    Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Needs, Per, Run, Sharing, Step, StepSpec,
+    Failure, FailureKind, GPU, Grant, GresGrant, GresNeed, Job, Memory, Name, Needs, Per, Run, Sharing, Step, StepSpec,
     divides_gpus,
 };
 use crate::scheduler::nodes::Machine;
@@ -32,14 +32,14 @@ struct Vacancy<'a> {
 impl State {
     /// The step's part of each node, beside the steps in `holders`.
     pub fn lay_out(&self, spec: &StepSpec, job: &Job, run: &Run, holders: &[&Step]) -> Result<Vec<Grant>, Failure> {
-        let (request, usable) = (Request::new(job, spec), self.usable_nodes(spec, run)?);
+        let (request, usable) = (Request::new(job, spec), self.usable_nodes(spec, job, run)?);
         let range = request.node_range(usable.len())?;
         let all_it_has = format!("the job has {} CPUs on {} nodes", run.tres.cpus, run.nodes.len());
         let (mut vacancies, mut lack) = (Vec::new(), FailureKind::TooManyCpus.because(all_it_has));
         for (grant, machine) in usable {
             let free = left_by(grant, holders);
             let gres = request.divided().map_or(0, |need| serving(&free, need));
-            let is_required = spec.needs.required_nodes.contains(&grant.node);
+            let is_required = required_nodes(&spec.needs).contains(&grant.node);
             match request.room(grant, &free) {
                 Ok(tasks) => vacancies.push(Vacancy { grant, machine, free, tasks, gres, is_required }),
                 Err(failure) => lack = failure,
@@ -61,16 +61,27 @@ impl State {
     }
 
     /// The job's nodes that the step's own lists and features leave it.
-    fn usable_nodes<'a>(&'a self, spec: &StepSpec, run: &'a Run) -> Result<Vec<(&'a Grant, &'a Machine)>, Failure> {
+    fn usable_nodes<'a>(
+        &'a self,
+        spec: &StepSpec,
+        job: &Job,
+        run: &'a Run,
+    ) -> Result<Vec<(&'a Grant, &'a Machine)>, Failure> {
         let needs = &spec.needs;
-        if let Some(node) = needs.required_nodes.iter().find(|node| run.grant(node).is_none_or(|grant| grant.finished))
+        // A job that was made for the step has chosen from the same list, and so lacks some of it.
+        let is_jobs_choice = is_pool(needs) && needs.required_nodes == job.spec.needs.required_nodes;
+        if !is_jobs_choice
+            && let Some(node) =
+                needs.required_nodes.iter().find(|node| run.grant(node).is_none_or(|grant| grant.finished))
         {
             return Err(FailureKind::NeverFits.because(format!("node {node} is not one of the job's")));
         }
         let usable = run.nodes.iter().skip(spec.first_node.unwrap_or(0) as usize).filter_map(|grant| {
             let machine = &self.topology.nodes[self.topology.find(&grant.node)?];
             let suits = needs.constraint.as_ref().is_none_or(|each| each.each.accepts(&machine.spec.features));
-            (suits && !grant.finished && !needs.excluded_nodes.contains(&grant.node)).then_some((grant, machine))
+            let is_allowed = !needs.excluded_nodes.contains(&grant.node)
+                && (!is_pool(needs) || needs.required_nodes.contains(&grant.node));
+            (suits && is_allowed && !grant.finished).then_some((grant, machine))
         });
         Ok(usable.collect())
     }
@@ -100,7 +111,7 @@ impl<'a> Request<'a> {
     /// The fewest and the most nodes that the step takes, of the `usable` ones.
     fn node_range(&self, usable: usize) -> Result<(usize, usize), Failure> {
         let needs = &self.spec.needs;
-        let (required, tasks) = (needs.required_nodes.len(), needs.tasks.map_or(usize::MAX, |tasks| tasks as usize));
+        let (required, tasks) = (required_nodes(needs).len(), needs.tasks.map_or(usize::MAX, |tasks| tasks as usize));
         let (least, most) = match (needs.nodes, needs.tasks, needs.tasks_per_node) {
             (Some(nodes), ..) => (nodes.min as usize, nodes.max as usize),
             _ if required > 0 => (required, required),
@@ -131,7 +142,7 @@ impl<'a> Request<'a> {
         let is_enough = |chosen: &[Vacancy]| {
             chosen.len() >= least
                 && sum(chosen, |vacancy| vacancy.tasks) >= needs.tasks.unwrap_or(0).into()
-                && sum(chosen, |vacancy| vacancy.is_required.into()) == needs.required_nodes.len() as u64
+                && sum(chosen, |vacancy| vacancy.is_required.into()) == required_nodes(needs).len() as u64
                 && short_gres(chosen).is_none()
         };
         let most = most.min(vacancies.len());
@@ -255,6 +266,17 @@ impl<'a> Request<'a> {
         };
         Grant { node: grant.node.clone(), tasks: tasks as u32, cpus, memory_mb, gres, finished: false }
     }
+}
+
+/// With more names than it has nodes or tasks, a step may take any of the named nodes, and requires none.
+fn is_pool(needs: &Needs) -> bool {
+    let named = needs.required_nodes.len();
+    needs.nodes.is_some_and(|count| named > count.max as usize)
+        || needs.tasks.is_some_and(|tasks| named > tasks as usize)
+}
+
+fn required_nodes(needs: &Needs) -> &[Name] {
+    if is_pool(needs) { &[] } else { &needs.required_nodes }
 }
 
 fn too_few(need: &GresNeed) -> Failure {

@@ -201,6 +201,20 @@ fn a_step_that_has_to_wait_is_told_which_step_holds_what() {
 }
 
 #[test]
+fn a_step_that_names_more_nodes_than_it_takes_chooses_among_them() {
+    let cluster = "DefMemPerCPU=1\nNodeName=n[1-3] CPUs=1 RealMemory=9\nPartitionName=p Nodes=ALL Default=YES";
+    for (of_job, of_step) in
+        [("nodes=3", "nodes=1 on=n2,n3"), ("nodes=3", "tasks=1 on=n2,n3"), ("nodes=1 on=n2,n3", "nodes=1 on=n2,n3")]
+    {
+        let mut rig = Rig::new(cluster, "");
+        let (id, spec) = (rig.submit(of_job), StepSpec { needs: job(of_step).spec.needs, ..StepSpec::default() });
+        let Ok(StepOutcome::Created(_, step)) = rig.scheduler.create_step(&user(1), 0, id, &spec) else { panic!() };
+        let layout: Vec<_> = step.nodes.iter().map(|grant| (grant.node.as_str(), grant.tasks)).collect();
+        assert_eq!(layout, [("n2", 1)], "{of_step} in {of_job}");
+    }
+}
+
+#[test]
 fn a_job_that_fails_to_launch_on_two_nodes_is_held_before_it_drains_a_third() {
     use crate::model::Outcome;
     use crate::model::link::{NodeEnd, Report};
