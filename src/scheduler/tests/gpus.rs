@@ -1,8 +1,9 @@
 //! GPUs that are out of service, in parts, or left idle.
 
-use super::{Rig, job};
+use super::{Rig, job, user};
 use crate::model::link::Report;
-use crate::model::{GpuFault, GpuRecord, GpuUsage, JobId, Run, TaskGpuUsage, Timestamp, Usage, codec};
+use crate::model::{Cron, GpuFault, GpuRecord, GpuUsage, JobId, Run, TaskGpuUsage, Timestamp, Usage, codec};
+use crate::scheduler::Submission;
 
 fn node_with(gres: &str, gres_conf: &str, more: &str) -> Rig {
     let text =
@@ -87,6 +88,18 @@ fn an_idle_job_has_all_the_time_between_warning_and_end_and_each_spell_is_warned
     assert_eq!([after(100, 50), after(19, 69)], [warned, left]);
     assert_eq!(after(1, 70).1, "CANCELLED");
     assert_eq!(rig.record(id).ended_idle(), Some(70 * 60));
+}
+
+#[test]
+fn an_entry_of_a_scrontab_that_is_ended_as_idle_is_marked() {
+    let mut rig = node_with("gpu:1", "", "SchedulerParameters=gpu_idle_end=30\nScronParameters=enable");
+    let mut entry = job("gpus=1");
+    entry.spec.annotations.get_or_insert_default().cron = Some(Cron { times: "* * * * *".into(), line: 1 });
+    let jobs = vec![Submission { token: 1, job: entry, payload: None }];
+    rig.scheduler.set_crontab(&user(1), Some("* * * * * train".into()), jobs).unwrap();
+    rig.wait(60);
+    assert_eq!(rig.idle(JobId(1), 30).1, "CANCELLED");
+    assert_eq!(rig.scheduler.state().crontab(1), Some("#DISABLED: * * * * * train"));
 }
 
 #[test]
