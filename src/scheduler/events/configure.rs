@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::node::{NodeEvents, change_nodes};
+use super::node::NodeEvents;
+use super::node_changes::change_nodes;
 use super::rebuild::apply_configuration;
 use crate::config::{self, Config};
 use crate::model::edits::{NodeEdit, PartitionEdit};

@@ -13,6 +13,7 @@ mod import;
 mod lifecycle;
 mod membership;
 mod node;
+mod node_changes;
 mod pairing;
 mod pass;
 mod power;

@@ -2,16 +2,12 @@
 
 use std::sync::Arc;
 
-use super::gpus::{forgive_gpus, withhold_gpus};
+use super::gpus::withhold_gpus;
 use super::lifecycle::{end_job_on, lose_node};
 use super::rebuild::apply_configuration;
 use super::{power, reboot};
-use crate::model::edits::{NodeChange, NodeEdit};
 use crate::model::link::{Directions, Order, Registration, Report};
-use crate::model::{
-    Attempt, Caller, Failure, FailureKind, Hardware, Job, Name, NodeStatus, Notice, NoticeCause, Outcome, Power,
-    PowerRequest, Reboot,
-};
+use crate::model::{Attempt, Hardware, Job, Name, NodeStatus, Notice, NoticeCause, Outcome};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::nodes::{Link, Node, shortfall};
 use crate::scheduler::outbox::directions;
@@ -19,8 +15,8 @@ use crate::scheduler::steps::end_step_on;
 
 /// The scheduler, for the events of one node.
 pub struct NodeEvents<'a> {
-    scheduler: &'a mut Scheduler,
-    index: usize,
+    pub(super) scheduler: &'a mut Scheduler,
+    pub(super) index: usize,
 }
 
 impl<'a> NodeEvents<'a> {
@@ -34,7 +30,7 @@ impl<'a> NodeEvents<'a> {
         Some(Self { scheduler, index })
     }
 
-    fn node(&self) -> &Node {
+    pub(super) fn node(&self) -> &Node {
         &self.scheduler.state.nodes[self.index]
     }
 
@@ -184,7 +180,7 @@ impl<'a> NodeEvents<'a> {
         }
     }
 
-    fn set_status(&mut self, change: impl FnOnce(&mut NodeStatus)) {
+    pub(super) fn set_status(&mut self, change: impl FnOnce(&mut NodeStatus)) {
         self.scheduler.set_node_status(self.index, change);
     }
 
@@ -257,99 +253,13 @@ impl<'a> NodeEvents<'a> {
         self.turn_out_tenants();
     }
 
-    fn turn_out_tenants(&mut self) {
+    pub(super) fn turn_out_tenants(&mut self) {
         let name = self.name().clone();
         for job in self.node().tenants.iter().map(|tenant| tenant.job.clone()).collect::<Vec<_>>() {
             if job.active().is_some_and(|run| run.boots_until.is_none()) {
                 self.disown(job.attempt());
             }
             lose_node(self.scheduler, &job, &name);
-        }
-    }
-
-    /// A node that is off, or on its way there, is left as it is.
-    fn ask_to_stop(&mut self, request: PowerRequest, notice: Option<Notice>) {
-        self.set_status(|status| {
-            let is_stopped = matches!(status.power, Some(Power::Off | Power::Stopping(_)));
-            status.power_request = (!is_stopped).then_some(request);
-            for old in status.down.iter_mut().chain(&mut status.drain) {
-                *old = notice.clone().map_or(old.clone(), |new| Notice { cause: old.cause, ..new });
-            }
-        });
-    }
-
-    /// The node is no longer waited for, or kept free for a reboot or to be switched off.
-    fn end_draining(&mut self) {
-        self.set_status(|status| {
-            status.drain = None;
-            status.power_request =
-                status.power_request.map(|it| if it == PowerRequest::DownSoon { PowerRequest::Down } else { it });
-            status.reboot.iter_mut().for_each(|reboot| reboot.drains = false);
-        });
-    }
-
-    /// An administrator's change of state, or of the reason alone.
-    pub fn change(&mut self, change: Option<NodeChange>, notice: Option<Notice>) {
-        match (change, notice) {
-            (Some(NodeChange::Down), Some(notice)) => self.take_down(notice),
-            (Some(NodeChange::Drain), notice) => self.set_status(|status| status.drain = notice),
-            (Some(NodeChange::Undrain), _) => {
-                self.end_draining();
-                if self.node().link == Link::Incompatible {
-                    self.compare_with_line();
-                }
-            }
-            (Some(NodeChange::Resume), _) => {
-                self.set_status(|status| {
-                    (status.down, status.drain) = (None, None);
-                    status.reboot.take_if(|reboot| reboot.issued.is_some());
-                    if let Some(Power::Stopping(_)) = status.power {
-                        status.power = Some(Power::Off);
-                    }
-                });
-                self.end_draining();
-                if matches!(self.node().link, Link::SilentSince(_)) {
-                    self.scheduler.state.nodes.set_silent(self.index, self.scheduler.now);
-                } else {
-                    self.compare_with_line();
-                }
-            }
-            (Some(NodeChange::PowerUp), _) => self.set_status(|status| {
-                let is_stopped = matches!(status.power, Some(Power::Off | Power::Stopping(_)));
-                status.power_request = is_stopped.then_some(PowerRequest::Up);
-            }),
-            (Some(NodeChange::PowerDown), notice) => self.ask_to_stop(PowerRequest::Down, notice),
-            (Some(NodeChange::PowerDownSoon), notice) => self.ask_to_stop(PowerRequest::DownSoon, notice),
-            (Some(NodeChange::PowerDownNow), notice) => {
-                self.turn_out_tenants();
-                // It may never come up, and is switched off again whatever it was doing.
-                self.set_status(|status| status.power = None);
-                self.ask_to_stop(PowerRequest::DownSoon, notice);
-            }
-            (Some(NodeChange::Reboot { drains, next }), Some(notice)) => self.set_status(|status| {
-                // A node that is off boots before it is used.
-                if !status.is_excused() {
-                    status.reboot = Some(Box::new(Reboot { notice, drains, next, issued: None }));
-                }
-            }),
-            (Some(NodeChange::CancelReboot), _) => {
-                self.set_status(|status| drop(status.reboot.take_if(|reboot| reboot.issued.is_none())));
-            }
-            (_, Some(new)) => self.set_status(|status| {
-                for old in status.down.iter_mut().chain(&mut status.drain) {
-                    *old = Notice { cause: old.cause, ..new.clone() };
-                }
-            }),
-            (_, None) => {}
-        }
-    }
-}
-
-pub fn resume_due_nodes(scheduler: &mut Scheduler) {
-    for index in 0..scheduler.state.nodes.len() {
-        if scheduler.state.nodes[index].status.resume_at.is_some_and(|at| at <= scheduler.now) {
-            scheduler.set_node_status(index, |status| status.resume_at = None);
-            NodeEvents::at(scheduler, index).change(Some(NodeChange::Resume), None);
         }
     }
 }
@@ -378,61 +288,4 @@ pub fn release_lost_nodes(scheduler: &mut Scheduler) {
             lose_node(scheduler, &job, &node);
         }
     }
-}
-
-pub fn change_nodes(
-    scheduler: &mut Scheduler,
-    caller: &Caller,
-    nodes: &[usize],
-    edit: &NodeEdit,
-) -> Result<(), Failure> {
-    let change = edit.state;
-    let reason = edit.reason.as_deref().filter(|reason| !reason.is_empty()).or(match change {
-        Some(NodeChange::Reboot { drains: true, .. }) => Some("Reboot ASAP"),
-        Some(NodeChange::Reboot { .. }) => Some("reboot requested"),
-        _ => None,
-    });
-    let config = &scheduler.state.config;
-    let notice = reason.map(|reason| Notice {
-        by: caller.user.name.clone(),
-        ..scheduler.state.notice(scheduler.now, NoticeCause::Admin, reason)
-    });
-    let is_fine = |&index: &usize| {
-        let node = &scheduler.state.nodes[index];
-        let is_awaited = node.status.reboot_issued().is_some() || matches!(node.status.power, Some(Power::Stopping(_)));
-        node.status.down.is_none() && !node.status.is_draining() && node.withheld.is_none() && !is_awaited
-    };
-    match change {
-        Some(NodeChange::Down | NodeChange::Drain) if notice.is_none() => {
-            return Err(Failure::other("You must specify a reason when DOWNING or DRAINING a node. Request denied"));
-        }
-        Some(NodeChange::Resume | NodeChange::Undrain) if nodes.iter().all(is_fine) => {
-            return Err(FailureKind::BadNodeState.because("the node is neither down nor drained"));
-        }
-        None | Some(NodeChange::Resume | NodeChange::Undrain) if edit.resume_after.is_some() => {
-            let refusal = "You can only specify a resume time when DOWNING or DRAINING a node. Request denied";
-            return Err(Failure::other(refusal));
-        }
-        Some(NodeChange::PowerUp | NodeChange::PowerDown | NodeChange::PowerDownSoon | NodeChange::PowerDownNow)
-            if !config.power.is_on() =>
-        {
-            let fix = "power saving is off; it takes a SuspendProgram and a ResumeProgram that exist";
-            return Err(FailureKind::Disabled.because(fix));
-        }
-        Some(NodeChange::Reboot { .. }) if config.agent.reboot_program.is_none() => {
-            return Err(
-                FailureKind::Disabled.because("set RebootProgram in slurm.conf, as in RebootProgram=/sbin/reboot")
-            );
-        }
-        Some(NodeChange::Resume) => forgive_gpus(scheduler, nodes)?,
-        _ => {}
-    }
-    let resume_at = edit.resume_after.map(|seconds| scheduler.now + seconds.clamp(0, u32::MAX.into()));
-    for &index in nodes {
-        if matches!(change, Some(NodeChange::Down | NodeChange::Drain | NodeChange::Undrain | NodeChange::Resume)) {
-            scheduler.set_node_status(index, |status| status.resume_at = resume_at);
-        }
-        NodeEvents::at(scheduler, index).change(change, notice.clone());
-    }
-    Ok(())
 }

@@ -2,7 +2,8 @@
 
 use super::decisions::update_plan;
 use super::dependents::spread_dependency_events;
-use super::node::{give_up_silent_nodes, resume_due_nodes};
+use super::node::give_up_silent_nodes;
+use super::node_changes::resume_due_nodes;
 use super::power::{follow_plan, release_booted_jobs, settle_power};
 use super::reboot::tend_reboots;
 use super::reservations::roll_reservations;
