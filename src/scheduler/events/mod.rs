@@ -10,6 +10,7 @@ mod dependents;
 mod gpus;
 mod idle_gpus;
 mod import;
+mod job_action;
 mod lifecycle;
 mod membership;
 mod node;
