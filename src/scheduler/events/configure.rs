@@ -104,8 +104,8 @@ pub fn edit_nodes(scheduler: &mut Scheduler, caller: &Caller, edit: NodeEdit) ->
                 .iter()
                 .try_for_each(|(key, value)| config::set_node(created, key, value))
                 .map_err(Failure::other)?;
-        } else if let Some(original) = scheduler.configuration.file.nodes.iter().find(|node| node.name == *name)
-            && !edit.settings.is_empty()
+        } else if !edit.settings.is_empty()
+            && let Some(original) = scheduler.configuration.file.nodes.iter().find(|node| node.name == *name)
         {
             add_settings(&mut amendments.nodes, name, original.clone(), &edit.settings);
         }
