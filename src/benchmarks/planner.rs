@@ -6,8 +6,8 @@ use anyhow::Context;
 
 use crate::model::edits::{ListEdit, ReservationEdit, ReservationSettings};
 use crate::model::{JobId, ReservationFlag, Seconds, TimeLimit};
+use crate::scheduler::TaskId;
 use crate::scheduler::rig::{Rig, job, user};
-use crate::scheduler::{RunTimes, TaskId};
 
 const CLUSTER: &str = "SelectTypeParameters=CR_Core_Memory\nGresTypes=gpu\nMaxJobCount=1000000
 PriorityType=priority/multifactor\nPriorityWeightAge=1000\nPriorityWeightFairshare=10000\nPriorityWeightJobSize=1000
@@ -142,7 +142,7 @@ pub fn forecast() -> anyhow::Result<String> {
     for order in ["priority", "responsive"] {
         let rig = fill(order, 10_000, Contest::None)?;
         let (state, began) = (rig.scheduler.state(), Instant::now());
-        let forecast = state.forecast(RunTimes::Limits, rig.scheduler.counters(), rig.now);
+        let forecast = state.forecast(rig.scheduler.counters(), rig.now);
         let taken = began.elapsed().as_secs_f64();
         let waiting = Vec::from_iter(state.jobs().filter(|job| job.is_pending()).map(|job| TaskId::of(job)));
         let mut waits = Vec::from_iter(waiting.iter().filter_map(|&id| Some(forecast.get(id)?.start - rig.now)));

@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 
 use super::locks::lock;
 use crate::engine::Snapshot;
-use crate::scheduler::{Forecast, RunTimes};
+use crate::scheduler::Forecast;
 
 #[derive(Default)]
 pub struct Forecasts {
@@ -33,7 +33,7 @@ impl Forecasts {
         self.waiting.fetch_sub(1, Ordering::Relaxed);
         let made = last.take().filter(|made| made.begun >= asked).unwrap_or_else(|| {
             let (begun, snapshot) = (Instant::now(), latest.load_full());
-            let forecast = snapshot.state.forecast(RunTimes::Limits, snapshot.counters, SystemTime::now().into());
+            let forecast = snapshot.state.forecast(snapshot.counters, SystemTime::now().into());
             Made { begun, snapshot, forecast: Arc::new(forecast) }
         });
         // Kept for longer, it would hold on to the memory of jobs that are long gone.

@@ -35,7 +35,7 @@ use self::configuration::Configuration;
 pub use self::door::{Mandate, Scheduler};
 use self::events::NodeEvents;
 pub use self::events::Submission;
-pub use self::explain::{ExpectedRun, Forecast, Rehearsal, RunTimes, TaskId};
+pub use self::explain::{ExpectedRun, Forecast, Rehearsal, TaskId};
 pub use self::jobs::{RECEIPT_LIFE, RECEIPTS_KEPT, new_array};
 pub use self::nodes::{Link, tres_of};
 pub use self::planner::{Claim, Claimant, Extent};

@@ -10,7 +10,7 @@ use crate::model::accounts::Directory;
 use crate::model::edits::NewJob;
 use crate::model::link::{Directions, NodeEnd, Order, Registration, Report};
 use crate::model::*;
-use crate::scheduler::{Effect, Record, RunTimes, Saved, Scheduler, State, Submission, TaskId};
+use crate::scheduler::{Effect, Record, Saved, Scheduler, State, Submission, TaskId};
 
 pub struct VirtualCluster {
     scheduler: Scheduler,
@@ -68,10 +68,11 @@ impl VirtualCluster {
         &mut self.scheduler
     }
 
-    /// `None` unless the job waits, and has a start.
-    pub fn forecast(&self, id: JobId, run_times: RunTimes) -> Option<Timestamp> {
-        let job = self.state().job(id).filter(|job| job.is_pending())?;
-        Some(self.state().forecast_of(TaskId::of(job), run_times, self.scheduler.counters(), self.now)?.start)
+    /// The job's start by time limits, and its likely one. `None` unless it waits, and has both.
+    pub fn forecasts(&self, id: JobId) -> Option<(Timestamp, Timestamp)> {
+        let (state, counters) = (self.state(), self.scheduler.counters());
+        let id = TaskId::of(state.job(id).filter(|job| job.is_pending())?);
+        Some((state.forecast_of(id, counters, self.now)?.start, state.likely_start(id, counters, self.now)?))
     }
 
     /// The next moment at which a job ends or the scheduler has something to do. `None` once nothing can change.

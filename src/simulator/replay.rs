@@ -10,7 +10,6 @@ use super::trace::Trace;
 use crate::config::Config;
 use crate::model::Job;
 use crate::model::edits::NewJob;
-use crate::scheduler::RunTimes;
 
 pub struct Replay<'a> {
     trace: &'a Trace,
@@ -48,12 +47,7 @@ impl<'a> Replay<'a> {
                 }
             }
             cluster.settle();
-            for id in asking {
-                let both = [RunTimes::Limits, RunTimes::Guesses].map(|run_times| cluster.forecast(id, run_times));
-                if let [Some(by_limits), Some(likely)] = both {
-                    forecasts.insert(id, (by_limits, likely));
-                }
-            }
+            forecasts.extend(asking.into_iter().filter_map(|id| Some((id, cluster.forecasts(id)?))));
             for job in cluster.take_finished().iter() {
                 summary.count(job);
                 if let (Some((by_limits, likely)), Some(run), 0) = (forecasts.remove(&job.id), job.run(), job.restarts)

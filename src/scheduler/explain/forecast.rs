@@ -7,15 +7,6 @@ use crate::model::{Job, JobId, Timestamp};
 use crate::scheduler::planner::Extent;
 use crate::scheduler::state::State;
 
-/// How long a forecast takes jobs to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RunTimes {
-    /// To their time limits and `duration_offset`, as the plan does.
-    Limits,
-    /// As their owners' past jobs suggest.
-    Guesses,
-}
-
 /// A job or one task of an array. Unlike the id of a task's record, it is known before the task starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId {

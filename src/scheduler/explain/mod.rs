@@ -1,8 +1,10 @@
 //! `rota why`. Every answer comes from the checks that the pass makes, from a rehearsal of the pass, or
 //! from playing the scheduler forward.
 
+mod draws;
 mod forecast;
 mod headline;
+mod likely;
 mod nodes;
 mod place;
 mod play;
@@ -11,7 +13,7 @@ mod suggestions;
 
 use std::sync::Arc;
 
-pub use self::forecast::{ExpectedRun, Forecast, RunTimes, TaskId};
+pub use self::forecast::{ExpectedRun, Forecast, TaskId};
 pub use self::rehearsal::Rehearsal;
 use crate::model::edits::JobEdit;
 use crate::model::explanation::{Explanation, NodeGroup, Prospect};
@@ -33,17 +35,19 @@ impl State {
     ) -> Explanation {
         let wait = self.wait(job, now);
         let might_start = job.hold.is_none() && !job.dependency.is_hopeless();
-        let foresee = |run_times| might_start.then(|| self.forecast_of(id, run_times, counters, now)).flatten();
-        let by_limits = foresee(RunTimes::Limits);
-        // Without past runs to guess from, or ends that are under way, a second play would be the first again.
+        let by_limits = might_start.then(|| self.forecast_of(id, counters, now)).flatten();
+        // Without past runs to guess from, or ends that are under way, every play would be the first again.
         let differs = self.habits.has_runs() || self.active_jobs().any(|job| job.verdict().is_some());
-        let likely = if differs { foresee(RunTimes::Guesses) } else { by_limits.clone() };
+        let likely_start = match &by_limits {
+            _ if might_start && differs => self.likely_start(id, counters, now),
+            run => run.as_ref().map(|run| run.start),
+        };
         let mut explanation = Explanation {
             reason: wait.reason(),
             headline: self.headline(caller, job, now),
             notes: self.advice(caller, job, &wait),
             prospect: by_limits.map(|run| run.prospect(self)),
-            likely_start: likely.map(|run| run.start),
+            likely_start,
             ..Explanation::default()
         };
         if job.eligible.is_none() || matches!(wait, Wait::Throttle) {

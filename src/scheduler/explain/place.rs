@@ -44,9 +44,9 @@ pub fn by_size(state: &State, job: &Job, partition: usize, now: Timestamp) -> Op
         let wait = duration::short((promised.clamp(booked, booked + state.slack()) - now).max(0));
         return Some(format!("Far shorter jobs may go first, but only if it can still start within {wait}."));
     }
-    let guess = duration::short(state.habits.likely_length(state.outline(job), 0)?);
+    let guess = duration::short(state.habits.lengths(state.outline(job), 0)?.quantile(0.5));
     Some(format!(
-        "Short jobs go first, and those of users who have run little lately. It is likely to run for {guess}."
+        "Short jobs go first, and those of users who have little waiting and have run little lately. It is likely to run for {guess}."
     ))
 }
 

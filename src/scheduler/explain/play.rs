@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::forecast::{ExpectedRun, Forecast, RunTimes, TaskId};
+use super::draws::Draws;
+use super::forecast::{ExpectedRun, Forecast, TaskId};
 use crate::model::{Exit, GPU, Grant, Job, JobId, Power, Seconds, Timestamp};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::events::{complete_reboot, note_arrival, pass, prolog_done, put_or_finish, reboot_deadline};
 use crate::scheduler::jobs::HORIZON;
-use crate::scheduler::plan::Habits;
 use crate::scheduler::planner::Extent;
 use crate::scheduler::records::Counters;
 use crate::scheduler::state::State;
@@ -21,6 +21,11 @@ const MOST_PASSES: usize = 4 * MOST_STARTS;
 /// With nothing left to end, it waits for this many moments such as begin times. A repeating reservation has no last.
 const MOST_IDLE_PASSES: usize = 1000;
 
+/// What it costs to take over one job, in `Planner::effort`.
+const REVIVAL_EFFORT: u64 = 30;
+/// About a tenth of a second.
+const QUICK_EFFORT: u64 = 3_000_000;
+
 /// A play is exact while it is cheap. Each time it has spent this much of `Planner::effort`, beyond what its starts
 /// account for, the ends that share a pass may lie twice as far apart.
 const EFFORT_PER_DOUBLING: u64 = 1_500_000;
@@ -30,12 +35,11 @@ const FINEST_BLUR: f64 = 1.0 / 1024.0;
 const FEW_BOOKINGS_FROM: u64 = 4;
 const FEW_BOOKINGS: u32 = 5;
 
-pub struct Play {
+pub struct Play<'a> {
     scheduler: Scheduler,
     began: Timestamp,
-    run_times: RunTimes,
-    /// As they were at the outset: the ends that the play makes up teach nothing.
-    habits: Habits,
+    /// Without them, jobs run to their time limits and `duration_offset`, as in the plan.
+    draws: Option<&'a mut Draws>,
     ends: BTreeSet<(Timestamp, JobId)>,
     end_of: HashMap<JobId, Timestamp>,
     /// The jobs and tasks that waited at the outset, have yet to start, and might.
@@ -46,20 +50,16 @@ pub struct Play {
 }
 
 impl State {
-    /// Of every waiting job that can start.
-    pub fn forecast(&self, run_times: RunTimes, counters: Counters, now: Timestamp) -> Forecast {
-        Play::of(self, run_times, counters, now).until(None, Timestamp::NEVER)
+    /// Of every waiting job that can start, by time limits.
+    pub fn forecast(&self, counters: Counters, now: Timestamp) -> Forecast {
+        let mut play = Play::new(revive(self, counters, now), None);
+        play.until(|_| false);
+        play.forecast
     }
 
     /// The same for one job, which takes only until that starts.
-    pub fn forecast_of(
-        &self,
-        id: TaskId,
-        run_times: RunTimes,
-        counters: Counters,
-        now: Timestamp,
-    ) -> Option<ExpectedRun> {
-        Play::of(self, run_times, counters, now).until(Some(id), Timestamp::NEVER).runs.remove(&id)
+    pub fn forecast_of(&self, id: TaskId, counters: Counters, now: Timestamp) -> Option<ExpectedRun> {
+        Play::new(revive(self, counters, now), None).run_of(id).cloned()
     }
 }
 
@@ -80,19 +80,14 @@ pub fn revive(state: &State, counters: Counters, now: Timestamp) -> Scheduler {
     scheduler
 }
 
-impl Play {
-    fn of(state: &State, run_times: RunTimes, counters: Counters, now: Timestamp) -> Self {
-        Self::new(revive(state, counters, now), run_times)
-    }
-
-    pub fn new(scheduler: Scheduler, run_times: RunTimes) -> Self {
+impl<'a> Play<'a> {
+    pub fn new(scheduler: Scheduler, draws: Option<&'a mut Draws>) -> Self {
         let state = scheduler.state.clone();
         let might_start = |job: &&Arc<Job>| job.is_pending() && job.hold.is_none() && !job.dependency.is_hopeless();
         let mut play = Self {
             began: scheduler.now,
             scheduler,
-            run_times,
-            habits: state.habits.clone(),
+            draws,
             ends: BTreeSet::new(),
             end_of: HashMap::default(),
             waiting: state.jobs().filter(might_start).map(|job| job.count()).sum(),
@@ -103,23 +98,43 @@ impl Play {
         play
     }
 
-    /// Plays until all that can start have, or the `wanted` one has, or the next pass would be after `last`.
-    pub fn until(mut self, wanted: Option<TaskId>, last: Timestamp) -> Forecast {
+    /// Plays until the job has started.
+    pub fn run_of(&mut self, id: TaskId) -> Option<&ExpectedRun> {
+        self.until(|play| play.forecast.get(id).is_some());
+        self.forecast.get(id)
+    }
+
+    /// What it has seen of the job so far.
+    pub fn seen(&self, id: TaskId) -> Option<&ExpectedRun> {
+        self.forecast.get(id)
+    }
+
+    /// The job's start, if it comes by `last` and is quick to find.
+    pub fn early_start_of(&mut self, id: TaskId, last: Timestamp) -> Option<Timestamp> {
+        self.until(|play| {
+            play.forecast.get(id).is_some() || play.scheduler.now >= last || play.effort() > QUICK_EFFORT
+        });
+        self.forecast.get(id).map(|run| run.start).filter(|&start| start <= last)
+    }
+
+    /// A rough measure of the time that it has taken: see `Planner::effort`.
+    pub fn effort(&self) -> u64 {
+        self.scheduler.planner.effort() + REVIVAL_EFFORT * self.scheduler.state.jobs.len() as u64
+    }
+
+    /// Plays until all that can start have, or a pass leaves it `is_answered`.
+    fn until(&mut self, is_answered: impl Fn(&Self) -> bool) {
         let mut idle_passes = 0;
         for _ in 0..MOST_PASSES {
             self.wake_nodes();
             pass(&mut self.scheduler);
             self.take_changes();
             idle_passes = if self.ends.is_empty() { idle_passes + 1 } else { 0 };
-            let is_answered = self.waiting == 0 || wanted.is_some_and(|id| self.forecast.get(id).is_some());
-            if is_answered || self.forecast.runs.len() >= MOST_STARTS || idle_passes > MOST_IDLE_PASSES {
-                break;
-            }
-            if self.advance().is_none_or(|now| now > last) {
+            let gives_up = self.forecast.runs.len() >= MOST_STARTS || idle_passes > MOST_IDLE_PASSES;
+            if self.waiting == 0 || is_answered(self) || gives_up || self.advance().is_none() {
                 break;
             }
         }
-        self.forecast
     }
 
     /// A node that boots takes all the time that it is given, and then comes up.
@@ -181,18 +196,18 @@ impl Play {
     }
 
     /// `None` while it is suspended.
-    fn end(&self, job: &Job) -> Option<Timestamp> {
+    fn end(&mut self, job: &Job) -> Option<Timestamp> {
         let (state, now, run) = (&self.scheduler.state, self.scheduler.now, job.active()?);
         if run.suspension.is_some() && run.stop.is_none() {
             return None;
         }
         let latest = state.jobs.expected_end(job.id)?;
-        let likely = match self.run_times {
-            RunTimes::Limits => None,
-            RunTimes::Guesses if run.stop.is_some() => Some(now),
-            RunTimes::Guesses => {
+        let likely = match &mut self.draws {
+            None => None,
+            Some(_) if run.stop.is_some() => Some(now),
+            Some(draws) => {
                 let elapsed = job.elapsed(now);
-                self.habits.likely_length(state.outline(job), elapsed).map(|length| now + (length - elapsed))
+                draws.length(job, state.outline(job), elapsed).map(|length| now + (length - elapsed))
             }
         };
         Some(match likely {

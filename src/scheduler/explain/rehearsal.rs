@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::forecast::{RunTimes, TaskId};
+use super::forecast::TaskId;
 use super::play::{Play, revive};
 use crate::model::edits::{JobEdit, NewJob};
 use crate::model::explanation::Prospect;
@@ -50,9 +50,11 @@ impl Rehearsal {
         let id = submit(&mut scheduler, caller, Submission { token: 0, job: unheld, payload: None }, past)?;
         let followers = scheduler.state.members(id).filter(|job| job.is_follower());
         let parts: Vec<_> = scheduler.state.job(id).into_iter().chain(followers).map(|job| TaskId::of(job)).collect();
-        let forecast =
-            parts.first().map(|&id| Play::new(scheduler, RunTimes::Limits).until(Some(id), Timestamp::NEVER));
-        let prospects = parts.iter().filter_map(|&id| Some(forecast.as_ref()?.get(id)?.prospect(state)));
+        let mut play = Play::new(scheduler, None);
+        if let Some(&leader) = parts.first() {
+            play.run_of(leader);
+        }
+        let prospects = parts.iter().filter_map(|&id| Some(play.seen(id)?.prospect(state)));
         let whole = prospects.reduce(|all, next| Prospect {
             cpus: all.cpus + next.cpus,
             nodes: [all.nodes, next.nodes].concat(),
@@ -61,7 +63,7 @@ impl Rehearsal {
         whole.map_or_else(|| Self::new(state, counters, now).submit(caller, job, past), Ok)
     }
 
-    /// The start of a waiting job, if its owner made this change and it then came by `last`.
+    /// The start of a waiting job, if its owner made this change and it then came by `last`, near the front of the queue.
     pub(super) fn start_after_change(
         state: &State,
         counters: Counters,
@@ -73,8 +75,7 @@ impl Rehearsal {
     ) -> Option<Timestamp> {
         let mut scheduler = revive(state, counters, now);
         update_job(&mut scheduler, owner, job, None, std::slice::from_ref(edit), &Default::default()).ok()?;
-        let id = TaskId::of(job);
-        Some(Play::new(scheduler, RunTimes::Limits).until(Some(id), last).get(id)?.start)
+        Play::new(scheduler, None).early_start_of(TaskId::of(job), last)
     }
 
     /// Where a job that is yet to be submitted would book, if it had no hold and no dependency.

@@ -12,11 +12,6 @@ const REMEMBERED_RUNS: usize = 256;
 const OTHER_LIMIT: f64 = 0.03;
 const OTHER_SHARE: f64 = 0.1;
 
-/// The likely run time is one of so many past runs, those that count most.
-const CANDIDATES: usize = 16;
-/// A likely run time that is this far off is half right.
-const NEAR: f64 = 300.0;
-
 /// The guess for the order looks at so many runs. Each counts so much, compared with the one after it.
 const LATEST_RUNS: usize = 16;
 const OLDER: f64 = 0.7;
@@ -24,6 +19,8 @@ const OLDER: f64 = 0.7;
 const SHORTEST_RUN: f64 = 10.0;
 /// How long a user's work adds to the size of their next jobs.
 const LATELY: Seconds = HOUR;
+/// So much of a user's waiting work is not counted, since a few short jobs are no attempt to cut up a long one.
+const SHORT_BATCH: Seconds = HOUR;
 /// A run this many times its guess is a miss.
 const MISS: f64 = 100.0;
 /// How long a miss is held against a user.
@@ -65,6 +62,16 @@ impl PastRun {
     fn likeness(&self, job: Outline) -> f64 {
         let by_limit = if self.outline.limit == job.limit { 1.0 } else { OTHER_LIMIT };
         by_limit * if self.outline.share == job.share { 1.0 } else { OTHER_SHARE }
+    }
+}
+
+/// Run times in order, each with the weight of all up to it. Recent runs of similar jobs weigh most. Never empty.
+pub struct Lengths(Vec<(Seconds, f64)>);
+
+impl Lengths {
+    pub fn quantile(&self, part: f64) -> Seconds {
+        let last = self.0.len() - 1;
+        self.0[self.0[..last].partition_point(|&(_, below)| below < part * self.0[last].1)].0
     }
 }
 
@@ -128,9 +135,9 @@ impl Habits {
         });
     }
 
-    /// How long the job is likely to run in all, once it has run for `elapsed`: as long as that past run which has the
-    /// most others near it. A mean would often be a time that no job takes. `None` if no past run was so long.
-    pub fn likely_length(&self, job: Outline, elapsed: Seconds) -> Option<Seconds> {
+    /// The times that the job might run for in all, once it has run for `elapsed`: those of its owner's past runs that
+    /// were longer. `None` if there are none.
+    pub fn lengths(&self, job: Outline, elapsed: Seconds) -> Option<Lengths> {
         let limit = job.limit.seconds();
         let runs = self.0.get(&job.owner)?.runs.iter().zip(1..).map(|(run, age)| {
             let took_all = run.outline.limit.seconds().is_some_and(|its| run.length >= its);
@@ -138,31 +145,35 @@ impl Habits {
             (length.max(1), run.likeness(job) / f64::from(age))
         });
         let mut runs: Vec<_> = runs.filter(|&(length, _)| length > elapsed).collect();
-        if runs.len() > CANDIDATES {
-            runs.select_nth_unstable_by(CANDIDATES, |a, b| b.1.total_cmp(&a.1));
+        runs.sort_unstable_by_key(|&(length, _)| length);
+        let mut below = 0.0;
+        for (_, weight) in &mut runs {
+            below += *weight;
+            *weight = below;
         }
-        let support = |length: Seconds| -> f64 {
-            runs.iter().map(|&(other, weight)| weight / (1.0 + ((length - other) as f64 / NEAR).powi(2))).sum()
-        };
-        let supported = runs.iter().take(CANDIDATES).map(|&(length, _)| (support(length), length));
-        supported.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, length)| length)
+        (!runs.is_empty()).then_some(Lengths(runs))
     }
 
-    /// For how many seconds the job would run if it also had to do the work that its owner has lately been given. So
-    /// the tenth of ten short jobs counts like one long one. `longest` is its limit, or what stands in for that.
-    pub fn size(&self, job: Outline, longest: Seconds, now: Timestamp) -> f64 {
-        let longest = longest as f64;
-        let Some(habit) = self.0.get(&job.owner) else { return longest };
-        let guess = habit.guess(job).unwrap_or(longest);
-        // The more of a user's work was missed, the nearer to its limit a job counts. So a few short jobs with long
-        // limits do not pave the way for a long one.
-        let missed = habit.missed_work.sum / habit.judged_work.sum.max(f64::MIN_POSITIVE);
-        let length = guess * libm::pow((longest / guess).max(1.0), missed * missed);
-        length + habit.recent_work.get(now, LATELY) / job.share
+    /// For how many seconds the job would run if it also had to do the work that its owner has lately been given, and
+    /// that of so many `others` like it that wait. So each of many short jobs counts like one long one. `longest` is its
+    /// limit, or what stands in for that.
+    pub fn size(&self, job: Outline, longest: Seconds, others: f64, now: Timestamp) -> f64 {
+        let (habit, longest) = (self.0.get(&job.owner), longest as f64);
+        let length = habit.map_or(longest, |habit| habit.counted_length(job, longest));
+        let given = habit.map_or(0.0, |habit| habit.recent_work.get(now, LATELY) / job.share);
+        length + given + (others * length - SHORT_BATCH as f64).max(0.0)
     }
 }
 
 impl Habit {
+    fn counted_length(&self, job: Outline, longest: f64) -> f64 {
+        let guess = self.guess(job).unwrap_or(longest);
+        // The more of a user's work was missed, the nearer to its limit a job counts. So a few short jobs with long
+        // limits do not pave the way for a long one.
+        let missed = self.missed_work.sum / self.judged_work.sum.max(f64::MIN_POSITIVE);
+        guess * libm::pow((longest / guess).max(1.0), missed * missed)
+    }
+
     /// The weighted geometric mean of the latest runs, each scaled to the job's limit. It leans to the short ones, whose
     /// waiting hurts most.
     fn guess(&self, job: Outline) -> Option<f64> {

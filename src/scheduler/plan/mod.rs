@@ -5,7 +5,7 @@ mod job_mix;
 mod portion;
 mod shape_hash;
 
-pub use self::habits::{Habits, Outline};
+pub use self::habits::{Habits, Lengths, Outline};
 pub use self::job_mix::JobMix;
 pub use self::portion::{Placement, Portion, Share};
 pub use self::shape_hash::ShapeHash;

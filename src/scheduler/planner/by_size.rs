@@ -221,13 +221,16 @@ impl BySize {
             };
             let is_open = |shape: &Shape| is_own(shape) && shape.refusal(board.number) != Some(Refusal::Barred);
             let next = std::iter::from_fn(|| lane.walk.next(queue, is_open)).find(may_lead);
-            self.lanes[partition].head =
-                next.map_or(Head::NoMoreJobs, |key| Head::Found { turn: self.turn(key, policy), may_have_slack: true });
+            // A head counts without its owner's other jobs, or each of them in turn would lose all its slack.
+            self.lanes[partition].head = next.map_or(Head::NoMoreJobs, |key| Head::Found {
+                turn: self.turn_among(key, 0.0, policy),
+                may_have_slack: true,
+            });
         }
     }
 
-    /// The first of `turns`, brought up to date: its job may have started as a head, and its size grows with each start
-    /// of its owner's.
+    /// The first of `turns`, brought up to date: its job may have started as a head, and its size changes with each
+    /// start of its owner's.
     fn next_other(&mut self, policy: Policy, board: &Board) -> Option<Turn> {
         loop {
             let &Reverse(known) = self.turns.peek()?;
@@ -243,14 +246,20 @@ impl BySize {
         }
     }
 
-    fn turn(&self, key: QueueKey, Policy { queue, state, now, .. }: Policy) -> Turn {
+    fn turn(&self, key: QueueKey, policy: Policy) -> Turn {
+        let shape = policy.queue.shape_of(&key);
+        self.turn_among(key, policy.queue.backlog.others_like(shape.outline.owner, shape.work()), policy)
+    }
+
+    /// The turn of a job whose owner has so many `others` like it waiting.
+    fn turn_among(&self, key: QueueKey, others: f64, Policy { queue, state, now, .. }: Policy) -> Turn {
         let pins_ahead = self.pins.partition_point(|pin| *pin <= key.rank());
         let band = Band { class: key.class, pins_ahead, is_by_size: !key.is_pinned && key.class.is_ordinary() };
         if !band.is_by_size {
             return Turn { band, size: 0, key };
         }
         let shape = queue.shape_of(&key);
-        let mut size = state.habits.size(shape.outline, shape.expected, now);
+        let mut size = state.habits.size(shape.outline, shape.expected, others, now);
         if let above @ 1.. = self.standings.partition_point(|each| each.0 > key.standing) {
             size *= libm::pow(LOWEST_STANDING, above as f64 / (self.standings.len() - 1).max(above) as f64);
         }

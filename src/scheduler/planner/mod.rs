@@ -3,6 +3,7 @@
 //! The planner reads the state and never changes it. It returns one `Decision` at a time, and the scheduler applies
 //! each before it asks for the next.
 
+mod backlog;
 mod bars;
 mod binding;
 mod board;

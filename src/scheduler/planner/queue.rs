@@ -8,6 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::backlog::{Backlog, Work};
 use super::demand::Demand;
 use crate::model::accounts::{Factors, Priority};
 use crate::model::{Job, JobId, Name, Seconds};
@@ -30,6 +31,9 @@ pub struct QueueKey {
     pub standing: u32,
     pub is_pinned: bool,
 }
+
+/// One for each partition of a job.
+type Keys = SmallVec<[QueueKey; 1]>;
 
 /// What comes before priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,6 +88,10 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn work(&self) -> Work {
+        Work::of(self.outline, self.expected)
+    }
+
     pub fn refusal(&self, plan: u64) -> Option<Refusal> {
         self.refused.filter(|&(number, _)| number == plan).map(|(_, refusal)| refusal)
     }
@@ -103,7 +111,7 @@ pub struct Queue {
     by_shape: BTreeSet<(u32, QueueKey)>,
     /// The first key of each shape.
     leaders: BTreeSet<QueueKey>,
-    jobs: HashMap<JobId, (Arc<Job>, SmallVec<[QueueKey; 1]>)>,
+    jobs: HashMap<JobId, (Arc<Job>, Keys)>,
     shapes: Vec<Shape>,
     shape_index: HashMap<ShapeHash, u32>,
     vacant_shapes: Vec<u32>,
@@ -113,6 +121,8 @@ pub struct Queue {
     pub preemptors: BTreeSet<JobId>,
     /// The keys of jobs whose priority an administrator has set.
     pinned: BTreeSet<QueueKey>,
+    /// A job that waits in several partitions counts once, as it would run in the first.
+    pub backlog: Backlog,
     /// A cleared queue is filled by the next pass, so that after a restart queries need not wait for that.
     pub is_filled: bool,
 }
@@ -191,9 +201,24 @@ impl Queue {
         self.leaders.extend(leader);
     }
 
+    fn insert_job(&mut self, job: &Arc<Job>, keys: Keys) {
+        if let Some(key) = keys.first() {
+            self.backlog.add(job.owner.uid, self.shape_of(key).work(), job.count());
+        }
+        self.jobs.insert(job.id, (job.clone(), keys));
+    }
+
+    fn remove_job(&mut self, id: JobId) -> Option<Keys> {
+        let (job, keys) = self.jobs.remove(&id)?;
+        if let Some(key) = keys.first() {
+            self.backlog.remove(job.owner.uid, self.shape_of(key).work(), job.count());
+        }
+        Some(keys)
+    }
+
     /// Puts `after` in the place of the job's earlier record, if either is in the queue.
     pub fn replace(&mut self, state: &State, id: JobId, after: Option<&Arc<Job>>) {
-        let old = self.jobs.remove(&id).map(|(_, keys)| keys).unwrap_or_default();
+        let old = self.remove_job(id).unwrap_or_default();
         for &key in &old {
             self.leave(key);
         }
@@ -202,7 +227,7 @@ impl Queue {
             for &key in &keys {
                 self.enter(key);
             }
-            self.jobs.insert(id, (job.clone(), keys));
+            self.insert_job(job, keys);
         } else {
             self.preemptors.remove(&id);
         }
@@ -255,7 +280,7 @@ impl Queue {
         self.jobs.reserve(jobs.size_hint().0);
         for job in jobs.filter(|job| Self::takes(job)) {
             let keys = self.new_keys(state, job);
-            self.jobs.insert(job.id, (job.clone(), keys));
+            self.insert_job(job, keys);
         }
         self.put_in_order();
     }
@@ -264,7 +289,7 @@ impl Queue {
         job.is_pending() && job.eligible.is_some() && !job.is_follower()
     }
 
-    fn new_keys(&mut self, state: &State, job: &Job) -> SmallVec<[QueueKey; 1]> {
+    fn new_keys(&mut self, state: &State, job: &Job) -> Keys {
         let partitions = (0..).zip(&job.spec.partitions);
         let known = partitions.filter_map(|(choice, name)| Some((choice, state.partition_index(name)?)));
         known.map(|(choice, partition)| self.key(state, job, choice, partition)).collect()

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::properties::{CLUSTER, workload};
 use super::*;
 use crate::model::seeded;
-use crate::scheduler::{Rehearsal, RunTimes};
+use crate::scheduler::Rehearsal;
 
 /// A job of 59 minutes takes this with the default `duration_offset`.
 const HOUR: Seconds = 3600;
@@ -17,13 +17,18 @@ fn cluster(lines: &str) -> Rig {
 
 impl Rig {
     /// In seconds from the start of the test.
-    fn foreseen(&self, job: JobId, task: Option<u32>, run_times: RunTimes) -> Option<Seconds> {
-        let forecast = self.scheduler.state().forecast(run_times, self.scheduler.counters(), self.now);
+    fn foreseen(&self, job: JobId, task: Option<u32>) -> Option<Seconds> {
+        let forecast = self.scheduler.state().forecast(self.scheduler.counters(), self.now);
         Some(forecast.get(TaskId { job, task })?.start - START)
     }
 
     fn expected(&self, job: JobId) -> Option<Seconds> {
-        self.foreseen(job, None, RunTimes::Limits)
+        self.foreseen(job, None)
+    }
+
+    fn likely(&self, job: JobId) -> Option<Seconds> {
+        let id = TaskId { job, task: None };
+        Some(self.scheduler.state().likely_start(id, self.scheduler.counters(), self.now)? - START)
     }
 
     fn test_only(&self, uid: u32, words: &str) -> Option<Seconds> {
@@ -47,7 +52,7 @@ fn dependencies_throttles_and_begin_times_count_and_a_held_job_has_no_start() {
     let (child, mourner) = (rig.submit("after=afterok:1 minutes=59"), rig.submit("after=afternotok:1"));
     let held = rig.submit("hold");
     let late = rig.enqueue(1, crate::model::edits::NewJob { begin: Some(START + 9 * HOUR), ..job("") }).unwrap();
-    let tasks = [3, 4, 5].map(|task| rig.foreseen(array, Some(task), RunTimes::Limits));
+    let tasks = [3, 4, 5].map(|task| rig.foreseen(array, Some(task)));
     assert_eq!(tasks, [Some(HOUR), Some(HOUR), Some(2 * HOUR)]);
     assert_eq!([child, mourner, held, late].map(|id| rig.expected(id)), [Some(3 * HOUR), None, None, Some(9 * HOUR)]);
     assert_eq!(rig.test_only(1, "after=afterany:1"), Some(3 * HOUR));
@@ -75,9 +80,22 @@ fn the_likely_start_goes_by_past_runs_until_a_job_has_outlived_them() {
     rig.wait(600);
     rig.finish(first, 0);
     let [_, next] = [(); 2].map(|()| rig.submit("cpus=4 minutes=59"));
-    assert_eq!((rig.foreseen(next, None, RunTimes::Guesses), rig.expected(next)), (Some(1200), Some(600 + HOUR)));
+    assert_eq!((rig.likely(next), rig.expected(next)), (Some(1200), Some(600 + HOUR)));
     rig.wait(700);
-    assert_eq!(rig.foreseen(next, None, RunTimes::Guesses), Some(600 + HOUR));
+    assert_eq!(rig.likely(next), Some(600 + HOUR));
+}
+
+/// Each of four jobs is quick more often than not, but seldom are they all.
+#[test]
+fn the_likely_start_allows_for_the_odd_long_run_among_many() {
+    let mut rig = cluster("");
+    for seconds in [60, 60, 3000, 3000, 60] {
+        let id = rig.submit("minutes=59");
+        rig.wait(seconds);
+        rig.finish(id, 0);
+    }
+    let [.., wide] = [1, 1, 1, 1, 4].map(|cpus| rig.submit(&format!("cpus={cpus} minutes=59")));
+    assert_eq!(rig.likely(wide), Some(rig.now - START + 3000));
 }
 
 #[test]
@@ -104,7 +122,7 @@ proptest! {
         let mut rig = Rig::new(&format!("SchedulerParameters={words}\n{CLUSTER}"), "");
         let ids: Vec<_> = jobs.iter().zip(1..).map(|((words, ..), number)| rig.submit_as(1 + number % 3, words)).collect();
         let waiting: Vec<_> = ids.into_iter().filter(|&id| rig.record(id).is_pending()).collect();
-        let forecast = rig.scheduler.state().forecast(RunTimes::Limits, rig.scheduler.counters(), rig.now);
+        let forecast = rig.scheduler.state().forecast(rig.scheduler.counters(), rig.now);
         let ends = |rig: &Rig| {
             Vec::from_iter(rig.scheduler.state().active_jobs().map(|job| (rig.now + job.time_left(rig.now).unwrap(), job.id)))
         };

@@ -123,7 +123,7 @@ fn a_forecast_counts_the_boot() {
     rig.settle();
     assert_eq!(rig.status(first), "CONFIGURING");
     let forecast =
-        rig.scheduler.state().forecast(crate::scheduler::RunTimes::Limits, rig.scheduler.counters(), rig.now);
+        rig.scheduler.state().forecast(rig.scheduler.counters(), rig.now);
     let start = forecast.get(crate::scheduler::TaskId::of(rig.record(second))).map(|run| run.start);
     assert_eq!(start, Some(rig.now + 300 + 600));
 }
