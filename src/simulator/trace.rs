@@ -1,7 +1,7 @@
 //! A workload to replay.
 
 use crate::model::accounts::Directory;
-use crate::model::{Job, JobKind, JobSpec, Seconds, Timestamp, User};
+use crate::model::{Annotations, Job, JobKind, JobSpec, Seconds, Timestamp, User};
 
 pub struct Trace {
     /// In order of arrival.
@@ -38,7 +38,10 @@ impl TraceJob {
     fn from_history(job: &Job) -> Option<Self> {
         let ending = job.ending()?;
         let started = ending.run.as_ref()?.started;
+        // Each run of a scrontab's entry is in the history already.
+        let annotations = job.spec.annotations.as_deref().map(|all| Box::new(Annotations { cron: None, ..all.clone() }));
         let spec = JobSpec {
+            annotations,
             kind: JobKind::Batch,
             account: job.terms.account.clone(),
             nice: job.spec.nice.max(0),

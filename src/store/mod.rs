@@ -45,7 +45,7 @@ const LOCK_NAME: &str = "rota.lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// redb would take a gigabyte. The kernel's page cache serves history just as well.
-const CACHE_BYTES: usize = 2 << 20;
+const CACHE_BYTES: usize = 1 << 20;
 
 /// Up to this size, a store is read whole and checked when it is opened. A larger one would hold up the start, so each
 /// of its commits is sealed instead.

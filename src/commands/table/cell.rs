@@ -1,8 +1,6 @@
 //! The value of one field in one row.
 
 use std::borrow::Cow;
-use std::fmt::Write;
-use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use crate::commands::cli::printable;
@@ -59,23 +57,19 @@ impl<'a> Cell<'a> {
 
     /// The text to print, which is built in `scratch` if the cell does not hold it.
     pub fn spell<'s>(&'s self, scratch: &'s mut String) -> &'s str {
-        static NOW: LazyLock<Timestamp> = LazyLock::new(|| SystemTime::now().into());
         scratch.clear();
-        // A string takes any write.
-        let _ = match self {
+        match self {
             Self::Absent(word) | Self::Unbounded(word) => return word,
             Self::Text(text) | Self::Hosts(text) | Self::Measure(_, text) => match printable(text) {
                 Cow::Borrowed(clean) => return clean,
-                Cow::Owned(cleaned) => scratch.write_str(&cleaned),
+                Cow::Owned(cleaned) => *scratch = cleaned,
             },
-            Self::Number(number) => scratch.write_str(itoa::Buffer::new().format(*number)),
-            Self::Real(number, decimals) => write!(scratch, "{number:.decimals$}"),
-            // What nearly every line of a long queue has.
-            Self::Short(0) => return "0:00",
-            Self::Short(seconds) => scratch.write_str(&duration::short(*seconds)),
-            Self::Long(seconds) => scratch.write_str(&duration::long(*seconds)),
-            Self::Moment(at) => scratch.write_str(&moment::format(*at, *NOW)),
-        };
+            Self::Number(number) => scratch.push_str(itoa::Buffer::new().format(*number)),
+            Self::Real(number, decimals) => *scratch = format!("{number:.decimals$}"),
+            Self::Short(seconds) => duration::push_short(scratch, *seconds),
+            Self::Long(seconds) => duration::push_long(scratch, *seconds),
+            Self::Moment(at) => *scratch = moment::format(*at, SystemTime::now().into()),
+        }
         scratch
     }
 

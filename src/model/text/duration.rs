@@ -51,18 +51,42 @@ fn read(text: &str) -> Option<Seconds> {
 
 /// As `squeue` prints: `5:00`, `1:02:00`, `1-00:00:00`.
 pub fn short(seconds: Seconds) -> String {
-    match split(seconds) {
-        (0, 0, minutes, seconds) => format!("{minutes}:{seconds:02}"),
-        (0, hours, minutes, seconds) => format!("{hours}:{minutes:02}:{seconds:02}"),
-        _ => long(seconds),
-    }
+    let mut text = String::new();
+    push_short(&mut text, seconds);
+    text
 }
 
 /// As `scontrol` and `sacct` print: `00:05:00`, `1-00:00:00`.
 pub fn long(seconds: Seconds) -> String {
+    let mut text = String::new();
+    push_long(&mut text, seconds);
+    text
+}
+
+/// `short` for long listings, in which `format!` would take most of the time.
+pub fn push_short(text: &mut String, seconds: Seconds) {
     match split(seconds) {
-        (0, hours, minutes, seconds) => format!("{hours:02}:{minutes:02}:{seconds:02}"),
-        (days, hours, minutes, seconds) => format!("{days}-{hours:02}:{minutes:02}:{seconds:02}"),
+        (0, 0, minutes, seconds) => push_parts(text, minutes, &[(':', seconds)]),
+        (0, hours, minutes, seconds) => push_parts(text, hours, &[(':', minutes), (':', seconds)]),
+        _ => push_long(text, seconds),
+    }
+}
+
+pub fn push_long(text: &mut String, seconds: Seconds) {
+    match split(seconds) {
+        (0, hours, minutes, seconds) => {
+            text.extend((hours < 10).then_some('0'));
+            push_parts(text, hours, &[(':', minutes), (':', seconds)]);
+        }
+        (days, hours, minutes, seconds) => push_parts(text, days, &[('-', hours), (':', minutes), (':', seconds)]),
+    }
+}
+
+/// Each of the `rest` is a separator and two digits.
+fn push_parts(text: &mut String, first: Seconds, rest: &[(char, Seconds)]) {
+    text.push_str(itoa::Buffer::new().format(first));
+    for &(separator, number) in rest {
+        text.extend([separator, char::from(b'0' + number as u8 / 10), char::from(b'0' + number as u8 % 10)]);
     }
 }
 

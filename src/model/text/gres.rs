@@ -51,11 +51,13 @@ fn read(item: &str, per: Per) -> Option<GresNeed> {
 
 /// The needs that are counted this way, as in `gres/gpu:a100:2`.
 pub fn format(needs: &[GresNeed], per: Per) -> Option<String> {
-    let separator = if per == Per::Task { '=' } else { ':' };
-    let one = |need: &GresNeed| match &need.kind {
-        Some(kind) => format!("gres/{}:{kind}{separator}{}", need.name, need.count),
-        None => format!("gres/{}{separator}{}", need.name, need.count),
-    };
-    let listed: Vec<_> = needs.iter().filter(|need| need.per == per).map(one).collect();
-    (!listed.is_empty()).then(|| listed.join(","))
+    let separator = if per == Per::Task { "=" } else { ":" };
+    let mut listed = None;
+    for need in needs.iter().filter(|need| need.per == per) {
+        let text = listed.get_or_insert_with(|| String::with_capacity(24));
+        text.extend([if text.is_empty() { "gres/" } else { ",gres/" }, &need.name]);
+        text.extend(need.kind.iter().flat_map(|kind| [":", kind]));
+        text.extend([separator, itoa::Buffer::new().format(need.count)]);
+    }
+    listed
 }

@@ -34,14 +34,14 @@ fn fix(text: &str) -> String {
 
 /// In the largest unit that leaves a whole or half number: `4000M`, `1.50G`, `2T`.
 pub fn format_mb(megabytes: u64) -> String {
-    let mut units = ['M', 'G', 'T', 'P'].into_iter().peekable();
+    let mut units = ["M", "G", "T", "P"].into_iter().peekable();
     let mut count = megabytes;
     while let Some(unit) = units.next() {
         match (units.peek(), count % 1024) {
             _ if count == 0 => break,
             (Some(_), 0) => count /= 1024,
             (Some(larger), 512) if count > 1024 => return format!("{}.50{larger}", count / 1024),
-            _ => return format!("{count}{unit}"),
+            _ => return [itoa::Buffer::new().format(count), unit].concat(),
         }
     }
     "0".into()

@@ -419,7 +419,7 @@ impl Planner {
     ) -> Option<Promise> {
         let (job, shape) = (self.queue.job(&key)?, self.queue.shape_of(&key));
         self.effort += BOOKING_EFFORT * (TRIAL_EFFORT + state.topology.partitions[shape.partition].len() as u64);
-        Trial { state, now, queue: &self.queue, board, job, key, mode: self.mode }.promise(&shape.demand, with_slack)
+        Trial { state, now, queue: &self.queue, board, job, key, mode: self.mode }.promise(shape.demand(state, job), with_slack)
     }
 
     /// The job starts, or else preempts, or else books. `None` if it does none of these, and there is no cause to note.
@@ -439,11 +439,11 @@ impl Planner {
         let may_fit = is_untried && nodes.iter().any(|&node| board.free[node].covers(shape.floor));
         let may_preempt = is_untried
             && policy.is_within_reach(shape, board)
-            && board.reach(state, shape.partition, &shape.qos).could_suffice(state, &shape.demand);
+            && board.reach(state, shape.partition, &shape.qos).could_suffice(state, shape.demand(state, job));
         self.tried += 1;
         let look = TRIAL_EFFORT + nodes.len() as u64;
         self.effort += look;
-        if (may_fit || may_preempt || may_claim) && state.bar(job, &shape.demand, now).is_some() {
+        if (may_fit || may_preempt || may_claim) && state.bar(job, shape.demand(state, job), now).is_some() {
             self.queue.refuse_shape(key, plan, Refusal::Barred);
             return None;
         }
@@ -451,19 +451,19 @@ impl Planner {
         let mut trial = Trial { state, now, queue: &self.queue, board, job, key, mode: self.mode };
         if job.component().is_some() {
             self.effort += BOOKING_EFFORT * look;
-            return trial.try_components(&shape.demand, may_claim);
+            return trial.try_components(shape.demand(state, job), may_claim);
         }
         let mut decision = None;
         if may_fit {
-            decision = trial.try_to_start(&shape.demand);
+            decision = trial.try_to_start(shape.demand(state, job));
         }
         if may_preempt && decision.is_none() {
             self.effort += BOOKING_EFFORT * look;
-            decision = trial.try_to_preempt(&shape.demand);
+            decision = trial.try_to_preempt(shape.demand(state, job));
         }
         if may_claim && decision.is_none() {
             self.effort += BOOKING_EFFORT * look;
-            decision = Some(trial.claim(&shape.demand));
+            decision = Some(trial.claim(shape.demand(state, job)));
         }
         if matches!(decision, None | Some(Decision::Book(_))) {
             self.queue.refuse_shape(key, plan, Refusal::NoRoom);

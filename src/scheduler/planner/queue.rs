@@ -1,5 +1,6 @@
 //! The eligible jobs, in the order in which the planner tries them.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -72,7 +73,8 @@ fn standing(priority: Priority, job: &Job) -> u32 {
 /// Jobs that the planner cannot tell apart, and so refuses together.
 #[derive(Clone, Debug)]
 pub struct Shape {
-    pub demand: Arc<Demand>,
+    /// Kept from its first trial on. Most shapes of a long queue never have one.
+    demand: OnceCell<Arc<Demand>>,
     pub hash: ShapeHash,
     /// `Demand::floor` and the rest are kept here so that most shapes are refused without a look at the demand.
     pub floor: Footprint,
@@ -88,6 +90,11 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// `job` is any of its jobs.
+    pub fn demand(&self, state: &State, job: &Job) -> &Demand {
+        self.demand.get_or_init(|| Arc::new(Demand::new(state, job, self.partition)))
+    }
+
     pub fn work(&self) -> Work {
         Work::of(self.outline, self.expected)
     }
@@ -107,10 +114,10 @@ pub enum Refusal {
 
 #[derive(Clone, Default)]
 pub struct Queue {
-    /// Every key, those of a shape together.
-    by_shape: BTreeSet<(u32, QueueKey)>,
     /// The first key of each shape.
     leaders: BTreeSet<QueueKey>,
+    /// The other keys, those of a shape together.
+    followers: BTreeSet<(u32, QueueKey)>,
     jobs: HashMap<JobId, (Arc<Job>, Keys)>,
     shapes: Vec<Shape>,
     shape_index: HashMap<ShapeHash, u32>,
@@ -172,25 +179,35 @@ impl Queue {
     }
 
     pub fn next_of_shape(&self, key: QueueKey) -> Option<QueueKey> {
-        let &(shape, next) = self.by_shape.range(after(Some((key.shape, key)))).next()?;
+        let leader = self.shapes.get(key.shape as usize)?.leader?;
+        if leader > key {
+            return Some(leader);
+        }
+        let &(shape, next) = self.followers.range(after(Some((key.shape, key)))).next()?;
         (shape == key.shape).then_some(next)
     }
 
     fn enter(&mut self, key: QueueKey) {
-        self.by_shape.insert((key.shape, key));
         self.arrivals.insert(key);
         self.pinned.extend(key.is_pinned.then_some(key));
-        if self.shape_of(&key).leader.is_none_or(|leader| key < leader) {
+        let leader = self.shape_of(&key).leader;
+        self.followers.extend(leader.map(|leader| (key.shape, leader.max(key))));
+        if leader.is_none_or(|leader| key < leader) {
             self.set_leader(key.shape, Some(key));
         }
     }
 
     fn leave(&mut self, key: QueueKey) {
-        self.by_shape.remove(&(key.shape, key));
         self.arrivals.remove(&key);
         self.pinned.remove(&key);
         if self.shape_of(&key).leader == Some(key) {
-            self.set_leader(key.shape, self.next_of_shape(key));
+            let next = self.next_of_shape(key);
+            self.set_leader(key.shape, next);
+            if let Some(next) = next {
+                self.followers.remove(&(key.shape, next));
+            }
+        } else {
+            self.followers.remove(&(key.shape, key));
         }
     }
 
@@ -271,7 +288,7 @@ impl Queue {
             self.shapes[leader.shape as usize].leader = Some(leader);
         }
         self.pinned = all.iter().map(|&(_, key)| key).filter(|key| key.is_pinned).collect();
-        self.by_shape = all.into_iter().collect();
+        self.followers = all.into_iter().filter(|(_, key)| self.shape_of(key).leader != Some(*key)).collect();
     }
 
     /// Starts over with those of these jobs that belong in it.
@@ -318,12 +335,12 @@ impl Queue {
     fn shape(&mut self, state: &State, job: &Job, partition: usize) -> u32 {
         let hash = ShapeHash::of(job, partition);
         *self.shape_index.entry(hash).or_insert_with(|| {
-            let demand = Arc::new(Demand::new(state, job, partition));
+            let demand = Demand::new(state, job, partition);
             let limit = demand.time_limit.seconds().or(state.config.scheduling.default_duration.seconds());
             let (floor, expected) = (demand.floor(), limit.unwrap_or(Seconds::MAX));
             let shape = Shape {
                 outline: Outline { limit: demand.time_limit, ..state.outline(job) },
-                demand,
+                demand: OnceCell::new(),
                 hash,
                 floor,
                 partition,

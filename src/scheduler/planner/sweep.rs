@@ -31,10 +31,14 @@ impl Search<'_> {
         let kept = self.as_before(before);
         let too_late = kept.as_ref().map_or(Timestamp::NEVER, |kept| kept.start).min(self.last_chance());
         let first = self.licensed(self.nodes.bounds().map_or(self.now, |each| each.start).max(self.now + 1));
-        let openings = first.map_or(Vec::new(), |first| self.openings(first, too_late, before));
-        let found = self.fit_or_give_in(first, &openings, too_late);
-        let (start, placement) = found.or(kept.map(|kept| (kept.start, kept.placement)))?;
-        let (start, placement) = self.nearest_to_free(start, placement);
+        let known = before.filter(|before| too_late <= before.span.start && self.follows_nodes_alone());
+        let hopeful = known.and_then(|before| self.board.may_open_sooner(self.nodes.state, before));
+        let openings = first.map_or(Vec::new(), |first| self.openings(first, too_late, hopeful.as_deref()));
+        let (start, placement) = match self.fit_or_give_in(first, &openings, too_late) {
+            Some((start, placement)) => self.nearest_to_free(start, placement, None),
+            // The nodes that have not changed lost to the job's own in the last plan.
+            None => kept.map(|kept| self.nearest_to_free(kept.start, kept.placement, hopeful.as_deref()))?,
+        };
         let sooner = || openings.iter().filter(|(opens, _)| *opens < start).map(|(_, node)| *node).collect();
         Some(Slot { start, placement, open_sooner: (start <= too_late && self.follows_nodes_alone()).then(sooner) })
     }
@@ -61,18 +65,12 @@ impl Search<'_> {
         }
     }
 
-    /// When each node first has room for a share, if that is before `too_late`.
-    fn openings(&self, first: Timestamp, too_late: Timestamp, before: Option<&Booking>) -> Vec<(Timestamp, usize)> {
-        let among = |is_hopeful: &dyn Fn(usize) -> bool| -> Vec<_> {
-            let nodes = self.nodes.partition_nodes().filter(|&node| is_hopeful(node));
-            nodes.filter_map(|node| Some((self.opens(node, first).filter(|&opens| opens < too_late)?, node))).collect()
-        };
-        let known = before.filter(|before| too_late <= before.span.start && self.follows_nodes_alone());
-        let Some(hopeful) = known.and_then(|before| self.board.may_open_sooner(self.nodes.state, before)) else {
-            return among(&|_| true);
-        };
-        let openings = among(&|node| hopeful[node]);
-        debug_assert_eq!(openings, among(&|_| true));
+    /// When each node first has room for a share, if that is before `too_late`. Only those that are `hopeful` can.
+    fn openings(&self, first: Timestamp, too_late: Timestamp, hopeful: Option<&[bool]>) -> Vec<(Timestamp, usize)> {
+        let nodes = self.nodes.partition_nodes().filter(|&node| hopeful.is_none_or(|hopeful| hopeful[node]));
+        let opening = |node| Some((self.opens(node, first).filter(|&opens| opens < too_late)?, node));
+        let openings: Vec<_> = nodes.filter_map(opening).collect();
+        debug_assert!(hopeful.is_none() || openings == self.openings(first, too_late, None));
         openings
     }
 
@@ -86,8 +84,9 @@ impl Search<'_> {
             && !state.config.scheduling.is_responsive()
     }
 
-    /// Where the start rests on assumed ends, moves the job to the nodes that lack the least for it now.
-    fn nearest_to_free(&self, start: Timestamp, placement: Placement) -> (Timestamp, Placement) {
+    /// Where the start rests on assumed ends, moves the job to the nodes that lack the least for it now. It looks at its
+    /// own nodes and the `others`, or at all.
+    fn nearest_to_free(&self, start: Timestamp, placement: Placement, others: Option<&[bool]>) -> (Timestamp, Placement) {
         let state = self.nodes.state;
         let is_assumed_gone = |tenant: &Tenant| tenant.end.assumed && tenant.end.at <= start;
         if !placement.iter().any(|each| state.nodes[each.node].tenants.iter().any(is_assumed_gone)) {
@@ -98,8 +97,12 @@ impl Search<'_> {
         // Most nodes are ruled out by a look at that one moment.
         let has_room =
             |node| self.nodes.threshold(node).is_some_and(|least| covers(self.profile(node).at(latest), least));
-        let nodes =
-            self.nodes.partition_nodes().filter(|&node| has_room(node) && self.opens(node, latest) == Some(latest));
+        let mut wanted = others.map_or_else(|| vec![true; state.nodes.len()], Vec::from);
+        for portion in &placement {
+            wanted[portion.node] = true;
+        }
+        let is_open = |&node: &usize| wanted[node] && has_room(node) && self.opens(node, latest) == Some(latest);
+        let nodes = self.nodes.partition_nodes().filter(is_open);
         let offers: Vec<_> = nodes.filter_map(|node| self.offer_at(node, latest)).collect();
         let nearer = match self.place_later(&offers) {
             Some(nearer) if self.has_licenses(latest) && self.is_close_enough(&nearer, start) => nearer,
