@@ -39,7 +39,8 @@ impl TraceJob {
         let ending = job.ending()?;
         let started = ending.run.as_ref()?.started;
         // Each run of a scrontab's entry is in the history already.
-        let annotations = job.spec.annotations.as_deref().map(|all| Box::new(Annotations { cron: None, ..all.clone() }));
+        let annotations =
+            job.spec.annotations.as_deref().map(|all| Box::new(Annotations { cron: None, ..all.clone() }));
         let spec = JobSpec {
             annotations,
             kind: JobKind::Batch,

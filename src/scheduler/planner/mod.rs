@@ -419,7 +419,8 @@ impl Planner {
     ) -> Option<Promise> {
         let (job, shape) = (self.queue.job(&key)?, self.queue.shape_of(&key));
         self.effort += BOOKING_EFFORT * (TRIAL_EFFORT + state.topology.partitions[shape.partition].len() as u64);
-        Trial { state, now, queue: &self.queue, board, job, key, mode: self.mode }.promise(shape.demand(state, job), with_slack)
+        Trial { state, now, queue: &self.queue, board, job, key, mode: self.mode }
+            .promise(shape.demand(state, job), with_slack)
     }
 
     /// The job starts, or else preempts, or else books. `None` if it does none of these, and there is no cause to note.

@@ -86,7 +86,12 @@ impl Search<'_> {
 
     /// Where the start rests on assumed ends, moves the job to the nodes that lack the least for it now. It looks at its
     /// own nodes and the `others`, or at all.
-    fn nearest_to_free(&self, start: Timestamp, placement: Placement, others: Option<&[bool]>) -> (Timestamp, Placement) {
+    fn nearest_to_free(
+        &self,
+        start: Timestamp,
+        placement: Placement,
+        others: Option<&[bool]>,
+    ) -> (Timestamp, Placement) {
         let state = self.nodes.state;
         let is_assumed_gone = |tenant: &Tenant| tenant.end.assumed && tenant.end.at <= start;
         if !placement.iter().any(|each| state.nodes[each.node].tenants.iter().any(is_assumed_gone)) {

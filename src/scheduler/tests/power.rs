@@ -122,8 +122,7 @@ fn a_forecast_counts_the_boot() {
     rig.apply(1, second.into(), JobAction::Release).unwrap();
     rig.settle();
     assert_eq!(rig.status(first), "CONFIGURING");
-    let forecast =
-        rig.scheduler.state().forecast(rig.scheduler.counters(), rig.now);
+    let forecast = rig.scheduler.state().forecast(rig.scheduler.counters(), rig.now);
     let start = forecast.get(crate::scheduler::TaskId::of(rig.record(second))).map(|run| run.start);
     assert_eq!(start, Some(rig.now + 300 + 600));
 }

@@ -15,6 +15,9 @@ use crate::protocol::client::Client;
 use crate::protocol::controllers::{ControllerView, Role};
 use crate::protocol::requests::{ListControllers, Ping, TakeOver};
 
+/// A controller that is restarting is back within this, and is not down.
+const PING_PATIENCE: Duration = Duration::from_millis(250);
+
 /// Slurm's names go by the order of the lines, whichever controller is in charge.
 fn mode(position: usize) -> String {
     if position == 0 { "primary".into() } else { format!("backup{position}") }
@@ -28,7 +31,7 @@ fn configured_hosts() -> Vec<Name> {
 }
 
 pub fn ping(session: &mut Session, _: &[String]) -> anyhow::Result<ExitCode> {
-    let (asked, mut client) = (Instant::now(), Client::with_patience(Duration::ZERO));
+    let (asked, mut client) = (Instant::now(), Client::with_patience(PING_PATIENCE));
     let answer = client.ask(Ping);
     let latency = asked.elapsed().as_micros() as u64;
     let replicated = client.controllers(&answer).all;
