@@ -34,6 +34,7 @@ fn snakemake_polls_and_reads_the_configuration() {
             (poll, "2|FAILED"),
             ("squeue '--format=%i|%T' --states=all --noheader --name broken", "2|FAILED"),
             ("sinfo -o %P", "PARTITION\nmain*\ngpu"),
+            ("sinfo -h -a -p gpu -o %P 2>&1 | cut -d: -f3", " Conflicting options\ngpu"),
             ("scontrol show config | grep -E '^(MinJobAge|MaxArraySize)'", limits),
             ("scontrol show partition | grep PartitionName", "PartitionName=main\nPartitionName=gpu"),
             ("sacct -j 2.batch --format=Reason --noheader | tr -d ' \\n'", ""),

@@ -131,9 +131,14 @@ impl<'m> Query<'m> {
         let default_states = if matches.get_flag("list-reasons") { "down,drain" } else { "all" };
         let states = options::text(matches, "states", None);
         let all_of = |words: &str| words.split('&').map(parse_state).collect();
+        let partitions = options::names(&options::text(matches, "partition", "SINFO_PARTITION").unwrap_or_default());
+        // Slurm refuses this, but scripts for earlier releases of rota may have it.
+        if !partitions.is_empty() && options::shows_hidden(matches, "SINFO_ALL") {
+            cli::hint("sinfo", "Conflicting options: --partition and --all. Only the named partitions are shown.");
+        }
         Ok(Self {
             matches,
-            partitions: options::names(&options::text(matches, "partition", "SINFO_PARTITION").unwrap_or_default()),
+            partitions,
             nodes: matches.get_one::<String>("nodes").map(|nodes| hostlist::expand(nodes)).transpose()?,
             states: states.as_deref().unwrap_or(default_states).split(',').map(all_of).collect::<Result<_, _>>()?,
         })

@@ -135,6 +135,9 @@ pub fn exclusive(options: &mut Options, value: &Value) -> Parsed<()> {
 
 /// `NODES[:SOCKETS[:CORES]][,Pack|NoPack]`, of which the first part and the packing count.
 pub fn distribution(options: &mut Options, value: &Value) -> Parsed<()> {
+    if value.starts_with(',') || value.contains(",,") {
+        return Err(Bad::Value("nothing stands before a comma; write it as in block,pack".into()));
+    }
     for item in items(value) {
         let mut levels = item.split(':');
         let across_nodes = levels.next().unwrap_or(item).to_ascii_lowercase();

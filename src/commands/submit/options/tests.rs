@@ -354,6 +354,9 @@ fn a_step_starts_from_the_variables_of_each_component() {
 fn an_arbitrary_layout_counts_each_nodes_tasks() {
     let needs = srun("", "-m arbitrary -w b,a,b,b -n 3 true").unwrap().step_spec().needs;
     assert_eq!((needs.tasks_on(&"a".into()), needs.tasks_on(&"b".into()), needs.tasks), (Some(1), Some(2), Some(3)));
+    for layout in [",", ",pack", "block,,pack"] {
+        assert!(srun("", &format!("-m {layout} true")).unwrap_err().hint.contains("before a comma"), "{layout}");
+    }
     assert!(srun("", "-m arbitrary -w a,b -n 3 true").unwrap_err().hint.contains("names 2"));
 }
 
