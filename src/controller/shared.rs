@@ -24,7 +24,7 @@ use crate::config::Sources;
 pub use crate::engine::Snapshot;
 use crate::engine::{Command, Engine, Event, History, Lease, LinkId, Reply};
 use crate::model::link::Order;
-use crate::model::{Attempt, Bytes, Context, Failure, FailureKind, JobRef, Name, Timestamp, User};
+use crate::model::{Attempt, Bytes, Context, Failure, JobRef, Name, Timestamp, User};
 use crate::protocol::agent::Welcome;
 use crate::protocol::controllers::Controllers;
 use crate::protocol::tls::Trust;
@@ -205,7 +205,7 @@ impl Shared {
     pub async fn perform(&self, command: Box<Command>) -> Result<Reply, Failure> {
         let (responder, reply) = oneshot::channel();
         self.tell_loop(Input::Command(command, responder));
-        reply.await.unwrap_or_else(|_| Err(stopping()))
+        reply.await.unwrap_or_else(|_| Err(Failure::unanswered("the controller has stopped")))
     }
 
     /// What is sent to a connection that has ended is dropped.
@@ -220,7 +220,7 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
             // Commands ask again, and find the next leader.
-            StoreError::Deposed => FailureKind::Unreachable.because(error.to_string()),
+            StoreError::Deposed => Failure::unanswered(error),
             error => Failure::other(format!("the controller cannot use its store: {error}")),
         }
     }

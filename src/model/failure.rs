@@ -106,7 +106,19 @@ impl From<FailureKind> for Failure {
     }
 }
 
+/// How a command knows a lost answer from a request that got nowhere. Older commands would refuse a new kind.
+const UNANSWERED: &str = ", before the answer came";
+
 impl Failure {
+    /// The controller has gone with the request in hand, and may have carried it out.
+    pub fn unanswered(cause: impl std::fmt::Display) -> Self {
+        FailureKind::Unreachable.because(format!("{cause}{UNANSWERED}"))
+    }
+
+    pub fn is_unanswered(&self) -> bool {
+        self.kind == FailureKind::Unreachable && self.detail.ends_with(UNANSWERED)
+    }
+
     /// Whether an action failed only because the job is in another state than it applies to.
     pub fn is_about_state(&self) -> bool {
         use FailureKind::{AlreadyDone, NotPending, NotRunning, NotSuspended, StillPending};

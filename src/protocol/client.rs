@@ -18,6 +18,8 @@ pub const CONTROLLER_SOCKET: &str = "controller.sock";
 const PATIENCE: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAY_BE_QUEUED: &str = "\nthe job may have been queued all the same; look with squeue before you submit it again";
+const MAY_BE_APPLIED: &str =
+    "no answer came, so the change may or may not have been applied; look before you repeat it";
 
 /// An agent's socket is named for its node, so that several can share a host.
 pub fn agent_socket(run_dir: &Path, name: &str) -> PathBuf {
@@ -113,12 +115,16 @@ impl Client {
         let mut packed = self.pack(&request)?;
         let mut failing_since = None;
         loop {
-            let mut answered = false;
-            let attempt = self.try_once::<A>(&packed, timeout, &mut |part| {
-                answered = true;
-                progress(part);
+            let asked_in = self.version;
+            let (mut is_written, mut answered) = (false, false);
+            let attempt = self.write(&packed, timeout).and_then(|stream| {
+                is_written = true;
+                read_answer::<A>(stream, asked_in, &mut |part| {
+                    answered = true;
+                    progress(part);
+                })
             });
-            let failure = match attempt {
+            let (is_answer_lost, failure) = match attempt {
                 Ok(Reply::Last(last)) => return Ok(last),
                 Ok(Reply::OlderDaemon(version)) => {
                     (self.connection, self.version) = (None, version);
@@ -126,10 +132,13 @@ impl Client {
                     continue;
                 }
                 Ok(Reply::Failed(failure)) if failure.kind != FailureKind::Unreachable => return Err(failure),
-                Ok(Reply::Failed(failure)) => failure,
-                Err(error) => describe(&error),
+                Ok(Reply::Failed(failure)) => (failure.is_unanswered(), failure),
+                Err(error) => (is_written, describe(&error)),
             };
             was_sent |= self.connection.take().is_some();
+            if is_answer_lost && !request.is_safe_to_repeat() {
+                return Err(Failure { detail: MAY_BE_APPLIED.into(), ..failure });
+            }
             if failure.kind == FailureKind::TimedOut && std::mem::take(&mut may_retry_late) {
                 continue;
             }
@@ -146,28 +155,33 @@ impl Client {
         }
     }
 
-    fn try_once<A: Ask>(
-        &mut self,
-        request: &[u8],
-        timeout: Option<Duration>,
-        progress: &mut impl FnMut(A::Answer),
-    ) -> io::Result<Reply<A::Answer>> {
-        let stream = match &mut self.connection {
+    /// Returns the connection on which the answer will come.
+    fn write(&mut self, request: &[u8], timeout: Option<Duration>) -> io::Result<&mut BufReader<UnixStream>> {
+        let stream = match self.connection.take() {
             Some(stream) => stream,
-            empty => empty.insert(BufReader::new(connect()?)),
+            None => BufReader::new(connect()?),
         };
+        let stream = self.connection.insert(stream);
         stream.get_ref().set_read_timeout(timeout)?;
         stream.get_ref().set_write_timeout(Some(ANSWER_TIMEOUT))?;
         stream.get_mut().write_all(request)?;
-        loop {
-            let body = frame::read_body(stream)?;
-            match frame::unpack(&body)? {
-                Answer::More(part) => progress(part),
-                Answer::Last(last) => return Ok(Reply::Last(last)),
-                Answer::Failed(failure) => {
-                    let older = versions::older_daemon(self.version, Version::of(&body), &failure);
-                    return Ok(older.map_or(Reply::Failed(failure), Reply::OlderDaemon));
-                }
+        Ok(stream)
+    }
+}
+
+fn read_answer<A: Ask>(
+    stream: &mut BufReader<UnixStream>,
+    asked_in: Version,
+    progress: &mut impl FnMut(A::Answer),
+) -> io::Result<Reply<A::Answer>> {
+    loop {
+        let body = frame::read_body(stream)?;
+        match frame::unpack(&body)? {
+            Answer::More(part) => progress(part),
+            Answer::Last(last) => return Ok(Reply::Last(last)),
+            Answer::Failed(failure) => {
+                let older = versions::older_daemon(asked_in, Version::of(&body), &failure);
+                return Ok(older.map_or(Reply::Failed(failure), Reply::OlderDaemon));
             }
         }
     }

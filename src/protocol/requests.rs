@@ -114,6 +114,26 @@ pub(crate) use each_request;
 
 each_request!(requests);
 
+impl Request {
+    /// False if a second copy would add to what the first has done. An action's token is no help, as a controller
+    /// that restarts forgets it.
+    pub fn is_safe_to_repeat(&self) -> bool {
+        match self {
+            Self::ReservationEdit(edit) => match &**edit {
+                ReservationEdit::Create(name, _) => name.is_some(),
+                ReservationEdit::Update(_, settings) => settings.duration_by.is_none(),
+                ReservationEdit::Delete(_) => true,
+            },
+            Self::ActOnJobs(asked) => match &asked.action {
+                JobAction::Update(edits) => !edits.iter().any(|edit| matches!(edit, JobEdit::TimeLimitBy(_))),
+                JobAction::LimitSteps(_, edit) => matches!(edit, LimitEdit::Set(_)),
+                _ => true,
+            },
+            _ => true,
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ping;
 

@@ -73,7 +73,10 @@ impl Uplink {
             };
             let (mut part, _lease) = match part {
                 Ok(part) => part,
-                Err(error) => return guard::refuse(client, asked_in, self.unreachable(error)).await,
+                Err(error) => {
+                    let failure = Failure::unanswered(self.unreachable(error).detail);
+                    return guard::refuse(client, asked_in, failure).await;
+                }
             };
             let is_last = !more_follows(&part);
             part.splice(..0, (part.len() as u32).to_le_bytes());

@@ -57,6 +57,19 @@ fn a_submit_whose_answer_is_lost_in_a_crash_is_retried_without_a_duplicate() {
 }
 
 #[test]
+fn a_change_that_would_count_twice_is_not_sent_again_when_its_answer_is_lost() {
+    let cluster = Cluster::start();
+    cluster.ok("mkdir between");
+    let between = UnixListener::bind(cluster.path("between/controller.sock")).unwrap();
+    let create = "scontrol create reservation starttime=now+1hour duration=10 users=root nodes=c1";
+    let scontrol = cluster.spawn(&format!("ROTA_RUN_DIR=between {create}"));
+    read_frame(&mut between.accept().unwrap().0);
+    drop(between);
+    let ran = scontrol.wait();
+    assert!(ran.status != 0 && ran.stderr.contains("may or may not have been applied"), "{ran:?}");
+}
+
+#[test]
 fn commands_wait_out_a_restart() {
     let cluster = Cluster::start();
     let job = cluster.spawn(&format!("sbatch --wait {RECORDER}"));
