@@ -85,7 +85,7 @@ pub fn submit(
         imposed: Vec::new(),
     };
     let past = recall(scheduler, job.dependency.parents().map(|parent| parent.job), past);
-    check_dependency(&scheduler.state, &job, &past)?;
+    check_dependency(&scheduler.state, &job, None, &past)?;
     let follower = |(offset, spec): (u32, JobSpec)| Job {
         id: JobId(id.0 + offset),
         spec: as_component(offset, JobSpec { requeue: job.spec.requeue, ..spec }),

@@ -59,7 +59,7 @@ pub fn update_job(
     scheduler.state.settle_update(caller, edits, (before, &mut job), scheduler.now)?;
     let has_new_dependency = edits.iter().any(|edit| matches!(edit, JobEdit::Dependency(_)));
     if has_new_dependency {
-        check_dependency(&scheduler.state, &job, past)?;
+        check_dependency(&scheduler.state, &job, tasks, past)?;
     }
 
     let part = single_out(scheduler, caller, before, tasks)?;

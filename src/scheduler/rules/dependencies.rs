@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::model::{Clause, Condition, Failure, FailureKind, Job, JobRef, Progress, Timestamp};
+use crate::model::{Clause, Condition, Failure, FailureKind, IndexSet, Job, JobRef, Progress, Timestamp};
 use crate::scheduler::jobs::{Catalog, Milestones};
 use crate::scheduler::state::State;
 
-/// Refuses parents that never were, and a dependency that would close a circle.
-pub fn check_dependency(state: &State, child: &Job, past: &Catalog) -> Result<(), Failure> {
+/// Refuses parents that never were, and a dependency that would close a circle. With `tasks`, only those of the
+/// child's record get the dependency.
+pub fn check_dependency(state: &State, child: &Job, tasks: Option<&IndexSet>, past: &Catalog) -> Result<(), Failure> {
     let problem = |detail: String| Err(FailureKind::BadDependency.because(detail));
     let is_unknown = |parent: &JobRef| state.named(parent).chain(past.named(parent)).next().is_none();
     if let Some(parent) = child.dependency.parents().map(JobRef::from).find(is_unknown) {
@@ -25,8 +26,9 @@ pub fn check_dependency(state: &State, child: &Job, past: &Catalog) -> Result<()
         if !seen.insert(parent) {
             continue;
         }
+        let is_other_task = parent.task.zip(tasks).is_some_and(|(task, tasks)| !tasks.contains(task));
         for job in state.named(&parent.into()) {
-            if job.id == child.id {
+            if job.id == child.id && !is_other_task {
                 return problem(format!("job {} would wait for itself", child.id));
             }
             ahead.extend(job.dependency.parents().filter(|parent| !seen.contains(parent)));

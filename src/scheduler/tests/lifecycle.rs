@@ -106,6 +106,23 @@ fn corresponding_tasks_are_paired_even_with_those_that_ended_before_the_submit()
 }
 
 #[test]
+fn a_task_may_wait_for_another_of_its_record() {
+    let mut rig = Rig::new(TWO_NODES, "");
+    let array = rig.submit("array=1-3 hold");
+    let after =
+        |parent| JobAction::Update(vec![JobEdit::Dependency(job(&format!("after=afterok:{parent}")).dependency)]);
+    for (child, parent) in [("1_2", "1"), ("1_[1-2]", "1_1"), ("1", "1_1")] {
+        assert_eq!(rig.act(1, child, after(parent)).unwrap_err().kind, FailureKind::BadDependency, "{child}");
+    }
+    rig.act(1, "1_2", after("1_1")).unwrap();
+    assert_eq!(rig.act(1, "1_1", after("1_2")).unwrap_err().kind, FailureKind::BadDependency);
+    rig.act(1, "1", JobAction::Release).unwrap();
+    assert_eq!(rig.status(rig.task(array, 2)), "Dependency");
+    rig.finish(rig.task(array, 1), 0);
+    assert_eq!(rig.status(rig.task(array, 2)), "RUNNING");
+}
+
+#[test]
 fn a_delay_after_a_start_runs_out_by_itself_and_a_circle_is_refused() {
     let mut rig = Rig::new(TWO_NODES, "");
     rig.submit("");
