@@ -7,13 +7,20 @@ use foldhash::HashMap;
 use crate::model::{InitialState, Name, NodeStatus, NoticeCause, Run};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::nodes::{Inventory, Node, adopt_gpus};
+use crate::scheduler::records::{Record, RecordKey};
 
 /// Builds the configuration in force and all that follows from it. `saved` has the statuses of nodes not yet known.
 pub fn apply_configuration(scheduler: &mut Scheduler, mut saved: HashMap<Name, NodeStatus>) {
     let (old_inventory, old_nodes) = (scheduler.state.topology.clone(), scheduler.state.nodes.clone());
     let old_node =
         |name: &str| old_inventory.find(name).map(|index| (&old_inventory.nodes[index].spec, &old_nodes[index]));
+    let stored = scheduler.configuration.amendments.clone();
     let mut config = scheduler.configuration.in_force();
+    // An amendment that stayed in the store would come back with the line that it was made to.
+    if scheduler.configuration.amendments != stored {
+        let kept = Record::Amendments(scheduler.configuration.amendments.clone());
+        scheduler.outbox.store(RecordKey::Amendments, Some(kept));
+    }
     let remote = scheduler.state.remote_licenses();
     config.licenses.retain(|(name, _)| remote.iter().all(|(each, _)| each != name));
     config.licenses.extend(remote);

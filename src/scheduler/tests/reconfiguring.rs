@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::*;
 use crate::model::GPU;
+use crate::model::edits::NodeEdit;
+use crate::scheduler::{Record, RecordKey};
 
 fn text(node: &str) -> String {
     format!(
@@ -130,4 +132,18 @@ fn a_job_does_not_start_without_a_node_or_a_device_that_is_gone() {
         rig.act(1, "1", JobAction::Release).unwrap();
         assert_eq!(rig.status(id), "BadConstraints", "{words}");
     }
+}
+
+#[test]
+fn an_amendment_that_the_file_has_outdated_leaves_the_store() {
+    let mut rig = Rig::new(&text("NodeName=n1 CPUs=8"), "");
+    let edit =
+        NodeEdit { nodes: vec!["n1".into()], settings: vec![("Weight".into(), "5".into())], ..NodeEdit::default() };
+    rig.scheduler.edit_nodes(&user(0), edit).unwrap();
+    let config = crate::config::from_text(&text("NodeName=n1 CPUs=4"), "").unwrap().config;
+    rig.scheduler.reconfigure(&user(0), Arc::new(config)).unwrap();
+    let (changes, _) = rig.scheduler.take_output();
+    assert!(
+        matches!(&changes.records[&RecordKey::Amendments], Some(Record::Amendments(kept)) if kept.nodes.is_empty())
+    );
 }
