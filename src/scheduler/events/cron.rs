@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
+use super::cron_text::store;
 use super::lifecycle::{next_run, stop_job};
 use super::submit::{Submission, submit};
 use crate::model::trail::{Difference, Subject};
 use crate::model::{Caller, Failure, FailureKind, Job, JobKind, Outcome};
 use crate::scheduler::door::Scheduler;
 use crate::scheduler::jobs::receipt;
-use crate::scheduler::records::{Record, RecordKey};
-
-/// What is put before the line of an entry whose job has been cancelled.
-const DISABLED: &str = "#DISABLED: ";
 
 /// Replaces the owner's table and its jobs, or changes nothing.
 pub fn set_crontab(
@@ -75,23 +72,4 @@ fn replace_jobs(scheduler: &mut Scheduler, owner: &Caller, jobs: &[Submission]) 
         submit(scheduler, owner, Submission { token: *token, job, payload: *payload }, &[]).map_err(at_line)?;
     }
     Ok(())
-}
-
-/// Marks the entry of a job that will not run again.
-pub fn disable_entry(scheduler: &mut Scheduler, job: &Job) {
-    let Some((cron, text)) = job.spec.cron().zip(scheduler.state.crontab(job.owner.uid)) else { return };
-    let mark = |(number, line): (u32, &str)| match number == cron.line && !line.starts_with(DISABLED) {
-        true => [DISABLED, line].concat(),
-        false => line.into(),
-    };
-    let text = (1..).zip(text.split_inclusive('\n')).map(mark).collect();
-    store(scheduler, job.owner.uid, Some(text));
-}
-
-fn store(scheduler: &mut Scheduler, uid: u32, text: Option<String>) {
-    match &text {
-        Some(text) => scheduler.state.crontabs.insert(uid, text.as_str().into()),
-        None => scheduler.state.crontabs.remove(&uid),
-    };
-    scheduler.outbox.store(RecordKey::Crontab(uid), text.map(|text| Record::Crontab(uid, text)));
 }

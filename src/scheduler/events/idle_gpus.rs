@@ -1,6 +1,6 @@
 //! Warning and ending jobs that leave their GPUs idle.
 
-use super::cron::disable_entry;
+use super::cron_text::disable_entry;
 use super::lifecycle::{stop_job, tell_job};
 use crate::model::text::duration;
 use crate::model::{Attempt, MailEvent, Outcome, Seconds};

@@ -99,7 +99,7 @@ impl Action<'_> {
 
     fn cancel(&mut self, job: &Arc<Job>, tasks: Option<&IndexSet>) {
         let outcome = Outcome::Cancelled { by: self.caller.user.uid };
-        super::cron::disable_entry(self.scheduler, job);
+        super::cron_text::disable_entry(self.scheduler, job);
         let some = job.waiting_tasks().zip(tasks).map(|(waiting, tasks)| waiting.intersection(tasks));
         if let Some(tasks) = some
             && leave_rest(self.scheduler, job, &tasks)

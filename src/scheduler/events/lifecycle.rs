@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::arrays::carve;
+use super::cron_text::disable_entry;
 use crate::model::edits::SignalTarget;
 use crate::model::link::{NodeEnd, Order};
 use crate::model::{
@@ -88,6 +89,10 @@ pub fn stop_job(scheduler: &mut Scheduler, job: &Job, outcome: Outcome, requeue:
     // Whoever asks for a requeue has settled the hold already.
     if requeue && outcome != Outcome::Requeued {
         job.hold = prevailing_hold(&job, job.hold);
+    }
+    // Whoever cancels a job knows whether its entry is to be marked or replaced.
+    if job.is_pending() && !matches!(outcome, Outcome::Cancelled { .. }) {
+        disable_entry(scheduler, &job);
     }
     match job.active_mut() {
         Some(run) => {

@@ -5,6 +5,7 @@ mod arrays;
 mod components;
 mod configure;
 mod cron;
+mod cron_text;
 mod decisions;
 mod dependents;
 mod gpus;

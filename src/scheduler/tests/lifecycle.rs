@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::edits::{JobEdit, NodeChange, NodeEdit};
 use crate::model::link::{Order, Registration};
-use crate::model::{FailureKind, Hardware, Needs, StepSpec, TimeLimit};
+use crate::model::{Cron, FailureKind, Hardware, Needs, StepSpec, TimeLimit};
 use crate::scheduler::{Effect, StepOutcome, Submission};
 
 const TWO_NODES: &str = "SelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=100\nSlurmdTimeout=300
@@ -120,6 +120,21 @@ fn a_task_may_wait_for_another_of_its_record() {
     assert_eq!(rig.status(rig.task(array, 2)), "Dependency");
     rig.finish(rig.task(array, 1), 0);
     assert_eq!(rig.status(rig.task(array, 2)), "RUNNING");
+}
+
+#[test]
+fn an_entry_of_a_scrontab_that_misses_its_deadline_is_marked() {
+    let mut rig = Rig::new(&format!("{TWO_NODES}\nScronParameters=enable"), "");
+    rig.submit("nodes=2 exclusive");
+    let mut entry = job("minutes=1");
+    entry.spec.deadline = Some(START + 200);
+    entry.spec.annotations.get_or_insert_default().cron = Some(Cron { times: "* * * * *".into(), line: 1 });
+    let jobs = vec![Submission { token: rig.token(), job: entry, payload: None }];
+    rig.scheduler.set_crontab(&user(1), Some("* * * * * train".into()), jobs).unwrap();
+    rig.wait(60);
+    rig.wait(140);
+    assert_eq!(rig.status(JobId(2)), "DEADLINE");
+    assert_eq!(rig.scheduler.state().crontab(1), Some("#DISABLED: * * * * * train"));
 }
 
 #[test]
