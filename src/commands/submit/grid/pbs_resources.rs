@@ -13,7 +13,7 @@ pub static RESOURCES: &[Row] = &[
     works("place", "scatter, pack and excl", place),
     works("walltime", "The time limit, as [[[D:]H:]M:]S", |j, v| j.set("time", time_limit(v)?)),
     works("procs", "Tasks on any nodes", |j, v| j.set("ntasks", count(v)?)),
-    works("ncpus", "CPUs on one node", |j, v| put(&mut j.chunks.each.cpus, count(v)?)),
+    works("ncpus", "CPUs on one node", cpus),
     works("mem", "Memory for the whole job; in sbatch, for each node", |j, v| put(&mut j.chunks.total_megabytes, megabytes(v)?)),
     works("vmem", "Like mem, if that is not given",
         |j, v| megabytes(v).map(|amount| j.chunks.total_megabytes = j.chunks.total_megabytes.or(Some(amount)))),
@@ -37,6 +37,8 @@ pub static RESOURCES: &[Row] = &[
 pub struct Chunks {
     count: u32,
     each: Chunk,
+    /// From an `ncpus` that stands alone, for chunks that come later and name none.
+    cpus: Option<u32>,
     hosts: Vec<String>,
     /// From `select`, whose chunks may share a node.
     may_share: bool,
@@ -76,13 +78,19 @@ fn chunks(job: &mut Translation, text: &str, may_share: bool) -> Outcome {
             }),
             None => 1,
         };
-        let mut chunk = Chunk::default();
+        let mut chunk = Chunk { cpus: job.chunks.cpus, ..Chunk::default() };
         parts.try_for_each(|part| property(job, &mut chunk, part))?;
         if number == 0 || (index > 0 && chunk != job.chunks.each) {
             return Err("ask for one or more nodes, and for the same on each".into());
         }
         (job.chunks.count, job.chunks.each) = (job.chunks.count.saturating_add(number), chunk);
     }
+    Ok(())
+}
+
+fn cpus(job: &mut Translation, text: &str) -> Outcome {
+    job.chunks.cpus = Some(count(text)?);
+    job.chunks.each.cpus = job.chunks.cpus;
     Ok(())
 }
 

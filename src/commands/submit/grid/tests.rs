@@ -40,6 +40,8 @@ fn pbs_resources() {
         ("select=2:ncpus=8:mpiprocs=4:ngpus=2", [2, 0, 4, 2, 2], None),
         ("select=16:ncpus=2:mem=1gb", [0, 16, 0, 2, 0], Some(Memory::PerCpu(512))),
         ("select=3:ncpus=2,place=scatter", [3, 0, 1, 2, 0], None),
+        ("ncpus=4,nodes=1", [1, 0, 1, 4, 0], None),
+        ("nodes=1,ncpus=4", [1, 0, 1, 4, 0], None),
         ("procs=12", [0, 12, 0, 0, 0], None),
     ];
     for (list, expected, memory) in cases {
