@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::keys::SWITCHES;
 use super::power::idle_time;
-use super::settings::Config;
+use super::settings::{Config, NodeSet};
 use super::syntax::{ConfigError, Line, Warnings};
 use super::table::{Key, Support, Table, missing, put, works};
 use super::values::*;
@@ -122,7 +122,9 @@ pub fn set_partition(config: &mut Config, name: &str, key: &str, value: &str) ->
         return Err(format!("{} is not supported: {}", row.name, row.about));
     }
     row.apply(&mut partition, value)?;
-    partition.nodes = resolve(&partition.nodes, &config.nodes, &HashMap::new())?;
+    if row.name == "Nodes" {
+        partition.nodes = resolve(&partition.nodes, &config.nodes, &current_sets(config))?;
+    }
     store(config, partition);
     Ok(())
 }
@@ -137,6 +139,15 @@ fn store(config: &mut Config, partition: Partition) {
 }
 
 type NodeSets = HashMap<Name, Vec<Name>>;
+
+/// The file's sets, with the nodes that have been created since.
+fn current_sets(config: &Config) -> NodeSets {
+    let members = |set: &NodeSet| -> Vec<Name> {
+        let has_joined = |node: &&NodeSpec| node.is_dynamic && set.features.iter().any(|it| node.features.contains(it));
+        set.nodes.iter().chain(config.nodes.iter().filter(has_joined).map(|node| &node.name)).cloned().collect()
+    };
+    config.node_sets.iter().map(|(name, set)| (name.clone(), members(set))).collect()
+}
 
 /// The nodes that the names stand for, in the cluster's order.
 fn resolve(names: &[Name], nodes: &[NodeSpec], sets: &NodeSets) -> Result<Vec<Name>, String> {
@@ -213,6 +224,10 @@ pub fn read(
         }
         partition.nodes = resolve(&partition.nodes, &config.nodes, &sets).map_err(|problem| line.error(problem))?;
         store(config, partition);
+    }
+    for (name, nodes) in sets {
+        let features = set_features(lines, &name).collect();
+        config.node_sets.insert(name, NodeSet { nodes, features });
     }
     Ok(())
 }

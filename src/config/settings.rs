@@ -1,5 +1,6 @@
 //! The configuration, as the rest of rota sees it: every default filled in and every name checked.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,16 @@ pub struct Config {
     pub switches: Vec<crate::model::Switch>,
     pub power: PowerSettings,
     pub dynamic: DynamicSettings,
+    pub node_sets: BTreeMap<Name, NodeSet>,
+}
+
+/// A `NodeSet` line.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSet {
+    /// Of those in the file.
+    pub nodes: Vec<Name>,
+    /// A node that is created later belongs if it has one of these.
+    pub features: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -241,6 +241,16 @@ fn neighbours_includes_and_added_lines() {
 }
 
 #[test]
+fn a_running_partition_takes_a_node_set() {
+    let mut config = config(&format!("{CLEAN}NodeSet=second Nodes=n2\nNodeSet=with_a Feature=a"));
+    config.nodes.push(NodeSpec { name: "n3".into(), is_dynamic: true, ..config.nodes[0].clone() });
+    for (set, nodes) in [("second", "n2"), ("with_a", "n1,n2,n3")] {
+        set_partition(&mut config, "main", "nodes", set).unwrap();
+        assert_eq!(config.partitions[0].nodes.join(","), nodes);
+    }
+}
+
+#[test]
 fn running_partitions_and_nodes_can_be_edited() {
     let mut config = config(&format!("{CLEAN}PartitionName=other"));
     set_partition(&mut config, "other", "default", "yes").unwrap();
