@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::Arg;
 use serde_json::{Value, json};
 
@@ -111,8 +111,9 @@ fn choose(kind: Option<&str>, name: Option<&str>) -> anyhow::Result<(Topic, JobF
             (Topic::Account(name.as_str().into()), JobFilter { accounts: vec![name.into()], ..filter })
         }
         (Some("job"), Some(id)) | (Some(id), None) if id.starts_with(|first: char| first.is_ascii_digit()) => {
-            let (job, _) = job_ref::parse_list(id)?.into_iter().next().context("no job is named")?;
-            (Topic::Job(job.id), JobFilter { jobs: vec![job], ..filter })
+            let named = job_ref::parse_list(id)?;
+            let [(job, _)] = named.as_slice() else { bail!("name one job at a time") };
+            (Topic::Job(job.id), JobFilter { jobs: vec![job.clone()], ..filter })
         }
         _ => bail!("write `rota history job ID`, `node NAME`, `user NAME` or `account NAME`"),
     })
@@ -180,4 +181,15 @@ fn document(line: &Line) -> Value {
         "subject": entry.map(|entry| entry.subject.to_string()),
         "changes": entry.map_or(&[][..], |entry| &entry.differences),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::choose;
+
+    #[test]
+    fn several_jobs_are_refused_and_several_tasks_are_not() {
+        assert!(choose(Some("1,2"), None).is_err() && choose(Some("job"), Some("1 2")).is_err());
+        assert!(choose(Some("1_[1,2]"), None).is_ok());
+    }
 }
