@@ -4,6 +4,7 @@
 //! to its children, which have given them up. When a job is over it waits a while for another, which saves a fork.
 
 mod agent_channel;
+mod answers;
 mod attempt;
 mod batch;
 mod clock;

@@ -11,6 +11,7 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::unistd::Pid;
 
 use super::agent_channel::AgentChannel;
+use super::answers::Answers;
 use super::batch::{self, Closing, Script};
 use super::clock::Clock;
 use super::context::JobContext;
@@ -62,6 +63,7 @@ pub struct RunningAttempt<'a> {
     /// Writes the reason for a stop to the log, ahead of TERM.
     log_writer: Option<Pid>,
     steps: Steps,
+    answers: Answers,
     end: NodeEnd,
     told_of_stuck: bool,
     shutdown: Shutdown,
@@ -89,6 +91,7 @@ impl<'a> RunningAttempt<'a> {
             script: None,
             log_writer: None,
             steps: Steps::default(),
+            answers: Answers::default(),
             end: NodeEnd::plain(Outcome::Exited),
             told_of_stuck: false,
             shutdown: Shutdown::default(),
@@ -99,7 +102,7 @@ impl<'a> RunningAttempt<'a> {
     }
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.steps.poll_fds()
+        self.steps.poll_fds().chain(self.answers.poll_fds())
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -119,6 +122,7 @@ impl<'a> RunningAttempt<'a> {
     /// Does all that is due. True once the attempt is over and its end is recorded.
     pub fn advance(&mut self, ready: &Ready, agent: &mut AgentChannel) -> bool {
         self.steps.listen(ready);
+        self.answers.flush(ready);
         loop {
             let is_childless = self.reap();
             self.steps.kill_orphans(Instant::now(), is_childless);

@@ -56,7 +56,8 @@ impl RunningAttempt<'_> {
             (ToShepherd::Attach(step, origin), Some(client)) => self.steps.attach(step, client, origin),
             (ToShepherd::Abandon(number), _) => self.steps.tell(Some(number), &ToRunner::Abandoned),
             (ToShepherd::Sample { step, version }, Some(client)) => {
-                version.channel(client).send(&self.sample_step(step));
+                let samples = self.sample_step(step);
+                self.answers.send(version.channel(client), &samples);
             }
             (ToShepherd::IsReady(version), Some(client)) => {
                 version.channel(client).send(&[!matches!(self.phase, Phase::Prolog(_))].as_slice());
@@ -68,7 +69,10 @@ impl RunningAttempt<'_> {
             }
             (ToShepherd::Watch(number, version), Some(client)) => self.steps.watch(number, client, version),
             (ToShepherd::LimitStep(number, limit), _) => self.steps.limit(number, limit),
-            (ToShepherd::ListProcesses(version), Some(client)) => version.channel(client).send(&self.list_processes()),
+            (ToShepherd::ListProcesses(version), Some(client)) => {
+                let processes = self.list_processes();
+                self.answers.send(version.channel(client), &processes);
+            }
             _ => {}
         }
     }
