@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
-
-use super::os::uptime;
+use super::os::{affinity, uptime};
 use crate::model::{Hardware, Name, NodeSpec, Timestamp};
 use crate::protocol::views::Load;
 
@@ -16,16 +13,16 @@ pub struct Topology(BTreeMap<(i64, i64), Vec<u32>>);
 
 impl Topology {
     pub fn find() -> Self {
-        let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+        let allowed = affinity().unwrap_or_default();
         let mut cores: BTreeMap<_, Vec<u32>> = BTreeMap::new();
-        for cpu in (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)) {
+        for cpu in allowed.iter() {
             let first_in = |file: &str| {
                 let text = std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{file}")).ok()?;
                 text.trim().split([',', '-']).next()?.parse::<i64>().ok()
             };
             // `core_id` may repeat within a socket, so a core goes by its first thread.
-            let core = first_in("thread_siblings_list").unwrap_or(cpu as i64);
-            cores.entry((first_in("physical_package_id").unwrap_or(0), core)).or_default().push(cpu as u32);
+            let core = first_in("thread_siblings_list").unwrap_or(i64::from(cpu));
+            cores.entry((first_in("physical_package_id").unwrap_or(0), core)).or_default().push(cpu);
         }
         Self(cores)
     }

@@ -12,7 +12,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{ForkResult, Pid};
 
-use crate::model::{Exit, Seconds, Usage};
+use crate::model::{Exit, IndexSet, Seconds, Usage};
 use crate::protocol::step::TerminalSize;
 
 /// Proof that the process has one thread, so that a fork of it may do anything. Such a process never starts another.
@@ -209,6 +209,31 @@ pub fn lift_limit(resource: u32) -> Option<(u64, u64)> {
     limit(resource).filter(|&(_, hard)| set_limit(resource, hard, hard))
 }
 
+/// The kernel refuses to fill a mask that is shorter than its own, and `cpu_set_t` has only 1,024 bits.
+const MASK_BITS: u32 = 1 << 16;
+const WORD_BITS: u32 = libc::c_ulong::BITS;
+const MASK_WORDS: usize = (MASK_BITS / WORD_BITS) as usize;
+type CpuMask = [libc::c_ulong; MASK_WORDS];
+
+/// The CPUs that this thread may run on.
+pub fn affinity() -> io::Result<IndexSet> {
+    let mut mask: CpuMask = [0; MASK_WORDS];
+    // SAFETY: the call writes no more than the size that it is given.
+    Errno::result(unsafe { libc::sched_getaffinity(0, size_of::<CpuMask>(), mask.as_mut_ptr().cast()) })?;
+    Ok((0..MASK_BITS).filter(|cpu| (mask[(cpu / WORD_BITS) as usize] >> (cpu % WORD_BITS)) & 1 == 1).collect())
+}
+
+pub fn set_affinity(cpus: &IndexSet) -> io::Result<()> {
+    let mut mask: CpuMask = [0; MASK_WORDS];
+    for cpu in cpus.iter() {
+        let word = mask.get_mut((cpu / WORD_BITS) as usize).ok_or(Errno::EINVAL)?;
+        *word |= 1 << (cpu % WORD_BITS);
+    }
+    // SAFETY: the call reads no more than the size that it is given.
+    Errno::result(unsafe { libc::sched_setaffinity(0, size_of::<CpuMask>(), mask.as_ptr().cast()) })?;
+    Ok(())
+}
+
 pub fn terminal_size(terminal: impl AsFd) -> Option<TerminalSize> {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: this request fills one `winsize`.
@@ -227,4 +252,16 @@ pub fn take_terminal() -> io::Result<()> {
     nix::unistd::setsid()?;
     // SAFETY: this request takes a number.
     Ok(Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) }).map(drop)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mask_may_name_cpus_beyond_the_first_1024() {
+        let own = affinity().unwrap();
+        set_affinity(&own.union(&IndexSet::from_iter([60_000]))).unwrap();
+        assert_eq!(affinity().unwrap(), own);
+    }
 }

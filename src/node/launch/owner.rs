@@ -10,7 +10,6 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::stat::{Mode, umask};
@@ -19,6 +18,7 @@ use nix::unistd::{Gid, Pid, geteuid, setgid, setgroups, setuid};
 use crate::model::Login;
 use crate::model::{IndexSet, User};
 use crate::node::environment::Environment;
+use crate::node::os::set_affinity;
 
 pub const MEMLOCK: u32 = libc::RLIMIT_MEMLOCK as _;
 
@@ -42,9 +42,7 @@ pub fn set_umask(mask: u32) {
 
 /// Nothing is bound for an empty set.
 pub fn bind(cpus: &IndexSet) -> io::Result<()> {
-    let mut mask = CpuSet::new();
-    cpus.iter().try_for_each(|cpu| mask.set(cpu as usize))?;
-    if cpus.is_empty() { Ok(()) } else { Ok(sched_setaffinity(Pid::from_raw(0), &mask)?) }
+    if cpus.is_empty() { Ok(()) } else { set_affinity(cpus) }
 }
 
 pub fn enter_work_dir(directory: &Path) -> io::Result<()> {
