@@ -28,8 +28,10 @@ mod spool;
 mod step;
 
 pub use self::agent::run;
+pub use self::launch::container::RUNTIMES as CONTAINER_RUNTIMES;
 pub use self::launch::pam::SERVICE_FILE as PAM_SERVICE_FILE;
 pub use self::launch::{limits, owner, variables};
+pub use self::step::PMIX_LIBRARIES;
 #[cfg(test)]
 pub use self::{
     messages::{FromShepherd, ToShepherd},

@@ -13,8 +13,7 @@ use crate::model::{Container, Mount};
 use crate::node::environment::Environment;
 use crate::node::os;
 
-const RUNTIMES: [&str; 2] = ["apptainer", "singularity"];
-const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const RUNTIMES: [&str; 2] = ["apptainer", "singularity"];
 
 /// A container whose image is on this node.
 pub struct Prepared {
@@ -125,7 +124,7 @@ pub fn unnamed_copy() -> String {
 fn find_runtime(environment: &Environment) -> io::Result<PathBuf> {
     let (own, agents) = (environment.get("PATH").map(OsStr::to_owned), std::env::var_os("PATH"));
     let paths: Vec<_> =
-        [own, agents, Some(USUAL_PATH.into())].iter().flatten().flat_map(std::env::split_paths).collect();
+        [own, agents, Some(owner::USUAL_PATH.into())].iter().flatten().flat_map(std::env::split_paths).collect();
     let mut candidates = RUNTIMES.iter().flat_map(|name| paths.iter().map(move |path| path.join(name)));
     let missing = || io::Error::other("containers need apptainer on the node: install it, or put it on the job's PATH");
     candidates.find(|path| path.is_file()).ok_or_else(missing)

@@ -21,6 +21,8 @@ use crate::node::environment::Environment;
 use crate::node::os::set_affinity;
 
 pub const MEMLOCK: u32 = libc::RLIMIT_MEMLOCK as _;
+/// The `PATH` of a plain login.
+pub const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Gives up root for good. An agent that is not root runs only its own user's jobs.
 pub fn assume(owner: &User, login: &Login) -> io::Result<()> {
@@ -84,7 +86,7 @@ pub fn complain(lines: &str) {
 pub fn login_environment(login: &Login) -> Environment {
     const MARK: &str = "ROTA_ENVIRONMENT_FOLLOWS";
     let mut environment = Environment::default();
-    environment.set("PATH", "/usr/local/bin:/usr/bin:/bin");
+    environment.set("PATH", USUAL_PATH);
     environment.set("USER", &login.name);
     environment.set("LOGNAME", &login.name);
     environment.set_os("HOME", OsStr::from_bytes(&login.home));

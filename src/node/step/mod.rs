@@ -19,6 +19,7 @@ use nix::unistd::Pid;
 
 pub use self::context::StepContext;
 use self::pmi::Pmi;
+pub use self::pmix::LIBRARY_NAMES as PMIX_LIBRARIES;
 use self::streams::Streams;
 use self::task::{EPILOG_PATIENCE, Services, Starter};
 use self::watchers::Watchers;

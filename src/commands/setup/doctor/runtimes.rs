@@ -7,13 +7,11 @@ use super::Level::Warning;
 use super::local::is_runnable;
 use crate::commands::host::is_here;
 use crate::config::Loaded;
+use crate::node::owner::USUAL_PATH;
+use crate::node::{CONTAINER_RUNTIMES, PMIX_LIBRARIES};
 
-const PMIX_LIBRARIES: [&str; 2] = ["libpmix.so.2", "libpmix.so"];
 /// A function that came with version 4.
 const PMIX_FUNCTION: &[u8] = b"PMIx_Info_list_start\0";
-const CONTAINER_RUNTIMES: [&str; 2] = ["apptainer", "singularity"];
-/// Searched after the job's `PATH` and the agent's.
-const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub fn check(loaded: &Loaded, findings: &mut Findings) {
     if !loaded.config.nodes.iter().any(|node| is_here(&node.hostname)) {

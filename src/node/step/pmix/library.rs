@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-const NAMES: [&str; 2] = ["libpmix.so.2", "libpmix.so"];
+pub const NAMES: [&str; 2] = ["libpmix.so.2", "libpmix.so"];
 const MISSING: &str =
     "PMIx needs libpmix 4 or later on the node: install libpmix2 (Debian, Ubuntu) or pmix (Red Hat, SUSE)";
 

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use nix::poll::PollFd;
 use serde::{Deserialize, Serialize};
 
+pub use self::library::NAMES as LIBRARY_NAMES;
 use super::context::StepContext;
 use crate::model::Bytes;
 use crate::protocol::channel::{self, Channel, Ready};
