@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::refusal::Refusal;
-use crate::model::text::excerpt;
+use crate::model::text::{self, excerpt};
 
 pub const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 32;
@@ -62,6 +62,16 @@ impl Fields {
         self.take(path)
             .map(|value| as_typed(&value).ok_or_else(|| mistyped(path, "a string, a number or a list")))
             .transpose()
+    }
+
+    /// Names that narrow a choice, with commas between. A list of blank ones would widen it, and is refused.
+    pub fn condition(&mut self, key: &str) -> Result<String, Refusal> {
+        let has_items = self.0.get(key).and_then(Value::as_array).is_some_and(|items| !items.is_empty());
+        let names = self.text(key)?.unwrap_or_default();
+        if (has_items || !names.is_empty()) && text::items(&names).next().is_none() {
+            return Err(mistyped(key, "left out, or name something"));
+        }
+        Ok(names)
     }
 
     pub fn flag(&mut self, path: &str) -> Result<Option<bool>, Refusal> {

@@ -122,13 +122,21 @@ pub fn cancel_matching(call: &mut Call) -> Outcome {
 /// A condition that was passed over would cancel more than was meant, so an unknown one is refused.
 pub fn selection(fields: &mut Fields, warnings: &mut Vec<String>) -> Result<(JobFilter, JobAction), Refusal> {
     let action = signalling(fields.text("signal")?, &fields.text("flags")?.unwrap_or_default(), None)?;
-    let mut text = |field: &str| fields.text(field).map(Option::unwrap_or_default);
+    let mut jobs = Vec::new();
+    for ids in fields.list("jobs")?.unwrap_or_default() {
+        let named = job_ref::parse_list(&ids)?;
+        if named.is_empty() {
+            return Err(Refusal::bad_field("a job's id cannot be empty"));
+        }
+        jobs.extend(named);
+    }
+    let name = fields.text("job_name")?.unwrap_or_default();
+    let mut text = |field: &str| fields.condition(field);
     let names = |text: String| items(&text).map(Name::from).collect::<Vec<_>>();
     let state = |word| {
         JobState::parse(word).ok_or_else(|| Refusal::bad_field(format_args!("{} is no job state", excerpt(word))))
     };
-    let (jobs, nodes, states, name) = (text("jobs")?, text("nodes")?, text("job_state")?, text("job_name")?);
-    let jobs = if jobs.is_empty() { Vec::new() } else { job_ref::parse_list(&jobs)? };
+    let (nodes, states) = (text("nodes")?, text("job_state")?);
     if jobs.iter().any(|(_, step)| step.is_some()) {
         return Err(Refusal::bad_field("a step is cancelled through job/JOB.STEP"));
     }

@@ -91,6 +91,20 @@ fn what_has_no_effect_is_warned_of_or_refused() {
 }
 
 #[test]
+fn a_blank_id_or_name_does_not_choose_all_jobs() {
+    let is_taken = |key: &str, value: Value| {
+        let mut fields = Fields::of(json!({"user_name": "ada", key: value}), "").unwrap();
+        jobs::selection(&mut fields, &mut Vec::new()).is_ok()
+    };
+    for key in ["jobs", "nodes", "job_state", "partition"] {
+        assert!(!is_taken(key, json!([""])) && !is_taken(key, json!(",")) && is_taken(key, json!([])), "{key}");
+    }
+    assert!(
+        !is_taken("jobs", json!("")) && is_taken("jobs", json!([1, "2_[1,3]"])) && is_taken("partition", json!(""))
+    );
+}
+
+#[test]
 fn a_body_has_limits_that_strings_do_not_count_towards() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     assert!(body::parse(nested(32).as_bytes()).is_ok() && body::parse(nested(33).as_bytes()).is_err());
