@@ -93,9 +93,11 @@ impl State {
     /// Refuses nodes, features, generic resources and licences that the cluster does not have.
     fn check_names(&self, needs: &Needs) -> Result<(), Failure> {
         let machines = || self.topology.classes.iter().map(|&node| &self.topology.nodes[node].spec);
-        if needs.nodes.is_some_and(|count| count.min == 0 || count.min > count.max)
-            || [needs.tasks, needs.cpus_per_task].contains(&Some(0))
-        {
+        if let Some(count) = needs.nodes.filter(|count| count.min > count.max) {
+            let problem = format!("the job asks for at least {} nodes, and for at most {}", count.min, count.max);
+            return Err(FailureKind::BadNodeCount.because(problem));
+        }
+        if needs.nodes.is_some_and(|count| count.min == 0) || [needs.tasks, needs.cpus_per_task].contains(&Some(0)) {
             return Err(FailureKind::BadNodeCount.because("counts of nodes, tasks and CPUs start at 1"));
         }
         let mut named = needs.required_nodes.iter().chain(&needs.excluded_nodes);

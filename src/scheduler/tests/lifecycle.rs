@@ -138,6 +138,14 @@ fn an_entry_of_a_scrontab_that_misses_its_deadline_is_marked() {
 }
 
 #[test]
+fn a_range_of_nodes_that_runs_backwards_is_refused_as_such() {
+    let mut backwards = job("");
+    backwards.spec.needs.nodes = Some(crate::model::NodeCount { min: 2, max: 1 });
+    let refusal = Rig::new(TWO_NODES, "").enqueue(1, backwards).unwrap_err();
+    assert_eq!(refusal.detail, "the job asks for at least 2 nodes, and for at most 1");
+}
+
+#[test]
 fn a_delay_after_a_start_runs_out_by_itself_and_a_circle_is_refused() {
     let mut rig = Rig::new(TWO_NODES, "");
     rig.submit("");
