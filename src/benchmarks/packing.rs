@@ -13,6 +13,7 @@ use crate::model::accounts::Directory;
 use crate::model::edits::NewJob;
 use crate::model::*;
 use crate::simulator::VirtualCluster;
+use crate::simulator::faults::dice::Dice;
 
 /// Pods are dealt until they have asked for this much of the GPUs.
 const DEMAND_PERCENT: u64 = 130;
@@ -26,8 +27,8 @@ pub fn run(nodes: &Path, pods: &Path, seed: u64) -> anyhow::Result<String> {
     ensure!(pods.iter().any(|pod| pod[2] > 0), "no pod asks for a GPU");
     let capacity: u64 = nodes.iter().map(|node| u64::from(node[2])).sum();
     let mut cluster = VirtualCluster::new(configuration(&nodes)?, Directory::initial(), Timestamp(0));
-    let (mut random, mut asked, mut placed) = (SplitMix64(seed), 0, 0);
-    for pod in std::iter::repeat_with(|| random.shuffled(&pods)).flatten() {
+    let (mut dice, mut asked, mut placed) = (Dice(seed), 0, 0);
+    for pod in std::iter::repeat_with(|| shuffled(&pods, &mut dice)).flatten() {
         if cluster.submit(&User::default(), job(pod), Seconds::MAX).is_ok() {
             placed += u64::from(pod[2]);
         }
@@ -90,21 +91,10 @@ fn job([cpus, memory, gpus]: Size) -> NewJob {
     NewJob { spec: JobSpec { needs, ..JobSpec::default() }, immediate: true, ..NewJob::default() }
 }
 
-struct SplitMix64(u64);
-
-impl SplitMix64 {
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ (mixed >> 31)
+fn shuffled(pods: &[Size], dice: &mut Dice) -> Vec<Size> {
+    let mut pods = pods.to_vec();
+    for index in (1..pods.len()).rev() {
+        pods.swap(index, dice.below(index + 1));
     }
-
-    fn shuffled(&mut self, pods: &[Size]) -> Vec<Size> {
-        let mut pods = pods.to_vec();
-        for index in (1..pods.len()).rev() {
-            pods.swap(index, (self.next() % (index as u64 + 1)) as usize);
-        }
-        pods
-    }
+    pods
 }

@@ -4,7 +4,7 @@
 //! connections are models. A storm of commands and faults is followed by a calm, in which every job has to end.
 
 mod controller;
-mod dice;
+pub mod dice;
 mod disk;
 mod impositions;
 mod node;
