@@ -1,17 +1,17 @@
 //! A job's likely start. The scheduler is played forward many times, with run times drawn from what each owner's jobs
-//! have taken, and the start that most plays come near is the answer.
+//! have taken, and the time that most of their starts come near is the answer.
 
 use super::draws::Draws;
 use super::forecast::TaskId;
 use super::play::{Play, revive};
-use crate::model::Timestamp;
+use crate::model::{Seconds, Timestamp};
 use crate::scheduler::records::Counters;
 use crate::scheduler::state::State;
 
 /// No further play begins once this much of `Planner::effort` is spent, so a long queue gets only the first.
-const MOST_EFFORT: u64 = 500_000;
-/// A start that is this far from another is half as good as the same.
-const NEAR: f64 = 300.0;
+const MOST_EFFORT: u64 = 250_000;
+/// A forecast that is off by no more than this is as good as right.
+const NEAR: Seconds = 180;
 
 impl State {
     pub fn likely_start(&self, id: TaskId, counters: Counters, now: Timestamp) -> Option<Timestamp> {
@@ -25,10 +25,18 @@ impl State {
                 break;
             }
         }
-        let support = |start: Timestamp| -> f64 {
-            starts.iter().map(|&other| 1.0 / (1.0 + ((start - other) as f64 / NEAR).powi(2))).sum()
-        };
-        // Of equals the last wins, which is then the play of the medians.
-        starts.iter().rev().copied().max_by(|&a, &b| support(a).total_cmp(&support(b)))
+        nearest_to_most(starts)
     }
+}
+
+/// The middle of the best group of starts that are all near it. The others count less, the further off they are.
+fn nearest_to_most(mut starts: Vec<Timestamp>) -> Option<Timestamp> {
+    starts.sort_unstable();
+    let middle_from = |&first: &Timestamp| {
+        let last = starts[starts.partition_point(|&start| start <= first + 2 * NEAR) - 1];
+        first + (last - first) / 2
+    };
+    let worth = |off: Seconds| if off <= NEAR { 1.0 } else { 0.5 * NEAR as f64 / off as f64 };
+    let support = |middle: Timestamp| starts.iter().map(|&start| worth((start - middle).abs())).sum::<f64>();
+    starts.iter().rev().map(middle_from).max_by(|&a, &b| support(a).total_cmp(&support(b)))
 }

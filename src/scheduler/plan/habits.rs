@@ -20,7 +20,7 @@ const SHORTEST_RUN: f64 = 10.0;
 /// How long a user's work adds to the size of their next jobs.
 const LATELY: Seconds = HOUR;
 /// So much of a user's waiting work is not counted, since a few short jobs are no attempt to cut up a long one.
-const SHORT_BATCH: Seconds = HOUR;
+const SHORT_BATCH: Seconds = 2 * HOUR;
 /// A run this many times its guess is a miss.
 const MISS: f64 = 100.0;
 /// How long a miss is held against a user.

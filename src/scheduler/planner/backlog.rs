@@ -6,6 +6,9 @@ use crate::model::Seconds;
 use crate::model::text::duration::DAY;
 use crate::scheduler::plan::Outline;
 
+/// So many piles above a job's own hold jobs like it.
+const LARGER_PILES: u32 = 2;
+
 /// By owner. Each has a pile for each power of two, so a look costs the same however many jobs wait.
 #[derive(Clone, Default)]
 pub struct Backlog(HashMap<u32, Vec<Pile>>);
@@ -46,9 +49,9 @@ impl Backlog {
     }
 
     /// How many more jobs like this one its owner has waiting. A smaller job counts by its part of this one's work, and
-    /// a larger one as one, so a long job does not hold up its owner's quick test.
+    /// a larger one as one. Far larger jobs do not count, so that they do not hold up their owner's quick test.
     pub fn others_like(&self, owner: u32, Work(own): Work) -> f64 {
-        let piles = self.0.get(&owner).into_iter().flatten();
+        let piles = self.0.get(&owner).into_iter().flatten().filter(|pile| pile.log <= own.ilog2() + LARGER_PILES);
         (piles.map(|pile| (pile.work as f64 / own as f64).min(pile.jobs as f64)).sum::<f64>() - 1.0).max(0.0)
     }
 }

@@ -93,7 +93,9 @@ impl Search<'_> {
         others: Option<&[bool]>,
     ) -> (Timestamp, Placement) {
         let state = self.nodes.state;
-        let is_assumed_gone = |tenant: &Tenant| tenant.end.assumed && tenant.end.at <= start;
+        // A suspended job's end is assumed too, but with a time limit it does come.
+        let will_end = |tenant: &Tenant| tenant.is_suspended() && tenant.job.terms.time_limit.seconds().is_some();
+        let is_assumed_gone = |tenant: &Tenant| tenant.end.assumed && tenant.end.at <= start && !will_end(tenant);
         if !placement.iter().any(|each| state.nodes[each.node].tenants.iter().any(is_assumed_gone)) {
             return (start, placement);
         }

@@ -72,9 +72,9 @@ fn pieces_of_one_users_work_count_together() {
 #[test]
 fn work_that_is_cut_into_pieces_passes_nobody_whom_the_whole_would_not() {
     let others = [(1, "minutes=120", 7200), (2, "minutes=120", 7200), (3, "minutes=120", 7200)];
-    let whole = [(4, "minutes=240", 14_400)];
-    let even = [(4, "minutes=15", 900); 16];
-    let limits = Vec::from_iter((8..24).map(|minutes| format!("minutes={minutes}")));
+    let whole = [(4, "minutes=480", 28_800)];
+    let even = [(4, "minutes=15", 900); 32];
+    let limits = Vec::from_iter((8..40).map(|minutes| format!("minutes={minutes}")));
     let uneven = Vec::from_iter(limits.iter().map(|words| (4, words.as_str(), 480)));
     for batch in [&whole[..], &even, &uneven] {
         assert_eq!(cluster("").order_of(&[&others, batch].concat(), |_, _| {})[..3], [0, 1, 2], "{batch:?}");
@@ -82,9 +82,10 @@ fn work_that_is_cut_into_pieces_passes_nobody_whom_the_whole_would_not() {
 }
 
 #[test]
-fn a_long_job_does_not_hold_up_its_owners_quick_one() {
-    let jobs = [(1, "minutes=120", 1), (2, "minutes=6000", 1), (2, "minutes=5", 1)];
-    assert_eq!(cluster("").order_of(&jobs, |_, _| {}), [2, 0, 1]);
+fn long_jobs_do_not_hold_up_their_owners_quick_one() {
+    let mut jobs = vec![(1, "minutes=120", 1); 100];
+    jobs.push((1, "minutes=5", 1));
+    assert_eq!(cluster("").order_of(&jobs, |_, _| {})[0], 100);
 }
 
 #[test]
