@@ -127,6 +127,7 @@ impl Request {
             Self::ActOnJobs(asked) => match &asked.action {
                 JobAction::Update(edits) => !edits.iter().any(|edit| matches!(edit, JobEdit::TimeLimitBy(_))),
                 JobAction::LimitSteps(_, edit) => matches!(edit, LimitEdit::Set(_)),
+                JobAction::Requeue { .. } | JobAction::Signal { .. } => false,
                 _ => true,
             },
             _ => true,
