@@ -34,6 +34,7 @@ fn snakemake_polls_and_reads_the_configuration() {
             (poll, "2|FAILED"),
             ("squeue '--format=%i|%T' --states=all --noheader --name broken", "2|FAILED"),
             ("sinfo -o %P", "PARTITION\nmain*\ngpu"),
+            ("SINFO_ALL=1 sinfo -h -p gpu -o %P 2>&1", "gpu"),
             ("sinfo -h -a -p gpu -o %P 2>&1 | cut -d: -f3", " Conflicting options\ngpu"),
             ("scontrol show config | grep -E '^(MinJobAge|MaxArraySize)'", limits),
             ("scontrol show partition | grep PartitionName", "PartitionName=main\nPartitionName=gpu"),

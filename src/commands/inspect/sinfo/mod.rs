@@ -132,8 +132,9 @@ impl<'m> Query<'m> {
         let states = options::text(matches, "states", None);
         let all_of = |words: &str| words.split('&').map(parse_state).collect();
         let partitions = options::names(&options::text(matches, "partition", "SINFO_PARTITION").unwrap_or_default());
-        // Slurm refuses this, but scripts for earlier releases of rota may have it.
-        if !partitions.is_empty() && options::shows_hidden(matches, "SINFO_ALL") {
+        // Slurm refuses both options or both variables, but scripts for earlier releases of rota may have them.
+        let is_given_alike = matches.get_flag("all") == matches.contains_id("partition");
+        if !partitions.is_empty() && options::shows_hidden(matches, "SINFO_ALL") && is_given_alike {
             cli::hint("sinfo", "Conflicting options: --partition and --all. Only the named partitions are shown.");
         }
         Ok(Self {
