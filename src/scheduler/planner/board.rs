@@ -21,6 +21,8 @@ pub struct Board {
     /// Tells this plan's refusals from an earlier one's.
     pub number: u64,
     pub laid: Timestamp,
+    /// When it was laid, or a job last started on it. A job cannot be preempted before its own start.
+    updated: Timestamp,
     /// The plan before this one.
     pub previous: Arc<Plan>,
     /// For each of its bookings, whether this plan has made the very same.
@@ -53,6 +55,7 @@ impl Board {
         let mut board = Self {
             number,
             laid: now,
+            updated: now,
             previous: state.plan.clone(),
             repeated: vec![false; state.plan.bookings.len()],
             nodes: state.nodes.iter().map(|node| node.profile.clone()).collect(),
@@ -89,7 +92,7 @@ impl Board {
         let mut reaches = self.reaches.borrow_mut();
         let known = reaches.entry((partition, qos.clone()));
         let earlier = |key: &_| self.earlier_reaches.get(key).map(|earlier| &**earlier);
-        known.or_insert_with_key(|key| Arc::new(Reach::of(state, partition, qos, self.laid, earlier(key)))).clone()
+        known.or_insert_with_key(|key| Arc::new(Reach::of(state, partition, qos, self.updated, earlier(key)))).clone()
     }
 
     pub fn inherit_reaches(&mut self, earlier: Self) {
@@ -162,6 +165,7 @@ impl Board {
 
     /// Puts a job that has just started on the board, with its licences and its use of limits.
     pub fn add_started(&mut self, state: &State, job: &Job, now: Timestamp) {
+        self.updated = self.updated.max(now);
         self.settle(state, job.id);
         if let Some(end) = state.jobs.expected_end(job.id) {
             self.licenses.take(Span::until(end.at), &state.license_amounts(&job.spec.needs.licenses));

@@ -282,3 +282,16 @@ fn a_slot_range_takes_all_that_jobs_cancelled_together_leave() {
     }
     assert_eq!(rig.record(range).run().map(|run| run.tres.cpus), Some(4));
 }
+
+#[test]
+fn a_job_that_started_after_the_last_whole_plan_can_be_preempted() {
+    let partitions = "PartitionName=low Nodes=ALL Default=YES\nPartitionName=high Nodes=ALL PriorityTier=2";
+    let preemption = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\nDefMemPerCPU=1";
+    let mut rig = Rig::new(&format!("{preemption}\nNodeName=n1 CPUs=2 RealMemory=100\n{partitions}"), "");
+    rig.settle();
+    rig.wait(1);
+    let low = rig.submit("cpus=2 minutes=30");
+    assert_eq!(rig.status(low), "RUNNING");
+    rig.submit("cpus=2 minutes=30 partition=high");
+    assert_ne!(rig.status(low), "RUNNING");
+}
