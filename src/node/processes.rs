@@ -259,6 +259,24 @@ fn system_value(name: SysconfVar) -> u64 {
     sysconf(name).ok().flatten().map_or(1, |value| value.max(1) as u64)
 }
 
+/// Holds TERM back just after another signal. Bash drops the trap of a signal if the next comes within milliseconds, and
+/// with it a job's cue to write a checkpoint.
+#[derive(Default)]
+pub struct LastSignal(Option<Instant>);
+
+impl LastSignal {
+    const GAP: Duration = Duration::from_millis(500);
+
+    pub fn note(&mut self) {
+        self.0 = Some(Instant::now());
+    }
+
+    /// How much longer TERM has to wait.
+    pub fn gap(&self) -> Duration {
+        self.0.map_or(Duration::ZERO, |at| Self::GAP.saturating_sub(at.elapsed()))
+    }
+}
+
 /// When to send TERM, and when KILL, which is repeated for processes that were being forked.
 #[derive(Clone, Copy, Debug)]
 pub struct KillSchedule {
@@ -286,10 +304,10 @@ impl KillSchedule {
         self.terminated || now >= self.next
     }
 
-    /// Sends TERM without more delay, unless it has been sent.
-    pub fn hurry(&mut self) {
+    /// Brings TERM forward, unless it has been sent.
+    pub fn hurry(&mut self, before_term: Duration) {
         if !self.terminated {
-            *self = Self::new(Duration::ZERO, self.kill_at - self.next);
+            *self = Self::new(before_term, self.kill_at - self.next);
         }
     }
 

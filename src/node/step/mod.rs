@@ -29,7 +29,7 @@ use super::launch::Identity;
 use super::messages::{FromRunner, SrunOrigin, ToRunner};
 use super::notices;
 use super::os::{self, Reaped};
-use super::processes::{self, KillSchedule, ProcessTable};
+use super::processes::{self, KillSchedule, LastSignal, ProcessTable};
 use crate::model::{Exit, Outcome, Usage};
 use crate::protocol::channel::{self, Channel, Ready, readable};
 use crate::protocol::step::{FromStep, Launch, RECONNECT_PATIENCE, Session, Stream, ToStep, ToWatcher};
@@ -74,6 +74,7 @@ struct Runner<'a> {
     watchers: Watchers,
     waits_for_watchers: bool,
     kills: Option<KillSchedule>,
+    last_signal: LastSignal,
     stop: Option<Outcome>,
     exit: Option<Exit>,
     usage: Usage,
@@ -94,6 +95,7 @@ pub fn main(context: &StepContext, shepherd: Channel) -> u8 {
         watchers: Watchers::default(),
         waits_for_watchers: true,
         kills: None,
+        last_signal: LastSignal::default(),
         stop: None,
         exit: None,
         usage: Usage::default(),
@@ -187,8 +189,14 @@ impl Runner<'_> {
                     }
                 }
                 ToRunner::Abandoned => self.lose_client(),
-                ToRunner::Signal(signal) => self.signal(signal),
-                ToRunner::SignalTasks(signal) => self.tasks.keys().for_each(|&task| os::kill(task, signal)),
+                ToRunner::Signal(signal) => {
+                    self.last_signal.note();
+                    self.signal(signal);
+                }
+                ToRunner::SignalTasks(signal) => {
+                    self.last_signal.note();
+                    self.tasks.keys().for_each(|&task| os::kill(task, signal));
+                }
                 ToRunner::Notify(text) => self.say(notices::error(text)),
                 ToRunner::Stop(outcome, grace) => self.stop_from_outside(outcome, grace),
                 ToRunner::Committed if matches!(self.phase, Phase::Reported(_)) => {
@@ -311,7 +319,7 @@ impl Runner<'_> {
         if grace.is_zero() {
             self.kills = Some(KillSchedule::at_once());
         }
-        self.kills.get_or_insert_with(|| KillSchedule::new(Duration::ZERO, grace));
+        self.kills.get_or_insert_with(|| KillSchedule::new(self.last_signal.gap(), grace));
     }
 
     fn signal(&self, signal: i32) {

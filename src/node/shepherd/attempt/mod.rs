@@ -28,7 +28,7 @@ use crate::node::host::{Host, duration};
 use crate::node::launch::{LaunchFailure, confinement, scratch};
 use crate::node::messages::{Assignment, FromShepherd};
 use crate::node::os::{self, Forker, Reaped};
-use crate::node::processes::{self, KillSchedule, ProcessTable};
+use crate::node::processes::{self, KillSchedule, LastSignal, ProcessTable};
 use crate::node::record::ShepherdId;
 use crate::protocol::channel::Ready;
 
@@ -62,6 +62,7 @@ pub struct RunningAttempt<'a> {
     script: Option<Script>,
     /// Writes the reason for a stop to the log, ahead of TERM.
     log_writer: Option<Pid>,
+    last_signal: LastSignal,
     steps: Steps,
     answers: Answers,
     end: NodeEnd,
@@ -90,6 +91,7 @@ impl<'a> RunningAttempt<'a> {
             last_lines: String::new(),
             script: None,
             log_writer: None,
+            last_signal: LastSignal::default(),
             steps: Steps::default(),
             answers: Answers::default(),
             end: NodeEnd::plain(Outcome::Exited),
@@ -196,7 +198,7 @@ impl<'a> RunningAttempt<'a> {
     fn child_ended(&mut self, pid: Pid, exit: Exit, usage: &Usage) {
         match &mut self.phase {
             Phase::Prolog(hooks) | Phase::Epilog(hooks) => return hooks.child_ended(pid, exit),
-            Phase::Clearing(kills) if self.log_writer == Some(pid) => return kills.hurry(),
+            Phase::Clearing(kills) if self.log_writer == Some(pid) => return kills.hurry(self.last_signal.gap()),
             _ if self.steps.child_ended(pid) => return,
             _ => self.end.usage.merge(usage),
         }
@@ -283,7 +285,7 @@ impl<'a> RunningAttempt<'a> {
             _ if matches!(self.phase, Phase::Prolog(_)) => KillSchedule::new(HOOK_TIMEOUT, Duration::from_secs(1)),
             Outcome::Exited => KillSchedule::of_leftovers(),
             _ => KillSchedule::new(
-                if self.log_writer.is_some() { LOG_TIMEOUT } else { Duration::ZERO },
+                if self.log_writer.is_some() { LOG_TIMEOUT } else { self.last_signal.gap() },
                 duration(self.context.host.settings.kill_wait),
             ),
         };

@@ -98,6 +98,7 @@ impl RunningAttempt<'_> {
     }
 
     pub(super) fn signal(&mut self, signal: i32, target: SignalTarget) {
+        self.last_signal.note();
         let spares_children = self.context.host.settings.signals_spare_children
             && ![libc::SIGKILL, libc::SIGSTOP, libc::SIGCONT].contains(&signal);
         let for_tasks = if spares_children { ToRunner::SignalTasks(signal) } else { ToRunner::Signal(signal) };
