@@ -32,7 +32,7 @@ pub fn fill(directory: &Path, jobs: u32) -> anyhow::Result<String> {
 
 fn typical(number: u32) -> NewJob {
     let mut job = job(&format!("minutes=60 name=align-sample-{number}"));
-    let (files, origin) = (&mut job.spec.files, &mut job.spec.origin);
+    let (files, origin) = (std::sync::Arc::make_mut(&mut job.spec.files), &mut job.spec.origin);
     files.work_dir = b"/home/someone/projects/alignment".to_vec().into();
     files.stdout = Some(b"logs/%x-%j.out".to_vec().into());
     origin.command = b"/home/someone/projects/alignment/align.sh".to_vec().into();

@@ -29,7 +29,7 @@ fn required(request: &Request) -> Access {
         Recover(_) => Access::Superuser,
         ListJobs(_) | ListBriefly(_) | ListHistory(_) | ListNodes(_) | ListReservations(_) => Access::Filtered,
         AccountsQuery(_) | ListPriorities(_) | Explain(_) | ShowPlan(_) | WatchJob(_) => Access::Filtered,
-        ListStarts(_) | ListSizes(_) => Access::Filtered,
+        ListStarts(_) | ListQueue(_) => Access::Filtered,
         Diagnose(diagnose) if !diagnose.reset => Access::Filtered,
         ActOnJobs(_) | CreateStep(_) | Attach(_) | ReadScript(_) | ReadEnvironment(_) | AccountsEdit(_) => {
             Access::ByOwnership
@@ -75,7 +75,7 @@ fn check_bounds(request: &Request) -> Result<(), Failure> {
         Request::ActOnJobs(asked) => asked.filter.check_bounds().and_then(|()| asked.action.check_bounds()),
         Request::ListJobs(asked) => asked.filter.check_bounds(),
         Request::ListBriefly(asked) => asked.0.filter.check_bounds(),
-        Request::ListSizes(asked) => asked.0.filter.check_bounds(),
+        Request::ListQueue(asked) => asked.jobs.filter.check_bounds(),
         Request::ListStarts(asked) => asked.0.filter.check_bounds(),
         Request::ListHistory(asked) => asked.filter.check_bounds(),
         Request::ListPriorities(asked) => check_named(asked.jobs.len(), asked.users.len() + asked.partitions.len()),

@@ -151,7 +151,7 @@ async fn serve_in_turn(exchange: Exchange<'_>, request: Request) -> io::Result<(
         request,
         ListJobs(_)
             | ListBriefly(_)
-            | ListSizes(_)
+            | ListQueue(_)
             | ListStarts(_)
             | ReadTrail(_)
             | ListHistory(_)

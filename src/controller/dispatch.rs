@@ -15,7 +15,6 @@ use crate::model::edits::{MembershipEdit, NodeEdit, PartitionEdit, ReservationEd
 use crate::model::{Failure, FailureKind};
 use crate::protocol::accounts::AccountsQuery;
 use crate::protocol::requests::*;
-use crate::protocol::views::Detail;
 use crate::store::Row;
 
 pub async fn dispatch(mut exchange: Exchange<'_>, request: Request) -> io::Result<()> {
@@ -95,14 +94,10 @@ async fn answer(exchange: &mut Exchange<'_>, request: Request) -> io::Result<()>
             None => exchange.list(move |shared, snapshot| queries::jobs(shared, snapshot, caller, *asked)).await,
         },
         Request::ListBriefly(asked) => {
-            exchange
-                .list(move |shared, snapshot| queries::briefs(shared, snapshot, caller, asked.0, Detail::Least))
-                .await
+            exchange.list(move |shared, snapshot| queries::listed(shared, snapshot, caller, asked.0)).await
         }
-        Request::ListSizes(asked) => {
-            exchange
-                .list(move |shared, snapshot| queries::briefs(shared, snapshot, caller, asked.0, Detail::Sizes))
-                .await
+        Request::ListQueue(asked) => {
+            exchange.list(move |shared, snapshot| queries::queue(shared, snapshot, caller, *asked)).await
         }
         Request::ListStarts(asked) => exchange.list(move |shared, _| queries::starts(shared, caller, asked.0)).await,
         Request::ListHistory(asked) => {

@@ -14,7 +14,7 @@ pub struct Job {
     pub id: JobId,
     pub restarts: u32,
     pub array: Option<Box<ArrayPart>>,
-    pub owner: User,
+    pub owner: Arc<User>,
     pub spec: Arc<JobSpec>,
     pub terms: Terms,
     /// A batch job's script and its encoded `Context`.
@@ -174,17 +174,23 @@ pub enum Outcome {
 }
 
 impl Job {
-    /// So many jobs fit the processor's nearest caches.
-    pub const WARM_BATCH: usize = 128;
-
-    /// Brings what ranking reads into the cache. A long queue is not there, and in a loop that does nothing else the
-    /// processor waits for many jobs at once instead of for each in turn.
-    #[inline]
-    pub fn warm(&self) {
-        let (terms, spec) = (&self.terms, &*self.spec);
-        let names = terms.account.is_some() ^ terms.qos.is_heap_allocated() ^ self.owner.name.is_heap_allocated();
-        let marks = self.hold.is_some() ^ self.eligible.is_some() ^ self.pinned_priority.is_some() ^ self.is_pending();
-        std::hint::black_box((names, marks, self.owner.uid, terms.requested.cpus, spec.nice));
+    /// Gives up its own copy of each part that its owner's last job has too, if that is among the first few of `recent`.
+    /// A user's jobs mostly differ in little, and a long queue is most of a controller's memory.
+    pub fn share_with_recent<'a>(&mut self, recent: impl Iterator<Item = &'a Arc<Self>>) {
+        fn share<T: Eq + ?Sized>(own: &mut Arc<T>, other: &Arc<T>) {
+            if own == other {
+                *own = other.clone();
+            }
+        }
+        let Some(other) = recent.take(16).find(|other| other.owner.uid == self.owner.uid) else { return };
+        share(&mut self.owner, &other.owner);
+        if let (Some(own), Some(other)) = (&mut self.payload, &other.payload) {
+            share(own, other);
+        }
+        if let Some(spec) = Arc::get_mut(&mut self.spec) {
+            share(&mut spec.partitions, &other.spec.partitions);
+            share(&mut spec.files, &other.spec.files);
+        }
     }
 
     pub fn attempt(&self) -> Attempt {

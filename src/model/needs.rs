@@ -83,6 +83,13 @@ pub enum Memory {
     PerGpu(u64),
 }
 
+impl Memory {
+    pub fn megabytes(self) -> u64 {
+        let (Self::PerNode(size) | Self::PerCpu(size) | Self::PerGpu(size)) = self;
+        size
+    }
+}
+
 /// A count of one generic resource, such as two `gpu` of kind `a100` on each node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GresNeed {

@@ -1,5 +1,7 @@
 //! A job as it was asked for.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Bytes, Constraint, Name, Needs, Seconds, TimeLimit, Timestamp};
@@ -10,7 +12,7 @@ pub struct JobSpec {
     pub name: Name,
     pub kind: JobKind,
     /// Empty in a submission for the default partition; never empty afterwards.
-    pub partitions: Vec<Name>,
+    pub partitions: Arc<[Name]>,
     pub account: Option<Name>,
     pub qos: Option<Name>,
     pub reservation: Option<Name>,
@@ -30,7 +32,7 @@ pub struct JobSpec {
     pub no_kill: bool,
     pub warning: Option<Warning>,
     pub mail: Option<Box<Mail>>,
-    pub files: Files,
+    pub files: Arc<Files>,
     pub origin: Origin,
     #[serde(default)]
     pub annotations: Option<Box<Annotations>>,

@@ -1,5 +1,7 @@
 //! The fields of `job_desc`: how each is read and written, and what it comes to in an update.
 
+use std::sync::Arc;
+
 use super::Description;
 use super::values::Datum::{self, Integer, Real};
 use super::values::{MEM_PER_CPU, NICE_OFFSET, NO_VAL, NO_VAL16, NO_VAL64};
@@ -35,7 +37,7 @@ macro_rules! plain {
         both($names, |d| Datum::name(d.job.spec.$($path).+.as_ref()), |d, v| put(&mut d.job.spec.$($path).+, v.to_name()))
     };
     (path $names:literal $field:ident) => {
-        both($names, |d| Datum::text(d.job.spec.files.$field.as_ref()), |d, v| put(&mut d.job.spec.files.$field, v.to_bytes()))
+        both($names, |d| Datum::text(d.job.spec.files.$field.as_ref()), |d, v| put(&mut Arc::make_mut(&mut d.job.spec.files).$field, v.to_bytes()))
     };
     (count $names:literal $field:ident) => {
         both($names, |d| Datum::count(needs(d).$field, NO_VAL16), |d, v| put(&mut d.job.spec.needs.$field, v.to_small_count()?))
@@ -65,7 +67,7 @@ static FIELDS: &[Field] = &[
     both("partition", |d| Datum::text(Some(d.job.spec.partitions.join(","))),
         |d, v| put(&mut d.job.spec.partitions, items(&text(v)).map(Name::from).collect())),
     both("work_dir", |d| Datum::text(Some(&d.job.spec.files.work_dir)),
-        |d, v| put(&mut d.job.spec.files.work_dir, v.to_bytes().unwrap_or_default())),
+        |d, v| put(&mut Arc::make_mut(&mut d.job.spec.files).work_dir, v.to_bytes().unwrap_or_default())),
     both("time_limit", |d| Datum::minutes(d.job.spec.time_limit), |d, v| put(&mut d.job.spec.time_limit, v.to_limit()?)),
     both("time_min", |d| Datum::minutes(d.job.spec.time_min.map(TimeLimit::of)),
         |d, v| put(&mut d.job.spec.time_min, v.to_limit()?.and_then(TimeLimit::seconds))),

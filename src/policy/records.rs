@@ -47,7 +47,7 @@ impl Record {
             (job.partitions().into(), Some(terms.requeue), terms.memory);
         let (begin, dependency) = (job.begin, job.dependency.clone());
         let new = NewJob { spec, begin, dependency, priority: Some(priority), ..NewJob::default() };
-        Self { description: Description { job: new, user: job.owner.clone(), ..Description::default() }, job }
+        Self { description: Description { job: new, user: (*job.owner).clone(), ..Description::default() }, job }
     }
 
     pub fn read(&self, name: &str) -> Option<Datum> {

@@ -105,7 +105,7 @@ macro_rules! each_request {
             ListControllers -> Controllers,
             TakeOver -> (),
             Recover -> Recovered,
-            ListSizes -> Vec<Listed>,
+            ListQueue -> Vec<Queued>,
         }
     };
 }
@@ -284,13 +284,16 @@ pub struct ListJobs {
     pub with_hidden: bool,
 }
 
-/// `ListJobs` for a command that shows no more of a waiting job than a `Brief` has.
+/// What `squeue` of format 1 asks in place of `ListQueue`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListBriefly(pub ListJobs);
 
-/// `ListBriefly`, with each job's memory and generic resources too.
+/// `ListJobs` for a command that shows no more of a waiting job than its `Summary` has.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ListSizes(pub ListJobs);
+pub struct ListQueue {
+    pub jobs: ListJobs,
+    pub with_gres: bool,
+}
 
 /// `ListJobs` with the starts of a forecast, and not only those that are booked.
 #[derive(Debug, Serialize, Deserialize)]

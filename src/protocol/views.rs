@@ -1,23 +1,25 @@
 //! What queries are answered with: records, and what the controller works out about them.
 
-mod brief;
 mod fate;
 mod figures;
 mod job;
+mod listed;
 mod node_state;
 mod plan;
+mod summary;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::*;
-pub use brief::*;
 pub use fate::*;
 pub use figures::*;
 pub use job::*;
+pub use listed::Listed;
 pub use node_state::*;
 pub use plan::*;
+pub use summary::{Group, Queued, Summaries, Summariser, Summary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobView {

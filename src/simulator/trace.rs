@@ -52,6 +52,6 @@ impl TraceJob {
             ..JobSpec::clone(&job.spec)
         };
         let arrives = job.eligible.unwrap_or(job.submitted).min(started);
-        Some(Self { arrives, length: job.elapsed(ending.at).max(1), owner: job.owner.clone(), spec })
+        Some(Self { arrives, length: job.elapsed(ending.at).max(1), owner: User::clone(&job.owner), spec })
     }
 }

@@ -5,6 +5,7 @@ mod history;
 mod medium;
 mod migration;
 mod overlay;
+mod queue;
 mod replica;
 mod tables;
 #[cfg(test)]
@@ -23,7 +24,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, ReadableTableMetadata, WriteTransaction};
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
 
 pub use self::history::HistoryKey;
 pub use self::medium::Medium;
@@ -50,9 +51,6 @@ const CACHE_BYTES: usize = 1 << 20;
 /// Up to this size, a store is read whole and checked when it is opened. A larger one would hold up the start, so each
 /// of its commits is sealed instead.
 const LARGEST_CHECKED: u64 = 64 << 20;
-
-/// Fewer rows are not worth a second thread.
-const SHARED_ROWS: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -185,7 +183,7 @@ impl Store {
         let reading = self.read()?;
         distrusting(|| {
             Ok(Saved {
-                jobs: decode_all(&reading.open_table(JOBS)?)?,
+                jobs: queue::load(&reading.open_table(JOBS)?)?,
                 records: decode_all(&reading.open_table(RECORDS)?)?,
                 receipts: history::receipts(&reading, now - RECEIPT_LIFE)?,
             })
@@ -358,19 +356,8 @@ fn format_of(reading: &ReadTransaction) -> Result<u8> {
     }
 }
 
-/// A long queue is most of a restart, so it is read from both ends at once.
-fn decode_all<T: serde::de::DeserializeOwned + Send>(table: &tables::ReadTable) -> Result<Vec<T>> {
-    let decode = |row: redb::Result<(_, redb::AccessGuard<&[u8]>)>| Ok(codec::decode(row?.1.value())?);
-    let rows = table.len()? as usize;
-    if rows < SHARED_ROWS {
-        return table.iter()?.map(decode).collect();
-    }
-    std::thread::scope(|scope| {
-        let back = scope.spawn(|| table.iter()?.rev().take(rows / 2).map(decode).collect::<Result<Vec<T>>>());
-        let mut all = table.iter()?.take(rows - rows / 2).map(decode).collect::<Result<Vec<T>>>()?;
-        all.extend(back.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?.into_iter().rev());
-        Ok(all)
-    })
+fn decode_all<T: serde::de::DeserializeOwned>(table: &tables::ReadTable) -> Result<Vec<T>> {
+    table.iter()?.map(|row| Ok(codec::decode(row?.1.value())?)).collect()
 }
 
 /// Writes each row, or removes it where it is `None`.

@@ -12,7 +12,7 @@ fn job(id: u32) -> Job {
         id: JobId(id),
         restarts: 0,
         array: None,
-        owner: User::default(),
+        owner: Arc::default(),
         spec: Arc::new(JobSpec { name: format!("the job numbered {id}").into(), ..JobSpec::default() }),
         terms: Terms::default(),
         payload: None,
@@ -227,7 +227,7 @@ fn a_task_is_recalled_with_the_later_attempts_of_the_record_that_it_was_cancelle
 
 #[test]
 fn a_long_queue_is_loaded_whole_and_in_order() {
-    let (directory, ids) = (tempfile::tempdir().unwrap(), 1..=SHARED_ROWS as u32 + 1);
+    let (directory, ids) = (tempfile::tempdir().unwrap(), 1..=queue::LONG_QUEUE as u32 + 1);
     let store = Store::open(directory.path()).unwrap();
     let jobs = ids.clone().map(|id| (JobId(id), Some(Arc::new(job(id))))).collect();
     store.commit(&Changes { jobs, ..Changes::default() }, &[]).unwrap();

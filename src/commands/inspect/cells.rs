@@ -36,6 +36,11 @@ pub fn megabytes(size: u64) -> Cell<'static> {
     if size == 0 { 0.into() } else { measure(size, size::format_mb(size)) }
 }
 
+/// A size under `--noconvert`.
+pub fn unconverted(size: u64) -> Cell<'static> {
+    if size == 0 { 0.into() } else { measure(size, format!("{size}M")) }
+}
+
 pub fn yes_no(flag: bool) -> Cell<'static> {
     measure(flag.into(), if flag { "YES" } else { "NO" })
 }

@@ -1,7 +1,7 @@
 //! The fields of a job in the queue: `squeue`'s columns, which `scontrol show job` and JSON draw on too.
 
 use super::cells::{self, NA, NULL, filled, granted_hosts};
-use super::job_row::{JobRow, memory_mb, stream};
+use super::job_row::{JobRow, priority_fraction, stream};
 use crate::commands::table::json::Shape::*;
 use crate::commands::table::{Cell, Field};
 use crate::model::text::{dependency, mail, tres};
@@ -60,7 +60,7 @@ impl<'a> JobRow<'a> {
         F::new("mem-per-tres", |r| cells::prefixed("gres/gpu:", r.memory(Memory::PerGpu))).header("MEM_PER_TRES").json("memory_per_tres", Text),
         F::new("MCSLabel", |r| Cell::or(r.needs().mcs_label(), NULL)).header("MCSLABEL").json("mcs_label", Text),
         F::new("MinCPUs", |r| r.cpus_per_node().into()).letter('c').header("MIN_CPUS").json("minimum_cpus_per_node", Optional),
-        F::new("MinMemory", |r| r.size(r.job.terms.memory.map_or(0, memory_mb))).letter('m').header("MIN_MEMORY"),
+        F::new("MinMemory", |r| r.size(r.job.terms.memory.map_or(0, Memory::megabytes))).letter('m').header("MIN_MEMORY"),
         F::new("MinTime", |r| Cell::Short(r.job.spec.time_min.unwrap_or(0))).header("TIME_MIN").json("time_minimum", Minutes),
         F::new("MinTmpDisk", |r| r.size(r.needs().min_tmp_mb.unwrap_or(0))).letter('d').header("MIN_TMP_DISK").json("minimum_tmp_disk_per_node", Optional),
         F::new("Name", |r| (&r.job.spec.name).into()).letter('j').header("NAME").json("name", Text),
@@ -81,7 +81,7 @@ impl<'a> JobRow<'a> {
         F::new("PendingTime", |r| r.waited().into()).header("PENDING_TIME"),
         F::new("PreemptTime", |r| Cell::or(r.job.run().and_then(|run| Some(run.preemption?.at)), NA)).header("PREEMPT_TIME").json("preempt_time", Set),
         F::new("Prefer", |r| Cell::or(r.needs().preference.as_ref().map(|it| &it.text), NULL)).header("PREFER").json("prefer", Text),
-        F::new("Priority", |r| Cell::Real(f64::from(r.view.priority) / f64::from(u32::MAX), 14)).letter('p').header("PRIORITY"),
+        F::new("Priority", |r| priority_fraction(r.view.priority)).letter('p').header("PRIORITY"),
         F::new("PriorityLong", |r| r.view.priority.into()).letter('Q').header("PRIORITY").json("priority", Optional),
         F::new("Profile", |r| Cell::or(r.annotation(|it| &it.profile), "NotSet")).header("PROFILE"),
         F::new("QOS", |r| filled(&r.job.terms.qos, NULL)).letter('q').json("qos", Text),

@@ -49,11 +49,8 @@ impl<'a> JobRow<'a> {
         if self.job.has_relatives() { job_label(self.job).into() } else { self.job.id.0.into() }
     }
 
-    /// By array, then by task, with those that wait last.
     pub fn rank(&self) -> u64 {
-        const LAST: u32 = u32::MAX >> 1;
-        let task = self.job.task().filter(|_| !self.job.is_pending()).map_or(LAST, |task| task.min(LAST));
-        u64::from(self.job.array_id().0) << 31 | u64::from(task)
+        rank(self.job.array_id(), self.job.task().filter(|_| !self.job.is_pending()))
     }
 
     pub fn array_task(&self) -> Cell<'a> {
@@ -102,8 +99,6 @@ impl<'a> JobRow<'a> {
     pub fn nodes_or_reason(&self) -> Cell<'a> {
         use JobState::*;
         match self.job.state() {
-            // What nearly every line of a long queue has.
-            Pending if self.view.reason == "Priority" => "(Priority)".into(),
             Pending | SpecialExit | Failed | Timeout | OutOfMemory | Deadline => {
                 ["(", &self.view.reason, ")"].concat().into()
             }
@@ -159,14 +154,11 @@ impl<'a> JobRow<'a> {
     /// The job's memory, if it is counted in this way.
     pub fn memory(&self, counted: fn(u64) -> Memory) -> Option<u64> {
         let memory = self.job.terms.memory.unwrap_or(Memory::PerNode(0));
-        Some(memory_mb(memory)).filter(|size| counted(*size) == memory)
+        Some(memory.megabytes()).filter(|size| counted(*size) == memory)
     }
 
     pub fn size(&self, megabytes: u64) -> Cell<'a> {
-        match megabytes {
-            1.. if self.listing.in_megabytes => cells::measure(megabytes, format!("{megabytes}M")),
-            _ => cells::megabytes(megabytes),
-        }
+        if self.listing.in_megabytes { cells::unconverted(megabytes) } else { cells::megabytes(megabytes) }
     }
 
     pub fn sharing(&self) -> &'static str {
@@ -215,9 +207,14 @@ impl<'a> JobRow<'a> {
     }
 }
 
-pub fn memory_mb(memory: Memory) -> u64 {
-    let (Memory::PerNode(size) | Memory::PerCpu(size) | Memory::PerGpu(size)) = memory;
-    size
+/// By array, then by task, with those that wait last.
+pub fn rank(array: JobId, started_task: Option<u32>) -> u64 {
+    const LAST: u32 = u32::MAX >> 1;
+    u64::from(array.0) << 31 | u64::from(started_task.map_or(LAST, |task| task.min(LAST)))
+}
+
+pub fn priority_fraction(priority: u32) -> Cell<'static> {
+    Cell::Real(f64::from(priority) / f64::from(u32::MAX), 14)
 }
 
 pub fn granted_gres(grant: &Grant) -> String {

@@ -16,6 +16,7 @@ pub mod sdiag;
 mod sinfo;
 mod squeue;
 mod step_fields;
+mod summary_fields;
 
 pub(super) use arrays::spread;
 pub(super) use reservation_fields::flags as reservation_flags;

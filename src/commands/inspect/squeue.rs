@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use anyhow::Context as _;
 use clap::ArgMatches;
 use clap::parser::ValueSource;
 
@@ -13,49 +14,21 @@ use super::cells::NULL;
 use super::job_row::{JobRow, Listing};
 use super::options::{self, Format, failed, refusal};
 use super::step_fields::StepRow;
+use super::summary_fields;
 use crate::commands::cli::{self, flag, option};
 use crate::commands::flags::{self, Listed, no_effect};
 use crate::commands::host;
-use crate::commands::table::{self, Field, Notation, Order, Sheet, json};
+use crate::commands::table::{self, Field, Layout, Notation, Order, Sheet, json};
 use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref};
-use crate::model::{Failure, FailureKind, JobRef, JobState, Name, StepId, Timestamp};
+use crate::model::{Failure, FailureKind, JobId, JobRef, JobState, Name, StepId, Timestamp};
 use crate::protocol::client::Client;
 use crate::protocol::guard::is_controller_too_old;
-use crate::protocol::requests::{ListBriefly, ListJobs, ListNodes, ListSizes, ListStarts, Ping};
-use crate::protocol::views::{Detail, JobView, Outlines};
+use crate::protocol::requests::{ListJobs, ListNodes, ListQueue, ListStarts, Ping};
+use crate::protocol::views::{JobView, Queued, Summaries};
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const DEFAULT_ORDER: &str = "P,t,-p";
-
-/// The fields that are right in the outline of a job too, which is much quicker to fetch than the job.
-const BRIEF_FIELDS: &[&str] = &[
-    "Account",
-    "JobArrayId",
-    "JobId",
-    "Name",
-    "NodeList",
-    "NumCPUs",
-    "NumNodes",
-    "Partition",
-    "Priority",
-    "PriorityLong",
-    "QOS",
-    "Reason",
-    "ReasonList",
-    "StartTime",
-    "State",
-    "StateCompact",
-    "SubmitTime",
-    "TimeLeft",
-    "TimeLimit",
-    "TimeUsed",
-    "UserId",
-    "UserName",
-];
-
-/// Those that are right in an outline with sizes.
-const SIZE_FIELDS: &[&str] = &["MinMemory", "mem-per-tres", "tres-per-job", "tres-per-node", "tres-per-socket"];
 
 /// The options that pick a format and an order, of which the first that is given wins.
 const LAYOUTS: [(&str, &str, &str); 4] = [
@@ -154,6 +127,37 @@ struct Query<'m> {
     named: Vec<(JobRef, Option<StepId>)>,
 }
 
+/// How much is fetched of a job that merely waits.
+#[derive(Clone, Copy)]
+enum Detail {
+    Whole,
+    Summary { with_gres: bool },
+}
+
+/// Some of an answer.
+#[derive(Default)]
+struct Part {
+    views: Vec<JobView>,
+    waiting: Vec<Summaries>,
+}
+
+impl Part {
+    fn whole(views: Vec<JobView>) -> Self {
+        Self { views, waiting: Vec::new() }
+    }
+
+    fn of(queued: Vec<Queued>) -> Self {
+        let mut part = Self::default();
+        for each in queued {
+            match each {
+                Queued::Whole(view) => part.views.push(view),
+                Queued::Waiting(waiting) => part.waiting.push(waiting),
+            }
+        }
+        part
+    }
+}
+
 impl<'m> Query<'m> {
     fn new(matches: &'m ArgMatches) -> anyhow::Result<Self> {
         let text = |option, variable| options::text(matches, option, variable).unwrap_or_default();
@@ -204,21 +208,21 @@ impl<'m> Query<'m> {
         if let Some(notation) = notation {
             self.print_document(client, &listing, notation)
         } else if matches.contains_id("steps") {
-            self.print(client, StepRow::FIELDS, named_cluster, |views, sheet| {
+            self.print(client, StepRow::FIELDS, named_cluster, |part, sheet| {
                 let (layout, order) =
                     (self.format.layout(StepRow::FIELDS), Order::parse(StepRow::FIELDS, &self.order)?);
-                StepRow::running(views, &self.named, &listing)
+                StepRow::running(&part.views, &self.named, &listing)
                     .iter()
                     .for_each(|row| sheet.add(&layout, &order, row, ()));
                 Ok(())
             })
         } else {
-            self.print(client, JobRow::FIELDS, named_cluster, |views, sheet| {
+            self.print(client, JobRow::FIELDS, named_cluster, |part, sheet| {
                 let (layout, order) = (self.format.layout(JobRow::FIELDS), Order::parse(JobRow::FIELDS, &self.order)?);
-                for view in views {
+                for view in &part.views {
                     sheet.add(&layout, &order, &JobRow::new(view, &listing), tie_break(view, listing.now));
                 }
-                Ok(())
+                part.waiting.iter().try_for_each(|waiting| add_waiting(sheet, &layout, &order, waiting, &listing))
             })
         }
     }
@@ -226,8 +230,8 @@ impl<'m> Query<'m> {
     fn print_document(&self, client: &mut Client, listing: &Listing, notation: Notation) -> anyhow::Result<()> {
         let of_steps = self.matches.contains_id("steps");
         let mut views = Vec::new();
-        self.fetch(client, None, |part| {
-            views.extend_from_slice(part);
+        self.fetch(client, Detail::Whole, |part| {
+            views.extend(part.views);
             Ok(())
         })?;
         if of_steps {
@@ -238,23 +242,23 @@ impl<'m> Query<'m> {
     }
 
     /// `lay_out` adds the lines of each part of the answer. Its rows borrow from that part, so it has its own layout.
-    fn print<R, Tie: Ord + Default>(
+    fn print<R, T: Ord + Default>(
         &self,
         client: &mut Client,
         fields: &[Field<R>],
         cluster: Option<Name>,
-        lay_out: impl Fn(&[JobView], &mut Sheet<Tie>) -> anyhow::Result<()>,
+        lay_out: impl Fn(&Part, &mut Sheet<T>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let (layout, order) = (self.format.layout(fields).warn("squeue", fields), Order::parse(fields, &self.order)?);
         let mut sheet = Sheet::default();
-        let used = layout.fields().chain(order.fields()).map(|field| field.name);
-        let further = Vec::from_iter(used.filter(|name| !BRIEF_FIELDS.contains(name)));
+        let used = || layout.fields().chain(order.fields()).map(|field| field.name);
         // One job is answered at once, and whole.
-        let is_brief = !self.matches.contains_id("steps")
-            && self.named.len() != 1
-            && further.iter().all(|name| SIZE_FIELDS.contains(name));
-        let detail = is_brief.then_some(if further.is_empty() { Detail::Least } else { Detail::Sizes });
-        self.fetch(client, detail, |views| lay_out(views, &mut sheet))?;
+        let detail = if self.matches.contains_id("steps") || self.named.len() == 1 || !used().all(summary_fields::has) {
+            Detail::Whole
+        } else {
+            Detail::Summary { with_gres: used().any(|name| summary_fields::gres_per(name).is_some()) }
+        };
+        self.fetch(client, detail, |part| lay_out(&part, &mut sheet))?;
         options::print_preamble(self.matches, cluster.as_ref())?;
         if flags::is_verbose(self.matches) {
             table::print(&format!("last_update_time={} records={}\n", host::now().0, sheet.line_count()))?;
@@ -262,12 +266,12 @@ impl<'m> Query<'m> {
         Ok(sheet.print(if self.matches.get_flag("noheader") { String::new() } else { layout.header() }, &order)?)
     }
 
-    /// Hands on the jobs as they arrive, but the waiting tasks of arrays last and together. Without `detail`, all are whole.
+    /// Hands on the jobs as they arrive, but the waiting tasks of arrays last and together.
     fn fetch(
         &self,
         client: &mut Client,
-        detail: Option<Detail>,
-        mut each: impl FnMut(&[JobView]) -> anyhow::Result<()>,
+        detail: Detail,
+        mut each: impl FnMut(Part) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let matches = self.matches;
         let with_hidden = options::is_set(matches, "all", "SQUEUE_ALL") && !matches.get_flag("hide");
@@ -275,8 +279,8 @@ impl<'m> Query<'m> {
         let left_out = matches.get_flag("notme").then(|| nix::unistd::geteuid().as_raw());
         let by_partition = options::is_set(matches, "priority", "SQUEUE_PRIORITY");
         let (mut waiting_tasks, mut found_any, mut outcome) = (Vec::new(), false, Ok(()));
-        let mut take = |mut views: Vec<JobView>, outlines: &[JobView]| {
-            found_any |= !views.is_empty() || !outlines.is_empty();
+        let mut take = |Part { mut views, waiting }| {
+            found_any |= !views.is_empty() || waiting.iter().any(|waiting| !waiting.jobs.is_empty());
             views.retain(|view| Some(view.job.owner.uid) != left_out);
             if by_partition {
                 views = views.iter().flat_map(|view| in_each_partition(view, &self.filter.partitions)).collect();
@@ -284,26 +288,22 @@ impl<'m> Query<'m> {
             views.iter_mut().for_each(|view| arrays::narrow(view, &self.filter.jobs));
             waiting_tasks.extend(views.extract_if(.., |view| view.job.array.is_some() && view.job.is_pending()));
             if outcome.is_ok() {
-                outcome = [&views[..], outlines].into_iter().filter(|views| !views.is_empty()).try_for_each(&mut each);
+                outcome = each(Part { views, waiting });
             }
         };
-        let mut outlines = Outlines::default();
-        let take_listed = |part| {
-            let (views, outlines) = outlines.read(part);
-            take(views, outlines);
-        };
-        let special = match detail.filter(|_| left_out.is_none()) {
+        let special = match detail {
             _ if matches.get_flag("start") => {
-                Some(client.stream(ListStarts(request.clone()), |views| take(views, &[])))
+                Some(client.stream(ListStarts(request.clone()), |views| take(Part::whole(views))))
             }
-            Some(Detail::Least) => Some(client.stream(ListBriefly(request.clone()), take_listed)),
-            Some(Detail::Sizes) => Some(client.stream(ListSizes(request.clone()), take_listed)),
-            None => None,
+            Detail::Summary { with_gres } if left_out.is_none() => {
+                Some(client.stream(ListQueue { jobs: request.clone(), with_gres }, |queued| take(Part::of(queued))))
+            }
+            _ => None,
         };
         // An older controller has only whole jobs to show, with the starts that are booked.
         let streamed = special
             .filter(|streamed| !streamed.as_ref().is_err_and(is_controller_too_old))
-            .unwrap_or_else(|| client.stream(request, |views| take(views, &[])));
+            .unwrap_or_else(|| client.stream(request, |views| take(Part::whole(views))));
         match streamed {
             Err(failure) if failure.kind == FailureKind::NoSuchJob && matches.contains_id("steps") => {}
             streamed => streamed.map_err(failed("slurm_load_jobs error"))?,
@@ -316,7 +316,7 @@ impl<'m> Query<'m> {
         } else if Notation::chosen(matches).is_none() {
             arrays::rejoin(&mut waiting_tasks);
         }
-        outcome.and_then(|()| each(&waiting_tasks))
+        outcome.and_then(|()| each(Part::whole(waiting_tasks)))
     }
 
     /// A misspelt name finds nothing, so names are looked up only then.
@@ -344,18 +344,44 @@ fn format_and_order(matches: &ArgMatches) -> (Format, String) {
     )
 }
 
+fn add_waiting<R>(
+    sheet: &mut Sheet<Tie>,
+    layout: &Layout<R>,
+    order: &Order<R>,
+    waiting: &Summaries,
+    listing: &Listing,
+) -> anyhow::Result<()> {
+    let stencil = |group| {
+        let shown = |field: &Field<R>| summary_fields::shown(field.name, group, listing);
+        sheet.stencil(layout, order, shown, |field| summary_fields::ranked(field.name, group, listing))
+    };
+    let stencils = Vec::from_iter(waiting.groups.iter().map(stencil));
+    for job in &waiting.jobs {
+        let stencil = stencils.get(job.group as usize).and_then(Option::as_ref);
+        let stencil = stencil.with_context(|| format!("the controller's answer has too little of job {}", job.id))?;
+        sheet.fill_in(stencil, job, without_start(job.id, u32::MAX));
+    }
+    Ok(())
+}
+
 /// Slurm's order beneath any sort: the latest start first, and then the jobs without one, the newest first.
-fn tie_break(view: &JobView, now: Timestamp) -> (Reverse<Timestamp>, u32, u32) {
+type Tie = (Reverse<Timestamp>, u32, u32);
+
+fn tie_break(view: &JobView, now: Timestamp) -> Tie {
     let within = view.job.task().or(view.job.component().map(|component| component.offset));
-    let (family, task) = (view.job.family().0, within.unwrap_or(u32::MAX));
-    view.start(now).map_or((Reverse(Timestamp(i64::MIN)), !family, task), |start| (Reverse(start), family, task))
+    let (family, task) = (view.job.family(), within.unwrap_or(u32::MAX));
+    view.start(now).map_or(without_start(family, task), |start| (Reverse(start), family.0, task))
+}
+
+fn without_start(family: JobId, task: u32) -> Tie {
+    (Reverse(Timestamp(i64::MIN)), !family.0, task)
 }
 
 fn in_each_partition(view: &JobView, wanted: &[Name]) -> Vec<JobView> {
     let partitions = view.job.partitions().iter().filter(|name| wanted.is_empty() || wanted.contains(name));
     let only_in = |partition: &Name| {
         let mut view = view.clone();
-        Arc::make_mut(&mut Arc::make_mut(&mut view.job).spec).partitions = vec![partition.clone()];
+        Arc::make_mut(&mut Arc::make_mut(&mut view.job).spec).partitions = [partition.clone()].into();
         view
     };
     partitions.map(only_in).collect()
@@ -364,53 +390,4 @@ fn in_each_partition(view: &JobView, wanted: &[Name]) -> Vec<JobView> {
 fn parse_state(word: &str) -> Result<JobState, Failure> {
     JobState::parse(word)
         .ok_or_else(|| refusal(format!("Invalid job state specified: {word}"), "`squeue --helpstate` lists the states"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::protocol::views::abridge;
-    use crate::scheduler::rig::{Rig, job};
-
-    #[test]
-    fn the_outline_of_a_job_shows_what_the_job_does_in_every_brief_field() {
-        let mut rig = Rig::new(
-            "GresTypes=gpu\nNodeName=n[1-4] CPUs=8 RealMemory=99 Gres=gpu:2\nPartitionName=main Nodes=ALL Default=YES",
-            "",
-        );
-        let jobs = [
-            (1, "name=a cpus=3 minutes=7"),
-            (1, "name=b nodes=2 gpus=1 mem=5"),
-            (2, "cpus=8 all_gpus=2"),
-            (1, "minutes=900"),
-        ];
-        for (uid, words) in jobs {
-            rig.enqueue(uid, job(words)).unwrap();
-        }
-        let view = |(job, number): (&Arc<crate::model::Job>, u32)| JobView {
-            job: job.clone(),
-            priority: 10 + number,
-            reason: if number < 3 { "Priority" } else { "Licenses" }.into(),
-            nodes: 1 + number,
-            planned: None,
-        };
-        let views: Vec<_> = rig.scheduler.state().jobs().zip(0..).map(view).collect();
-        let listing = Listing { now: rig.now + 5, ..Listing::default() };
-        let shown = |views: &[JobView]| -> Vec<String> {
-            let layout = table::Layout::from_names(JobRow::FIELDS, &[BRIEF_FIELDS, SIZE_FIELDS].concat().join(","));
-            assert_eq!(layout.fields().count(), BRIEF_FIELDS.len() + SIZE_FIELDS.len());
-            let rows = views.iter().map(|view| JobRow::new(view, &listing));
-            rows.map(|row| layout.fields().map(|field| format!("{:?}", field.value(&row))).collect()).collect()
-        };
-        let mut outlines = Outlines::default();
-        for part in [&views[..], &views[2..], &views[1..]] {
-            let (whole, outlines) = outlines.read(abridge(part.iter().cloned(), Detail::Sizes));
-            assert!(whole.is_empty());
-            assert_eq!(shown(outlines), shown(part));
-        }
-        let mut frames = abridge(views[..2].iter().cloned(), Detail::Sizes);
-        let second = frames.split_off(2);
-        outlines.read(frames);
-        assert_eq!(shown(outlines.read(second).1), shown(&views[1..2]));
-    }
 }

@@ -37,7 +37,8 @@ pub fn job(row: &Row, id: JobId, earlier: u32, is_followed: bool) -> anyhow::Res
         kind: if started.is_some() { JobKind::Attended } else { JobKind::Batch },
         partitions: Some(values::names(&row.text("Partition")))
             .filter(|all| !all.is_empty())
-            .unwrap_or(vec!["".into()]),
+            .unwrap_or(vec!["".into()])
+            .into(),
         account: row.name("Account"),
         qos: row.name("QOS"),
         reservation: row.name("Reservation"),
@@ -54,7 +55,8 @@ pub fn job(row: &Row, id: JobId, earlier: u32, is_followed: bool) -> anyhow::Res
             stdout: path("StdOut"),
             stderr: path("StdErr"),
             ..Files::default()
-        },
+        }
+        .into(),
         origin: Origin { line: row.bytes("SubmitLine").into(), ..Origin::default() },
         ..JobSpec::default()
     };

@@ -65,7 +65,7 @@ pub fn waiting(row: &Row, facts: &Facts) -> anyhow::Result<Waiting> {
     let spec = JobSpec {
         name: row.text("Name").into(),
         kind: JobKind::Batch,
-        partitions: values::names(&row.text("Partition")),
+        partitions: values::names(&row.text("Partition")).into(),
         account: row.name("Account"),
         qos: row.name("QOS"),
         reservation: row.name("Reservation"),
@@ -85,8 +85,9 @@ pub fn waiting(row: &Row, facts: &Facts) -> anyhow::Result<Waiting> {
             stdin: path("StdIn").filter(|path| **path != *b"/dev/null"),
             stdout: path("StdOut").filter(|path| !is_default_output(path, row)),
             stderr: path("StdErr").filter(|path| Some(path) != path_of_output(row).as_ref()),
-            ..asked.spec.files.clone()
-        },
+            ..Files::clone(&asked.spec.files)
+        }
+        .into(),
         origin: Origin {
             host: variable("SLURM_SUBMIT_HOST").unwrap_or_default().into(),
             command: command(row, &arguments),

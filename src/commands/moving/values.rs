@@ -89,7 +89,7 @@ pub fn plain_job(id: JobId, owner: User, spec: JobSpec, submitted: Timestamp) ->
         id,
         restarts: 0,
         array: None,
-        owner,
+        owner: owner.into(),
         spec: spec.into(),
         terms: Terms::default(),
         payload: None,

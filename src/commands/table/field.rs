@@ -102,7 +102,7 @@ impl<R> Field<R> {
         }
     }
 
-    pub(super) fn rank<'r>(&self, row: &'r R) -> Cell<'r> {
+    pub fn rank<'r>(&self, row: &'r R) -> Cell<'r> {
         self.rank.map_or_else(|| self.value(row), |rank| rank(row))
     }
 

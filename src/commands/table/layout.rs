@@ -10,18 +10,18 @@ use crate::commands::cli;
 const NAMED_WIDTH: usize = 20;
 
 pub struct Layout<'t, R> {
-    prefix: String,
-    columns: Vec<Column<'t, R>>,
+    pub(super) prefix: String,
+    pub(super) columns: Vec<Column<'t, R>>,
     /// The letters or names that match no field.
     unknown: Vec<String>,
 }
 
-struct Column<'t, R> {
-    field: &'t Field<R>,
+pub(super) struct Column<'t, R> {
+    pub(super) field: &'t Field<R>,
     /// Zero is as wide as the value.
     width: usize,
     right: bool,
-    suffix: String,
+    pub(super) suffix: String,
 }
 
 impl<'t, R> Layout<'t, R> {
@@ -102,14 +102,7 @@ impl<'t, R> Layout<'t, R> {
     pub fn write_line<'c>(&self, line: &mut String, scratch: &mut String, cell: impl Fn(&Field<R>) -> Cell<'c>) {
         separate(line, &self.prefix);
         for column in &self.columns {
-            let cell = cell(column.field);
-            match (cell.spell(scratch), column.width) {
-                (text, 0) => line.push_str(text),
-                (text, width) if column.right && column.field.spills && !matches!(cell, Cell::Absent(_)) => {
-                    pad(line, text, width, true);
-                }
-                (text, width) => pad(line, cut(text, width), width, column.right),
-            }
+            column.write(line, scratch, &cell(column.field));
             separate(line, &column.suffix);
         }
         line.push('\n');
@@ -123,8 +116,21 @@ impl<'t, R> Layout<'t, R> {
     }
 }
 
+impl<R> Column<'_, R> {
+    #[inline]
+    pub(super) fn write(&self, line: &mut String, scratch: &mut String, cell: &Cell) {
+        match (cell.spell(scratch), self.width) {
+            (text, 0) => line.push_str(text),
+            (text, width) if self.right && self.field.spills && !matches!(cell, Cell::Absent(_)) => {
+                pad(line, text, width, true);
+            }
+            (text, width) => pad(line, cut(text, width), width, self.right),
+        }
+    }
+}
+
 /// What is between columns is nearly always too short to be worth a call to copy it.
-fn separate(line: &mut String, text: &str) {
+pub(super) fn separate(line: &mut String, text: &str) {
     match text.as_bytes() {
         [] => {}
         [b' '] => line.push(' '),

@@ -12,6 +12,7 @@ pub mod json;
 mod layout;
 mod order;
 mod report;
+mod sheet;
 #[cfg(test)]
 mod tests;
 
@@ -21,8 +22,9 @@ pub use cell::Cell;
 pub use field::{Field, FieldNote, in_columns};
 pub use json::Notation;
 pub use layout::Layout;
-pub use order::{Order, Sheet};
+pub use order::Order;
 pub use report::{Report, Style};
+pub use sheet::{Sheet, Source};
 
 /// No column is padded further, so that a mistyped width cannot ask for all of memory.
 const MAX_WIDTH: usize = 1 << 16;

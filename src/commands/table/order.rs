@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use foldhash::HashMap;
 
-use super::{Cell, Field, Layout};
+use super::{Cell, Field};
 use crate::model::text::hostlist;
 
 /// Fields, each with whether it descends.
@@ -57,15 +57,17 @@ impl<'t, R> Order<'t, R> {
 
 /// The values that rows are sorted by, one row after another. They are kept as numbers, which compare quickly.
 #[derive(Default)]
-struct Ranks {
-    values: Vec<(Kind, i64)>,
+pub(super) struct Ranks {
+    pub values: Vec<Rank>,
     /// Each text, with the number that stands for it until all are known.
     texts: HashMap<String, i64>,
 }
 
+pub(super) type Rank = (Kind, i64);
+
 /// In the order that they sort in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+pub(super) enum Kind {
     Absent,
     Number,
     Real,
@@ -75,18 +77,23 @@ enum Kind {
 }
 
 impl Ranks {
-    fn add<R>(&mut self, order: &Order<R>, row: &R) {
+    pub fn add<R>(&mut self, order: &Order<R>, row: &R) {
         for field in order.fields() {
-            let value = match field.rank(row) {
-                Cell::Absent(_) => (Kind::Absent, 0),
-                Cell::Unbounded(_) => (Kind::Unbounded, 0),
-                Cell::Hosts(text) => (Kind::Hosts, self.number(&text)),
-                Cell::Text(text) => (Kind::Text, self.number(&text)),
-                // The bits of a number's size are in the order of the sizes.
-                Cell::Real(real, _) => (Kind::Real, real.abs().to_bits() as i64 * if real < 0.0 { -1 } else { 1 }),
-                cell => (Kind::Number, cell.number().unwrap_or(0)),
-            };
-            self.values.push(value);
+            let rank = self.of(field.rank(row));
+            self.values.push(rank);
+        }
+    }
+
+    #[inline]
+    pub fn of(&mut self, cell: Cell) -> Rank {
+        match cell {
+            Cell::Absent(_) => (Kind::Absent, 0),
+            Cell::Unbounded(_) => (Kind::Unbounded, 0),
+            Cell::Hosts(text) => (Kind::Hosts, self.number(&text)),
+            Cell::Text(text) => (Kind::Text, self.number(&text)),
+            // The bits of a number's size are in the order of the sizes.
+            Cell::Real(real, _) => (Kind::Real, real.abs().to_bits() as i64 * if real < 0.0 { -1 } else { 1 }),
+            cell => (Kind::Number, cell.number().unwrap_or(0)),
         }
     }
 
@@ -96,7 +103,7 @@ impl Ranks {
     }
 
     /// Puts positions of rows in order. Those that tie stay as they were.
-    fn sort<R>(mut self, order: &Order<R>, positions: &mut [usize]) {
+    pub fn sort<R>(mut self, order: &Order<R>, positions: &mut [usize]) {
         self.put_texts_in_order(Kind::Text, str::cmp);
         self.put_texts_in_order(Kind::Hosts, hostlist::compare);
         let mut keyed = Vec::with_capacity(positions.len());
@@ -126,37 +133,5 @@ impl Ranks {
             equals.iter().for_each(|&(_, &number)| places[number as usize] = place);
         }
         self.values.iter_mut().filter(|value| value.0 == kind).for_each(|value| value.1 = places[value.1 as usize]);
-    }
-}
-
-/// Lines that wait to be sorted. Their rows need not be kept, so a long listing is laid out while it arrives and
-/// touches little memory. Every call must be given the same order.
-#[derive(Default)]
-pub struct Sheet<Tie> {
-    text: String,
-    scratch: String,
-    /// Where each line starts in `text`, and what decides between it and a line that the order ties it with.
-    lines: Vec<(usize, Tie)>,
-    ranks: Ranks,
-}
-
-impl<Tie: Ord> Sheet<Tie> {
-    pub fn add<R>(&mut self, layout: &Layout<R>, order: &Order<R>, row: &R, tie: Tie) {
-        self.lines.push((self.text.len(), tie));
-        layout.write_line(&mut self.text, &mut self.scratch, |field| field.value(row));
-        self.ranks.add(order, row);
-    }
-
-    pub fn line_count(&self) -> usize {
-        self.lines.len()
-    }
-
-    pub fn print<R>(self, header: String, order: &Order<R>) -> std::io::Result<()> {
-        let Self { text, lines, ranks, .. } = self;
-        let mut positions = Vec::from_iter(0..lines.len());
-        positions.sort_by_key(|&line| &lines[line].1);
-        ranks.sort(order, &mut positions);
-        let start = |line: usize| lines.get(line).map_or(text.len(), |(start, _)| *start);
-        super::print_rows(header, positions, |page, line| page.push_str(&text[start(line)..start(line + 1)]))
     }
 }

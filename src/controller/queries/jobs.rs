@@ -2,31 +2,39 @@
 
 use std::sync::Arc;
 
-use super::{PART, Parts, in_parts};
+use super::{PART, Parts, in_parts_of};
 use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::edits::JobFilter;
-use crate::model::{Bytes, Caller, Context, Failure, FailureKind, Job, JobRef, Name, Payload, Sieve, Timestamp, codec};
-use crate::protocol::requests::ListJobs;
-use crate::protocol::views::{Detail, JobView, Listed, PlannedStart, abridge};
+use crate::model::{
+    Bytes, Caller, Context, Failure, FailureKind, Job, JobId, JobRef, Payload, Sieve, Timestamp, codec,
+};
+use crate::protocol::requests::{ListJobs, ListQueue};
+use crate::protocol::views::{JobView, Listed, PlannedStart, Queued, Summariser, Summary};
 use crate::scheduler::{ExpectedRun, Forecast, State, TaskId};
 use crate::store::HistoryKey;
+
+/// Summaries are small, so more of them fit a socket's buffer.
+const SUMMARISED_PART: usize = 1000;
 
 pub fn view(state: &State, job: Arc<Job>, now: Timestamp) -> JobView {
     ranked_view(state, state.priority(&job), job, now)
 }
 
 fn ranked_view(state: &State, priority: u32, job: Arc<Job>, now: Timestamp) -> JobView {
-    let booked = || {
-        let booking = state.plan.booking(job.id)?;
-        let nodes = state.topology.names(booking.nodes.iter().map(|&(node, _)| node));
-        Some(PlannedStart { at: booking.start().map(|start| start.max(now)), nodes, tasks: Vec::new() })
-    };
-    let reserved = || {
-        let start = state.reservation(job.spec.reservation.as_ref()?)?.start;
-        (start > now).then(|| PlannedStart { at: Some(start), ..PlannedStart::default() })
-    };
-    let planned = job.eligible.filter(|_| job.is_pending()).and_then(|_| booked().or_else(reserved)).map(Box::new);
+    let planned = planned_start(state, &job, now).map(Box::new);
     JobView { priority, reason: state.reason(&job, now), nodes: node_count(state, &job), planned, job }
+}
+
+fn planned_start(state: &State, job: &Job, now: Timestamp) -> Option<PlannedStart> {
+    if job.eligible.is_none() || !job.is_pending() {
+        return None;
+    }
+    if let Some(booking) = state.plan.booking(job.id) {
+        let nodes = state.topology.names(booking.nodes.iter().map(|&(node, _)| node));
+        return Some(PlannedStart { at: booking.start().map(|start| start.max(now)), nodes, tasks: Vec::new() });
+    }
+    let start = state.reservation(job.spec.reservation.as_ref()?)?.start;
+    (start > now).then(|| PlannedStart { at: Some(start), ..PlannedStart::default() })
 }
 
 /// A waiting job is shown with more nodes than it asked for if its CPUs do not fit on so few.
@@ -34,12 +42,10 @@ fn node_count(state: &State, job: &Job) -> u32 {
     if let Some(run) = job.run() {
         return run.nodes.len() as u32;
     }
-    let (asked, cpus) = (job.terms.requested.nodes.max(1), job.terms.requested.cpus);
-    let partition = job.partitions().first().filter(|_| cpus > asked).and_then(|name| state.partition_index(name));
-    let nodes = partition.into_iter().flat_map(|partition| &state.topology.partitions[partition]);
-    let counts = nodes.map(|&node| cpus.div_ceil(state.topology.nodes[node].cpu_count().max(1).into()));
-    let fewest = counts.clone().find(|count| *count <= asked).or_else(|| counts.min());
-    fewest.unwrap_or(0).max(asked).try_into().unwrap_or(u32::MAX)
+    let partition = job.partitions().first().and_then(|name| state.partition_index(name));
+    let largest = partition.and_then(|partition| state.topology.most_cpus[partition]);
+    let fewest = largest.map_or(0, |cpus| job.terms.requested.cpus.div_ceil(cpus.max(1).into()));
+    fewest.max(job.terms.requested.nodes).max(1).try_into().unwrap_or(u32::MAX)
 }
 
 /// The live records that the filter's references touch, or all.
@@ -63,19 +69,36 @@ pub fn one_live_job(state: &State, caller: &Caller, asked: &ListJobs) -> Option<
 }
 
 enum Source {
-    Live(Arc<Job>),
+    Live(JobId),
     Ended(HistoryKey),
 }
 
-impl Source {
-    /// `Job::warm`, for what a listing reads besides.
-    fn warm(&self) {
-        let Self::Live(job) = self else { return };
-        let (spec, needs) = (&job.spec, &job.spec.needs);
-        job.warm();
-        let names = spec.partitions.first().is_some_and(Name::is_heap_allocated) ^ spec.name.is_heap_allocated();
-        let marks = spec.reservation.is_some() ^ needs.nodes.is_some() ^ needs.memory.is_some();
-        std::hint::black_box((names, marks, needs.licenses.len(), job.dependency.clauses.len()));
+/// The jobs of one part of a listing.
+struct Part<'a> {
+    state: &'a State,
+    now: Timestamp,
+    jobs: &'a mut dyn Iterator<Item = &'a Arc<Job>>,
+}
+
+impl Part<'_> {
+    fn views(self) -> impl Iterator<Item = JobView> {
+        let Self { state, now, jobs } = self;
+        let mut priority = state.priorities();
+        jobs.map(move |job| ranked_view(state, priority(job), job.clone(), now))
+    }
+
+    fn summarised(self, with_gres: bool) -> Vec<Queued> {
+        let Self { state, now, jobs } = self;
+        let (mut priority, mut queued, mut waiting) = (state.priorities(), Vec::new(), Summariser::new(with_gres));
+        for job in jobs {
+            if Summary::suits(job) && planned_start(state, job, now).is_none() {
+                waiting.add(job, priority(job), state.reason(job, now), node_count(state, job));
+            } else {
+                queued.push(Queued::Whole(ranked_view(state, priority(job), job.clone(), now)));
+            }
+        }
+        queued.push(Queued::Waiting(waiting.finish()));
+        queued
     }
 }
 
@@ -85,23 +108,33 @@ pub fn jobs(
     caller: Arc<Caller>,
     asked: ListJobs,
 ) -> Result<Parts<JobView>, Failure> {
-    list(shared, snapshot, caller, asked, |views| views.collect())
+    list(shared, snapshot, caller, asked, PART, |part| part.views().collect())
 }
 
-pub fn briefs(
+pub fn listed(
     shared: &Arc<Shared>,
     snapshot: &Arc<Snapshot>,
     caller: Arc<Caller>,
     asked: ListJobs,
-    detail: Detail,
 ) -> Result<Parts<Listed>, Failure> {
-    list(shared, snapshot, caller, asked, move |views| abridge(views, detail))
+    list(shared, snapshot, caller, asked, PART, |part| part.views().map(Listed::Whole).collect())
+}
+
+pub fn queue(
+    shared: &Arc<Shared>,
+    snapshot: &Arc<Snapshot>,
+    caller: Arc<Caller>,
+    ListQueue { jobs, with_gres }: ListQueue,
+) -> Result<Parts<Queued>, Failure> {
+    list(shared, snapshot, caller, jobs, SUMMARISED_PART, move |part| part.summarised(with_gres))
 }
 
 pub fn starts(shared: &Arc<Shared>, caller: Arc<Caller>, asked: ListJobs) -> Result<Parts<JobView>, Failure> {
     let (snapshot, forecast) = shared.forecasts.get(&shared.snapshot);
-    let state = snapshot.state.clone();
-    list(shared, &snapshot, caller, asked, move |views| views.map(|view| foreseen(view, &state, &forecast)).collect())
+    list(shared, &snapshot, caller, asked, PART, move |part| {
+        let state = part.state;
+        part.views().map(|view| foreseen(view, state, &forecast)).collect()
+    })
 }
 
 fn foreseen(view: JobView, state: &State, forecast: &Forecast) -> JobView {
@@ -117,15 +150,18 @@ fn list<T: 'static>(
     snapshot: &Arc<Snapshot>,
     caller: Arc<Caller>,
     asked: ListJobs,
-    gather: impl Fn(&mut dyn Iterator<Item = JobView>) -> Vec<T> + Send + 'static,
+    part_size: usize,
+    gather: impl Fn(Part) -> Vec<T> + Send + 'static,
 ) -> Result<Parts<T>, Failure> {
     let (state, now) = (&snapshot.state, now());
     let ListJobs { mut filter, with_ended, with_hidden } = asked;
     // `squeue --name` ignores case, unlike the commands that change jobs.
     let names = std::mem::take(&mut filter.names);
     let (names_one, filter) = (filter.jobs.len() == 1, Sieve::new(filter));
-    let live = live(state, &filter).into_iter().cloned().map(Source::Live);
-    let mut sources: Vec<_> = live.collect();
+    let mut sources: Vec<_> = match filter.jobs.is_empty() {
+        true => state.job_ids().map(Source::Live).collect(),
+        false => live(state, &filter).into_iter().map(|job| Source::Live(job.id)).collect(),
+    };
     let wants_ended =
         if filter.states.is_empty() { with_ended } else { filter.states.iter().any(|each| each.is_final()) };
     let since = now - state.config.jobs.min_job_age;
@@ -158,25 +194,24 @@ fn list<T: 'static>(
     let hidden = state.config.partitions.iter().filter(|each| !shows_all && !state.lists_partition(&caller, each));
     let hidden: Vec<_> = hidden.map(|partition| partition.name.clone()).collect();
     let (shared, snapshot) = (shared.clone(), snapshot.clone());
-    Ok(in_parts(sources, move |sources| {
+    Ok(in_parts_of(part_size, sources, move |sources| {
         let state = &snapshot.state;
-        let keys: Vec<_> = sources
-            .iter()
-            .filter_map(|source| if let Source::Ended(key) = source { Some(*key) } else { None })
-            .collect();
+        let (mut live, mut keys) = (Vec::with_capacity(sources.len()), Vec::new());
+        for source in sources {
+            match source {
+                Source::Live(id) => live.extend(state.job(id)),
+                Source::Ended(key) => keys.push(key),
+            }
+        }
         let ended = if keys.is_empty() { Vec::new() } else { shared.store.ended(&keys)? };
-        sources.iter().for_each(Source::warm);
-        let live =
-            sources.into_iter().filter_map(|source| if let Source::Live(job) = source { Some(job) } else { None });
-        let is_shown = |job: &Arc<Job>| {
+        let ended: Vec<_> = ended.into_iter().filter(is_recent).map(Arc::new).collect();
+        let is_shown = |job: &&Arc<Job>| {
             filter.accepts(job)
                 && (names.is_empty() || names.iter().any(|name| name.eq_ignore_ascii_case(&job.spec.name)))
                 && state.may_see(&caller, job)
                 && !job.partitions().iter().all(|name| hidden.contains(name))
         };
-        let jobs = live.chain(ended.into_iter().filter(is_recent).map(Arc::new));
-        let mut priority = state.priorities();
-        Ok(gather(&mut jobs.filter(is_shown).map(|job| ranked_view(state, priority(&job), job, now))))
+        Ok(gather(Part { state, now, jobs: &mut live.into_iter().chain(&ended).filter(is_shown) }))
     }))
 }
 
@@ -233,7 +268,7 @@ fn payload(shared: &Shared, state: &State, caller: &Caller, reference: &JobRef) 
 }
 
 /// Of each waiting job that has one, or of the first of its tasks.
-pub fn expected_starts(shared: &Shared) -> foldhash::HashMap<crate::model::JobId, Timestamp> {
+pub fn expected_starts(shared: &Shared) -> foldhash::HashMap<JobId, Timestamp> {
     let (snapshot, forecast) = shared.forecasts.get(&shared.snapshot);
     let waiting = snapshot.state.jobs().filter(|job| job.is_pending());
     waiting.filter_map(|job| Some((job.id, forecast.get(TaskId::of(job))?.start))).collect()

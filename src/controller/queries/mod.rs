@@ -13,7 +13,7 @@ pub use explain::explain;
 pub use gaps::gaps_in;
 pub use history::history;
 pub use jobs::{
-    briefs, crontab, environment, expected_starts, foremost_ended, jobs, one_live_job, script, starts, view,
+    crontab, environment, expected_starts, foremost_ended, jobs, listed, one_live_job, queue, script, starts, view,
 };
 pub use nodes::{cluster, licenses, locate, reservations};
 pub use plan::{plan, plan_ahead};
@@ -31,8 +31,16 @@ const PART: usize = 400;
 /// Turns `sources` into items a part at a time.
 pub fn in_parts<S: Send + 'static, T>(
     sources: Vec<S>,
+    make: impl FnMut(Vec<S>) -> Result<Vec<T>, Failure> + Send + 'static,
+) -> Parts<T> {
+    in_parts_of(PART, sources, make)
+}
+
+fn in_parts_of<S: Send + 'static, T>(
+    size: usize,
+    sources: Vec<S>,
     mut make: impl FnMut(Vec<S>) -> Result<Vec<T>, Failure> + Send + 'static,
 ) -> Parts<T> {
     let mut sources = sources.into_iter();
-    Box::new(move || Ok((make(sources.by_ref().take(PART).collect())?, sources.len() == 0)))
+    Box::new(move || Ok((make(sources.by_ref().take(size).collect())?, sources.len() == 0)))
 }

@@ -78,7 +78,7 @@ fn node(shared: &Shared, state: &State, caller: &Caller, index: usize) -> NodeVi
             .and_then(|agent| agent.load)
             .filter(|_| node.link == Link::Connected),
         last_busy: node.last_busy,
-        owner: seen().find(|tenant| tenant.excludes_users).map(|tenant| tenant.job.owner.clone()),
+        owner: seen().find(|tenant| tenant.excludes_users).map(|tenant| (*tenant.job.owner).clone()),
         mcs_label: seen().filter(|tenant| tenant.excludes_labels).find_map(|it| it.job.spec.needs.mcs_label()).cloned(),
         withheld_gpus: node
             .withheld

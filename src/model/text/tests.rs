@@ -163,7 +163,7 @@ fn arrays_signals_mail_and_job_ids() {
 fn running_job(dialect: Dialect) -> Job {
     let grant = |node: &str| Grant { node: node.into(), tasks: 2, ..Grant::default() };
     let mut spec = JobSpec { name: "a/b%j".into(), ..JobSpec::default() };
-    (spec.files.work_dir, spec.origin.dialect, spec.origin.host) =
+    (Arc::make_mut(&mut spec.files).work_dir, spec.origin.dialect, spec.origin.host) =
         (Bytes::from("/w%j"), dialect, "login.example".into());
     let extent = ArrayExtent { min: 1, max: 13, step: 12, count: 2 };
     Job {
@@ -171,7 +171,7 @@ fn running_job(dialect: Dialect) -> Job {
         receipt: 0,
         restarts: 0,
         array: Some(Box::new(ArrayPart { id: JobId(7), tasks: Tasks::One(13), throttle: None, extent })),
-        owner: User { name: "ada".into(), ..User::default() },
+        owner: User { name: "ada".into(), ..User::default() }.into(),
         spec: Arc::new(spec),
         terms: Terms::default(),
         payload: None,

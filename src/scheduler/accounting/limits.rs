@@ -100,6 +100,9 @@ impl Accounting {
         now: Timestamp,
     ) -> Result<(), LimitHit> {
         self.check_standing(job, partition)?;
+        if !self.config.accounting.enforce_limits {
+            return Ok(());
+        }
         let rules = Rules::of_job(self, job, partition);
         let consumption = Consumption { nodes, ..rules.consumption(tres, time_limit) };
         // Limits on jobs and time are reported before any on resources.

@@ -70,7 +70,7 @@ pub fn submit(
         id,
         restarts: 0,
         array: new.array.map(|array| new_array(id, array, scheduler.state.config.jobs.max_array_size)).transpose()?,
-        owner: caller.user.clone(),
+        owner: Arc::new(caller.user.clone()),
         spec: as_component(0, new.spec),
         terms: Terms::default(),
         payload: payload.map(Arc::new),
@@ -106,7 +106,8 @@ pub fn submit(
     admitted?;
 
     // The leader comes last, as its dependency may end it at once, and the others with it.
-    for job in jobs.into_iter().rev() {
+    for mut job in jobs.into_iter().rev() {
+        job.share_with_recent(scheduler.state.jobs.all().rev());
         scheduler.statistics.submitted += job.count();
         scheduler.state.learn_from(&job);
         put_with_dependency(scheduler, job, &past);

@@ -55,7 +55,7 @@ impl State {
         }
         // Only the owner's own groups are known, and only when it is they who ask.
         let groups = if caller.user.uid == job.owner.uid { caller.groups.clone() } else { Vec::new() };
-        let owner = Caller { user: job.owner.clone(), groups };
+        let owner = Caller { user: (*job.owner).clone(), groups };
         // Behind jobs that have no end, it has no start, but it has nodes that it waits for.
         let booked = || Rehearsal::new(self, counters, now).change(&owner, job, &[]);
         let prospect = explanation.prospect.clone().or_else(|| booked().map(|it| Prospect { start: None, ..it }));

@@ -20,6 +20,8 @@ pub struct Inventory {
     pub nodes: Vec<Machine>,
     /// The nodes of each of `Config::partitions`, in order.
     pub partitions: Vec<Vec<usize>>,
+    /// The CPUs of each partition's largest node.
+    pub most_cpus: Vec<Option<u32>>,
     /// For each class of alike nodes, the first of them.
     pub classes: Vec<usize>,
     pub network: Network,
@@ -88,7 +90,8 @@ impl Inventory {
             machine.power = config.power.times(&machine.spec.name, own.map(|(partition, _)| partition));
         }
         let network = Network::new(&config.switches, config.nodes.len(), |name| inventory.find(name));
-        Self { partitions, network, ..inventory }
+        let most_cpus = |nodes: &Vec<usize>| nodes.iter().map(|&node| inventory.nodes[node].cpu_count()).max();
+        Self { most_cpus: partitions.iter().map(most_cpus).collect(), partitions, network, ..inventory }
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {

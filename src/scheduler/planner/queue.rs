@@ -260,18 +260,12 @@ impl Queue {
     /// Takes new priorities for the jobs that `affected` picks, and says whether any has changed.
     pub fn rerank(&mut self, state: &State, affected: impl Fn(&Job) -> bool) -> bool {
         let (mut changed, mut priority) = (false, state.accounting.ranker());
-        let mut entries: Vec<_> = self.jobs.values_mut().filter(|(job, _)| affected(job)).collect();
-        for batch in entries.chunks_mut(Job::WARM_BATCH) {
-            for (job, _) in batch.iter() {
-                job.warm();
-            }
-            for (job, keys) in batch {
-                for key in keys {
-                    let partition = &state.config.partitions[self.shapes[key.shape as usize].partition];
-                    let (old, new) = (*key, priority(job, partition));
-                    (key.priority, key.standing) = (Reverse(new.value()), standing(new, job));
-                    changed |= *key != old;
-                }
+        for (job, keys) in self.jobs.values_mut().filter(|(job, _)| affected(job)) {
+            for key in keys {
+                let partition = &state.config.partitions[self.shapes[key.shape as usize].partition];
+                let (old, new) = (*key, priority(job, partition));
+                (key.priority, key.standing) = (Reverse(new.value()), standing(new, job));
+                changed |= *key != old;
             }
         }
         if changed {
@@ -307,7 +301,7 @@ impl Queue {
     }
 
     fn new_keys(&mut self, state: &State, job: &Job) -> Keys {
-        let partitions = (0..).zip(&job.spec.partitions);
+        let partitions = (0..).zip(job.spec.partitions.iter());
         let known = partitions.filter_map(|(choice, name)| Some((choice, state.partition_index(name)?)));
         known.map(|(choice, partition)| self.key(state, job, choice, partition)).collect()
     }

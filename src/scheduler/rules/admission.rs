@@ -66,7 +66,7 @@ impl State {
             let names = shown.map(|each| each.name.as_str()).collect::<Vec<_>>().join(", ");
             if names.is_empty() { "none that you may see".into() } else { names }
         };
-        let mut names = job.spec.partitions.clone();
+        let mut names = job.spec.partitions.to_vec();
         if names.is_empty() {
             let reserved = job.spec.reservation.as_ref().and_then(|name| self.reservation(name)?.partition.clone());
             let default = reserved.or_else(|| Some(all.iter().find(|each| each.is_default)?.name.clone()));
@@ -84,7 +84,7 @@ impl State {
                 indexes.push(index);
             }
         }
-        if !indexes.iter().map(|&index| &all[index].name).eq(&job.spec.partitions) {
+        if !indexes.iter().map(|&index| &all[index].name).eq(job.spec.partitions.iter()) {
             Arc::make_mut(&mut job.spec).partitions = indexes.iter().map(|&index| all[index].name.clone()).collect();
         }
         Ok(indexes)

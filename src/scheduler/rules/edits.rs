@@ -66,10 +66,10 @@ fn apply_plain(job: &mut Job, edit: &JobEdit) -> EditKind {
         JobEdit::Priority(priority) => (job.pinned_priority, job.hold, spec.nice) = (Some(priority), None, 0),
         JobEdit::Begin(begin) => return waiting(|| job.begin = Some(begin)),
         JobEdit::Dependency(dependency) => return waiting(|| job.dependency = dependency),
-        JobEdit::WorkDir(path) => return waiting(|| spec.files.work_dir = path),
-        JobEdit::StdIn(path) => return waiting(|| spec.files.stdin = Some(path)),
-        JobEdit::StdOut(path) => return waiting(|| spec.files.stdout = Some(path)),
-        JobEdit::StdErr(path) => return waiting(|| spec.files.stderr = Some(path)),
+        JobEdit::WorkDir(path) => return waiting(|| Arc::make_mut(&mut spec.files).work_dir = path),
+        JobEdit::StdIn(path) => return waiting(|| Arc::make_mut(&mut spec.files).stdin = Some(path)),
+        JobEdit::StdOut(path) => return waiting(|| Arc::make_mut(&mut spec.files).stdout = Some(path)),
+        JobEdit::StdErr(path) => return waiting(|| Arc::make_mut(&mut spec.files).stderr = Some(path)),
         edit => {
             apply_to_terms(spec, edit);
             return EditKind::Terms;
@@ -90,7 +90,7 @@ fn apply_to_terms(spec: &mut JobSpec, edit: JobEdit) {
     }
     let count = |count: u32| Some(count).filter(|&count| count > 0);
     match edit {
-        JobEdit::Partitions(partitions) => spec.partitions = partitions,
+        JobEdit::Partitions(partitions) => spec.partitions = partitions.into(),
         JobEdit::Account(account) => spec.account = Some(account).filter(|name| !name.is_empty()),
         JobEdit::Qos(qos) => spec.qos = Some(qos).filter(|name| !name.is_empty()),
         JobEdit::Reservation(reservation) => spec.reservation = reservation,

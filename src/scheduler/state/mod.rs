@@ -62,6 +62,10 @@ impl State {
         until.max(self.loaded + self.topology.nodes[node].power.resume_timeout)
     }
 
+    pub fn job_ids(&self) -> impl Iterator<Item = JobId> {
+        self.jobs.ids()
+    }
+
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
         self.jobs.get(id)
     }

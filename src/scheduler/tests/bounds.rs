@@ -63,7 +63,7 @@ fn an_update_cannot_give_a_job_what_a_submit_could_not() {
 fn a_pattern_does_not_grow_far_past_the_longest_path() {
     let mut rig = one_node("");
     let mut new = job(&format!("name={}", "x".repeat(1000)));
-    new.spec.files.stdout = Some(b"%x".repeat(2000).into());
+    std::sync::Arc::make_mut(&mut new.spec.files).stdout = Some(b"%x".repeat(2000).into());
     let id = rig.enqueue(1, new).unwrap();
     assert!((LONGEST_PATH..2 * LONGEST_PATH).contains(&filename::batch_streams(rig.record(id))[1].as_os_str().len()));
 }

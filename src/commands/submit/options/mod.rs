@@ -21,6 +21,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use components::{Part, split_parts, too_many};
 pub use context::{Environment, Export};
@@ -188,7 +189,7 @@ impl Options {
     pub fn new_job(&self) -> NewJob {
         let mut job = self.job.clone();
         let spec = &mut job.spec;
-        spec.files.work_dir = Bytes::from(self.launch.work_dir.as_os_str().as_bytes());
+        Arc::make_mut(&mut spec.files).work_dir = Bytes::from(self.launch.work_dir.as_os_str().as_bytes());
         spec.origin = Origin {
             host: host::name(),
             session: nix::unistd::getsid(None).map_or(0, |session| session.as_raw().unsigned_abs()),
@@ -204,8 +205,9 @@ impl Options {
         if spec.kind == JobKind::Batch {
             let stream = |given: &Option<Bytes>| given.clone().filter(|name| !name.is_empty()).map(null_for_none);
             let Launch { input, output, error, append, .. } = &self.launch;
-            (spec.files.stdin, spec.files.stdout, spec.files.stderr) = (stream(input), stream(output), stream(error));
-            spec.files.append = *append;
+            let files = Arc::make_mut(&mut spec.files);
+            (files.stdin, files.stdout, files.stderr) = (stream(input), stream(output), stream(error));
+            files.append = *append;
         }
         job.followers = self.followers.iter().map(|follower| follower.new_job().spec).collect();
         job.immediate = self.launch.immediate.is_some_and(|seconds| seconds <= 1);

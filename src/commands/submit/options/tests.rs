@@ -80,7 +80,7 @@ fn values_keep_what_is_not_syntax() {
     assert_eq!(job("#SBATCH -J “a”").spec.name, "“a”");
     assert_eq!(job(r"#SBATCH -J a\ b\#/%c").spec.name, "a b#/%c");
     assert_eq!(job("#SBATCH -C \"x|y\"").spec.needs.constraint.unwrap().text, "x|y");
-    let files = job("#SBATCH -o ~/$X/%j.log -e none --workdir=/w/x").spec.files;
+    let files = Arc::unwrap_or_clone(job("#SBATCH -o ~/$X/%j.log -e none --workdir=/w/x").spec.files);
     assert_eq!(
         [files.stdout.unwrap(), files.stderr.unwrap(), files.work_dir],
         ["~/$X/%j.log", "/dev/null", "/w/x"].map(Bytes::from)
