@@ -174,7 +174,13 @@ impl State {
         let mut names = self.topology.names(own);
         edit.apply(&mut names);
         let unknown = |name: &Name| FailureKind::NoSuchNode.because(format!("there is no node {name}"));
-        names.iter().map(|name| self.topology.find(name).ok_or_else(|| unknown(name))).collect()
+        if let Some(name) = edit.items().iter().find(|name| self.topology.find(name).is_none()) {
+            return Err(unknown(name));
+        }
+        if names.is_empty() && new.licenses.is_empty() && matches!(edit, ListEdit::Remove(_)) {
+            return Err(FailureKind::BadReservation.because("it would have no node left; delete it instead"));
+        }
+        Ok(names.iter().filter_map(|name| self.topology.find(name)).collect())
     }
 
     /// The reservation's own nodes come first, then idle ones, and then those of the least weight.

@@ -1,5 +1,6 @@
 //! `scontrol update`, `create` and `delete`.
 
+use std::collections::HashSet;
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
@@ -7,12 +8,12 @@ use anyhow::{bail, ensure};
 use super::words::{self, Change, Setting, Vocabulary, complaint, first_name};
 use super::{Session, nodes, reservations, update_job};
 use crate::commands::inspect::options::failed;
-use crate::commands::table;
-use crate::model::Name;
+use crate::commands::{cli, table};
 use crate::model::edits::{NodeChange, NodeEdit, PartitionEdit, ReservationEdit};
 use crate::model::text::hostlist;
+use crate::model::{Name, Reservation};
 use crate::protocol::client::Client;
-use crate::protocol::requests::ListNodes;
+use crate::protocol::requests::{ListNodes, ListReservations};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Entity {
@@ -110,7 +111,10 @@ pub fn update(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
             session.client.ask(PartitionEdit::Update(name.into(), settings)).map_err(failed)?;
         }
         Entity::Reservation => {
-            session.client.ask(ReservationEdit::Update(name.into(), reservations::read(&settings)?)).map_err(failed)?;
+            let views = session.client.list(ListReservations).map_err(&failed)?;
+            let old = views.into_iter().map(|view| view.reservation).find(|it| it.name == name).unwrap_or_default();
+            let settings = reservations::read(&settings, &old)?;
+            session.client.ask(ReservationEdit::Update(name.into(), settings)).map_err(failed)?;
             table::print("Reservation updated.\n")?;
         }
     }
@@ -125,7 +129,8 @@ pub fn create(session: &mut Session, words: &[String]) -> anyhow::Result<ExitCod
             session.client.ask(edit).map_err(failed("Error creating the partition"))?;
         }
         (Entity::Reservation, name, settings) => {
-            let edit = ReservationEdit::Create((!name.is_empty()).then(|| name.into()), reservations::read(&settings)?);
+            let settings = reservations::read(&settings, &Reservation::default())?;
+            let edit = ReservationEdit::Create((!name.is_empty()).then(|| name.into()), settings);
             let name = session.client.ask(edit).map_err(failed("Error creating the reservation"))?;
             table::print(&format!("Reservation created: {name}\n"))?;
         }
@@ -208,11 +213,8 @@ fn partition_settings(session: &mut Session, name: &str, settings: &[Setting]) -
     for setting in settings {
         let key = words::find(&keys, setting.key).map_or(setting.key, |(names, ())| first_name(names));
         match (key, setting.signed()) {
-            ("Nodes", (change @ (Change::Add | Change::Remove), list)) => {
-                let partitions = session.client.ask(ListNodes)?.partitions.into_iter().map(|view| view.partition);
-                let mut nodes: Vec<_> = partitions.filter(|it| it.name == name).flat_map(|it| it.nodes).collect();
-                change.of_list(hostlist::expand(list)?).apply(&mut nodes);
-                read.push((key.into(), hostlist::fold(nodes)));
+            ("Nodes", (Change::Add | Change::Remove, _)) => {
+                read.push((key.into(), changed_nodes(&mut session.client, name, setting)?));
             }
             _ if key.eq_ignore_ascii_case("JobDefaults") => {
                 let defaults = setting.plain()?.split(',').map(|item| item.split_once('=').unwrap_or((item, "")));
@@ -222,4 +224,23 @@ fn partition_settings(session: &mut Session, name: &str, settings: &[Setting]) -
         }
     }
     Ok(read)
+}
+
+/// The partition's nodes after `Nodes+=` or `Nodes-=`. As in Slurm, a node set can be added and not removed.
+fn changed_nodes(client: &mut Client, partition: &str, setting: &Setting) -> anyhow::Result<String> {
+    let items = setting.signed_items(&hostlist::expand(setting.value)?)?;
+    let cluster = client.ask(ListNodes)?;
+    let known: HashSet<&Name> = cluster.nodes.iter().map(|node| &node.spec.name).collect();
+    let strangers = items.iter().filter(|(change, name)| *change == Change::Remove && !known.contains(name));
+    let strangers = hostlist::fold(strangers.map(|(_, name)| name));
+    if !strangers.is_empty() {
+        cli::hint(
+            "scontrol",
+            format_args!("nothing is removed for {strangers}: name nodes, and not a node set or ALL"),
+        );
+    }
+    let own = cluster.partitions.iter().find(|view| view.partition.name == partition);
+    let mut nodes = own.map(|view| view.partition.nodes.clone()).unwrap_or_default();
+    words::list_edit(items, nodes.clone()).apply(&mut nodes);
+    Ok(hostlist::fold(nodes))
 }

@@ -9,44 +9,49 @@ use crate::commands::inspect::options::{names, number};
 use crate::commands::inspect::reservation_fields::FLAGS;
 use crate::model::edits::{ListEdit, ReservationSettings};
 use crate::model::text::{after_prefix, constraint, duration, gres, licenses, moment};
-use crate::model::{Per, ReservationFlag};
+use crate::model::{Per, Reservation, ReservationFlag};
 
-type Read = fn(&mut ReservationSettings, &Setting) -> anyhow::Result<()>;
+/// The last argument is the reservation as it stands.
+type Read = fn(&mut ReservationSettings, &Setting, &Reservation) -> anyhow::Result<()>;
 
 pub const KEYS: &Vocabulary<Read> = &[
-    ("Accounts", |all, it| set(&mut all.accounts, it.change.of_list(names(&it.value.to_lowercase())))),
-    ("Comment", |all, it| set(&mut all.comment, it.plain()?.into())),
-    ("CoreCnt CoreCount", |all, it| set(&mut all.core_count, number(it.plain()?, "count")?)),
-    ("Duration", |all, it| match it.signed() {
+    ("Accounts", |all, it, _| set(&mut all.accounts, it.change.of_list(names(&it.value.to_lowercase())))),
+    ("Comment", |all, it, _| set(&mut all.comment, it.plain()?.into())),
+    ("CoreCnt CoreCount", |all, it, _| set(&mut all.core_count, number(it.plain()?, "count")?)),
+    ("Duration", |all, it, _| match it.signed() {
         (Change::Set, length) => set(&mut all.duration, duration::parse_limit(length)?),
         (change, by) => set(&mut all.duration_by, step(change, by)?),
     }),
-    ("EndTime", |all, it| set(&mut all.end, moment::parse(it.plain()?, now())?)),
-    ("Features", |all, it| set(&mut all.features, constraint::parse(it.plain()?)?)),
+    ("EndTime", |all, it, _| set(&mut all.end, moment::parse(it.plain()?, now())?)),
+    ("Features", |all, it, _| set(&mut all.features, constraint::parse(it.plain()?)?)),
     ("Flags", flags),
-    ("Groups", |all, it| set(&mut all.groups, it.change.of_list(names(it.value)))),
-    ("Licenses", |all, it| set(&mut all.licenses, licenses::parse(it.plain()?)?)),
-    ("MaxStartDelay", |all, it| set(&mut all.max_start_delay, duration::parse_seconds(it.plain()?)?)),
-    ("NodeCnt NodeCount", |all, it| set(&mut all.node_count, number(it.plain()?, "count")?)),
-    ("Nodes Node", |all, it| match it.signed() {
+    ("Groups", |all, it, _| set(&mut all.groups, it.change.of_list(names(it.value)))),
+    ("Licenses", |all, it, _| set(&mut all.licenses, licenses::parse(it.plain()?)?)),
+    ("MaxStartDelay", |all, it, _| set(&mut all.max_start_delay, duration::parse_seconds(it.plain()?)?)),
+    ("NodeCnt NodeCount", |all, it, _| set(&mut all.node_count, number(it.plain()?, "count")?)),
+    ("Nodes Node", |all, it, old| match it.signed() {
         (Change::Set, list) if list.eq_ignore_ascii_case("all") => set(&mut all.nodes, ListEdit::Set(names("ALL"))),
-        (change, list) => set(&mut all.nodes, change.of_list(hosts(list)?)),
+        (Change::Set, list) => set(&mut all.nodes, ListEdit::Set(hosts(list)?)),
+        _ => {
+            let own = old.nodes.iter().map(|each| each.node.clone()).collect();
+            set(&mut all.nodes, words::list_edit(it.signed_items(&hosts(it.value)?)?, own))
+        }
     }),
-    ("PartitionName", |all, it| set(&mut all.partition, it.plain()?.into())),
-    ("StartTime", |all, it| set(&mut all.start, moment::parse(it.plain()?, now())?)),
-    ("TRES", |all, it| trackable_resources(all, it, Per::Job)),
-    ("TRESPerNode", |all, it| trackable_resources(all, it, Per::Node)),
-    ("Users", |all, it| set(&mut all.users, it.change.of_list(names(it.value)))),
+    ("PartitionName", |all, it, _| set(&mut all.partition, it.plain()?.into())),
+    ("StartTime", |all, it, _| set(&mut all.start, moment::parse(it.plain()?, now())?)),
+    ("TRES", |all, it, _| trackable_resources(all, it, Per::Job)),
+    ("TRESPerNode", |all, it, _| trackable_resources(all, it, Per::Node)),
+    ("Users", |all, it, _| set(&mut all.users, it.change.of_list(names(it.value)))),
 ];
 
 /// It asks for what every reservation of `Nodes=ALL` in a partition has anyway.
 const IMPLIED_FLAGS: &str = "PART_NODES";
 
-pub fn read(settings: &[Setting]) -> anyhow::Result<ReservationSettings> {
+pub fn read(settings: &[Setting], old: &Reservation) -> anyhow::Result<ReservationSettings> {
     let mut all = ReservationSettings::default();
     for setting in settings {
         let (names, read) = setting.find(KEYS)?;
-        read(&mut all, setting).with_context(|| format!("Invalid {} value", first_name(names)))?;
+        read(&mut all, setting, old).with_context(|| format!("Invalid {} value", first_name(names)))?;
     }
     Ok(all)
 }
@@ -56,7 +61,7 @@ fn set<T>(slot: &mut Option<T>, value: T) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn flags(all: &mut ReservationSettings, setting: &Setting) -> anyhow::Result<()> {
+fn flags(all: &mut ReservationSettings, setting: &Setting, _: &Reservation) -> anyhow::Result<()> {
     let spellings = |flag, name| match flag {
         ReservationFlag::AnyNodes => "ANY_NODES LICENSE_ONLY",
         ReservationFlag::Static => "STATIC STATIC_ALLOC",

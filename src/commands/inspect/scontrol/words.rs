@@ -1,6 +1,7 @@
 //! The loose spellings that `scontrol` takes: any case, any unique prefix, and `job 7` for `job=7`.
 
 use crate::commands::{Verbatim, cli};
+use crate::model::Name;
 use crate::model::edits::ListEdit;
 use crate::model::text::after_prefix;
 
@@ -97,6 +98,36 @@ impl<'a> Setting<'a> {
             (change, _) => (change, self.value),
         }
     }
+
+    /// The value's items, each to be added or removed. A sign before an item holds until the next sign.
+    pub fn signed_items(&self, items: &[Name]) -> anyhow::Result<Vec<(Change, Name)>> {
+        let mut change = if self.change == Change::Remove { Change::Remove } else { Change::Add };
+        let mut signed = Vec::new();
+        for item in items {
+            let (sign, name) = Setting { key: self.key, change: Change::Set, value: item.as_str() }.signed();
+            if sign != Change::Set {
+                let agrees = self.change == Change::Set || self.change == sign;
+                anyhow::ensure!(agrees, "`{item}` goes against the sign after {0}; write {0}=+A,-B", self.key);
+                change = sign;
+            }
+            if !name.is_empty() {
+                signed.push((change, Name::from(name)));
+            }
+        }
+        Ok(signed)
+    }
+}
+
+/// One edit for all the items. If some are added and some removed, it sets what becomes of `old`.
+pub fn list_edit<T: Clone + PartialEq>(items: Vec<(Change, T)>, mut old: Vec<T>) -> ListEdit<T> {
+    let first = items.first().map_or(Change::Add, |(change, _)| *change);
+    if items.iter().all(|(change, _)| *change == first) {
+        return first.of_list(items.into_iter().map(|(_, item)| item).collect());
+    }
+    for (change, item) in items {
+        change.of_list(vec![item]).apply(&mut old);
+    }
+    ListEdit::Set(old)
 }
 
 impl Change {
