@@ -61,31 +61,30 @@ fn set<T>(slot: &mut Option<T>, value: T) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn flags(all: &mut ReservationSettings, setting: &Setting, _: &Reservation) -> anyhow::Result<()> {
+fn flags(all: &mut ReservationSettings, setting: &Setting, old: &Reservation) -> anyhow::Result<()> {
     let spellings = |flag, name| match flag {
         ReservationFlag::AnyNodes => "ANY_NODES LICENSE_ONLY",
         ReservationFlag::Static => "STATIC STATIC_ALLOC",
         _ => name,
     };
     let vocabulary: Vec<_> = FLAGS.iter().map(|&(flag, name)| (spellings(flag, name), flag)).collect();
-    let (change, list) = setting.signed();
     let mut flags = Vec::new();
-    for word in names(list) {
-        let word = word.trim_start_matches(if change == Change::Remove { '-' } else { '+' });
+    for (change, word) in setting.signed_items(&names(setting.value))? {
+        let word = word.as_str();
         let (word, time) = word.split_once('=').map_or((word, None), |(word, time)| (word, Some(time)));
         match words::find(&vocabulary, word) {
             Ok((_, ReservationFlag::PurgeComp)) => {
-                flags.push(ReservationFlag::PurgeComp);
+                flags.push((change, ReservationFlag::PurgeComp));
                 all.purge_after = time.map(duration::parse_seconds).transpose()?;
             }
             Ok((name, _)) if time.is_some() => bail!("{} takes no value", first_name(name)),
-            Ok((_, flag)) => flags.push(*flag),
+            Ok((_, flag)) => flags.push((change, *flag)),
             Err(_) if words::starts_any(word, IMPLIED_FLAGS) => {}
             Err(hint) => bail!("rota has no flag `{word}`; {hint}"),
         }
     }
     // As in Slurm, a flag that is not named stays as it is.
-    set(&mut all.flags, if change == Change::Remove { ListEdit::Remove(flags) } else { ListEdit::Add(flags) })
+    set(&mut all.flags, words::list_edit(flags, old.flags.clone()))
 }
 
 fn trackable_resources(all: &mut ReservationSettings, setting: &Setting, per: Per) -> anyhow::Result<()> {
