@@ -151,7 +151,7 @@ pub async fn edit_reservation(exchange: &mut Exchange<'_>, edit: ReservationEdit
     {
         let exists = |name: &str| name.parse::<u32>().is_ok() || directory::has_user(name);
         let unknown =
-            exchange.work(move |_, _| Ok(names.into_iter().find(|name| !exists(name.trim_start_matches('-')))));
+            exchange.work(move |_, _| Ok(names.into_iter().find(|name| !exists(name.trim_start_matches(['+', '-'])))));
         if let Some(name) = unknown.await? {
             return Err(Failure::invalid_user(format!("the controller's host has no user {name}")));
         }

@@ -44,7 +44,7 @@ impl State {
             (&settings.groups, &mut new.groups),
         ] {
             if let Some(edit) = edit {
-                edit.apply(list);
+                edit_admitted(list, edit)?;
             }
         }
         if let Some(edit) = &settings.flags {
@@ -242,6 +242,38 @@ impl State {
         }
         Ok(())
     }
+}
+
+/// A list of users, accounts or groups either admits its names, or bars them, each after a `-`. Names that all have
+/// signs change the list and do not replace it, so that `Users=-bob` never lets in those who were left out.
+fn edit_admitted(list: &mut Vec<Name>, edit: &ListEdit<Name>) -> Result<(), Failure> {
+    let refuse = |detail: String| Err(FailureKind::BadReservation.because(detail));
+    if let ListEdit::Set(names) = edit
+        && (names.is_empty() || !names.iter().all(|name| name.starts_with(['+', '-'])))
+    {
+        if let Some(name) = names.iter().find(|name| name.starts_with('+')) {
+            return refuse(format!("`{name}` has a sign, so every name of its list needs one"));
+        }
+        edit.apply(list);
+        return Ok(());
+    }
+    let admits_some = list.iter().any(|name| !name.starts_with('-'));
+    let only_bars = !admits_some && !list.is_empty();
+    for item in edit.items() {
+        let name = Name::from(item.trim_start_matches(['+', '-']));
+        let barred = Name::from(format!("-{name}"));
+        let is_let_in = item.starts_with('-') == matches!(edit, ListEdit::Remove(_));
+        let change = match is_let_in {
+            true if list.contains(&barred) => ListEdit::Remove(vec![barred]),
+            true if only_bars => return refuse(format!("{name} is not among those whom the reservation bars")),
+            true => ListEdit::Add(vec![name]),
+            false if list.contains(&name) => ListEdit::Remove(vec![name]),
+            false if admits_some => return refuse(format!("{name} is not among those whom the reservation admits")),
+            false => ListEdit::Add(vec![barred]),
+        };
+        change.apply(list);
+    }
+    Ok(())
 }
 
 fn check_flags(new: &Reservation, settings: &ReservationSettings) -> Result<(), Failure> {
