@@ -50,8 +50,24 @@ pub enum Progress {
     Failed,
 }
 
+impl Parent {
+    /// The task of a parent that a command has found to be an array, and is about to show. It is never sent or stored.
+    pub const EVERY_TASK: u32 = u32::MAX;
+}
+
 impl Condition {
     pub fn parent(self) -> Option<Parent> {
+        match self {
+            Self::After(parent, _)
+            | Self::AfterAny(parent)
+            | Self::AfterOk(parent)
+            | Self::AfterNotOk(parent)
+            | Self::AfterCorresponding(parent) => Some(parent),
+            Self::Singleton => None,
+        }
+    }
+
+    pub fn parent_mut(&mut self) -> Option<&mut Parent> {
         match self {
             Self::After(parent, _)
             | Self::AfterAny(parent)

@@ -1,9 +1,12 @@
 //! The waiting part of an array is one record, which listings join, narrow or spread out.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::model::{IndexSet, JobRef, Name, Tasks, Timestamp};
+use crate::model::edits::JobFilter;
+use crate::model::{IndexSet, JobId, JobRef, Name, Parent, Progress, Tasks, Timestamp};
+use crate::protocol::client::Client;
+use crate::protocol::requests::ListJobs;
 use crate::protocol::views::{JobView, PlannedStart};
 
 /// Tasks that were changed by themselves have records of their own. Those that still wait under the same name and in
@@ -64,6 +67,42 @@ pub fn narrow(view: &mut JobView, named: &[JobRef]) {
         (Some(only), 1) => set_tasks(view, Tasks::One(only)),
         _ => set_tasks(view, Tasks::Many(kept)),
     }
+}
+
+/// Has a dependency on a whole array shown as `7_*`. A job's record does not say which of its parents are arrays, so
+/// those that are not among the views are asked for. One that cannot be found is shown by its id alone.
+pub fn star_parents(client: &mut Client, views: &mut [JobView]) {
+    let clauses = || views.iter().flat_map(|view| &view.job.dependency.clauses);
+    let parents = clauses().filter_map(|clause| clause.condition.parent());
+    let mut unseen: HashSet<JobId> = parents.filter(|parent| parent.task.is_none()).map(|parent| parent.job).collect();
+    if unseen.is_empty() {
+        return;
+    }
+    let mut arrays: HashSet<JobId> = HashSet::new();
+    for view in views.iter() {
+        unseen.remove(&view.job.array_id());
+        arrays.extend(array_of(view));
+    }
+    if !unseen.is_empty() {
+        let filter = JobFilter { jobs: unseen.into_iter().map(JobRef::from).collect(), ..JobFilter::default() };
+        let with_ended = clauses().any(|clause| matches!(clause.progress, Progress::Failed | Progress::Due(_)));
+        let request = ListJobs { filter, with_ended, with_hidden: true };
+        let _ = client.stream(request, |part: Vec<JobView>| arrays.extend(part.iter().filter_map(array_of)));
+    }
+    let is_array = |parent: Parent| parent.task.is_none() && arrays.contains(&parent.job);
+    for view in views.iter_mut().filter(|view| view.job.dependency.parents().any(is_array)) {
+        for clause in &mut Arc::make_mut(&mut view.job).dependency.clauses {
+            if let Some(parent) = clause.condition.parent_mut()
+                && is_array(*parent)
+            {
+                parent.task = Some(Parent::EVERY_TASK);
+            }
+        }
+    }
+}
+
+fn array_of(view: &JobView) -> Option<JobId> {
+    view.job.array.as_ref().map(|array| array.id)
 }
 
 /// A record for each waiting task.

@@ -229,11 +229,7 @@ impl<'m> Query<'m> {
 
     fn print_document(&self, client: &mut Client, listing: &Listing, notation: Notation) -> anyhow::Result<()> {
         let of_steps = self.matches.contains_id("steps");
-        let mut views = Vec::new();
-        self.fetch(client, Detail::Whole, |part| {
-            views.extend(part.views);
-            Ok(())
-        })?;
+        let views = self.fetch_with_parents(client)?;
         if of_steps {
             let rows = StepRow::running(&views, &self.named, listing);
             return Ok(notation.print_list("steps", rows.iter().map(|row| json::object(StepRow::FIELDS, row)))?);
@@ -258,12 +254,27 @@ impl<'m> Query<'m> {
         } else {
             Detail::Summary { with_gres: used().any(|name| summary_fields::gres_per(name).is_some()) }
         };
-        self.fetch(client, detail, |part| lay_out(&part, &mut sheet))?;
+        if used().any(|name| name == "Dependency") {
+            lay_out(&Part::whole(self.fetch_with_parents(client)?), &mut sheet)?;
+        } else {
+            self.fetch(client, detail, |part| lay_out(&part, &mut sheet))?;
+        }
         options::print_preamble(self.matches, cluster.as_ref())?;
         if flags::is_verbose(self.matches) {
             table::print(&format!("last_update_time={} records={}\n", host::now().0, sheet.line_count()))?;
         }
         Ok(sheet.print(if self.matches.get_flag("noheader") { String::new() } else { layout.header() }, &order)?)
+    }
+
+    /// All the jobs at once, with the arrays among their parents marked.
+    fn fetch_with_parents(&self, client: &mut Client) -> anyhow::Result<Vec<JobView>> {
+        let mut views = Vec::new();
+        self.fetch(client, Detail::Whole, |part| {
+            views.extend(part.views);
+            Ok(())
+        })?;
+        arrays::star_parents(client, &mut views);
+        Ok(views)
     }
 
     /// Hands on the jobs as they arrive, but the waiting tasks of arrays last and together.

@@ -54,12 +54,15 @@ fn take_owner(call: &mut Call, fields: &mut Fields) -> Result<(), Refusal> {
 }
 
 pub fn list(call: &mut Call) -> Outcome {
-    Ok(Payload::Queue(fetch(call, Vec::new())?))
+    let mut views = fetch(call, Vec::new())?;
+    arrays::star_parents(&mut call.client, &mut views);
+    Ok(Payload::Queue(views))
 }
 
 pub fn one(call: &mut Call) -> Outcome {
     let (job, _) = job_ref::parse(&call.name)?;
-    let views = fetch(call, vec![job])?;
+    let mut views = fetch(call, vec![job])?;
+    arrays::star_parents(&mut call.client, &mut views);
     if views.is_empty() { Err(Failure::from(FailureKind::NoSuchJob).into()) } else { Ok(Payload::Queue(views)) }
 }
 

@@ -71,7 +71,11 @@ pub fn describe(condition: Condition) -> String {
         Condition::AfterNotOk(parent) => ("afternotok", parent, 0),
         Condition::AfterCorresponding(parent) => ("aftercorr", parent, 0),
     };
-    let task = parent.task.map(|task| format!("_{task}")).unwrap_or_default();
+    let task = match parent.task {
+        None => String::new(),
+        Some(Parent::EVERY_TASK) => "_*".into(),
+        Some(task) => format!("_{task}"),
+    };
     let delay = if minutes > 0 { format!("+{minutes}") } else { String::new() };
     format!("{kind}:{}{task}{delay}", parent.job)
 }

@@ -85,6 +85,7 @@ fn jobs(session: &mut Session, id: Option<&str>) -> anyhow::Result<ExitCode> {
     }
     let references: Vec<_> = named.into_iter().map(|(job, _)| job).collect();
     views.iter_mut().for_each(|view| arrays::narrow(view, &references));
+    arrays::star_parents(&mut session.client, &mut views);
     let rows = views.iter().map(|view| JobRow::new(view, &listing));
     if let Some(notation) = session.notation {
         notation.print_list("jobs", rows)?;
