@@ -11,43 +11,19 @@ use crate::node::host::{Host, cpus_per_core};
 use crate::protocol::client::RUN_DIR_VARIABLE;
 use crate::protocol::step::Launch;
 
-/// Beginnings of the names that describe a job or a step. One job's must not pass to a job that it submits.
-/// None may be the beginning of a setting for `srun`, such as `SLURM_TASK_PROLOG` or `SLURM_STEP_GRES`.
-const OF_A_JOB: &[&str] = &[
-    "SLURM_JOB",
-    "SLURM_ARRAY_JOB_ID",
-    "SLURM_ARRAY_TASK_",
-    "SLURM_STEPID",
-    "SLURM_STEP_ID",
-    "SLURM_STEP_GPUS",
-    "SLURM_STEP_NODELIST",
-    "SLURM_STEP_NUM_",
-    "SLURM_STEP_TASKS_PER_NODE",
-    "SLURM_NODEID",
-    "SLURM_NODELIST",
-    "SLURM_NNODES",
-    "SLURM_TASK_PID",
-    "SLURM_TASKS_PER_NODE",
-    "SLURM_NTASKS_PER_NODE",
-    "SLURM_CPUS_PER_TASK",
-    "SLURM_CPUS_ON_NODE",
-    "SLURM_GPUS_ON_NODE",
-    "SLURM_MEM_PER_",
-    "SLURM_SHARDS_",
-    "SLURM_RESTART_COUNT",
-    "SLURM_PROCID",
-    "SLURM_LOCALID",
-    "SLURM_GTIDS",
-    "SLURM_TOPOLOGY_",
-    "SLURM_LAUNCH_",
-    "SLURM_SRUN_COMM_",
-    "SLURM_PTY_",
-    "SLURMD_NODENAME",
-    "PMI_FD",
-    "PMI_RANK",
-    "PMI_SIZE",
-    "PMI_JOBID",
-];
+/// The variables that describe a job or a step. One job's must not pass to a job that it submits. Any other name is
+/// the user's, or a setting for `srun`, however it begins.
+const OF_A_JOB: &str = "SLURM_JOBID SLURM_JOB_ACCOUNT SLURM_JOB_CPUS_PER_NODE SLURM_JOB_END_TIME SLURM_JOB_GID \
+    SLURM_JOB_GPUS SLURM_JOB_ID SLURM_JOB_LICENSES SLURM_JOB_NAME SLURM_JOB_NODELIST SLURM_JOB_NUM_NODES \
+    SLURM_JOB_PARTITION SLURM_JOB_QOS SLURM_JOB_RESERVATION SLURM_JOB_START_TIME SLURM_JOB_UID SLURM_JOB_USER \
+    SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_TASK_ID SLURM_ARRAY_TASK_MAX SLURM_ARRAY_TASK_MIN \
+    SLURM_ARRAY_TASK_STEP SLURM_STEPID SLURM_STEP_ID SLURM_STEP_GPUS SLURM_STEP_NODELIST SLURM_STEP_NUM_NODES \
+    SLURM_STEP_NUM_TASKS SLURM_STEP_TASKS_PER_NODE SLURM_NODEID SLURM_NODELIST SLURM_NNODES SLURM_TASK_PID \
+    SLURM_TASKS_PER_NODE SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK SLURM_CPUS_ON_NODE SLURM_GPUS_ON_NODE \
+    SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE SLURM_SHARDS_ON_NODE SLURM_RESTART_COUNT SLURM_PROCID \
+    SLURM_LOCALID SLURM_GTIDS SLURM_TOPOLOGY_ADDR SLURM_TOPOLOGY_ADDR_PATTERN SLURM_LAUNCH_NODE_IPADDR \
+    SLURM_SRUN_COMM_HOST SLURM_SRUN_COMM_PORT SLURM_PTY_PORT SLURM_PTY_WIN_COL SLURM_PTY_WIN_ROW SLURMD_NODENAME \
+    PMI_FD PMI_RANK PMI_SIZE PMI_JOBID";
 
 const MPS_PERCENTAGE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
 const MPS_GRANTED: &str = "ROTA_MPS_PERCENTAGE";
@@ -69,7 +45,7 @@ impl Environment {
     /// Replaces what describes any other job with what describes this one. Its nodes are taken to have as many
     /// threads in a core as `node`.
     pub fn enter_job(&mut self, job: &Job, cluster: &str, node: Option<&NodeSpec>) {
-        self.remove_prefixed(OF_A_JOB);
+        self.remove_if(describes_a_job);
         self.describe_job(job, cluster, node);
         self.describe_request(job, node);
         self.describe_components(job, cluster);
@@ -293,6 +269,14 @@ impl Environment {
     }
 }
 
+fn describes_a_job(name: &str) -> bool {
+    if !name.starts_with("SLURM") && !name.starts_with("PMI_") {
+        return false;
+    }
+    let plain = name.split_once("_HET_GROUP_").map_or(name, |(plain, _)| plain);
+    OF_A_JOB.split(' ').any(|known| known == plain)
+}
+
 /// The grant's CPUs, without the threads that `--threads-per-core` leaves idle.
 fn usable_cpus(job: &Job, grant: &Grant, node: Option<&NodeSpec>) -> u32 {
     let (needs, all) = (&job.spec.needs, grant.cpu_count());
@@ -323,12 +307,19 @@ mod tests {
     }
 
     #[test]
+    fn a_users_own_variable_is_kept_however_it_begins() {
+        let own = ["SLURM_JOB_FOO", "SLURM_JOBFOO", "SLURM_JOB_IDLE", "SLURM_ARRAY_TASK_OFFSET"];
+        assert_eq!(own.map(describes_a_job), [false; 4]);
+        assert_eq!(["SLURM_JOB_RESERVATION", "SLURM_JOB_ID_HET_GROUP_2"].map(describes_a_job), [true; 2]);
+    }
+
+    #[test]
     fn settings_for_srun_pass_into_a_job_and_the_description_of_another_does_not() {
         let settings = ["SLURM_STEP_GRES", "SLURM_TASK_EPILOG", "SLURM_TASK_PROLOG"];
         let mut environment = Environment::default();
         environment.set_each(settings, 1);
         environment.set_each(["SLURM_ARRAY_TASK_ID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_TASK_PID"], 1);
-        environment.remove_prefixed(OF_A_JOB);
+        environment.remove_if(describes_a_job);
         assert_eq!(Vec::from_iter(environment.iter().map(|(name, _)| name)), settings);
     }
 }
