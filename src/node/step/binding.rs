@@ -21,6 +21,23 @@ pub fn cpus(host: &Host, grant: &Grant, launch: &Launch, index: usize) -> IndexS
     host.kernel_cpus(&chosen)
 }
 
+/// Refuses a map or a mask that names a CPU outside the step, even in an entry that no task takes. A node that binds
+/// nothing by itself keeps no CPUs for the step, and takes any.
+pub fn check_cpus(host: &Host, grant: &Grant, launch: &Launch) -> Result<(), String> {
+    let CpuBinding::Listed(lists) = &launch.cpu_binding else { return Ok(()) };
+    let own = host.kernel_cpus(&grant.cpus);
+    if !host.settings.bind_tasks || own.is_empty() {
+        return Ok(());
+    }
+    match lists.iter().flatten().find(|cpu| !own.contains(**cpu)) {
+        None => Ok(()),
+        Some(cpu) => Err(format!(
+            "Unable to satisfy cpu bind request: --cpu-bind names CPU {cpu}, and on {} the step has CPUs {own}",
+            host.node.name
+        )),
+    }
+}
+
 /// By their positions on the node.
 pub fn gpus(host: &Host, grant: &Grant, launch: &Launch, index: usize) -> IndexSet {
     let all: Vec<u32> = grant.gpus().iter().collect();
@@ -93,6 +110,20 @@ mod tests {
         assert_eq!(shares(launch(None, CpuBinding::Automatic), cpus), ["12-15", "12-15"]);
         assert_eq!(shares(launch(Some(2), CpuBinding::None), cpus), ["12-15", "12-15"]);
         assert_eq!(shares(launch(None, CpuBinding::Listed(vec![vec![15], vec![12]])), cpus), ["15", "12"]);
+    }
+
+    #[test]
+    fn a_list_may_name_only_the_steps_cpus() {
+        let mut host = Host { cpus: (10..18).map(|cpu| vec![cpu]).collect(), ..Host::default() };
+        host.settings.bind_tasks = true;
+        let grant = Grant { cpus: (2..6).collect(), ..Grant::default() };
+        let check = |lists: Vec<Vec<u32>>| {
+            let launch = Launch { ranks: vec![0], cpu_binding: CpuBinding::Listed(lists), ..Launch::default() };
+            check_cpus(&host, &grant, &launch)
+        };
+        assert_eq!(check(vec![vec![15], vec![12, 13]]), Ok(()));
+        assert!(check(vec![vec![15, 16]]).unwrap_err().ends_with("has CPUs 12-15"));
+        assert!(check(vec![vec![12], vec![2]]).is_err());
     }
 
     #[test]

@@ -99,6 +99,7 @@ impl<'a> Starter<'a> {
 
     /// Gets ready all that the tasks need, so that none starts if something lacks.
     pub fn prepare(&mut self) -> io::Result<Services> {
+        binding::check_cpus(self.context.host, self.grant(), &self.launch).map_err(io::Error::other)?;
         let (StepContext { host, job, step, .. }, launch, (name, tasks)) = (self.context, &self.launch, self.whole());
         let mut services =
             Services { pmi: launch.pmi.as_ref().map(|it| Pmi::new(name, tasks, it)), ..Services::default() };
