@@ -175,7 +175,7 @@ impl<'a> Record<'a> {
 
     /// The step, once its usage is known.
     pub fn measured(&self) -> Option<&'a Step> {
-        self.step.map(|(_, step)| step).filter(|step| step.ended.is_some())
+        self.step.map(|(_, step)| step).filter(|step| step.ended.is_some() && has_readings(&step.usage))
     }
 
     pub fn total(&self, amount: Amount) -> Option<u64> {
@@ -241,6 +241,13 @@ impl<'a> Record<'a> {
     }
 }
 
+/// False for a step that never began, was lost with its node, or ended under Slurm before its first sample. Slurm
+/// knows the CPU times even then, and leaves the other figures blank.
+fn has_readings(usage: &Usage) -> bool {
+    let others = Usage { user_ms: 0, system_ms: 0, ..*usage };
+    others != Usage::default()
+}
+
 pub fn flags(job: &Job) -> &'static str {
     match job.run().map(|run| run.backfilled) {
         None => "StartReceived",
@@ -255,4 +262,16 @@ pub fn times(seconds: Seconds, cpus: u64) -> Seconds {
 
 pub fn cpu_ms(used: &Usage) -> u64 {
     used.user_ms.saturating_add(used.system_ms)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_times_alone_do_not_make_a_step_measured() {
+        let unsampled = Usage { user_ms: 1, ..Usage::default() };
+        assert!(!has_readings(&unsampled));
+        assert!(has_readings(&Usage { peak_rss_kb: 1808, ..unsampled }));
+    }
 }
