@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::exchange::Exchange;
 use crate::engine::Operation;
-use crate::model::edits::{JobAction, JobEdit, JobFilter};
+use crate::model::edits::{JobAction, JobFilter};
 use crate::model::{Caller, Failure, FailureKind, IndexSet, Job, JobRef, Sieve, codec};
 use crate::protocol::client;
 use crate::protocol::requests::ActOnJobs;
@@ -87,14 +87,13 @@ struct Plan {
 impl Plan {
     fn new(state: &State, caller: &Caller, ActOnJobs { filter, action, .. }: &ActOnJobs) -> Result<Self, Failure> {
         state.check_reach(caller, filter, action)?;
-        let is_repeatable = match action {
-            JobAction::Update(edits) => !edits.iter().any(|edit| matches!(edit, JobEdit::TimeLimitBy(_))),
-            _ => matches!(action, JobAction::Cancel | JobAction::Hold { .. } | JobAction::Release),
-        };
+        // Only these reach waiting jobs, of which there may be any number, and do not depend on their order.
+        let is_divisible =
+            matches!(action, JobAction::Update(_) | JobAction::Cancel | JobAction::Hold { .. } | JobAction::Release);
         let to_the_top = filter.jobs.iter().filter(|_| *action == JobAction::Top).flat_map(|each| state.named(each));
         let ahead = to_the_top.filter(|job| state.may_manage(caller, job)).map(|job| state.siblings_ahead(job).count());
         Ok(Self {
-            parts: is_repeatable.then(|| Parts::of(state, caller, filter)),
+            parts: (is_divisible && action.is_safe_to_repeat()).then(|| Parts::of(state, caller, filter)),
             repeats: ahead.max().unwrap_or(0) / MOST_DEMOTED,
         })
     }

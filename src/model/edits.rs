@@ -113,6 +113,17 @@ impl LimitEdit {
 }
 
 impl JobAction {
+    /// False if a second copy would change a job further than the first has.
+    pub fn is_safe_to_repeat(&self) -> bool {
+        match self {
+            Self::Update(edits) => !edits.iter().any(|edit| matches!(edit, JobEdit::TimeLimitBy(_))),
+            Self::LimitSteps(_, edit) => matches!(edit, LimitEdit::Set(_)),
+            Self::Requeue(_) | Self::Signal(..) => false,
+            Self::Cancel | Self::Hold { .. } | Self::Release | Self::Suspend | Self::Resume | Self::Top => true,
+            Self::CancelStep(_) | Self::Notify(_) | Self::Complete(_) => true,
+        }
+    }
+
     /// Those that it gives to jobs.
     pub fn dependencies(&self) -> impl Iterator<Item = &Dependency> {
         let edits = if let Self::Update(edits) = self { &edits[..] } else { &[] };

@@ -124,12 +124,7 @@ impl Request {
                 ReservationEdit::Update(_, settings) => settings.duration_by.is_none(),
                 ReservationEdit::Delete(_) => true,
             },
-            Self::ActOnJobs(asked) => match &asked.action {
-                JobAction::Update(edits) => !edits.iter().any(|edit| matches!(edit, JobEdit::TimeLimitBy(_))),
-                JobAction::LimitSteps(_, edit) => matches!(edit, LimitEdit::Set(_)),
-                JobAction::Requeue { .. } | JobAction::Signal { .. } => false,
-                _ => true,
-            },
+            Self::ActOnJobs(asked) => asked.action.is_safe_to_repeat(),
             _ => true,
         }
     }
