@@ -1,9 +1,13 @@
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use proptest::prelude::*;
 
-use super::{Replay, Summary, swf};
+use super::{Replay, Summary, Trace, swf};
 use crate::config;
+use crate::model::Cron;
+use crate::model::accounts::Directory;
+use crate::scheduler::rig::{self, Rig};
 
 const EASY: &str = "SchedulerParameters=max_reservation=1,duration_offset=0";
 
@@ -111,4 +115,22 @@ fn a_log_is_filtered_and_a_bad_line_is_named() {
         let message = format!("{:#}", swf::read(format!("{text}{line}").as_bytes()).err().unwrap());
         assert!(message.starts_with(wanted), "{message}");
     }
+}
+
+#[test]
+fn a_run_of_a_scrontabs_entry_is_replayed_once() {
+    let text = "ClusterName=t\nSelectTypeParameters=CR_CPU\nScronParameters=enable
+NodeName=n CPUs=4\nPartitionName=all Nodes=ALL Default=YES";
+    let mut cluster = Rig::new(text, "");
+    let id = cluster.enqueue(1, rig::job("minutes=5")).unwrap();
+    cluster.settle();
+    cluster.exit(id, 0);
+    cluster.settle();
+    let cron = Cron { times: "* * * * *".into(), line: 1 };
+    Arc::make_mut(&mut cluster.history[0].spec).annotations.get_or_insert_default().cron = Some(cron);
+
+    let trace = Trace::from_history(&cluster.history, Directory::initial());
+    assert!(trace.jobs[0].spec.cron().is_none());
+    let summary = Replay::new(&trace, config::from_text(text, "").unwrap().config).run(&AtomicUsize::new(0), |_| {});
+    assert_eq!((summary.all.jobs, summary.refused), (1, 0));
 }
