@@ -45,6 +45,7 @@ pub fn gpus(host: &Host, grant: &Grant, launch: &Launch, index: usize) -> IndexS
         GpuBinding::None => all.into_iter().collect(),
         GpuBinding::PerTask(count) => slice(&all, index, *count as usize),
         GpuBinding::Shared(tasks) => slice(&all, index / (*tasks as usize).max(1), 1),
+        GpuBinding::Listed(_) if misses_gpus(grant, launch, index) => slice(&all, 0, 1),
         GpuBinding::Listed(lists) => {
             in_turn(lists, index).iter().filter_map(|at| all.get(*at as usize)).copied().collect()
         }
@@ -57,6 +58,13 @@ pub fn gpus(host: &Host, grant: &Grant, launch: &Launch, index: usize) -> IndexS
             if near.is_empty() { all.into_iter().collect() } else { near }
         }
     }
+}
+
+/// Whether the task's entry in a map or a mask names none of the step's GPUs. It then gets the first, as in Slurm.
+pub fn misses_gpus(grant: &Grant, launch: &Launch, index: usize) -> bool {
+    let GpuBinding::Listed(lists) = &launch.gpu_binding else { return false };
+    let count = grant.gpus().len();
+    count > 0 && in_turn(lists, index).iter().all(|at| u64::from(*at) >= count)
 }
 
 fn cpu_share(grant: &Grant, launch: &Launch, index: usize) -> IndexSet {
@@ -133,5 +141,6 @@ mod tests {
         assert_eq!(shares(launch(GpuBinding::PerTask(2)), gpus), ["4-5", "6-7", "4-5"]);
         assert_eq!(shares(launch(GpuBinding::Shared(2)), gpus), ["4", "4", "5"]);
         assert_eq!(shares(launch(GpuBinding::Listed(vec![vec![3], vec![0, 1]])), gpus), ["7", "4-5", "7"]);
+        assert_eq!(shares(launch(GpuBinding::Listed(vec![vec![1], vec![4]])), gpus), ["5", "4", "5"]);
     }
 }

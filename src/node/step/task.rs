@@ -103,6 +103,12 @@ impl<'a> Starter<'a> {
         let (StepContext { host, job, step, .. }, launch, (name, tasks)) = (self.context, &self.launch, self.whole());
         let mut services =
             Services { pmi: launch.pmi.as_ref().map(|it| Pmi::new(name, tasks, it)), ..Services::default() };
+        for (index, rank) in launch.ranks.iter().enumerate() {
+            if binding::misses_gpus(self.grant(), launch, index) {
+                let text = format!("--gpu-bind names none of the step's GPUs for task {rank}, which gets the first");
+                services.remarks += &notices::error(text);
+            }
+        }
         if launch.pmix.is_none() && launch.display_cookie.is_none() && launch.context.container.is_none() {
             return Ok(services);
         }
@@ -126,8 +132,8 @@ impl<'a> Starter<'a> {
                     return Err(io::Error::other(format!("{}: {cause}", host.node.name)));
                 }
                 Err(cause) if tasks > 1 => {
-                    services.remarks =
-                        notices::hint(format_args!("on {}, each MPI task runs alone, as {cause}", host.node.name));
+                    services.remarks +=
+                        &notices::hint(format_args!("on {}, each MPI task runs alone, as {cause}", host.node.name));
                 }
                 Err(_) => {}
             }
