@@ -1,5 +1,6 @@
 //! `MaxJobsAccrue` and its kin: only so many of a user's waiting jobs grow older at once.
 
+use super::SharedMap;
 use super::holding::Who;
 use crate::model::accounts::{Record, RecordKey};
 use crate::model::{Job, JobId, Timestamp};
@@ -7,11 +8,11 @@ use crate::model::{Job, JobId, Timestamp};
 /// Knows only the jobs that were under such a limit when they became eligible.
 #[derive(Clone, Default)]
 pub struct Accrual {
-    pub jobs: imbl::HashMap<JobId, (Who, Timestamp)>,
+    pub jobs: SharedMap<JobId, (Who, Timestamp)>,
     /// When each of those that age began to.
-    pub since: imbl::HashMap<JobId, Timestamp>,
+    pub since: SharedMap<JobId, Timestamp>,
     /// The others, in the order in which they became eligible.
-    pub queues: imbl::HashMap<Who, imbl::OrdSet<(Timestamp, JobId)>>,
+    pub queues: SharedMap<Who, imbl::OrdSet<(Timestamp, JobId)>>,
     pub changed: imbl::OrdSet<JobId>,
 }
 

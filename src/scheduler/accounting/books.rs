@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::SharedMap;
 use super::accrual::Accrual;
 use super::capacity::Capacity;
 use super::holding::{Holding, Who};
@@ -23,10 +24,10 @@ pub struct Accounting {
     pub(super) tree: Arc<Tree>,
     pub(super) ledger: Ledger,
     /// How many jobs are waiting or running.
-    pub(super) submitted: imbl::HashMap<Who, u64>,
-    pub(super) holdings: imbl::HashMap<JobId, Arc<Holding>>,
+    pub(super) submitted: SharedMap<Who, u64>,
+    pub(super) holdings: SharedMap<JobId, Arc<Holding>>,
     /// How many jobs each uid has running.
-    pub(super) busy: imbl::HashMap<u32, u32>,
+    pub(super) busy: SharedMap<u32, u32>,
     pub(super) tallies: Tallies,
     pub(super) accrual: Accrual,
     pub(super) view: View,

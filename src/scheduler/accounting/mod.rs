@@ -50,6 +50,9 @@ use crate::model::{Job, Seconds, Timestamp};
 /// Age moves in steps of this length, so that a long queue is not sorted anew every second.
 const AGE_STEP: Seconds = 3;
 
+/// Cheap to clone into a snapshot. The standard hasher would be most of the cost of counting a job.
+type SharedMap<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
+
 impl Accounting {
     /// Each live job must then be passed to [`Self::observe`], before anything else is called.
     pub fn restore(config: Arc<Config>, records: Vec<Record>, now: Timestamp) -> Self {
@@ -60,9 +63,9 @@ impl Accounting {
             config,
             capacity,
             tree: Arc::new(Tree::new(Directory::default())),
-            submitted: imbl::HashMap::new(),
-            holdings: imbl::HashMap::new(),
-            busy: imbl::HashMap::new(),
+            submitted: SharedMap::default(),
+            holdings: SharedMap::default(),
+            busy: SharedMap::default(),
             tallies: Tallies::default(),
             accrual: Accrual::default(),
             view: View::default(),

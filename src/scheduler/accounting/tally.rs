@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::SharedMap;
 use super::holding::Holding;
 use super::meter::Meter;
 use crate::model::accounts::*;
@@ -38,9 +39,9 @@ pub struct Tally {
 
 #[derive(Clone, Default)]
 pub struct Tallies {
-    pub totals: imbl::HashMap<Holder, Arc<Tally>>,
+    pub totals: SharedMap<Holder, Arc<Tally>>,
     /// The usage of each branch that has `GrpTRESMins` or `GrpWall`.
-    pub budgets: imbl::HashMap<usize, Arc<Meter>>,
+    pub budgets: SharedMap<usize, Arc<Meter>>,
 }
 
 impl Tally {
