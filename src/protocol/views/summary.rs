@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::JobView;
 use crate::model::*;
 
+/// `Summaries` cannot be split between frames, so each must be small.
+const MOST_GRES: usize = 8;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Queued {
     Whole(JobView),
@@ -52,7 +55,7 @@ pub struct Summary {
 impl Summary {
     /// Whether the job is one that a summary can stand for, if no start has been planned for it.
     pub fn suits(job: &Job) -> bool {
-        job.state() == JobState::Pending && !job.has_relatives() && job.partitions().len() == 1 && job.begin.is_none()
+        job.state() == JobState::Pending && !job.has_relatives() && job.partitions().len() == 1 && job.begin.is_none() && job.spec.needs.gres.len() <= MOST_GRES
     }
 }
 
