@@ -13,6 +13,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+use super::holders::{AgentHost, Claim};
 use super::shared::{Outgoing, Shared, lock, now};
 use super::site::complain;
 use super::{commands, health, membership};
@@ -29,6 +30,8 @@ use crate::scheduler::State;
 
 /// For the key and the greeting together.
 const HANDSHAKE: Duration = Duration::from_secs(10);
+/// An incompatible agent cannot be told of a refusal, and dials again soon after its connection ends.
+const REFUSED_PAUSE: Duration = Duration::from_secs(10);
 
 pub async fn accept(shared: Arc<Shared>, listener: TcpListener) {
     let handshakes = Arc::new(Semaphore::new(MOST_HANDSHAKES));
@@ -67,10 +70,10 @@ async fn serve(shared: &Arc<Shared>, stream: BufReader<TlsStream>, version: Agre
                 let created = membership::enrol(shared, line, address).await;
                 welcomed = created.and_then(|()| identify(&shared.snapshot().state, name, &hostname));
             }
-            serve_node(shared, stream, version, welcomed, address).await;
+            serve_node(shared, stream, version, welcomed, AgentHost { name: hostname, address }).await;
         }
         (Err(mismatch), Hello::Node { name, hostname, .. }) => {
-            hold_node(shared, stream, &mismatch, name, &hostname).await
+            hold_node(shared, stream, &mismatch, name, AgentHost { name: hostname, address }).await
         }
     }
 }
@@ -88,15 +91,20 @@ async fn hold_node(
     mut stream: impl AsyncRead + Unpin,
     mismatch: &Mismatch,
     name: Option<Name>,
-    hostname: &str,
+    host: AgentHost,
 ) {
     let reason = mismatch.explain("the agent", "the controller");
     let mut sink = tokio::io::sink();
-    let Ok(welcome) = identify(&shared.snapshot().state, name, hostname) else {
-        warn!("host {}: {reason}", hostname.escape_debug());
+    let Ok(welcome) = identify(&shared.snapshot().state, name, &host.name) else {
+        warn!("host {}: {reason}", host.name.escape_debug());
         return drop(tokio::io::copy(&mut stream, &mut sink).await);
     };
     let (node, (link, mut queued)) = (welcome.node.name, open_link(shared));
+    // The claim is not kept: this agent could answer no probe, so any that can be given orders replaces it.
+    if claim_node(shared, &node, link, &host).await.is_err() {
+        lock(&shared.links).remove(&link);
+        return tokio::time::sleep(REFUSED_PAUSE).await;
+    }
     warn!("node {node}: {reason}");
     shared.post(Event::Incompatible { node: node.clone(), link, reason });
     let ended = tokio::select! {
@@ -111,18 +119,38 @@ async fn serve_node(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     version: Version,
     welcomed: Result<Welcome, Failure>,
-    address: IpAddr,
+    host: AgentHost,
 ) {
-    let (Ok(()), Ok(welcome)) = (frame::send(&mut stream, version, &welcomed).await, welcomed) else { return };
-    let (node, (link, queued)) = (welcome.node.name.clone(), open_link(shared));
-    lock(&shared.agents).entry(node.clone()).or_default().address = Some(address);
+    let (link, queued) = open_link(shared);
+    let claimed = match &welcomed {
+        Ok(welcome) => claim_node(shared, &welcome.node.name, link, &host).await,
+        Err(failure) => Err(failure.clone()),
+    };
+    let answer = claimed.as_ref().map_err(Failure::clone).and(welcomed);
+    let sent = frame::send(&mut stream, version, &answer).await;
+    let (Ok(()), Ok(welcome), Ok(claim)) = (sent, answer, claimed) else {
+        lock(&shared.links).remove(&link);
+        return;
+    };
+    let node = welcome.node.name.clone();
+    lock(&shared.agents).entry(node.clone()).or_default().address = Some(host.address);
     let (reader, writer) = tokio::io::split(stream);
     let ended = tokio::select! {
-        ended = listen(shared, reader, welcome, link) => ended,
+        ended = listen(shared, reader, welcome, link, claim) => ended,
         ended = speak(shared, writer, version, queued) => ended,
         never = health::ask_for_checks(shared, &node, link) => never,
     };
     close_link(shared, node, link, ended);
+}
+
+async fn claim_node(shared: &Shared, node: &Name, link: LinkId, host: &AgentHost) -> Result<Claim, Failure> {
+    let probe = |holder| shared.send(holder, Outgoing::Probe(node.clone()));
+    let claim = shared.holders.claim(node, link, host, probe).await?;
+    // The engine would not close one that has yet to register, and it would take the node back by doing so.
+    if let Some(replaced) = claim.replaces {
+        lock(&shared.links).remove(&replaced);
+    }
+    Ok(claim)
 }
 
 fn open_link(shared: &Shared) -> (LinkId, UnboundedReceiver<Outgoing>) {
@@ -151,13 +179,21 @@ fn identify(state: &State, name: Option<Name>, hostname: &str) -> Result<Welcome
     name.or_else(by_hostname).and_then(|name| welcome(state, &name)).ok_or_else(unknown)
 }
 
-async fn listen(shared: &Shared, mut reader: impl AsyncRead + Unpin, welcome: Welcome, link: LinkId) -> io::Result<()> {
+async fn listen(
+    shared: &Shared,
+    mut reader: impl AsyncRead + Unpin,
+    welcome: Welcome,
+    link: LinkId,
+    claim: Claim,
+) -> io::Result<()> {
     let name = welcome.node.name.clone();
     let mut unannounced = Some(Box::new(welcome));
     loop {
         let silence = Duration::from_secs(3 * heartbeat(&shared.snapshot.load().state) as u64);
         let node = name.clone();
-        match timeout(silence, frame::receive_known(&mut reader)).await?? {
+        let message: FromAgent = timeout(silence, frame::receive_known(&mut reader)).await??;
+        claim.note_sign_of_life();
+        match message {
             FromAgent::Register { registration, port } => {
                 lock(&shared.agents).entry(node.clone()).or_default().port = port;
                 let registration = Box::new(registration);
@@ -211,6 +247,9 @@ async fn speak(
                 Outgoing::Order(order) => ToAgent::Order(order),
                 Outgoing::Alive => ToAgent::Alive,
                 Outgoing::CheckHealth => ToAgent::CheckHealth,
+                // Agents of every release answer a welcome. It is made only now, lest it undo a later one.
+                Outgoing::Probe(node) => welcome(&shared.snapshot().state, &node)
+                    .map_or(ToAgent::Alive, |current| ToAgent::Welcome(Box::new(current))),
             };
             frame::pack_known(version, &message, &mut frames);
             next = (frames.len() < 64 << 10).then(|| queued.try_recv().ok()).flatten();

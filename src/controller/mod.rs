@@ -15,6 +15,7 @@ mod exchange;
 mod forecasts;
 mod gpu_readings;
 mod health;
+mod holders;
 mod hooks;
 mod housekeeping;
 mod http;

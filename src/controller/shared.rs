@@ -14,6 +14,7 @@ use tokio::sync::{Notify, oneshot};
 use super::callers::Callers;
 use super::forecasts::Forecasts;
 use super::gpu_readings::GpuReadings;
+use super::holders::Holders;
 pub use super::locks::lock;
 use super::replication::Lead;
 pub use super::site::{now, stopping};
@@ -59,6 +60,8 @@ pub enum Outgoing {
     Order(Order),
     Alive,
     CheckHealth,
+    /// Makes the agent of this node say something.
+    Probe(Name),
 }
 
 /// What an agent says of itself and the scheduler has no use for.
@@ -107,6 +110,7 @@ pub struct Shared {
     pub callers: Callers,
     pub watchers: Watchers,
     pub agents: Mutex<HashMap<Name, AgentInfo>>,
+    pub holders: Holders,
     pub gpus: GpuReadings,
     pub forecasts: Forecasts,
     /// Removing one closes its connection.
@@ -145,6 +149,7 @@ impl Shared {
             callers: Callers::default(),
             watchers: Watchers::default(),
             agents: Mutex::default(),
+            holders: Holders::default(),
             gpus: GpuReadings::default(),
             forecasts: Forecasts::default(),
             meters: Mutex::new(Meters { since: now(), ..Meters::default() }),

@@ -10,12 +10,15 @@ use crate::model::codec::{self, NewFields, Version, format1};
 use crate::model::link::{Order, Registration, Report};
 use crate::model::{Attempt, Bytes, Context, Failure, GpuProgress, Login, Name, NodeSpec, Seconds, Timestamp};
 
+/// The words of the `FailureKind::Other` that refuses a second agent for a node. Older agents cannot read a new kind.
+pub const NODE_IS_TAKEN: &str = "Node name is in use";
+
 /// The first frame on a connection to the controller, after the two have agreed on a version.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Hello {
     /// Answered with `Result<Welcome, Failure>`. The agent then sends `FromAgent::Register`, and from there on the
     /// connection carries `FromAgent` and `ToAgent`. A host that is no node is refused with `NoSuchNode`, and only
-    /// relays. A second connection for a node replaces the first.
+    /// relays. A second connection for a node replaces the first, unless the first one's agent still answers.
     Node {
         /// `None` is the node whose name or `NodeHostname` is `hostname`.
         name: Option<Name>,
@@ -79,7 +82,7 @@ pub enum FromAgent {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToAgent {
-    /// After a reconfigure.
+    /// After a reconfigure, or to learn whether the agent is alive. It is answered with `FromAgent::Register`.
     Welcome(Box<Welcome>),
     /// The script and context of the `Order::Launch` that comes next, for the first node of a batch job.
     Payload {

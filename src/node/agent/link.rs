@@ -17,7 +17,7 @@ use crate::model::link::Order;
 use crate::model::{Failure, FailureKind};
 use crate::node::hardware;
 use crate::node::host::duration;
-use crate::protocol::agent::{FromAgent, Hello, ToAgent, Welcome};
+use crate::protocol::agent::{FromAgent, Hello, NODE_IS_TAKEN, ToAgent, Welcome};
 use crate::protocol::controllers::Term;
 use crate::protocol::dialer::Dialled;
 use crate::protocol::frame;
@@ -37,6 +37,8 @@ enum LinkError {
     /// The agent cannot work until an administrator has acted.
     Fatal(anyhow::Error),
     Refused(String),
+    /// Another agent has this node.
+    Taken(String),
     Lost(io::Error),
 }
 
@@ -53,12 +55,12 @@ impl From<io::Error> for LinkError {
 /// Keeps a link for as long as the agent runs.
 pub async fn maintain(agent: &Rc<Agent>) -> anyhow::Error {
     agent.resume().await;
-    let (mut pause, mut last_complaint) = (SHORTEST_PAUSE, String::new());
+    let (mut pause, mut last_complaint, mut is_taken) = (SHORTEST_PAUSE, String::new(), false);
     loop {
         let error = match greet(agent).await {
             Ok((stream, version, term, welcome)) => {
                 tracing::info!("connected to the controller of {} as node {}", welcome.cluster, welcome.node.name);
-                (pause, last_complaint) = (SHORTEST_PAUSE, String::new());
+                (pause, last_complaint, is_taken) = (SHORTEST_PAUSE, String::new(), false);
                 agent.uplink.dialer.set_has_link(true);
                 let Err(error) = serve(agent, stream, version, term, welcome).await;
                 agent.uplink.dialer.set_has_link(false);
@@ -66,17 +68,19 @@ pub async fn maintain(agent: &Rc<Agent>) -> anyhow::Error {
             }
             Err(error) => error,
         };
+        is_taken |= matches!(error, LinkError::Taken(_));
         let complaint;
         (complaint, pause) = match error {
             LinkError::Fatal(error) => return error,
-            LinkError::Refused(reason) => (reason, REFUSED_PAUSE),
+            LinkError::Refused(reason) | LinkError::Taken(reason) => (reason, REFUSED_PAUSE),
             LinkError::Lost(error) => (format!("no link to the controller: {error}"), (pause * 2).min(LONGEST_PAUSE)),
         };
         if complaint != last_complaint {
             tracing::warn!("{complaint}");
             last_complaint = complaint;
         }
-        sleep(pause).await;
+        // After a restart of the controller, the agent that has the node's jobs is to be back first.
+        sleep(if is_taken { REFUSED_PAUSE } else { pause }).await;
     }
 }
 
@@ -108,6 +112,7 @@ async fn greet(agent: &Agent) -> Result<(BufReader<TlsStream>, Version, Option<T
             "this host is no node, so the agent only relays commands: {}",
             failure.detail
         ))),
+        Err(failure) if failure.to_string() == NODE_IS_TAKEN => Err(LinkError::Taken(failure.detail)),
         Err(failure) => {
             Err(LinkError::Refused(format!("the controller refuses this node: {failure}: {}", failure.detail)))
         }

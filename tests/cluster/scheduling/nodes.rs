@@ -141,3 +141,32 @@ fn a_node_that_cannot_start_a_job_is_taken_out_and_the_job_goes_elsewhere() {
     assert_eq!((cluster.read("ran").as_str(), cluster.ok(STATE_OF_C1).as_str()), ("c2\n", "drained"));
     assert!(cluster.ok("sinfo -h -n c1 -o %E").to_lowercase().contains("prolog"));
 }
+
+/// A second agent for `c1`, with a run directory of its own.
+const TWIN: &str = "mkdir twin; cp ../run/controller.port twin; ROTA_RUN_DIR=$PWD/twin exec rota agent --name c1";
+
+#[test]
+fn a_second_agent_for_a_node_is_refused_and_its_jobs_are_untouched() {
+    let cluster = Cluster::with(ONE_NODE);
+    let job = cluster.submit(RECORDER);
+    cluster.await_file("starts", "1-0");
+    let twin = cluster.spawn(TWIN);
+    twin.await_stderr("two agents claim node c1");
+    let log = cluster.await_file("../controller.log", "two agents claim node c1");
+    assert!(!log.contains("has disconnected"), "{log}");
+    cluster.write("go", "");
+    cluster.await_state(job, "COMPLETED");
+    assert_eq!(cluster.read("starts"), "1-0\n");
+}
+
+#[test]
+fn a_connection_that_is_open_but_silent_does_not_keep_its_node() {
+    let cluster = Cluster::with(ONE_NODE);
+    kill(cluster.pid("c1"), Signal::SIGSTOP).unwrap();
+    let twin = cluster.spawn(TWIN);
+    twin.await_stderr("connected to the controller");
+    cluster.await_file("../controller.log", "does not answer");
+    kill(cluster.pid("c1"), Signal::SIGCONT).unwrap();
+    cluster.await_file("../c1.log", "two agents claim node c1");
+    assert_eq!(cluster.ok(STATE_OF_C1), "idle");
+}
