@@ -30,6 +30,8 @@ pub struct Draft {
     pub old_addresses: [Vec<Name>; 2],
     /// Warnings about the value that was last applied.
     pub remarks: Vec<(Support, String)>,
+    /// What looks like a mistake in that value.
+    pub slips: Vec<String>,
     pub completion_kind: Option<CompletionKind>,
     pub completion_place: Option<std::path::PathBuf>,
     pub plugstack: Option<Name>,
@@ -55,6 +57,9 @@ pub fn read(lines: &[Line], warnings: &mut Warnings) -> Result<(Draft, Rows), Co
         key.apply(&mut draft, &pair.value).map_err(|problem| line.error(problem))?;
         for (support, remark) in draft.remarks.drain(..) {
             warnings.add_about_key(line, key.name, format_args!("{}: {remark}", key.name), Some(support));
+        }
+        for slip in draft.slips.drain(..) {
+            warnings.add_about_key(line, key.name, format_args!("{}: {slip}", key.name), None);
         }
     }
     draft.settle();

@@ -12,6 +12,31 @@ use crate::model::{Name, Seconds, TimeLimit};
 
 type Outcome = Result<(), String>;
 
+/// What a misspelt word may have been meant for, with blanks between. Each key is asked which of them it takes.
+const SPELLINGS: &str = "max_reservation default_duration duration_offset bf_min_age_reserve max_switch_wait \
+    backfill_order monitor kill_invalid_depend qsub gpu_idle_warn gpu_idle_end purge_after replicate http \
+    idle_on_node_suspend reboot_from_controller cloud_reg_addrs auth/jwt jwt jwt_key jwks userclaimfield \
+    max_token_lifespan disable_token_creation use_interactive_step config_overrides allow_gpu_strays idle_user_weight \
+    NO_NORMAL_ALL NO_NORMAL_ASSOC NO_NORMAL_PART NO_NORMAL_QOS NO_NORMAL_TRES ACCRUE_ALWAYS DEPTH_OBLIVIOUS MAX_TRES \
+    NO_FAIR_TREE SMALL_RELATIVE_TO_TIME KeepPartInfo KeepPartState CR_ONE_TASK_PER_CORE CR_LLN CR_CPU CR_Core \
+    CR_Socket CR_Memory CR_CPU_Memory CR_Core_Memory CR_Socket_Memory task/affinity task/cgroup task/none affinity \
+    cgroup OverMemoryKill task send_user_signal job_script job_env job_comment job_extra enforced ondemand noselect \
+    ondemandselect select enable explicit_scancel Contain X11 Alloc";
+
+/// The nearest candidate that `counts` and is one slip of the hand from `word`, or two if it is long.
+fn near_miss<'a>(
+    word: &str,
+    candidates: impl Iterator<Item = &'a str>,
+    counts: impl Fn(&str) -> bool,
+) -> Option<&'a str> {
+    let word = word.to_ascii_lowercase();
+    let scored = candidates
+        .filter(|candidate| candidate.len().abs_diff(word.len()) <= 2)
+        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_ascii_lowercase()), candidate));
+    let near = scored.filter(|(distance, candidate)| *distance <= if candidate.len() < 8 { 1 } else { 2 });
+    near.filter(|(_, candidate)| counts(candidate)).min().map(|(_, candidate)| candidate)
+}
+
 /// Hands `apply` each word in lower case with what follows its `=`, and remarks on those that it does not take.
 fn each_word(draft: &mut Draft, text: &str, apply: impl Fn(&mut Draft, &str, &str) -> Option<Outcome>) -> Outcome {
     let mut unused = Vec::new();
@@ -21,7 +46,15 @@ fn each_word(draft: &mut Draft, text: &str, apply: impl Fn(&mut Draft, &str, &st
             Some(outcome) => outcome.map_err(|problem| format!("{word}: {problem}"))?,
             None => match losses::of_word(word) {
                 Some(loss) => draft.remarks.push((Support::Missing, format!("{word} is not supported: {loss}"))),
-                None => unused.push(word),
+                None => {
+                    let is_taken =
+                        |known: &str| apply(&mut Draft::default(), &known.to_ascii_lowercase(), value).is_some();
+                    let stem = word.split(':').next().unwrap_or(word);
+                    match near_miss(stem, SPELLINGS.split(' '), is_taken) {
+                        Some(meant) => draft.slips.push(format!("{stem} has no effect; did you mean {meant}?")),
+                        None => unused.push(word),
+                    }
+                }
             },
         }
     }
@@ -333,7 +366,10 @@ pub fn submit_plugins(draft: &mut Draft, text: &str) -> Outcome {
         match values::plugin(word, &known) {
             Ok(plugin) => draft.config.jobs.submit_plugins.push(plugin),
             Err(_) => {
-                let remark = format!("{word} is not supported, so its rules do not hold; put them in job_submit.lua");
+                let fix =
+                    near_miss(word.rsplit('/').next().unwrap_or(word), known.iter().map(|(name, _)| *name), |_| true)
+                        .map_or("put them in job_submit.lua".into(), |meant| format!("did you mean {meant}?"));
+                let remark = format!("{word} is not supported, so its rules do not hold; {fix}");
                 draft.remarks.push((Support::Missing, remark));
             }
         }

@@ -119,6 +119,24 @@ fn keys_without_effect_warn_once_and_stop_nothing() {
 }
 
 #[test]
+fn a_near_miss_of_a_word_is_a_warning_that_names_it() {
+    for (text, meant) in [
+        ("SlurmctldParameters=replicat", "replicate"),
+        ("SchedulerParameters=defer,backfil_order=shortest", "backfill_order"),
+        ("SchedulerParameters=gpu_idle_wran:main=30", "gpu_idle_warn"),
+        ("SelectTypeParameters=CR_Core_Memroy", "CR_Core_Memory"),
+        ("TaskPlugin=task/cgrup", "task/cgroup"),
+        ("JobSubmitPlugins=lau", "lua"),
+    ] {
+        let remarks = from_text(text, "").unwrap().remarks;
+        let names_it = |remark: &syntax::Warning| remark.text.ends_with(&format!("did you mean {meant}?"));
+        assert!(remarks.iter().any(|remark| names_it(remark) && !remark.is_harmless()), "{remarks:?}");
+    }
+    let others = "SchedulerParameters=bf_continue,replicat\nSelectTypeParameters=CR_CORE_DEFAULT_DIST_BLOCK";
+    assert!(from_text(others, "").unwrap().remarks.iter().all(syntax::Warning::is_harmless));
+}
+
+#[test]
 fn a_bad_value_names_its_line_and_the_fix() {
     let cases = [
         ("\nKillWait=soon", "slurm.conf:2: KillWait: `soon` is not a number"),
