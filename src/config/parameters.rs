@@ -7,7 +7,7 @@ use super::settings::{
 };
 use super::table::{Support, put};
 use super::values::{self, choice, count, tres_name};
-use crate::model::text::{TextError, duration, items};
+use crate::model::text::{TextError, duration, items, split_number};
 use crate::model::{Name, Seconds, TimeLimit};
 
 type Outcome = Result<(), String>;
@@ -129,7 +129,7 @@ pub fn controller(draft: &mut Draft, text: &str) -> Outcome {
     each_word(draft, text, |draft, word, value| {
         let controller = &mut draft.config.controller;
         Some(match word {
-            "purge_after" => put(&mut controller.purge_after, duration::parse_limit(value).map(TimeLimit::seconds)),
+            "purge_after" => purge_after(draft, value),
             "replicate" => on(&mut controller.replicates),
             "http" => put(&mut controller.http, listening_address(value)),
             "idle_on_node_suspend" => on(&mut draft.config.power.forgives_on_suspend),
@@ -138,6 +138,20 @@ pub fn controller(draft: &mut Draft, text: &str) -> Outcome {
             _ => return None,
         })
     })
+}
+
+fn purge_after(draft: &mut Draft, text: &str) -> Outcome {
+    let age = duration::parse_limit(text)?.seconds();
+    draft.config.controller.purge_after = age;
+    let starts_with_minutes = !text.contains('-') && text.matches(':').count() < 2;
+    if let Some(age) = age.filter(|_| starts_with_minutes) {
+        let (number, kept) = (split_number(text).0, duration::long(age));
+        draft.slips.push(format!(
+            "purge_after={text} counts minutes, so a job is removed from history {kept} after its end; \
+             write DAYS-HOURS, as in {number}-0 for {number} days"
+        ));
+    }
+    Ok(())
 }
 
 pub fn other_authentication(draft: &mut Draft, text: &str) -> Outcome {

@@ -137,6 +137,15 @@ fn a_near_miss_of_a_word_is_a_warning_that_names_it() {
 }
 
 #[test]
+fn history_that_is_kept_for_minutes_is_warned_about() {
+    let load = |time: &str| from_text(&format!("SlurmctldParameters=purge_after={time}"), "").unwrap();
+    let bare = load("365");
+    assert_eq!(bare.config.controller.purge_after, Some(365 * 60));
+    assert!(!bare.remarks[0].is_harmless() && bare.warnings[0].contains("history 06:05:00 after its end"));
+    assert!(["365-0", "48:00:00", "0", "UNLIMITED"].into_iter().all(|time| load(time).warnings.is_empty()));
+}
+
+#[test]
 fn a_bad_value_names_its_line_and_the_fix() {
     let cases = [
         ("\nKillWait=soon", "slurm.conf:2: KillWait: `soon` is not a number"),
