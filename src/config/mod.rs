@@ -174,6 +174,20 @@ pub fn describe_nodes(path: &Path, line: &str) -> Result<Vec<NodeSpec>, String> 
     Ok(loaded.config.nodes.into_iter().filter(|node| names.contains(&node.name)).collect())
 }
 
+/// The file beside `slurm.conf` that takes this key. One that a `NodeName` line takes too could be meant for either.
+fn neighbour_with(key: &str) -> Option<&'static str> {
+    fn has<T>(keys: &[table::Key<T>], name: &str) -> bool {
+        keys.iter().any(|key| key.name.eq_ignore_ascii_case(name))
+    }
+    if has(cgroup::KEYS, key) {
+        Some("cgroup.conf")
+    } else if has(gres::KEYS, key) && !has(nodes::KEYS, key) {
+        Some("gres.conf")
+    } else {
+        None
+    }
+}
+
 /// Every key that rota knows, under the name of the file or line that takes it.
 pub fn key_tables() -> [(&'static str, Vec<KeyInfo>); 6] {
     [

@@ -147,6 +147,10 @@ pub trait Table<T: 'static>: IntoIterator<Item = &'static Key<T>> + Clone {
     fn look_up(self, line: &Line, pair: &Pair, warnings: &mut Warnings) -> Option<&'static Key<T>> {
         let key = self
             .named(&pair.key)
+            .map_err(|problem| match super::neighbour_with(&pair.key) {
+                Some(file) => format!("{} is not a known key here; it belongs in {file}", pair.key),
+                None => problem,
+            })
             .inspect_err(|problem| warnings.add_about_key(line, &pair.key, format_args!("ignored: {problem}"), None))
             .ok()?;
         let asks_nothing = key.asks_nothing(&pair.value);

@@ -146,6 +146,16 @@ fn history_that_is_kept_for_minutes_is_warned_about() {
 }
 
 #[test]
+fn a_key_in_the_wrong_file_is_shown_its_own() {
+    for (text, file) in
+        [("ConstrainCores=yes", "cgroup.conf"), ("AutoDetect=nvml", "gres.conf"), ("NodeName=a File=/d0", "gres.conf")]
+    {
+        let warnings = from_text(text, "").unwrap().warnings;
+        assert!(warnings[0].ends_with(&format!("it belongs in {file}")), "{warnings:?}");
+    }
+}
+
+#[test]
 fn a_bad_value_names_its_line_and_the_fix() {
     let cases = [
         ("\nKillWait=soon", "slurm.conf:2: KillWait: `soon` is not a number"),

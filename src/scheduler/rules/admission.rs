@@ -33,10 +33,11 @@ impl State {
 
         let enforce = self.config.jobs.enforce_partition_limits;
         let mut verdicts = partitions.iter().map(|&index| self.check_in(caller, job, old, index));
-        match enforce {
-            EnforcePartitionLimits::All => verdicts.try_for_each(|verdict| verdict)?,
-            _ => any_ok(verdicts)?,
-        }
+        let verdict = match enforce {
+            EnforcePartitionLimits::All => verdicts.try_for_each(|verdict| verdict),
+            _ => any_ok(verdicts),
+        };
+        verdict.map_err(|failure| self.point_elsewhere(caller, job, &partitions, failure))?;
         if partitions.len() > 1 {
             // The owner's groups are known only now, so partitions that are closed to the owner are dropped here.
             let is_open = |name: &Name| {
@@ -215,6 +216,25 @@ impl State {
             return Err(FailureKind::NeverFits.because(cause));
         }
         Ok(())
+    }
+
+    /// To the refusal of a job that fits none of its partitions' nodes, adds a partition whose nodes it would fit.
+    fn point_elsewhere(&self, caller: &Caller, job: &Job, asked: &[usize], mut failure: Failure) -> Failure {
+        if failure.kind != FailureKind::NeverFits || !self.may_see_partitions(caller) {
+            return failure;
+        }
+        let would_do = |&(index, partition): &(usize, &Partition)| {
+            !asked.contains(&index)
+                && self.lists_partition(caller, partition)
+                && !is_closed(partition)
+                && self.check_may_submit(caller, job, partition).is_ok()
+                && self.accounting.check_access(job, partition).is_ok()
+                && self.misfit(&Demand::new(self, job, index)).is_none()
+        };
+        if let Some((_, partition)) = self.config.partitions.iter().enumerate().find(would_do) {
+            failure.detail = format!("{}; partition {} has nodes that it fits", failure.detail, partition.name);
+        }
+        failure
     }
 
     fn misfit(&self, demand: &Demand) -> Option<String> {

@@ -30,6 +30,17 @@ fn a_job_that_could_never_run_is_refused_with_the_resource() {
 }
 
 #[test]
+fn a_refusal_names_a_visible_partition_that_the_job_fits() {
+    let site = "GresTypes=gpu\nNodeName=c1 CPUs=4 RealMemory=1000\nNodeName=g1 CPUs=4 RealMemory=1000 Gres=gpu:2
+PartitionName=main Nodes=c1 Default=YES\nPartitionName=secret Nodes=g1 Hidden=YES\nPartitionName=cards Nodes=g1";
+    let refusal =
+        |more: &str, words: &str| Rig::new(&format!("{site}\n{more}"), "").enqueue(1, job(words)).unwrap_err().detail;
+    assert!(refusal("", "gpus=1").ends_with("; partition cards has nodes that it fits"));
+    assert!(!refusal("", "gpus=3").contains("cards"));
+    assert!(!refusal("PrivateData=partitions", "gpus=1").contains("cards"));
+}
+
+#[test]
 fn counts_of_zero_or_beyond_reason_are_answered_without_a_panic() {
     let mut rig = Rig::new(TWO_NODES, "");
     let counts = [0, 1, 3, u32::MAX];

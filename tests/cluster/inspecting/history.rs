@@ -21,6 +21,7 @@ fn records_are_filtered() {
         assert_eq!(cluster.ok(&format!("sacct -XnP -o jobid {options}")), expected, "{options}");
     }
     assert!(cluster.fails("sacct -S now -E now-1hour").contains("is after end time"));
+    assert!(cluster.fails("sacct -s FAILD").contains("did you mean FAILED?"));
     assert!(cluster.fails("sacct -u no-such-user").contains("Invalid user id: no-such-user"));
 }
 

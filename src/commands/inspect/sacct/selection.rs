@@ -2,12 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::ArgMatches;
 
 use super::record;
-use crate::commands::host;
 use crate::commands::inspect::options::{self, refusal};
+use crate::commands::{cli, host};
 use crate::model::edits::JobFilter;
 use crate::model::text::{duration, hostlist, job_ref, moment, nodes};
 use crate::model::{Job, JobRef, JobState, Name, StepId, TimeLimit, Timestamp};
@@ -133,9 +133,17 @@ fn flags(matches: &ArgMatches) -> anyhow::Result<Vec<Name>> {
     }
 }
 
+fn state(word: &str) -> anyhow::Result<JobState> {
+    if let Some(state) = JobState::parse(word) {
+        return Ok(state);
+    }
+    let fix = cli::nearest(word, JobState::ALL.iter().map(|state| state.name()))
+        .map_or("`squeue --helpstate` lists the states".into(), |name| format!("did you mean {name}?"));
+    bail!(refusal(format!("unrecognized job state value '{word}'"), fix))
+}
+
 fn filter(matches: &ArgMatches, jobs: Vec<JobRef>) -> anyhow::Result<JobFilter> {
     let lowercase = |option| options::names(&joined(matches, option).to_lowercase());
-    let state = |word: &Name| JobState::parse(word).with_context(|| format!("unrecognized job state value '{word}'"));
     let mut users = list(matches, "user");
     if matches.get_flag("allusers") || users.iter().any(|user| user == "-1") {
         users.clear();
@@ -153,7 +161,7 @@ fn filter(matches: &ArgMatches, jobs: Vec<JobRef>) -> anyhow::Result<JobFilter> 
         qos: lowercase("qos"),
         wckeys: list(matches, "wckeys"),
         nodes: if nodes.is_empty() { Vec::new() } else { hostlist::expand(&nodes)? },
-        states: list(matches, "state").iter().map(state).collect::<Result<_, _>>()?,
+        states: list(matches, "state").iter().map(|word| state(word)).collect::<Result<_, _>>()?,
         ..JobFilter::default()
     })
 }

@@ -42,7 +42,7 @@ pub fn read(job: &mut Translation, list: &str) -> Outcome {
             (Some(row), _) => row.apply(job, name, value)?,
             (None, Some(count)) => job.add_gres(name, count)?,
             (None, None) if yes(value) == Ok(true) => job.features.push(name.into()),
-            (None, None) => return Err(format!("`{}` is not a known resource; remove it", excerpt(name))),
+            (None, None) => return Err(syntax::unknown_resource(RESOURCES, name, "remove it")),
         }
     }
     Ok(())

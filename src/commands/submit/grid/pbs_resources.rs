@@ -58,7 +58,7 @@ struct Chunk {
 pub fn read(job: &mut Translation, list: &str) -> Outcome {
     for item in items(list) {
         let (name, value) = item.split_once('=').unwrap_or((item, ""));
-        let unknown = || format!("`{}` is not a known resource; remove it, or ask with nodes=N:FEATURE", excerpt(name));
+        let unknown = || syntax::unknown_resource(RESOURCES, name, "remove it, or ask with nodes=N:FEATURE");
         syntax::resource(RESOURCES, name).ok_or_else(unknown)?.apply(job, name, value)?;
     }
     Ok(())

@@ -47,6 +47,13 @@ pub fn resource(table: &'static [Row], name: &str) -> Option<&'static Row> {
     table.iter().find(|row| row.spelling.split(' ').any(|each| each.eq_ignore_ascii_case(name)))
 }
 
+/// `otherwise` is the fix for a name that is near none of the table's.
+pub fn unknown_resource(table: &[Row], name: &str, otherwise: &str) -> String {
+    let nearest = cli::nearest(name, table.iter().flat_map(|row| row.spelling.split(' ')));
+    let fix = nearest.map_or_else(|| otherwise.to_owned(), |known| format!("did you mean {known}?"));
+    format!("`{}` is not a known resource; {fix}", excerpt(name))
+}
+
 pub fn options_of(dialect: Dialect) -> &'static [Row] {
     if dialect == Dialect::GridEngine { super::engine::OPTIONS } else { super::pbs::OPTIONS }
 }

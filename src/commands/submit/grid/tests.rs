@@ -125,6 +125,14 @@ fn the_dialect_is_found_from_options_and_script() {
 }
 
 #[test]
+fn a_misspelt_resource_is_shown_the_nearest() {
+    for (lines, fix) in [("#PBS -l waltime=1:00", "mean walltime?"), ("#$ -l h_vmme=4G", "mean h_vmem?")] {
+        let hint = qsub(lines, "").err().expect(lines).hint;
+        assert!(hint.contains(fix), "{hint}");
+    }
+}
+
+#[test]
 fn mistakes_name_their_line() {
     for lines in [
         "#PBS -l nodes=1:ppn=x",

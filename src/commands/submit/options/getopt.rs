@@ -11,6 +11,18 @@ use crate::model::text::excerpt;
 /// What word processors and web pages make of `-` and `--`.
 const DASHES: [char; 7] = ['\u{2010}', '\u{2011}', '\u{2012}', '\u{2013}', '\u{2014}', '\u{2015}', '\u{2212}'];
 
+/// What other schedulers, or people's memories, call an option, and its name here.
+const OTHER_NAMES: [(&str, &str); 8] = [
+    ("walltime wall-time wallclock timelimit time-limit runtime", "time"),
+    ("queue", "partition"),
+    ("name", "job-name"),
+    ("project", "account"),
+    ("stdout", "output"),
+    ("stderr", "error"),
+    ("email", "mail-user"),
+    ("ppn", "ntasks-per-node"),
+];
+
 struct Scanner<'a> {
     tool: Tool,
     source: &'a Source,
@@ -116,7 +128,9 @@ impl Scanner<'_> {
 
     fn suggestion(&self, name: &str) -> String {
         let elsewhere = all().find(|option| option.long == name).and_then(|option| option.tools.first());
-        match (elsewhere, cli::nearest(name, self.options().map(|option| option.long))) {
+        let renamed = OTHER_NAMES.iter().find(|(others, _)| others.split(' ').any(|other| other == name));
+        let renamed = renamed.map(|(_, long)| *long).filter(|long| self.options().any(|option| option.long == *long));
+        match (elsewhere, renamed.or_else(|| cli::nearest(name, self.options().map(|option| option.long)))) {
             (Some(tool), _) => format!("--{name} is an option of {}", tool.name()),
             (None, Some(long)) => format!("did you mean --{long}?"),
             (None, None) => "remove the option".into(),

@@ -144,6 +144,8 @@ fn mistakes_are_refused_with_the_line_and_the_fix() {
         ("#SBATCH --mem=1.5G", "1536M"),
         ("#SBATCH --mem=1G --mem-per-cpu=1G", "keep one of"),
         ("#SBATCH --partiton=a", "did you mean --partition?"),
+        ("#SBATCH --walltime=5", "did you mean --time?"),
+        ("#SBATCH --queue=a", "did you mean --partition?"),
         ("#SBATCH -t", "write -t TIME"),
         ("#SBATCH --container=/x", "--container-image"),
     ];

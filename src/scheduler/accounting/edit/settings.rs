@@ -89,7 +89,16 @@ impl Editor<'_> {
         if is_known || value.is_none() {
             return Ok(());
         }
-        let fix = format!("add {resource} to AccountingStorageTRES; `sacctmgr show tres` lists those that are known");
+        let is_meant = |known: &&Name| known.split_once('/').is_some_and(|(_, name)| name == resource.as_str());
+        let fix = match self.config.accounting.tracked.iter().find(is_meant) {
+            Some(known) => format!("did you mean {known}?"),
+            None if resource.contains('/') => {
+                format!("add {resource} to AccountingStorageTRES; `sacctmgr show tres` lists those that are known")
+            }
+            None => "`sacctmgr show tres` lists those that are known; AccountingStorageTRES adds gres/NAME or \
+                     license/NAME"
+                .into(),
+        };
         Err(FailureKind::Other(format!("no TRES known by type {resource}")).because(fix))
     }
 

@@ -49,6 +49,12 @@ fn a_refused_edit_names_its_cause_and_changes_nothing() {
 }
 
 #[test]
+fn a_resource_without_its_kind_is_shown_its_full_name() {
+    let bare = change(Action::Modify, Entity::User, "head", &[limit(Limit::GrpTres, "gpu", 2)]);
+    assert_eq!(faculty().edit_as(ROOT, vec![bare]).unwrap_err().detail, "did you mean gres/gpu?");
+}
+
+#[test]
 fn each_rank_changes_only_what_is_its_own() {
     use {Action::*, Entity::*};
     let jobs = |count| [limit(Limit::MaxJobs, "", count)];
