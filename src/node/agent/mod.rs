@@ -18,7 +18,7 @@ mod strays;
 mod users;
 mod watch;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -72,6 +72,7 @@ async fn serve(name: Option<Name>, own_line: Option<String>, launcher: Launcher)
         run_dir,
         pool: Rc::new(pool),
         check_due: Rc::default(),
+        lacks_cgroups: Cell::new(false),
         membership: RefCell::default(),
     });
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);

@@ -1,6 +1,6 @@
 //! What the agent knows of its host, and of which node that is.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -43,6 +43,8 @@ pub struct Agent {
     pub pool: Rc<Pool>,
     /// The health check is due.
     pub check_due: Rc<Notify>,
+    /// The log has said that cgroups cannot be had.
+    pub lacks_cgroups: Cell<bool>,
     /// `None` until the controller has said which node this is, and on a host that is none.
     pub membership: RefCell<Option<Membership>>,
 }
@@ -120,10 +122,11 @@ impl Agent {
     fn describe_host(&self, Welcome { cluster, node, mut settings, .. }: Welcome, spool: Spool) -> Host {
         let cgroup = settings.cgroups.as_mut().and_then(|settings| {
             let made = Cgroup::for_node(&format!("{cluster}-{}", node.name), self.launcher, settings);
-            made.inspect_err(|error| {
-                tracing::info!("jobs run without cgroups, so no limit is enforced by them: {error}")
-            })
-            .ok()
+            let was_said = self.lacks_cgroups.replace(made.is_err());
+            if !was_said && let Err(error) = &made {
+                tracing::info!("jobs run without cgroups, so no limit is enforced by them: {error}");
+            }
+            made.ok()
         });
         Host {
             cluster,

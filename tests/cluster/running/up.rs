@@ -21,7 +21,9 @@ fn it_serves_until_it_is_interrupted_and_takes_local_settings() {
     assert!(host.fails("rota up --state state").contains("already up"));
     assert_eq!(host.ok("rota up --state state -- srun -p mine printenv SLURM_JOB_PARTITION"), "mine");
     up.signal(SIGINT);
-    assert_eq!(up.wait().status, 0);
+    let ran = up.wait();
+    assert_eq!(ran.status, 0);
+    assert!(ran.stderr.matches("jobs run without cgroups").count() <= 1, "{ran:?}");
 }
 
 #[test]
