@@ -15,6 +15,7 @@ mod exchange;
 mod forecasts;
 mod gpu_readings;
 mod health;
+mod heap;
 mod holders;
 mod hooks;
 mod housekeeping;
@@ -67,6 +68,7 @@ use crate::store::{FILE_NAME, Store};
 pub fn run(config_path: PathBuf, run_dir: &Path, name: Option<Name>) -> anyhow::Result<()> {
     // A request that panics fails alone: see `Engine::guard`.
     std::panic::set_hook(Box::new(|panic| error!("{panic}")));
+    heap::keep_compact();
     let mut loaded = settings::fit_to_host(config::load(&config_path)?, &config_path);
     log_level::set(loaded.config.controller.log_level);
     loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -108,7 +110,7 @@ fn work<T>(
 ) -> anyhow::Result<T> {
     let loaded = settings::fit_to_host(loaded, &site.config_path);
     log_level::set(loaded.config.controller.log_level);
-    let saved = site.store.load(now()).with_context(|| unusable(&site.state_dir))?;
+    let saved = heap::growing_quickly(|| site.store.load(now())).with_context(|| unusable(&site.state_dir))?;
     let engine = Engine::new(Arc::new(loaded.config), Arc::new(loaded.shown), saved, driver::time());
     engine.scheduler().state().outgrown().iter().for_each(|warning| warn!("{warning}"));
 

@@ -174,6 +174,19 @@ pub enum Outcome {
 }
 
 impl Job {
+    /// So many jobs fit the processor's nearest caches.
+    pub const WARM_BATCH: usize = 128;
+
+    /// Brings what ranking reads into the cache. A long queue is not there, and in a loop that does nothing else the
+    /// processor waits for many jobs at once instead of for each in turn.
+    #[inline]
+    pub fn warm(&self) {
+        let (terms, spec) = (&self.terms, &*self.spec);
+        let names = terms.account.is_some() ^ terms.qos.is_heap_allocated();
+        let marks = self.hold.is_some() ^ self.eligible.is_some() ^ self.pinned_priority.is_some() ^ self.is_pending();
+        std::hint::black_box((names, marks, self.owner.uid, terms.requested.cpus, spec.nice));
+    }
+
     /// Gives up its own copy of each part that its owner's last job has too, if that is among the first few of `recent`.
     /// A user's jobs mostly differ in little, and a long queue is most of a controller's memory.
     pub fn share_with_recent<'a>(&mut self, recent: impl Iterator<Item = &'a Arc<Self>>) {

@@ -32,6 +32,12 @@ impl Environment {
         self.0.iter()
     }
 
+    /// `NAME=value` each, with a zero byte after it.
+    pub fn block(&self) -> Vec<u8> {
+        let parts = self.iter().flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
+        Vec::from_iter(parts).concat()
+    }
+
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.0.get(OsStr::new(name)).map(OsString::as_os_str)
     }
@@ -97,5 +103,6 @@ mod tests {
         environment.set("E", "x".repeat(TOO_LONG));
         assert_eq!(Vec::from_iter(environment.iter().map(|(name, _)| name)), ["A", "C"]);
         assert_eq!(environment.get("A").unwrap(), "1=2");
+        assert_eq!(environment.block(), b"A=1=2\0C=\xff\0");
     }
 }

@@ -73,6 +73,15 @@ enum Source {
     Ended(HistoryKey),
 }
 
+/// `Job::warm`, for what a listing reads besides.
+fn warm(job: &Job) {
+    let (spec, needs) = (&job.spec, &job.spec.needs);
+    job.warm();
+    let marks = [spec.name.is_heap_allocated(), spec.reservation.is_some(), spec.component.is_some()];
+    let sizes = (needs.nodes, needs.memory.is_some(), needs.gres.first().map(|need| need.count), needs.licenses.len());
+    std::hint::black_box((marks, sizes, spec.partitions.len(), job.dependency.clauses.len(), job.submitted));
+}
+
 /// The jobs of one part of a listing.
 struct Part<'a> {
     state: &'a State,
@@ -196,13 +205,19 @@ fn list<T: 'static>(
     let (shared, snapshot) = (shared.clone(), snapshot.clone());
     Ok(in_parts_of(part_size, sources, move |sources| {
         let state = &snapshot.state;
-        let (mut live, mut keys) = (Vec::with_capacity(sources.len()), Vec::new());
+        let (mut ids, mut keys) = (Vec::with_capacity(sources.len()), Vec::new());
         for source in sources {
             match source {
-                Source::Live(id) => live.extend(state.job(id)),
+                Source::Live(id) => ids.push(id),
                 Source::Ended(key) => keys.push(key),
             }
         }
+        let live: Vec<_> = match ids.first() {
+            // These are neighbours, and need not be looked up one by one.
+            Some(&first) if filter.jobs.is_empty() => state.jobs_from(first).take(ids.len()).collect(),
+            _ => ids.into_iter().filter_map(|id| state.job(id)).collect(),
+        };
+        let warmed = live.chunks(Job::WARM_BATCH).inspect(|batch| batch.iter().for_each(|job| warm(job)));
         let ended = if keys.is_empty() { Vec::new() } else { shared.store.ended(&keys)? };
         let ended: Vec<_> = ended.into_iter().filter(is_recent).map(Arc::new).collect();
         let is_shown = |job: &&Arc<Job>| {
@@ -211,7 +226,7 @@ fn list<T: 'static>(
                 && state.may_see(&caller, job)
                 && !job.partitions().iter().all(|name| hidden.contains(name))
         };
-        Ok(gather(Part { state, now, jobs: &mut live.into_iter().chain(&ended).filter(is_shown) }))
+        Ok(gather(Part { state, now, jobs: &mut warmed.flatten().copied().chain(&ended).filter(is_shown) }))
     }))
 }
 

@@ -1,6 +1,7 @@
 //! What a forked process does to become a job's script or task. All but `assume` runs as the job's owner.
 
-use std::ffi::OsStr;
+use std::convert::Infallible;
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -152,6 +153,19 @@ fn capture(command: &mut Command) -> io::Result<Vec<u8>> {
     output.rewind()?;
     output.take(4 << 20).read_to_end(&mut printed)?;
     Ok(printed)
+}
+
+/// Becomes the program at `path`, or says why not. `Command` would copy the environment twice on the way.
+pub fn exec<'a>(path: &'a Path, arguments: impl Iterator<Item = &'a OsStr>, environment: &Environment) -> io::Error {
+    let run = || -> io::Result<Infallible> {
+        let words = std::iter::once(path.as_os_str()).chain(arguments).map(|word| CString::new(word.as_bytes()));
+        let words = words.collect::<Result<Vec<_>, _>>()?;
+        let block = environment.block();
+        let variables = block.split_inclusive(|byte| *byte == 0).flat_map(CStr::from_bytes_with_nul);
+        Ok(nix::unistd::execve(&words[0], &words, &Vec::from_iter(variables))?)
+    };
+    let Err(error) = run();
+    error
 }
 
 pub fn command(program: impl AsRef<OsStr>, environment: &Environment) -> Command {

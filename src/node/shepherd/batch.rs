@@ -1,18 +1,19 @@
 //! A batch script: starting it as its owner, and writing to its log.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::context::JobContext;
 use crate::model::text::{dialect, filename};
-use crate::model::{Context, Dialect, IndexSet};
+use crate::model::{Container, Context, Dialect, IndexSet};
 use crate::node::cgroup::Cgroup;
 use crate::node::environment::Environment;
 use crate::node::launch::{self, Identity, LaunchFailure, Program, container, owner, scratch};
@@ -37,8 +38,11 @@ impl Script {
         }
         let (failure_pipe, mut failure_writer) = io::pipe()?;
         nix::fcntl::fcntl(&failure_pipe, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK))?;
+        // Made here, as the child would take a fault on each page that the work touches.
+        let prepared = Cell::new((!submitted.login_environment).then(|| job_environment(context, submitted)));
         let pid = context.forker.fork(|| {
-            let program = BatchProgram { context, submitted, cgroup: script_cgroup(context), scratch: OnceCell::new() };
+            let (cgroup, scratch) = (script_cgroup(context), OnceCell::new());
+            let program = BatchProgram { context, submitted, prepared: &prepared, cgroup, scratch };
             let failure = launch::run(context.host, &program);
             if let Some(path) = program.scratch.get() {
                 let _ = scratch::remove(path);
@@ -94,7 +98,7 @@ pub fn write_to_log(context: &JobContext, submitted: &Context, text: &str, closi
         }
         if let Some(epilog) = epilog {
             let _ = std::env::set_current_dir(work_dir(context));
-            owner::run_task_epilog(epilog.as_ref(), &environment(context, submitted), None);
+            owner::run_task_epilog(epilog.as_ref(), &with_own_pid(job_environment(context, submitted)), None);
         }
         if let Some(path) = &scratch {
             let _ = scratch::remove(path);
@@ -119,6 +123,8 @@ fn script_cgroup(context: &JobContext) -> Option<Cgroup> {
 struct BatchProgram<'a> {
     context: &'a JobContext<'a>,
     submitted: &'a Context,
+    /// The job's variables, unless they take a login of the owner's.
+    prepared: &'a Cell<Option<Environment>>,
     cgroup: Option<Cgroup>,
     /// The job's private `TMPDIR`, once this process has made it.
     scratch: OnceCell<PathBuf>,
@@ -147,17 +153,19 @@ impl Program for BatchProgram<'_> {
             scratch::make_private(&path)?;
             let _ = self.scratch.set(path);
         }
-        Ok(environment(self.context, self.submitted))
+        Ok(with_own_pid(self.prepared.take().unwrap_or_else(|| job_environment(self.context, self.submitted))))
     }
 
     fn exec(&self, environment: &Environment) -> LaunchFailure {
         let script = self.context.host.spool.job_file(self.context.job.attempt(), JobFile::Script);
         let arguments = self.submitted.arguments.iter().map(|argument| OsStr::from_bytes(argument));
-        let mut command = match self.command(script.as_ref(), environment) {
-            Ok(command) => command,
-            Err(error) => return error.into(),
+        let error = match &self.submitted.container {
+            None => owner::exec(&script, arguments, environment),
+            Some(asked) => match self.in_container(asked, &script, environment) {
+                Ok(mut command) => command.args(arguments).exec(),
+                Err(error) => return error.into(),
+            },
         };
-        let error = command.args(arguments).exec();
         let cause = match error.kind() {
             io::ErrorKind::NotFound => "; the interpreter on its #! line is not on this node",
             io::ErrorKind::PermissionDenied => "; its interpreter and SlurmdSpoolDir must both allow execution",
@@ -168,8 +176,7 @@ impl Program for BatchProgram<'_> {
 }
 
 impl BatchProgram<'_> {
-    fn command(&self, script: &Path, environment: &Environment) -> io::Result<std::process::Command> {
-        let Some(asked) = &self.submitted.container else { return Ok(owner::command(script, environment)) };
+    fn in_container(&self, asked: &Container, script: &Path, environment: &Environment) -> io::Result<Command> {
         let (directory, has_gpus) =
             (scratch::own_directory(self.context.host, &self.context.job)?, !self.context.grant.gpus().is_empty());
         let mut command = container::prepare(asked, &directory, &[script], has_gpus, environment)?.command(environment);
@@ -215,14 +222,18 @@ fn enter_and_open(context: &JobContext) -> Result<(), LaunchFailure> {
     Ok(())
 }
 
-fn environment(context: &JobContext, submitted: &Context) -> Environment {
+fn with_own_pid(mut environment: Environment) -> Environment {
+    environment.set("SLURM_TASK_PID", Pid::this());
+    environment
+}
+
+fn job_environment(context: &JobContext, submitted: &Context) -> Environment {
     let mut environment = Environment::of_context(&submitted.variables);
     if submitted.login_environment {
         let exported = std::mem::replace(&mut environment, owner::login_environment(&context.login));
         environment.overlay(exported);
     }
     environment.enter_batch(context.host, &context.job, &context.grant);
-    environment.set("SLURM_TASK_PID", Pid::this());
     environment.set_os("PWD", work_dir(context));
     let host_file = context.host.spool.job_file(context.job.attempt(), JobFile::HostFile);
     for (name, value) in &dialect::variables(&context.job, &host_file) {

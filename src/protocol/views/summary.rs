@@ -55,7 +55,11 @@ pub struct Summary {
 impl Summary {
     /// Whether the job is one that a summary can stand for, if no start has been planned for it.
     pub fn suits(job: &Job) -> bool {
-        job.state() == JobState::Pending && !job.has_relatives() && job.partitions().len() == 1 && job.begin.is_none() && job.spec.needs.gres.len() <= MOST_GRES
+        job.state() == JobState::Pending
+            && !job.has_relatives()
+            && job.partitions().len() == 1
+            && job.begin.is_none()
+            && job.spec.needs.gres.len() <= MOST_GRES
     }
 }
 

@@ -6,7 +6,9 @@ use crate::model::{Job, JobId, Timestamp};
 
 impl Accounting {
     pub(super) fn follow_accrual(&mut self, id: JobId, job: Option<&Job>) {
-        let waiting = job.filter(|job| job.is_pending()).and_then(|job| Some((Who::of(job), job.eligible?)));
+        let is_limited = self.config.accounting.enforce_limits;
+        let waiting =
+            job.filter(|job| is_limited && job.is_pending()).and_then(|job| Some((Who::of(job), job.eligible?)));
         let new = waiting.filter(|(who, _)| self.accrual_room(who).is_some());
         let old = self.accrual.jobs.get(&id).cloned();
         if old.is_some() && old == new {

@@ -49,6 +49,10 @@ impl Jobs {
         self.by_id.values()
     }
 
+    pub fn onwards(&self, first: JobId) -> impl Iterator<Item = &Arc<Job>> {
+        self.by_id.range(first..).map(|(_, job)| job)
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = JobId> {
         self.by_id.keys().copied()
     }

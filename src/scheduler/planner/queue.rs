@@ -260,12 +260,18 @@ impl Queue {
     /// Takes new priorities for the jobs that `affected` picks, and says whether any has changed.
     pub fn rerank(&mut self, state: &State, affected: impl Fn(&Job) -> bool) -> bool {
         let (mut changed, mut priority) = (false, state.accounting.ranker());
-        for (job, keys) in self.jobs.values_mut().filter(|(job, _)| affected(job)) {
-            for key in keys {
-                let partition = &state.config.partitions[self.shapes[key.shape as usize].partition];
-                let (old, new) = (*key, priority(job, partition));
-                (key.priority, key.standing) = (Reverse(new.value()), standing(new, job));
-                changed |= *key != old;
+        let mut entries: Vec<_> = self.jobs.values_mut().filter(|(job, _)| affected(job)).collect();
+        for batch in entries.chunks_mut(Job::WARM_BATCH) {
+            for (job, _) in batch.iter() {
+                job.warm();
+            }
+            for (job, keys) in batch {
+                for key in keys {
+                    let partition = &state.config.partitions[self.shapes[key.shape as usize].partition];
+                    let (old, new) = (*key, priority(job, partition));
+                    (key.priority, key.standing) = (Reverse(new.value()), standing(new, job));
+                    changed |= *key != old;
+                }
             }
         }
         if changed {

@@ -62,6 +62,10 @@ impl State {
         until.max(self.loaded + self.topology.nodes[node].power.resume_timeout)
     }
 
+    pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Arc<Job>> {
+        self.jobs.onwards(first)
+    }
+
     pub fn job_ids(&self) -> impl Iterator<Item = JobId> {
         self.jobs.ids()
     }
