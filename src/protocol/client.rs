@@ -151,7 +151,7 @@ impl Client {
                 return Err(Failure { detail: format!("{}{doubt}", failure.detail).trim_start().into(), ..failure });
             }
             // So a restart is noticed at most a tenth late.
-            std::thread::sleep((waited / 10).clamp(Duration::from_millis(1), Duration::from_millis(250)));
+            std::thread::sleep((waited / 30).clamp(Duration::from_millis(1), Duration::from_millis(250)));
         }
     }
 

@@ -14,7 +14,7 @@ use super::cells::NULL;
 use super::job_row::{JobRow, Listing};
 use super::options::{self, Format, failed, refusal};
 use super::step_fields::StepRow;
-use super::summary_fields;
+use super::summary_fields::{self, SummaryRow};
 use crate::commands::cli::{self, flag, option};
 use crate::commands::flags::{self, Listed, no_effect};
 use crate::commands::host;
@@ -369,8 +369,10 @@ fn add_waiting<R>(
     let stencils = Vec::from_iter(waiting.groups.iter().map(stencil));
     for job in &waiting.jobs {
         let stencil = stencils.get(job.group as usize).and_then(Option::as_ref);
-        let stencil = stencil.with_context(|| format!("the controller's answer has too little of job {}", job.id))?;
-        sheet.fill_in(stencil, job, without_start(job.id, u32::MAX));
+        let found = stencil.zip(waiting.names.get(job.name as usize));
+        let (stencil, name) =
+            found.with_context(|| format!("the controller's answer has too little of job {}", job.id))?;
+        sheet.fill_in(stencil, &SummaryRow { job, name }, without_start(job.id, u32::MAX));
     }
     Ok(())
 }

@@ -5,31 +5,36 @@ use super::job_row::{Listing, priority_fraction, rank};
 use crate::commands::table::Cell;
 use crate::commands::table::Source::{self, Own, Shared};
 use crate::model::text::gres;
-use crate::model::{JobState, Per};
+use crate::model::{JobState, Name, Per};
 use crate::protocol::views::{Group, Summary};
 
+pub struct SummaryRow<'a> {
+    pub job: &'a Summary,
+    pub name: &'a Name,
+}
+
 /// What the field of this name in `JobRow::FIELDS` shows, if a summary has it.
-pub fn shown<'g>(field: &str, group: &'g Group, listing: &Listing) -> Option<Source<'g, Summary>> {
+pub fn shown<'g, 'r>(field: &str, group: &'g Group, listing: &Listing) -> Option<Source<'g, SummaryRow<'r>>> {
     Some(match field {
         "Account" => Shared(Cell::or(group.account.as_ref(), NULL)),
-        "JobArrayId" | "JobId" => Own(|job| job.id.0.into()),
-        "MinMemory" if listing.in_megabytes => Own(|job| cells::unconverted(job.memory_mb)),
-        "MinMemory" => Own(|job| cells::megabytes(job.memory_mb)),
-        "Name" => Own(|job| (&job.name).into()),
+        "JobArrayId" | "JobId" => Own(|r| r.job.id.0.into()),
+        "MinMemory" if listing.in_megabytes => Own(|r| cells::unconverted(r.job.memory_mb)),
+        "MinMemory" => Own(|r| cells::megabytes(r.job.memory_mb)),
+        "Name" => Own(|r| r.name.into()),
         "NodeList" => Shared(Cell::BLANK),
-        "NumCPUs" => Own(|job| job.cpus.into()),
-        "NumNodes" => Own(|job| job.nodes.into()),
+        "NumCPUs" => Own(|r| r.job.cpus.into()),
+        "NumNodes" => Own(|r| r.job.nodes.into()),
         "Partition" => Shared((&group.partition).into()),
-        "Priority" => Own(|job| priority_fraction(job.priority)),
-        "PriorityLong" => Own(|job| job.priority.into()),
+        "Priority" => Own(|r| priority_fraction(r.job.priority)),
+        "PriorityLong" => Own(|r| r.job.priority.into()),
         "QOS" => Shared(filled(&group.qos, NULL)),
         "Reason" => Shared((&group.reason).into()),
         "ReasonList" => Shared(format!("({})", group.reason).into()),
         "StartTime" => Shared(Cell::Unbounded(NA)),
         "State" => Shared(JobState::Pending.name().into()),
         "StateCompact" => Shared(JobState::Pending.code().into()),
-        "SubmitTime" => Own(|job| job.submitted.into()),
-        "TimeLeft" | "TimeLimit" => Own(|job| cells::bound(job.time_limit.map(Cell::Short))),
+        "SubmitTime" => Own(|r| r.job.submitted.into()),
+        "TimeLeft" | "TimeLimit" => Own(|r| cells::bound(r.job.time_limit.map(Cell::Short))),
         "TimeUsed" => Shared(Cell::Short(0)),
         "UserId" => Shared(group.owner.uid.into()),
         "UserName" => Shared((&group.owner.name).into()),
@@ -38,9 +43,9 @@ pub fn shown<'g>(field: &str, group: &'g Group, listing: &Listing) -> Option<Sou
 }
 
 /// What it sorts by.
-pub fn ranked<'g>(field: &str, group: &'g Group, listing: &Listing) -> Option<Source<'g, Summary>> {
+pub fn ranked<'g, 'r>(field: &str, group: &'g Group, listing: &Listing) -> Option<Source<'g, SummaryRow<'r>>> {
     match field {
-        "JobArrayId" => Some(Own(|job| rank(job.id, None).into())),
+        "JobArrayId" => Some(Own(|r| rank(r.job.id, None).into())),
         _ => shown(field, group, listing),
     }
 }
@@ -77,7 +82,7 @@ mod tests {
             (1, "name=b nodes=2 gpus=1 mem=2048"),
             (2, "cpus=8 all_gpus=2"),
             (1, "name=c partition=side"),
-            (1, "name=d gpus=1"),
+            (1, "name=c gpus=1"),
             (1, "minutes=900"),
         ];
         for (uid, words) in jobs {
@@ -100,9 +105,10 @@ mod tests {
             assert_eq!(fields.len(), 26);
             for (view, summary) in views.iter().zip(&summaries.jobs) {
                 let (row, group) = (JobRow::new(view, &listing), &summaries.groups[summary.group as usize]);
+                let own = SummaryRow { job: summary, name: &summaries.names[summary.name as usize] };
                 let cell = |source| match source {
                     Some(Shared(cell)) => Some(cell),
-                    Some(Own(value)) => Some(value(summary)),
+                    Some(Own(value)) => Some(value(&own)),
                     None => None,
                 };
                 for field in &fields {

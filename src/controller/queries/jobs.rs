@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{PART, Parts, in_parts_of};
+use super::{PART, Parts};
 use crate::controller::shared::{Shared, Snapshot, now};
 use crate::model::edits::JobFilter;
 use crate::model::{
@@ -13,6 +13,8 @@ use crate::protocol::views::{JobView, Listed, PlannedStart, Queued, Summariser, 
 use crate::scheduler::{ExpectedRun, Forecast, State, TaskId};
 use crate::store::HistoryKey;
 
+/// Parts begin small, so that the command has work at once.
+const FIRST_PART: usize = 200;
 /// Summaries are small, so more of them fit a socket's buffer.
 const SUMMARISED_PART: usize = 1000;
 
@@ -68,9 +70,27 @@ pub fn one_live_job(state: &State, caller: &Caller, asked: &ListJobs) -> Option<
     Some(Sieve::new(asked.filter.clone()).accepts(job).then(|| view(state, job.clone(), now())).into_iter().collect())
 }
 
-enum Source {
-    Live(JobId),
-    Ended(HistoryKey),
+/// The live jobs that a listing has yet to go through.
+enum Unlisted {
+    From(JobId),
+    Named(std::vec::IntoIter<JobId>),
+    None,
+}
+
+impl Unlisted {
+    /// Fewer than `count` are the last.
+    fn take<'a>(&mut self, state: &'a State, count: usize) -> Vec<&'a Arc<Job>> {
+        match self {
+            Self::From(first) => {
+                let mut rest = state.jobs_from(*first);
+                let taken = rest.by_ref().take(count).collect();
+                *self = rest.next().map_or(Self::None, |next| Self::From(next.id));
+                taken
+            }
+            Self::Named(ids) => ids.filter_map(|id| state.job(id)).take(count).collect(),
+            Self::None => Vec::new(),
+        }
+    }
 }
 
 /// `Job::warm`, for what a listing reads besides.
@@ -167,10 +187,11 @@ fn list<T: 'static>(
     // `squeue --name` ignores case, unlike the commands that change jobs.
     let names = std::mem::take(&mut filter.names);
     let (names_one, filter) = (filter.jobs.len() == 1, Sieve::new(filter));
-    let mut sources: Vec<_> = match filter.jobs.is_empty() {
-        true => state.job_ids().map(Source::Live).collect(),
-        false => live(state, &filter).into_iter().map(|job| Source::Live(job.id)).collect(),
+    let mut unlisted = match filter.jobs.is_empty() {
+        true => Unlisted::From(JobId(0)),
+        false => Unlisted::Named(Vec::from_iter(live(state, &filter).into_iter().map(|job| job.id)).into_iter()),
     };
+    let mut ended = Vec::new().into_iter();
     let wants_ended =
         if filter.states.is_empty() { with_ended } else { filter.states.iter().any(|each| each.is_final()) };
     let since = now - state.config.jobs.min_job_age;
@@ -181,7 +202,7 @@ fn list<T: 'static>(
         } else {
             shared.store.ended_among(&filter.jobs)?
         };
-        sources.extend(latest(state, keys).into_iter().map(Source::Ended));
+        ended = latest(state, keys).into_iter();
     }
     if let Some(reference) = filter.jobs.first().filter(|_| names_one) {
         // As in Slurm, it is enough that the array is known.
@@ -203,20 +224,13 @@ fn list<T: 'static>(
     let hidden = state.config.partitions.iter().filter(|each| !shows_all && !state.lists_partition(&caller, each));
     let hidden: Vec<_> = hidden.map(|partition| partition.name.clone()).collect();
     let (shared, snapshot) = (shared.clone(), snapshot.clone());
-    Ok(in_parts_of(part_size, sources, move |sources| {
+    let mut size = FIRST_PART;
+    Ok(Box::new(move || {
         let state = &snapshot.state;
-        let (mut ids, mut keys) = (Vec::with_capacity(sources.len()), Vec::new());
-        for source in sources {
-            match source {
-                Source::Live(id) => ids.push(id),
-                Source::Ended(key) => keys.push(key),
-            }
-        }
-        let live: Vec<_> = match ids.first() {
-            // These are neighbours, and need not be looked up one by one.
-            Some(&first) if filter.jobs.is_empty() => state.jobs_from(first).take(ids.len()).collect(),
-            _ => ids.into_iter().filter_map(|id| state.job(id)).collect(),
-        };
+        let live = unlisted.take(state, size);
+        let keys = Vec::from_iter(ended.by_ref().take(size - live.len()));
+        let is_last = live.len() + keys.len() < size;
+        size = part_size.min(2 * size);
         let warmed = live.chunks(Job::WARM_BATCH).inspect(|batch| batch.iter().for_each(|job| warm(job)));
         let ended = if keys.is_empty() { Vec::new() } else { shared.store.ended(&keys)? };
         let ended: Vec<_> = ended.into_iter().filter(is_recent).map(Arc::new).collect();
@@ -226,7 +240,7 @@ fn list<T: 'static>(
                 && state.may_see(&caller, job)
                 && !job.partitions().iter().all(|name| hidden.contains(name))
         };
-        Ok(gather(Part { state, now, jobs: &mut warmed.flatten().copied().chain(&ended).filter(is_shown) }))
+        Ok((gather(Part { state, now, jobs: &mut warmed.flatten().copied().chain(&ended).filter(is_shown) }), is_last))
     }))
 }
 

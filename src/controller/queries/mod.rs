@@ -31,16 +31,8 @@ const PART: usize = 400;
 /// Turns `sources` into items a part at a time.
 pub fn in_parts<S: Send + 'static, T>(
     sources: Vec<S>,
-    make: impl FnMut(Vec<S>) -> Result<Vec<T>, Failure> + Send + 'static,
-) -> Parts<T> {
-    in_parts_of(PART, sources, make)
-}
-
-fn in_parts_of<S: Send + 'static, T>(
-    size: usize,
-    sources: Vec<S>,
     mut make: impl FnMut(Vec<S>) -> Result<Vec<T>, Failure> + Send + 'static,
 ) -> Parts<T> {
     let mut sources = sources.into_iter();
-    Box::new(move || Ok((make(sources.by_ref().take(size).collect())?, sources.len() == 0)))
+    Box::new(move || Ok((make(sources.by_ref().take(PART).collect())?, sources.len() == 0)))
 }

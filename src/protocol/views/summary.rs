@@ -20,6 +20,8 @@ pub enum Queued {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Summaries {
     pub groups: Vec<Group>,
+    /// Jobs in a row that have one name share an entry.
+    pub names: Vec<Name>,
     pub jobs: Vec<Summary>,
 }
 
@@ -41,7 +43,8 @@ pub struct Summary {
     /// A position in `Summaries::groups`.
     pub group: u32,
     pub id: JobId,
-    pub name: Name,
+    /// A position in `Summaries::names`.
+    pub name: u32,
     pub priority: u32,
     pub nodes: u32,
     pub cpus: u64,
@@ -76,10 +79,14 @@ impl Summariser {
 
     pub fn add(&mut self, job: &Job, priority: u32, reason: Name, nodes: u32) {
         let group = self.group(job, reason);
+        let names = &mut self.summaries.names;
+        if names.last() != Some(&job.spec.name) {
+            names.push(job.spec.name.clone());
+        }
         self.summaries.jobs.push(Summary {
             group,
             id: job.id,
-            name: job.spec.name.clone(),
+            name: names.len() as u32 - 1,
             priority,
             nodes,
             cpus: job.terms.requested.cpus,

@@ -1,7 +1,7 @@
 //! `MaxJobsAccrue` and its kin: only so many of a user's waiting jobs grow older at once.
 
-use super::SharedMap;
 use super::holding::Who;
+use super::shared_map::SharedMap;
 use crate::model::accounts::{Record, RecordKey};
 use crate::model::{Job, JobId, Timestamp};
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::SharedMap;
 use super::accrual::Accrual;
 use super::capacity::Capacity;
 use super::holding::{Holding, Who};
 use super::ledger::Ledger;
+use super::shared_map::SharedMap;
 use super::shares::Shares;
 use super::tally::Tallies;
 use super::tree::Tree;

@@ -20,6 +20,7 @@ mod limit_hit;
 mod limits;
 mod meter;
 mod priority;
+mod shared_map;
 mod shares;
 mod survey;
 mod tally;
@@ -38,6 +39,7 @@ pub use self::census::{Census, Occupancy, QosOccupancy};
 use self::holding::Who;
 use self::ledger::Ledger;
 pub use self::limit_hit::LimitHit;
+use self::shared_map::SharedMap;
 use self::shares::Shares;
 pub use self::survey::Position;
 use self::tally::Tallies;
@@ -49,9 +51,6 @@ use crate::model::{Job, Seconds, Timestamp};
 
 /// Age moves in steps of this length, so that a long queue is not sorted anew every second.
 const AGE_STEP: Seconds = 3;
-
-/// Cheap to clone into a snapshot. The standard hasher would be most of the cost of counting a job.
-type SharedMap<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
 
 impl Accounting {
     /// Each live job must then be passed to [`Self::observe`], before anything else is called.

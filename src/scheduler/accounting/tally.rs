@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::SharedMap;
 use super::holding::Holding;
 use super::meter::Meter;
+use super::shared_map::SharedMap;
 use crate::model::accounts::*;
 use crate::model::{JobId, Name};
 

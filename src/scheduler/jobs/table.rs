@@ -53,10 +53,6 @@ impl Jobs {
         self.by_id.range(first..).map(|(_, job)| job)
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = JobId> {
-        self.by_id.keys().copied()
-    }
-
     pub fn active(&self) -> impl Iterator<Item = &Arc<Job>> {
         self.active.keys().filter_map(|id| self.by_id.get(id))
     }

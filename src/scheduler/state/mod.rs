@@ -66,10 +66,6 @@ impl State {
         self.jobs.onwards(first)
     }
 
-    pub fn job_ids(&self) -> impl Iterator<Item = JobId> {
-        self.jobs.ids()
-    }
-
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
         self.jobs.get(id)
     }
