@@ -79,7 +79,10 @@ impl Holders {
                 let mut holders = lock(&self.0);
                 let Some(holder) = holders.get(node).filter(|holder| Some(holder.link) != replaces).cloned() else {
                     let (sender, heard) = watch::channel(());
-                    let holder = Holder { link, host: host.clone(), heard, refused: Mutex::default() };
+                    // An agent that has only connected anew keeps its rivals out.
+                    let own = holders.get(node).filter(|earlier| earlier.host == *host);
+                    let refused = Mutex::new(own.map(|earlier| lock(&earlier.refused).clone()).unwrap_or_default());
+                    let holder = Holder { link, host: host.clone(), heard, refused };
                     holders.insert(node.clone(), Arc::new(holder));
                     return Ok(Claim { heard: sender, replaces });
                 };
@@ -153,7 +156,10 @@ mod tests {
         assert!(refusal.detail.contains("vm (192.0.2.1) answers and keeps it, and the one on vm (192.0.2.2) is"));
         assert!(holders.claim(&node, LinkId(3), &host(2), unasked).await.is_err());
         drop(first);
-        assert_eq!(holders.claim(&node, LinkId(4), &host(2), unasked).await.unwrap().replaces, Some(LinkId(1)));
+        let again = holders.claim(&node, LinkId(4), &host(1), unasked).await.unwrap();
+        assert!(holders.claim(&node, LinkId(5), &host(2), unasked).await.is_err());
+        drop(again);
+        assert_eq!(holders.claim(&node, LinkId(6), &host(2), unasked).await.unwrap().replaces, Some(LinkId(4)));
     }
 
     #[tokio::test]

@@ -331,6 +331,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn term_waits_only_after_another_signal() {
+        let ago = |time| LastSignal(Some(Instant::now() - time)).gap();
+        assert_eq!([LastSignal::default().gap(), ago(LastSignal::GAP)], [Duration::ZERO; 2]);
+        assert_eq!(LastSignal(Some(Instant::now() + Duration::from_secs(600))).gap(), LastSignal::GAP);
+    }
+
+    #[test]
     fn a_name_cannot_pass_for_other_fields() {
         let numbers: Vec<String> = (5..=52).map(|field| field.to_string()).collect();
         let stat = format!("9 (a) R 1 (\n) S 4 {}", numbers.join(" "));

@@ -150,7 +150,7 @@ impl Client {
                 let doubt = if is_submit && was_sent { MAY_BE_QUEUED } else { "" };
                 return Err(Failure { detail: format!("{}{doubt}", failure.detail).trim_start().into(), ..failure });
             }
-            // So a restart is noticed at most a tenth late.
+            // So a restart is noticed at most 3% late.
             std::thread::sleep((waited / 30).clamp(Duration::from_millis(1), Duration::from_millis(250)));
         }
     }
@@ -196,10 +196,7 @@ enum Reply<T> {
 
 fn pack_request(version: Version, request: &Request) -> Result<Vec<u8>, Failure> {
     let mut packed = Vec::with_capacity(1024);
-    frame::pack_onto(version, NewFields::Refuse, request, &mut packed).map_err(|error| {
-        FailureKind::Other("this host's daemon is too old for this request".into())
-            .because(format!("{error}; restart the daemon, so that it runs the rota that is installed"))
-    })?;
+    frame::pack_onto(version, NewFields::Refuse, request, &mut packed).map_err(super::guard::daemon_too_old)?;
     if packed.len() > frame::MAX_FRAME {
         return Err(Failure::other(format!("the request is over the limit of {} MiB", frame::MAX_FRAME >> 20)));
     }

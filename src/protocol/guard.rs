@@ -81,9 +81,16 @@ pub fn unreadable_request(error: DecodeError) -> Failure {
 }
 
 const TOO_OLD: &str = "the controller is too old for this request";
+const DAEMON_TOO_OLD: &str = "this host's daemon is too old for this request";
 
-pub fn is_controller_too_old(failure: &Failure) -> bool {
-    matches!(&failure.kind, FailureKind::Other(message) if message == TOO_OLD)
+/// Whether the request went unread, so that an older one may be tried.
+pub fn is_request_too_new(failure: &Failure) -> bool {
+    matches!(&failure.kind, FailureKind::Other(message) if message == TOO_OLD || message == DAEMON_TOO_OLD)
+}
+
+pub fn daemon_too_old(cause: impl std::fmt::Display) -> Failure {
+    FailureKind::Other(DAEMON_TOO_OLD.into())
+        .because(format!("{cause}; restart the daemon, so that it runs the rota that is installed"))
 }
 
 pub fn controller_too_old(cause: impl std::fmt::Display) -> Failure {

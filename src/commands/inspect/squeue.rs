@@ -23,7 +23,7 @@ use crate::model::edits::JobFilter;
 use crate::model::text::{hostlist, job_ref};
 use crate::model::{Failure, FailureKind, JobId, JobRef, JobState, Name, StepId, Timestamp};
 use crate::protocol::client::Client;
-use crate::protocol::guard::is_controller_too_old;
+use crate::protocol::guard::is_request_too_new;
 use crate::protocol::requests::{ListJobs, ListNodes, ListQueue, ListStarts, Ping};
 use crate::protocol::views::{JobView, Queued, Summaries};
 
@@ -313,7 +313,7 @@ impl<'m> Query<'m> {
         };
         // An older controller has only whole jobs to show, with the starts that are booked.
         let streamed = special
-            .filter(|streamed| !streamed.as_ref().is_err_and(is_controller_too_old))
+            .filter(|streamed| !streamed.as_ref().is_err_and(is_request_too_new))
             .unwrap_or_else(|| client.stream(request, |views| take(Part::whole(views))));
         match streamed {
             Err(failure) if failure.kind == FailureKind::NoSuchJob && matches.contains_id("steps") => {}

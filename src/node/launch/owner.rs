@@ -155,14 +155,15 @@ fn capture(command: &mut Command) -> io::Result<Vec<u8>> {
     Ok(printed)
 }
 
-/// Becomes the program at `path`, or says why not. `Command` would copy the environment twice on the way.
+/// Becomes the program at an absolute `path`, or says why not. As in a shell, one that the kernel cannot run goes to
+/// `/bin/sh`. `Command` does the same, but copies the environment twice on the way.
 pub fn exec<'a>(path: &'a Path, arguments: impl Iterator<Item = &'a OsStr>, environment: &Environment) -> io::Error {
     let run = || -> io::Result<Infallible> {
         let words = std::iter::once(path.as_os_str()).chain(arguments).map(|word| CString::new(word.as_bytes()));
         let words = words.collect::<Result<Vec<_>, _>>()?;
         let block = environment.block();
         let variables = block.split_inclusive(|byte| *byte == 0).flat_map(CStr::from_bytes_with_nul);
-        Ok(nix::unistd::execve(&words[0], &words, &Vec::from_iter(variables))?)
+        Ok(nix::unistd::execvpe(&words[0], &words, &Vec::from_iter(variables))?)
     };
     let Err(error) = run();
     error

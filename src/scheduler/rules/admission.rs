@@ -229,6 +229,7 @@ impl State {
                 && !is_closed(partition)
                 && self.check_may_submit(caller, job, partition).is_ok()
                 && self.accounting.check_access(job, partition).is_ok()
+                && job.spec.time_limit.is_none_or(|limit| limit <= partition.max_time)
                 && self.misfit(&Demand::new(self, job, index)).is_none()
         };
         if let Some((_, partition)) = self.config.partitions.iter().enumerate().find(would_do) {

@@ -45,6 +45,14 @@ fn a_missing_interpreter_is_named_in_the_log() {
 }
 
 #[test]
+fn a_script_whose_first_line_names_no_interpreter_runs_under_sh() {
+    let cluster = Cluster::start();
+    cluster.script("job.sh", "#!\necho \"$1\"");
+    cluster.ok("sbatch -W -o out job.sh word");
+    assert_eq!(cluster.read("out").trim(), "word");
+}
+
+#[test]
 fn a_cancelled_job_is_told_why_and_then_killed_with_all_its_descendants() {
     let cluster = Cluster::start();
     cluster.script(
