@@ -12,7 +12,7 @@ use crate::model::{Bytes, Context};
 
 /// After `SLURM_`, how the variables start that describe an enclosing job. Left in a new job's environment, they
 /// would be taken for requests by its `srun`.
-const OF_ENCLOSING_JOB: [&str; 17] = [
+const OF_ENCLOSING_JOB: [&str; 18] = [
     "ARBITRARY_",
     "ARRAY_",
     "CPUS_PER_",
@@ -21,6 +21,7 @@ const OF_ENCLOSING_JOB: [&str; 17] = [
     "DIST_PLANESIZE",
     "EXPORT_ENV",
     "GPUS",
+    "JOB_DEPENDENCY",
     "MEM_PER_",
     "NPROCS",
     "NTASKS",

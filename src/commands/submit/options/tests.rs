@@ -229,6 +229,17 @@ fn tasks_are_told_the_layout_in_full_and_nothing_of_export() {
 }
 
 #[test]
+fn a_job_is_told_its_own_dependency_as_it_was_typed() {
+    let told = |line| {
+        let options = sbatch("#!/bin/sh", "SLURM_JOB_ID=7 SLURM_JOB_DEPENDENCY=afterok:6", line).unwrap();
+        let variables = options.context().variables;
+        variables.into_iter().find(|variable| variable.starts_with(b"SLURM_JOB_DEPENDENCY="))
+    };
+    assert_eq!(told("--export=NONE -d afterok:1:2 job.sh"), Some(Bytes::from("SLURM_JOB_DEPENDENCY=afterok:1:2")));
+    assert_eq!(told("job.sh"), None);
+}
+
+#[test]
 fn the_command_line_beats_variables_which_beat_the_script() {
     let script =
         "#!/bin/sh\n#PBS -N pbs -q pbs -l mem=1gb,walltime=120\n#SBATCH -p script -A script -q script --mem-per-cpu=5";

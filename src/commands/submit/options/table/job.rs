@@ -33,7 +33,7 @@ pub static JOB: &[JobOption] = &[
         .env("SBATCH_ARRAY_INX"),
     works("-d --dependency=LIST", ALL, "Wait for other jobs: after, afterany, afterok, afternotok, aftercorr, singleton",
         |o, v| put(&mut o.job.dependency, refused_as(FailureKind::BadDependency, dependency::parse(v))?))
-        .env("SLURM_DEPENDENCY"),
+        .env("SLURM_DEPENDENCY").announced("SLURM_JOB_DEPENDENCY"),
     works("--kill-on-invalid-dep=yes|no", SBATCH, "Cancel the job if its dependency can never be met",
         |o, v| put(&mut o.job.spec.kill_on_invalid_dependency, switch(v)?)),
     works("-H --hold", ALL, "Queue the job held", |o, _| put(&mut o.job.hold, true)),
