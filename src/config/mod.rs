@@ -25,7 +25,7 @@ use crate::model::NodeSpec;
 use std::path::{Path, PathBuf};
 
 pub use nodes::set_node;
-pub use partitions::{new_partition, set_partition};
+pub use partitions::{expand_node_sets, new_partition, set_partition};
 pub use patterns::matching;
 pub use power::{KeptState, PowerTimes};
 pub use settings::*;

@@ -149,6 +149,19 @@ fn current_sets(config: &Config) -> NodeSets {
     config.node_sets.iter().map(|(name, set)| (name.clone(), members(set))).collect()
 }
 
+/// The names, each once, with a set's nodes in place of its name. A node goes before a set of the same name, and
+/// an empty set stays as it is.
+pub fn expand_node_sets(config: &Config, names: &[Name]) -> Vec<Name> {
+    if !names.iter().any(|name| config.node_sets.contains_key(name)) {
+        return names.to_vec();
+    }
+    let mut sets = current_sets(config);
+    sets.retain(|name, members| !members.is_empty() && config.nodes.iter().all(|node| node.name != *name));
+    let members = |name| sets.get(name).map_or(std::slice::from_ref(name), Vec::as_slice);
+    let mut seen: HashSet<&Name> = HashSet::new();
+    names.iter().flat_map(members).filter(|name| seen.insert(*name)).cloned().collect()
+}
+
 /// The nodes that the names stand for, in the cluster's order.
 fn resolve(names: &[Name], nodes: &[NodeSpec], sets: &NodeSets) -> Result<Vec<Name>, String> {
     let is_all = names.iter().any(|name| name.eq_ignore_ascii_case("ALL"));

@@ -90,6 +90,14 @@ pub fn edit_partition(scheduler: &mut Scheduler, caller: &Caller, edit: Partitio
 
 pub fn edit_nodes(scheduler: &mut Scheduler, caller: &Caller, edit: NodeEdit) -> Result<(), Failure> {
     require_admin(scheduler, caller)?;
+    let nodes = config::expand_node_sets(&scheduler.state.config, &edit.nodes);
+    let sets_address = edit.settings.iter().any(|(key, _)| key.starts_with("Node"));
+    if sets_address && nodes.len() > edit.nodes.len() {
+        return Err(Failure::other(
+            "NodeAddr and NodeHostname need a value for each node; name the nodes, not a NodeSet",
+        ));
+    }
+    let edit = NodeEdit { nodes, ..edit };
     let mut amendments = scheduler.configuration.amendments.clone();
     let mut indexes = Vec::new();
     for name in &edit.nodes {

@@ -1,6 +1,7 @@
 //! Nodes that are created and deleted while the cluster runs.
 
 use super::configure::{adopt_amendments, require_admin};
+use crate::config::expand_node_sets;
 use crate::model::text::hostlist;
 use crate::model::trail::Subject;
 use crate::model::{Caller, Failure, FailureKind, Name, NodeSpec};
@@ -31,6 +32,7 @@ pub fn create_nodes(scheduler: &mut Scheduler, caller: &Caller, nodes: Vec<NodeS
 pub fn delete_nodes(scheduler: &mut Scheduler, caller: &Caller, names: &[Name]) -> Result<(), Failure> {
     require_admin(scheduler, caller)?;
     let state = &scheduler.state;
+    let names = &expand_node_sets(&state.config, names);
     for name in names {
         let index = state
             .topology
