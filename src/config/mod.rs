@@ -129,6 +129,10 @@ fn build(
         topology::read(&topology()?, &mut config, &mut warnings)?;
     }
     partitions::read(main, &mut config, draft.disable_root_jobs, &mut warnings)?;
+    for position in 0..config.power.kept_nodes.len() {
+        let nodes = expand_node_sets(&config, &config.power.kept_nodes[position].nodes);
+        config.power.kept_nodes[position].nodes = nodes;
+    }
     for name in config.jobs.idle_gpus.partitions() {
         if !config.partitions.iter().any(|partition| partition.name.eq_ignore_ascii_case(name)) {
             warnings.add_general(

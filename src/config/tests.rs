@@ -288,6 +288,12 @@ fn a_running_partition_takes_a_node_set() {
 }
 
 #[test]
+fn a_node_set_can_be_kept_on() {
+    let config = config(&format!("{CLEAN}NodeSet=second Nodes=n2\nSuspendExcNodes=second"));
+    assert_eq!(config.power.kept_nodes[0].nodes, ["n2"]);
+}
+
+#[test]
 fn running_partitions_and_nodes_can_be_edited() {
     let mut config = config(&format!("{CLEAN}PartitionName=other"));
     set_partition(&mut config, "other", "default", "yes").unwrap();
