@@ -34,7 +34,7 @@ impl JobView {
 
 /// `7`, `7+1`, `7_3`, or `7_[4-9%2]`.
 pub fn job_label(job: &Job) -> String {
-    match (job.task(), task_label(job)) {
+    match (lone_task(job), task_label(job)) {
         (_, None) => crate::model::JobRef::part_of(job, None).to_string(),
         (Some(_), Some(task)) => format!("{}_{task}", job.family()),
         (None, Some(tasks)) => format!("{}_[{tasks}]", job.family()),
@@ -46,12 +46,22 @@ pub fn task_label(job: &Job) -> Option<String> {
     let array = job.array.as_ref()?;
     let tasks = match &array.tasks {
         Tasks::One(task) => return Some(task.to_string()),
+        Tasks::Many(tasks) if lone_task(job).is_some() => return Some(tasks.to_string()),
         Tasks::Many(tasks) => stepped(tasks).unwrap_or_else(|| tasks.to_string()),
     };
     Some(match array.throttle {
         Some(throttle) => format!("{tasks}%{throttle}"),
         None => tasks,
     })
+}
+
+/// A task that has its own record, or the last of several to wait. An array of one keeps its brackets, as in Slurm.
+fn lone_task(job: &Job) -> Option<u32> {
+    let array = job.array.as_ref()?;
+    match &array.tasks {
+        Tasks::One(task) => Some(*task),
+        Tasks::Many(tasks) => tasks.first().filter(|_| array.extent.count > 1 && tasks.len() == 1),
+    }
 }
 
 /// Slurm writes a step only for more than ten tasks.
