@@ -140,6 +140,10 @@ impl Store {
         let lock = lock(directory)?;
         let path = directory.join(FILE_NAME);
         if path.try_exists()? {
+            // As in `medium::open`, but first, so that the disk is read while the file is examined.
+            if distrusting(|| is_unsealed(&path)).unwrap_or(true) {
+                OnFile::new(&path)?.drop_cache()?;
+            }
             let format = distrusting(|| format_of(&examine(&path, LARGEST_CHECKED)?.begin_read()?))?;
             if format < FORMAT {
                 distrusting(|| migration::migrate(&path, format))
@@ -149,7 +153,7 @@ impl Store {
             create(&path, |_| Ok(()))?;
         }
         let medium = Box::new(OnFile::new(&path)?);
-        let database = RwLock::new(Access::Writable(medium::open(&*medium)?));
+        let database = RwLock::new(Access::Writable(medium.open(&builder())?));
         Ok(Self { database, medium, is_sealed: true.into(), quorum: None.into(), path: Some(path), _lock: Some(lock) })
     }
 
@@ -297,6 +301,13 @@ fn private_file() -> std::fs::OpenOptions {
     let mut options = File::options();
     options.read(true).write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
     options
+}
+
+fn is_unsealed(path: &Path) -> Result<bool> {
+    match builder().set_repair_callback(|repair| repair.abort()).create_with_backend(Overlay::new(File::open(path)?)?) {
+        Err(redb::DatabaseError::RepairAborted) => Ok(true),
+        opened => Ok(opened.map(|_| false)?),
+    }
 }
 
 /// Opens a file without touching it, even if it needs repair. Up to `largest` bytes, every checksum is verified.
