@@ -21,7 +21,7 @@ fn each_limit_is_shown_with_what_counts_against_it() {
         cluster.await_state(job, "RUNNING");
     }
     cluster.submit("-H -a 1-3 --wrap true");
-    let account = cluster.ok("scontrol -o show assoc_mgr flags=assoc accounts=lab users=nobody");
+    let account = cluster.ok("scontrol -o show assoc_mgr flags=assoc accounts=lab users=somebody-else");
     for part in ["GrpJobs=N(2) GrpJobsAccrue=N(0) GrpSubmitJobs=N(5)", "GrpTRES=cpu=10(4),", ",node=N(1),"] {
         assert!(account.contains(part), "{part} in {account}");
     }
