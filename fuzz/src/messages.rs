@@ -20,7 +20,6 @@ use rota::protocol::frame;
 use rota::protocol::requests::{CreateStep, Request};
 use rota::protocol::step::{FromStep, ToStep};
 use rota::protocol::tls::Trust;
-use rota::protocol::views::Detail;
 use rota::scheduler::{Changes, Rehearsal, Saved, State, TaskId, rig};
 use rota::store::Store;
 
@@ -239,7 +238,7 @@ fn answer(cluster: &Cluster, caller: Arc<Caller>, query: Request) -> Result<(), 
             drop(Rehearsal::estimate(state, snapshot.counters, cluster.now, &caller, asked.0, &[])?)
         }
         Request::ListJobs(asked) => drop(queries::jobs(&SHARED, &snapshot, caller, *asked)?()?),
-        Request::ListSizes(asked) => drop(queries::briefs(&SHARED, &snapshot, caller, asked.0, Detail::Sizes)?()?),
+        Request::ListQueue(asked) => drop(queries::queue(&SHARED, &snapshot, caller, *asked)?()?),
         Request::ListHistory(asked) => drop(queries::history(&SHARED, &snapshot, caller, *asked)?()?),
         Request::ListPriorities(asked) => drop(accounts::priorities(state, &caller, *asked)),
         Request::Explain(asked) => drop(queries::explain(&SHARED, &snapshot, &caller, &asked.0)?),

@@ -102,7 +102,7 @@ fn scontrol_words(text: &str) {
     let words = words(text);
     let settings = scontrol::words::Setting::parse_all(&words);
     settings.iter().for_each(|setting| drop(scontrol::update_job::read(setting)));
-    let _ = (scontrol::reservations::read(&settings), scontrol::jobs::parse_ids(text));
+    let _ = (scontrol::reservations::read(&settings, &Default::default()), scontrol::jobs::parse_ids(text));
 }
 
 fn formats(text: &str) {
